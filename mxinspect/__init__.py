@@ -1,0 +1,48 @@
+"""Inspect MXNet checkpoints and extract embeddings from any layer, with MXNet's numbers.
+
+The names in `__all__` are the public API. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mxinspect.errors import MxinspectError
+from mxinspect.version import __version__
+
+if TYPE_CHECKING:
+    from mxinspect.data.preprocessing import Preprocess
+    from mxinspect.extraction.extractor import Extractor
+    from mxinspect.extraction.pipeline import Batch
+    from mxinspect.extraction.run import extract
+    from mxinspect.model import Model, load
+
+__all__ = [
+    "Batch",
+    "Extractor",
+    "Model",
+    "MxinspectError",
+    "Preprocess",
+    "__version__",
+    "extract",
+    "load",
+]
+
+# Imported on first use, so that listing a model never pays for ONNX Runtime, OpenCV or HDF5.
+_HOMES = {
+    "Batch": "extraction.pipeline",
+    "Extractor": "extraction.extractor",
+    "Model": "model",
+    "Preprocess": "data.preprocessing",
+    "extract": "extraction.run",
+    "load": "model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mxinspect' has no attribute {name!r}")
+    return getattr(import_module(f"mxinspect.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from mxinspect.cli.main import main
+
+main()

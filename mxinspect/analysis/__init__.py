@@ -1,0 +1,1 @@
+"""Questions about a model or its results: summaries, comparisons and pictures."""

@@ -1,0 +1,1 @@
+"""The commands. Each calls the library and prints; heavy imports stay inside the functions."""

@@ -1,0 +1,1 @@
+"""Sources, image decoding and preprocessing. Nothing here knows of models."""

@@ -1,0 +1,1 @@
+"""Three engines behind one contract: named arrays in, named arrays out."""

@@ -1,0 +1,123 @@
+"""Real MXNet: a Module bound on the truncated symbol."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from mxinspect.checkpoint.symbol import dump_symbol
+from mxinspect.engines.base import Engine, EngineOptions
+from mxinspect.engines.mxnet_import import import_mxnet
+from mxinspect.engines.network import Feed, Network
+from mxinspect.errors import DeviceError, DeviceMemoryError
+from mxinspect.graph.node import Node
+from mxinspect.types import Array, Arrays, Shape
+
+# MXNet's Python front end is not thread-safe. It computes asynchronously, outside this lock.
+_FRONT_END = threading.Lock()
+
+
+class MxnetEngine(Engine):
+    def __init__(self, network: Network, device: str, options: EngineOptions) -> None:
+        super().__init__(network, device, options)
+        self._mx = mx = import_mxnet()
+        self._context = mx.cpu() if device == "cpu" else mx.gpu(int(device.partition(":")[2]))
+        self._modules: dict[tuple[Shape, ...], Any] = {}
+        with self._calling_mxnet():
+            self._symbol = mx.sym.load_json(dump_symbol(_bindable(network).graph))
+            self._weights = {
+                name: mx.nd.array(array, self._context, dtype=array.dtype)
+                for name, array in network.weights.items()
+            }
+
+    def run(self, inputs: Mapping[str, Array]) -> Arrays:
+        mx = self._mx
+        arrays = [inputs[name] for name in self.network.feeds]
+        with self._calling_mxnet():
+            with _FRONT_END:
+                module = self._module_for(tuple(array.shape for array in arrays))
+                data = [mx.nd.array(array, self._context, dtype=array.dtype) for array in arrays]
+                module.forward(mx.io.DataBatch(data), is_train=False)
+            # asnumpy copies, so the next pass cannot overwrite the results.
+            results = [output.asnumpy() for output in module.get_outputs()]
+        return dict(zip(self.network.names, results, strict=True))
+
+    def close(self) -> None:
+        self._modules.clear()
+        self._weights.clear()
+
+    def _module_for(self, shapes: tuple[Shape, ...]) -> Any:
+        """Binding anew replaces Module's own reshaping, which fails on a graph with a label."""
+        if shapes not in self._modules:
+            if len(self._modules) > 1:  # the first is the full batch; others come and go
+                self._modules.popitem()
+            self._modules[shapes] = self._bind(shapes)
+        return self._modules[shapes]
+
+    def _bind(self, shapes: tuple[Shape, ...]) -> Any:
+        mx, feeds = self._mx, self.network.feeds
+        module = mx.mod.Module(
+            self._symbol,
+            data_names=list(feeds),
+            label_names=None,
+            context=self._context,
+            logger=logging.getLogger("mxnet"),
+        )
+        # With no batch axis in the layout, Module passes each input through whole.
+        described = [
+            mx.io.DataDesc(name, shape, feed.dtype.type, layout="")
+            for (name, feed), shape in zip(feeds.items(), shapes, strict=True)
+        ]
+        with _fusion_off():
+            module.bind(described, for_training=False)
+        # The Network has every weight, so what is missing here is only an unread label.
+        module.set_params(self._weights, self._weights, allow_missing=True, allow_extra=True)
+        return module
+
+    @contextmanager
+    def _calling_mxnet(self) -> Iterator[None]:
+        try:
+            with self._mx.np_shape(self.network.graph.is_np_shape):
+                yield
+        except (self._mx.MXNetError, RuntimeError) as error:
+            lines = [line for line in str(error).splitlines() if line and not line.startswith(" ")]
+            kind = DeviceMemoryError if "out of memory" in str(error) else DeviceError
+            raise kind(f"MXNet failed on {self.device}: {' '.join(lines[-2:])[:400]}") from error
+
+
+def _bindable(network: Network) -> Network:
+    """With one variable per name, each declared as the array that it will hold, and no float16."""
+    arrays: dict[str, Array | Feed] = {**network.weights, **network.feeds}
+    flags = {
+        np_type: flag for np_type, flag in import_mxnet().nd._DTYPE_NP_TO_MX.items() if np_type
+    }
+    variables: dict[str, Node] = {}
+
+    def adapt(node: Node) -> Node:
+        if node.name in arrays and node.is_variable:
+            array = arrays[node.name]
+            attrs = {"__dtype__": str(flags[array.dtype.type])}
+            if node.name in network.weights:
+                attrs["__shape__"] = str(array.shape)
+            return variables.setdefault(node.name, Node(node.name, attrs=attrs))
+        if node.attrs.get("dtype") in ("float16", "float64"):
+            return replace(node, attrs={**node.attrs, "dtype": "float32"})
+        return node
+
+    return replace(network, graph=network.graph.rewritten(adapt))
+
+
+@contextmanager
+def _fusion_off() -> Iterator[None]:
+    """A head inside a chain that MKLDNN fuses comes back with wrong values, and no error."""
+    before = os.environ.get("MXNET_SUBGRAPH_BACKEND")
+    os.environ["MXNET_SUBGRAPH_BACKEND"] = "NONE"
+    try:
+        yield
+    finally:
+        del os.environ["MXNET_SUBGRAPH_BACKEND"]
+        if before is not None:
+            os.environ["MXNET_SUBGRAPH_BACKEND"] = before

@@ -1,0 +1,160 @@
+"""`Network`: a cut of a model, bound to input shapes and ready for any engine."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mxinspect.checkpoint.symbol import dump_symbol, parse_symbol
+from mxinspect.errors import ShapeError, UnsupportedError
+from mxinspect.graph.graph import Graph
+from mxinspect.graph.inference import infer_shapes
+from mxinspect.graph.lowering import lower
+from mxinspect.graph.node import Entry, Node
+from mxinspect.ops.shapes import is_known, resized
+from mxinspect.program.dynamic import with_dynamic_batch
+from mxinspect.program.program import Program
+from mxinspect.types import Array, Shape
+
+# Comparing these shows what follows the batch. The large one exposes bounds that small ones hide.
+TRIAL_ROWS = (2, 3, 257)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One input of a Network."""
+
+    shape: Shape
+    batch_axis: int = 0
+    dtype: np.dtype[Any] = np.dtype(np.float32)  # noqa: RUF009 (a dtype is immutable)
+
+    @property
+    def rows(self) -> int:
+        return self.shape[self.batch_axis]
+
+    def shape_at(self, rows: int) -> Shape:
+        return resized(self.shape, self.batch_axis, rows)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    graph: Graph
+    names: tuple[str, ...]
+    """The name under which each head of the graph is returned."""
+    weights: Mapping[str, Array]
+    feeds: Mapping[str, Feed]
+    pinned: bool = False
+    """Whether to serve the feeds' own batch size alone, even if the graph would take others."""
+
+    @property
+    def outputs(self) -> dict[str, Entry]:
+        return dict(zip(self.names, self.graph.heads, strict=True))
+
+    @property
+    def rows(self) -> int:
+        return next((feed.rows for feed in self.feeds.values()), 1)
+
+    @cached_property
+    def shapes(self) -> dict[Entry, Shape]:
+        """The shape of every entry, given the feeds as they are."""
+        return self._infer({name: feed.shape for name, feed in self.feeds.items()})
+
+    @cached_property
+    def trial_shapes(self) -> dict[int, dict[Entry, Shape]] | None:
+        """The shapes at several batch sizes; None if the graph is tied to its own."""
+        if self.pinned or {feed.rows for feed in self.feeds.values()} != {self.rows}:
+            return None
+        try:
+            trials = {
+                rows: self._infer({name: feed.shape_at(rows) for name, feed in self.feeds.items()})
+                for rows in TRIAL_ROWS
+            }
+        except ShapeError:
+            return None
+        return None if self._reshapes_to_own_rows(trials) else trials
+
+    @cached_property
+    def fixed_rows(self) -> int | None:
+        """The only batch size that an engine may be given, if there is just one."""
+        if self.trial_shapes and (self.obstacle or self._dynamic_program):
+            return None
+        return self.rows
+
+    @cached_property
+    def program(self) -> Program:
+        """Raises UnsupportedError if an operator has no lowering."""
+        return self._dynamic_program or self._lower(self.shapes)
+
+    @cached_property
+    def obstacle(self) -> UnsupportedError | None:
+        """Why there is no Program, if there is none."""
+        try:
+            self.program  # noqa: B018 (lowering is the test)
+        except UnsupportedError as error:
+            return error
+        return None
+
+    def __reduce__(self) -> tuple[Callable[..., Network], tuple[object, ...]]:
+        # Pickle would recurse once per node.
+        return _restore, (
+            dump_symbol(self.graph),
+            self.names,
+            self.weights,
+            self.feeds,
+            self.pinned,
+        )
+
+    @cached_property
+    def _dynamic_program(self) -> Program | None:
+        if self.trial_shapes is None:
+            return None
+        name, feed = next(iter(self.feeds.items()))
+        programs = {rows: self._lower(shapes) for rows, shapes in self.trial_shapes.items()}
+        return with_dynamic_batch(programs, name, feed.batch_axis)
+
+    def _infer(self, inputs: Mapping[str, Shape]) -> dict[Entry, Shape]:
+        stored = {name: array.shape for name, array in self.weights.items()}
+        return infer_shapes(self.graph, {**stored, **inputs})
+
+    def _lower(self, shapes: Mapping[Entry, Shape]) -> Program:
+        dtypes = {name: feed.dtype for name, feed in self.feeds.items()}
+        return lower(self.graph, self.outputs, shapes, self.weights, dtypes)
+
+    def _reshapes_to_own_rows(self, trials: Mapping[int, Mapping[Entry, Shape]]) -> bool:
+        """Whether a node such as Reshape(50, -1) silently folds other batch sizes into its rows."""
+        few, many = trials[TRIAL_ROWS[0]], trials[TRIAL_ROWS[-1]]
+        for node in self.graph.computed:
+            if not node.inputs:
+                continue
+            before, after = many.get(node.inputs[0]), many.get(Entry(node))
+            if not (before and after and is_known(before) and is_known(after)):
+                continue
+            lost_batch_axis = before[0] == TRIAL_ROWS[-1] and TRIAL_ROWS[-1] not in after
+            kept_elements = math.prod(before) == math.prod(after)
+            if lost_batch_axis and kept_elements and after[0] == few[Entry(node)][0] == self.rows:
+                return True
+        return False
+
+
+def _restore(symbol: str, *fields: Any) -> Network:
+    return Network(parse_symbol(symbol), *fields)
+
+
+def without_labels(graph: Graph) -> Graph:
+    """Give each loss a label variable of its own, so that nothing has to compute or shape it."""
+    count = 0
+
+    def detach(node: Node) -> Node:
+        nonlocal count
+        inputs = list(node.inputs)
+        for index in node.inputs_named(node.operator.unread if node.operator else ()):
+            count += 1
+            inputs[index] = Entry(Node(f"unread_label{count}"))
+        return replace(node, inputs=tuple(inputs))
+
+    return graph.rewritten(detach)

@@ -1,0 +1,1 @@
+"""What a model implies but does not state: inputs, family and embedding layer."""

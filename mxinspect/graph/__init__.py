@@ -1,0 +1,1 @@
+"""The immutable graph: listings, cutting, shape inference and lowering."""

@@ -1,0 +1,77 @@
+"""Translating a graph, at fixed shapes, into a Program."""
+
+from collections.abc import Mapping
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from mxinspect.errors import UnsupportedError
+from mxinspect.graph.graph import Graph
+from mxinspect.graph.node import Entry, Node
+from mxinspect.ops.base import Operator, Target, supported
+from mxinspect.ops.shapes import is_known
+from mxinspect.program.builder import Builder, Value
+from mxinspect.program.program import Program
+from mxinspect.types import Array, Shape
+
+
+def lower(
+    graph: Graph,
+    outputs: Mapping[str, Entry],
+    shapes: Mapping[Entry, Shape],
+    weights: Mapping[str, Array],
+    dtypes: Mapping[str, np.dtype[Any]],
+) -> Program:
+    """`dtypes` describes the inputs; every other variable that is read must be in `weights`."""
+    builder = Builder()
+    variables: dict[str, Value] = {}
+    values: dict[Entry, Value] = {}
+    last_layer = None
+    for node in graph.computed:
+        builder.layer = name = node.name
+        if node.operator is None:
+            if name not in variables:
+                variables[name] = (
+                    builder.input(name, dtypes[name], shapes[Entry(node)])
+                    if name in dtypes
+                    else builder.weight(name, weights[name])
+                )
+            values[Entry(node)] = variables[name]
+            continue
+        try:
+            results = _lower_node(node, node.operator, builder, values, shapes)
+        except UnsupportedError as error:
+            advice = f" The last layer before it is {last_layer}." if last_layer else ""
+            raise UnsupportedError(f"Cannot compute {node}: {error}.{advice}") from None
+        for entry, value in results.items():
+            known = graph.labels.get(entry)
+            values[entry] = builder.label(value, known) if known else value
+        last_layer = graph.labels[Entry(node)]
+    return builder.finish({name: _value_of(entry, values) for name, entry in outputs.items()})
+
+
+def _lower_node(
+    node: Node,
+    operator: Operator,
+    builder: Builder,
+    values: Mapping[Entry, Value],
+    shapes: Mapping[Entry, Shape],
+) -> dict[Entry, Value]:
+    supported(not operator.unrecognised, f"the attribute {', '.join(operator.unrecognised)}")
+    unread = node.inputs_named(operator.unread)
+    inputs = [
+        None if index in unread else _value_of(entry, values)
+        for index, entry in enumerate(node.inputs)
+    ]
+    outputs = (Entry(node, i) for i in range(len(operator.outputs) + len(operator.hidden)))
+    known = list(takewhile(lambda entry: is_known(shapes.get(entry)), outputs))
+    supported(known or not operator.is_lowered, "an output whose shape cannot be inferred")
+    results = operator.lower(Target(builder, [shapes[entry] for entry in known]), *inputs)
+    listed = [results] if isinstance(results, Value) else results
+    return {entry: value.shaped(shapes[entry]) for entry, value in zip(known, listed, strict=False)}
+
+
+def _value_of(entry: Entry, values: Mapping[Entry, Value]) -> Value:
+    supported(entry in values, f"{entry.name}, an output that only training fills,")
+    return values[entry]

@@ -1,0 +1,85 @@
+"""Nodes, and the entries that refer to their outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from mxinspect.errors import CheckpointError
+from mxinspect.ops.base import REGISTRY, Operator, Unknown
+
+
+class Entry(NamedTuple):
+    """One output of a node."""
+
+    node: Node
+    output: int = 0
+
+    @property
+    def name(self) -> str:
+        """What MXNet's `list_outputs` calls it."""
+        operator = self.node.operator
+        if operator is None:
+            return self.node.name
+        suffix = (*operator.outputs, *operator.hidden)[self.output]
+        return f"{self.node.name}_{suffix}" if self.node.name else suffix
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """A variable or an application of an operator. Names may repeat, so identity is the object."""
+
+    name: str
+    op: str = "null"
+    """MXNet's canonical operator name; "null" for a variable."""
+    operator: Operator | None = None
+    attrs: Mapping[str, str] = field(default_factory=dict)
+    """As written in the file, after MXNet's upgrades."""
+    inputs: tuple[Entry, ...] = ()
+    control_deps: tuple[Node, ...] = ()
+    subgraphs: tuple[Mapping[str, Any], ...] = ()
+
+    @classmethod
+    def apply(cls, op: str, name: str, *inputs: Entry, **attrs: object) -> Entry:
+        """The first output of a new node."""
+        written = {key: str(value) for key, value in attrs.items()}
+        return Entry(cls(name, op, create_operator(op, written, len(inputs)), written, inputs))
+
+    @property
+    def is_variable(self) -> bool:
+        return self.operator is None
+
+    @property
+    def visible(self) -> list[Entry]:
+        count = len(self.operator.outputs) if self.operator else 1
+        return [Entry(self, index) for index in range(count)]
+
+    @property
+    def read_inputs(self) -> list[Entry]:
+        """The inputs that inference looks at."""
+        skipped = self.inputs_named(self.operator.unread) if self.operator else {}
+        return [entry for index, entry in enumerate(self.inputs) if index not in skipped]
+
+    def inputs_named(self, names: Iterable[str]) -> dict[int, Entry]:
+        """The inputs that the operator knows by these names, keyed by position."""
+        wanted = set(names)
+        if not wanted or self.operator is None:
+            return {}
+        named = zip(self.operator.inputs, self.inputs, strict=False)
+        return {index: entry for index, (name, entry) in enumerate(named) if name in wanted}
+
+    def __repr__(self) -> str:
+        return f"{self.name} ({'variable' if self.is_variable else self.op})"
+
+
+def create_operator(
+    op: str, attrs: Mapping[str, str], input_count: int, output_count: int = 1
+) -> Operator:
+    """The counts matter only to an operator that is not registered."""
+    if op not in REGISTRY:
+        return Unknown(input_count, output_count)
+    try:
+        return REGISTRY[op].kind(attrs)
+    except CheckpointError as error:
+        raise CheckpointError(f"{op}: {error}") from None

@@ -1,0 +1,240 @@
+"""The Operator base class and the registry of operators by MXNet name."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar, get_type_hints
+
+from mxinspect.errors import CheckpointError, UnsupportedError
+from mxinspect.ops.attributes import parse
+from mxinspect.ops.shapes import Partial, is_known, unify
+from mxinspect.program.builder import Builder, Value
+from mxinspect.types import Shape
+
+# Hints to MXNet's optimiser and executor. Any node may carry them, as `x` or `__x__`.
+HINTS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
+
+# Input names that mean a learned array rather than data.
+_WEIGHT_INPUTS = frozenset({"weight", "bias", "gamma", "beta", "parameters"})
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a lowering has to produce."""
+
+    builder: Builder
+    shapes: Sequence[Shape]
+
+    @property
+    def shape(self) -> Shape:
+        return self.shapes[0]
+
+
+@dataclass(frozen=True)
+class Window:
+    """How far an operator looks along each spatial axis, dilation included, and how it moves."""
+
+    extent: tuple[float, ...]
+    stride: tuple[float, ...]
+
+
+class Operator:
+    """One MXNet operator with its settings.
+
+    A subclass declares MXNet's attributes as annotated class attributes, with MXNet's defaults;
+    one with no default is required. It overrides what differs from the behaviour here, with a
+    plain class attribute or, where the answer depends on the settings, a property.
+    """
+
+    def __init__(self, attrs: Mapping[str, str]) -> None:
+        declared = self.declared()
+        for key, kind in declared.items():
+            if key in attrs:
+                try:
+                    setattr(self, key, parse(attrs[key], kind))
+                except ValueError as error:
+                    raise CheckpointError(f"{key}={attrs[key][:80]!r}: {error}") from None
+            elif not hasattr(self, key):
+                raise CheckpointError(f"the attribute {key} is required")
+        self._written = attrs
+
+    @classmethod
+    @cache
+    def declared(cls) -> dict[str, Any]:
+        """The type of each MXNet attribute. Annotating a property of Operator declares none."""
+        return {
+            key: kind for key, kind in get_type_hints(cls).items() if not hasattr(Operator, key)
+        }
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        """The names of the inputs, which also fixes their number."""
+        return ("data",)
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        """The suffixes of the visible outputs."""
+        return ("output",)
+
+    @property
+    def hidden(self) -> Sequence[str]:
+        """The suffixes of further outputs, which `get_internals` leaves out."""
+        return ()
+
+    @property
+    def auxiliary(self) -> Sequence[str]:
+        """The inputs that training mutates: auxiliary states rather than arguments."""
+        return ()
+
+    @property
+    def unread(self) -> Sequence[str]:
+        """The inputs that inference never looks at, such as a loss's label."""
+        return ()
+
+    @property
+    def ignored(self) -> Sequence[str]:
+        """The attributes that MXNet accepts and that have no bearing on inference."""
+        return ()
+
+    @property
+    def shown(self) -> Sequence[str]:
+        """The attributes worth a place in a one-line summary."""
+        return ()
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether row i of the output (axis 0) is sure to depend on row i of the inputs alone.
+
+        False is always safe: extraction then finds out by running the network.
+        """
+        return False
+
+    @property
+    def channel_axis(self) -> int | None:
+        """The output axis that holds features, where the operator decides it."""
+        return None
+
+    @property
+    def time_axis(self) -> int | None:
+        """The axis of the first input that the operator treats as time."""
+        return None
+
+    @property
+    def window(self) -> Window | None:
+        return None
+
+    def infer(self, *inputs: Any, **_: Any) -> Shape | list[Shape] | None:
+        """The output shapes, visible ones first, once those of all read inputs are known."""
+        return None
+
+    def parameter_shapes(self, data: Shape) -> Sequence[Partial]:
+        """The shapes that the inputs after the first must have. Any beyond the last are dropped."""
+        return ()
+
+    def infer_inputs(
+        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
+    ) -> Sequence[Partial]:
+        """What is known so far demands of each input. This is how shapes flow backwards."""
+        return (None, *self.parameter_shapes(inputs[0])) if inputs and is_known(inputs[0]) else ()
+
+    def multiply_adds(self, inputs: Sequence[Shape], output: Shape) -> int:
+        return 0
+
+    def lower(self, *target_and_inputs: Any, **_: Any) -> Value | Sequence[Value]:
+        """`lower(out: Target, *inputs: Value)`: record the operator. Unread inputs are None."""
+        raise UnsupportedError("only MXNet itself can compute this operator")
+
+    @property
+    def is_lowered(self) -> bool:
+        return type(self).lower is not Operator.lower
+
+    @property
+    def weights(self) -> Sequence[str]:
+        """The inputs that hold learned arrays."""
+        return [name for name in self.inputs if name in _WEIGHT_INPUTS or name in self.auxiliary]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every attribute that bears on inference, with the value in force."""
+        return {key: getattr(self, key) for key in self.declared()}
+
+    @property
+    def unrecognised(self) -> list[str]:
+        """The attributes written on the node that might change its result in an unknown way."""
+        known = (*self.settings, *self.ignored)
+        if not known:  # as in MXNet, an operator without settings accepts anything
+            return []
+        return [
+            key
+            for key in self._written
+            if key not in known and not key.startswith("__") and not key.endswith(HINTS)
+        ]
+
+
+class SameShape(Operator):
+    """An operator whose inputs and output all have one shape, whichever of them is known."""
+
+    keeps_rows = True
+
+    def infer(self, data: Shape, *_: Shape) -> Shape:
+        return data
+
+    def infer_inputs(
+        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
+    ) -> Sequence[Partial]:
+        return [unify([*inputs, outputs[0]])] * len(inputs)
+
+
+class Unknown(Operator):
+    """Stands in for an operator that is not registered, so that listings still work."""
+
+    is_lowered = False
+
+    def __init__(self, input_count: int, output_count: int) -> None:
+        super().__init__({})
+        self._input_count, self._output_count = input_count, output_count
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        return numbered("arg", self._input_count)
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return ("output",) if self._output_count == 1 else numbered("output", self._output_count)
+
+    def lower(self, *_: object) -> Value:
+        raise UnsupportedError("mxinspect does not know this operator")
+
+
+@dataclass(frozen=True)
+class Registration:
+    name: str
+    """MXNet's canonical name."""
+    kind: type[Operator]
+
+
+REGISTRY: dict[str, Registration] = {}
+
+_Kind = TypeVar("_Kind", bound=type[Operator])
+
+
+def operator(name: str, *aliases: str) -> Callable[[_Kind], _Kind]:
+    """Register a class under MXNet's name for it and its aliases."""
+
+    def register(kind: _Kind) -> _Kind:
+        for spelling in (name, *aliases):
+            assert spelling not in REGISTRY, f"{spelling} is registered twice"
+            REGISTRY[spelling] = Registration(name, kind)
+        return kind
+
+    return register
+
+
+def numbered(stem: str, count: int) -> list[str]:
+    return [f"{stem}{index}" for index in range(count)]
+
+
+def supported(holds: object, what: str) -> None:
+    """Refuse, in a lowering, a setting that it does not handle."""
+    if not holds:
+        raise UnsupportedError(f"{what} is not supported")

@@ -1,0 +1,58 @@
+"""Shapes that may be only partly known, and the checks that shape rules share."""
+
+from collections.abc import Iterable
+from typing import TypeAlias, TypeGuard
+
+from mxinspect.errors import ShapeError
+from mxinspect.types import Shape
+
+UNKNOWN = -1
+Partial: TypeAlias = Shape | None
+"""A shape whose sizes may be UNKNOWN; None when even the rank is."""
+
+
+def is_known(shape: Partial) -> TypeGuard[Shape]:
+    return shape is not None and UNKNOWN not in shape
+
+
+def from_legacy(shape: Shape) -> Partial:
+    """Outside NumPy mode, MXNet writes an unknown size as 0 and an unknown rank as ()."""
+    return tuple(size if size > 0 else UNKNOWN for size in shape) or None
+
+
+def unify(shapes: Iterable[Partial]) -> Partial:
+    """All that is known of one shape from several partial views of it."""
+    merged = None
+    for shape in shapes:
+        if merged is None or shape is None or shape == merged:
+            merged = merged if shape is None else shape
+            continue
+        pairs = list(zip(merged, shape, strict=False))
+        agree = len(merged) == len(shape) and all(a == b or UNKNOWN in (a, b) for a, b in pairs)
+        require(agree, f"shapes {show(merged)} and {show(shape)} must be equal")
+        merged = tuple(max(pair) for pair in pairs)
+    return merged
+
+
+def show(shape: Partial) -> str:
+    if shape is None:
+        return "?"
+    return f"({', '.join('?' if size == UNKNOWN else str(size) for size in shape)})"
+
+
+def require(holds: object, problem: str) -> None:
+    """Fail a shape rule. The caller adds the node's name and its input shapes."""
+    if not holds:
+        raise ShapeError(problem)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """`axis` as a non-negative index."""
+    require(-rank <= axis < rank, f"axis {axis} is out of range for {rank} dimensions")
+    return axis % rank
+
+
+def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
+    """`shape` with one axis replaced by `sizes`, or removed if there are none."""
+    axis = axis_of(axis, len(shape))
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])

@@ -1,0 +1,59 @@
+"""The geometry that convolution and pooling share."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from mxinspect.ops.attributes import Ints
+from mxinspect.ops.base import Operator
+from mxinspect.ops.shapes import require
+from mxinspect.program.builder import Value
+from mxinspect.types import Shape
+
+
+class Sliding(Operator):
+    kernel: Ints
+    stride: Ints = ()
+    pad: Ints = ()
+    layout: Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"] | None = None
+
+    keeps_rows = True
+
+    @property
+    def strides(self) -> Ints:
+        return self.stride or (1,) * len(self.kernel)
+
+    @property
+    def pads(self) -> Ints:
+        return self.pad or (0,) * len(self.kernel)
+
+    @property
+    def channels_last(self) -> bool:
+        return self.layout is not None and self.layout.endswith("C")
+
+    def split(self, shape: Shape) -> tuple[int, int, Shape]:
+        """Rows, channels and spatial sizes."""
+        require(len(shape) >= 3, "the input needs a batch, a channel and a spatial axis")
+        if self.channels_last:
+            return shape[0], shape[-1], shape[1:-1]
+        return shape[0], shape[1], shape[2:]
+
+    def join(self, rows: int, channels: int, sizes: Sequence[int]) -> Shape:
+        return (rows, *sizes, channels) if self.channels_last else (rows, channels, *sizes)
+
+    def positions(self, sizes: Shape, extents: Ints, round_up: bool = False) -> Shape:
+        """How many windows fit along each spatial axis."""
+        require(len(sizes) == len(extents), f"the input must have {len(extents) + 2} dimensions")
+        counts = []
+        for size, extent, stride, pad in zip(sizes, extents, self.strides, self.pads, strict=True):
+            room = size + 2 * pad - extent
+            require(room >= 0, f"the kernel {self.kernel} is larger than the padded input")
+            counts.append(1 + (-(-room // stride) if round_up else room // stride))
+        return tuple(counts)
+
+    def channels_first(self, value: Value) -> Value:
+        return value.moveaxis(-1, 1) if self.channels_last else value
+
+    def in_layout(self, channels_first: Value, rank: int) -> Value:
+        if not self.channels_last:
+            return channels_first
+        return channels_first.transpose([0, *range(2, rank), 1])

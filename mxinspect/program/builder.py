@@ -1,0 +1,209 @@
+"""Recording a Program, one operator at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from mxinspect.program.program import COMPARISONS, ELEMENTWISE, OPERATORS, Program, Step, TensorType
+from mxinspect.types import Array, Shape
+
+# A number takes the dtype of the first operand, a sequence of integers becomes an int64 vector,
+# an array becomes a constant as it is, and None is an omitted input.
+Operand: TypeAlias = "Value | Array | Sequence[int] | float | None"
+
+
+def computed_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """Programs compute every floating-point type in float32."""
+    return np.dtype(np.float32) if np.dtype(dtype).kind == "f" else np.dtype(dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor in the Program being built. Its methods and operators record steps."""
+
+    builder: Builder
+    name: str
+    dtype: np.dtype[Any]
+    known_shape: Shape | None = None
+
+    @property
+    def shape(self) -> Shape:
+        """Known for a layer's inputs, and kept by the methods here and by element-wise steps."""
+        assert self.known_shape is not None, f"{self.name} needs .shaped(...) first"
+        return self.known_shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def shaped(self, shape: Sequence[int]) -> Value:
+        """The same value, with its shape declared."""
+        return replace(self, known_shape=tuple(shape))
+
+    def op(self, op: str, *others: Operand, **attrs: Any) -> Value:
+        return self.builder.op(op, self, *others, **attrs)
+
+    def like(self, values: ArrayLike) -> Value:
+        """A constant of this value's dtype."""
+        return self.builder.constant(np.asarray(values).astype(self.dtype))
+
+    def cast(self, dtype: DTypeLike) -> Value:
+        wanted = computed_dtype(dtype)
+        return self if wanted == self.dtype else self.op("Cast", to=wanted)
+
+    def reshape(self, shape: Sequence[int]) -> Value:
+        """Give every size; one that follows the batch is made dynamic afterwards."""
+        if tuple(shape) == self.known_shape:
+            return self
+        return self.op("Reshape", shape).shaped(shape)
+
+    def transpose(self, axes: Sequence[int]) -> Value:
+        order = [axis % len(axes) for axis in axes]
+        if order == sorted(order):
+            return self
+        moved = self.op("Transpose", perm=order)
+        return moved.shaped([self.shape[axis] for axis in order]) if self.known_shape else moved
+
+    def moveaxis(self, source: int, destination: int) -> Value:
+        order = list(range(self.ndim))
+        order.insert(destination % self.ndim, order.pop(source))
+        return self.transpose(order)
+
+    def slice(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> Value:
+        """Python's slicing rules along one axis."""
+        axis %= self.ndim
+        taken = range(self.shape[axis])[start:stop:step]
+        if taken == range(self.shape[axis]):
+            return self
+        # In ONNX a stop of -1 counts from the end, so "before the first" is spelled differently.
+        end = taken.stop if taken.stop >= 0 else np.iinfo(np.int64).min
+        sliced = self.op("Slice", [taken.start], [end], [axis], [step])
+        return sliced.shaped((*self.shape[:axis], len(taken), *self.shape[axis + 1 :]))
+
+    def reduce(self, op: str, axes: Sequence[int]) -> Value:
+        """Apply a Reduce operator, keeping the reduced axes with size 1."""
+        if not axes:
+            return self
+        reduced = sorted(axis % self.ndim for axis in axes)
+        kept = [1 if axis in reduced else size for axis, size in enumerate(self.shape)]
+        return self.op(op, reduced, keepdims=1).shaped(kept)
+
+    def __neg__(self) -> Value:
+        return self.op("Neg")
+
+    def __add__(self, other: Operand) -> Value:
+        return self.op("Add", other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self.op("Sub", other)
+
+    def __mul__(self, other: Operand) -> Value:
+        return self.op("Mul", other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self.op("Div", other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __rsub__(self, other: float) -> Value:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> Value:
+        return self.like(other) / self
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.layer = ""
+        """The MXNet node being lowered, which names the steps recorded meanwhile."""
+        self._inputs: list[str] = []
+        self._steps: list[Step] = []
+        self._constants: dict[str, Array] = {}
+        self._weights: set[str] = set()
+        self._types: dict[str, TensorType] = {}
+        self._labels: dict[str, str] = {}
+        self._count = 0
+
+    def input(self, name: str, dtype: DTypeLike, shape: Shape) -> Value:
+        self._inputs.append(name)
+        return self.label(Value(self, name, np.dtype(dtype), shape), name)
+
+    def weight(self, name: str, array: Array) -> Value:
+        self._weights.add(name)
+        self._constants[name] = array
+        return self.label(Value(self, name, array.dtype, array.shape), name)
+
+    def constant(self, array: Array) -> Value:
+        name = self._fresh_name("constant")
+        self._constants[name] = array
+        return Value(self, name, array.dtype, array.shape)
+
+    def op(self, op: str, *operands: Operand, **attrs: Any) -> Value:
+        return self.multi_op(op, 1, *operands, **attrs)[0]
+
+    def multi_op(self, op: str, count: int, *operands: Operand, **attrs: Any) -> list[Value]:
+        """Record a step that has `count` outputs."""
+        typed = operands[1:] if op == "Where" else operands
+        lead = next(operand for operand in typed if isinstance(operand, Value))
+        assert op in OPERATORS, f"{op} is not one of the operators that engines implement"
+        values = [self._value(operand, lead) for operand in operands]
+        names = tuple(self._fresh_name(op) for _ in range(count))
+        inputs = tuple(value.name if value else "" for value in values)
+        self._steps.append(Step(op, inputs, names, attrs, self.layer))
+
+        shape = None
+        if op in ELEMENTWISE and all(value.known_shape is not None for value in values if value):
+            shape = np.broadcast_shapes(*(value.shape for value in values if value))
+        return [
+            Value(self, name, _result_dtype(op, index, attrs.get("to", lead.dtype)), shape)
+            for index, name in enumerate(names)
+        ]
+
+    def label(self, value: Value, name: str) -> Value:
+        """Mark `value` as an MXNet layer. Its first label becomes its name in the Program."""
+        self._labels.setdefault(value.name, name)
+        self._types[value.name] = TensorType(value.dtype, value.shape)
+        return value
+
+    def finish(self, outputs: Mapping[str, Value]) -> Program:
+        def named(*values: str) -> tuple[str, ...]:
+            return tuple(self._labels.get(value, value) for value in values)
+
+        return Program(
+            inputs=tuple(self._inputs),
+            outputs={name: named(value.name)[0] for name, value in outputs.items()},
+            steps=tuple(
+                replace(step, inputs=named(*step.inputs), outputs=named(*step.outputs))
+                for step in self._steps
+            ),
+            constants={named(name)[0]: array for name, array in self._constants.items()},
+            weights=frozenset(self._weights),
+            types={named(name)[0]: kind for name, kind in self._types.items()},
+        ).pruned()
+
+    def _fresh_name(self, stem: str) -> str:
+        self._count += 1
+        return f"{self.layer}/{stem}:{self._count}"
+
+    def _value(self, operand: Operand, lead: Value) -> Value | None:
+        if operand is None or isinstance(operand, Value):
+            return operand
+        if isinstance(operand, np.ndarray):
+            return self.constant(operand)
+        if isinstance(operand, Sequence):
+            return self.constant(np.array(operand, dtype=np.int64))
+        return lead.like(operand)
+
+
+def _result_dtype(op: str, index: int, usual: DTypeLike) -> np.dtype[Any]:
+    if op in COMPARISONS:
+        return np.dtype(np.bool_)
+    if op in ("ArgMax", "ArgMin", "Shape") or (op, index) == ("TopK", 1):
+        return np.dtype(np.int64)
+    return np.dtype(usual)

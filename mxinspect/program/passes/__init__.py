@@ -1,0 +1,9 @@
+"""Rewrites that make a Program faster and leave its results as they are."""
+
+from mxinspect.program.passes.batch_norm import fold_batch_norm
+from mxinspect.program.program import Program
+
+
+def optimise(program: Program) -> Program:
+    """The rewrites that help on every device. The result uses only the standard operators."""
+    return fold_batch_norm(program)

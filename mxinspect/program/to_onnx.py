@@ -1,0 +1,66 @@
+"""Writing a Program as an ONNX model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from mxinspect.program.program import OPSET, Program, Step, TensorType
+from mxinspect.types import Array
+from mxinspect.version import __version__
+
+# Pinned: ONNX Runtime refuses the newest version, which the onnx package would write.
+_IR_VERSION = 9
+
+
+def to_onnx(program: Program, external: Mapping[str, Mapping[str, str]]) -> onnx.ModelProto:
+    """`external` gives ONNX's external-data entries for the constants to leave out of the model."""
+    renames = [
+        Step("Identity", (value,), (name,))
+        for name, value in program.outputs.items()
+        if name != value
+    ]
+    graph = helper.make_graph(
+        nodes=[_node(step) for step in (*program.steps, *renames)],
+        name="mxinspect",
+        inputs=[_value_info(name, program.types[name]) for name in program.inputs],
+        outputs=[_value_info(name, program.types[v]) for name, v in program.outputs.items()],
+        initializer=[
+            _tensor(name, array, external.get(name)) for name, array in program.constants.items()
+        ],
+    )
+    return helper.make_model(
+        graph,
+        ir_version=_IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        producer_name="mxinspect",
+        producer_version=__version__,
+    )
+
+
+def _node(step: Step) -> onnx.NodeProto:
+    attrs: dict[str, Any] = {
+        key: helper.np_dtype_to_tensor_dtype(value) if isinstance(value, np.dtype) else value
+        for key, value in step.attrs.items()
+    }
+    return helper.make_node(step.op, step.inputs, step.outputs, name=step.output, **attrs)
+
+
+def _value_info(name: str, kind: TensorType) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(kind.dtype), kind.shape
+    )
+
+
+def _tensor(name: str, array: Array, location: Mapping[str, str] | None) -> onnx.TensorProto:
+    if location is None:
+        return numpy_helper.from_array(array, name)
+    return onnx.TensorProto(
+        name=name,
+        data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
+        dims=array.shape,
+        data_location=onnx.TensorProto.EXTERNAL,
+        external_data=[onnx.StringStringEntryProto(key=k, value=v) for k, v in location.items()],
+    )

@@ -1,0 +1,58 @@
+import os
+from dataclasses import dataclass
+
+import pytest
+
+import mxinspect
+from mxinspect.cli.main import main
+from tests.support import CORPUS, ROOT, need, need_module
+
+os.environ.update(
+    ORT_DISABLE_TELEMETRY="1",
+    RAY_USAGE_STATS_ENABLED="0",
+    # The oracle is MXNet's plain kernels.
+    MXNET_MKLDNN_ENABLED="0",
+    MXNET_USE_MKLDNN_RNN="0",
+    MXNET_SUBGRAPH_BACKEND="NONE",
+    MXNET_SUBGRAPH_VERBOSE="0",
+)
+
+
+@pytest.fixture(scope="session")
+def mx():
+    """Real MXNet."""
+    from mxinspect.engines.mxnet_import import import_mxnet
+
+    need_module("mxnet")
+    return import_mxnet()
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    need(CORPUS, "the corpus (set MXINSPECT_CORPUS)")
+    return CORPUS
+
+
+@pytest.fixture(scope="session")
+def demo():
+    return mxinspect.load(ROOT / "models/model-0000")
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Run a command in this process, from the repository root unless the test moves."""
+    monkeypatch.chdir(ROOT)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        return Outcome(stopped.value.code, *capsys.readouterr())
+
+    return run
