@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mxinspect.cli import extract, listings
+from mxinspect.cli import devices, extract, listings
 from mxinspect.errors import MxinspectError, UsageError
 from mxinspect.notices import log
 from mxinspect.version import __version__
@@ -18,7 +18,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Inspect": listings.COMMANDS,
-    "Compute": [extract.extract],
+    "Compute": [extract.extract, devices.devices],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
