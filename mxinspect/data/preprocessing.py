@@ -9,14 +9,23 @@ import numpy as np
 from mxinspect.data.samples import BadSample, Reason, Sample
 from mxinspect.types import Array
 
+CROPS = ("center", "none")
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "area", "lanczos")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocess:
     """Overrides for a preset. Whatever is None keeps the preset's value."""
 
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
+    size: int | tuple[int, int] | None = None
+    resize: int | None = None
+    crop: str | None = None
+    interpolation: str | None = None
+    mean: float | tuple[float, ...] | None = None
+    std: float | tuple[float, ...] | None = None
     scale: float | None = None
+    bgr: bool | None = None
+    exif: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

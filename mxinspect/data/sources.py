@@ -1,5 +1,6 @@
 """Sources: the inputs of a run, in a fixed order."""
 
+import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,6 +30,14 @@ class Source(ABC):
     def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
         """One sample for each of these ascending rows."""
 
+    def fingerprint(self) -> str:
+        """A hash of what the inputs are, but not of where they lie."""
+        return hashlib.sha256("\0".join(self.ids).encode()).hexdigest()
+
+    def paths(self) -> list[Path]:
+        """The few absolute files or folders that a remote worker must be able to see."""
+        return []
+
     def items(self, rows: Sequence[int]) -> Iterator[Item]:
         for row, sample in zip(rows, self.samples(rows), strict=True):
             yield Item(row, self.ids[row], sample)
@@ -43,8 +52,11 @@ class Folder(Source):
     def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
         return (self._root / self.ids[row] for row in rows)
 
+    def paths(self) -> list[Path]:
+        return [self._root]
 
-def open_source(inputs: Inputs) -> Source:
+
+def open_source(inputs: Inputs, root: PathLike | None = None) -> Source:
     """The inputs of a run that has to know their number."""
     path = inputs if isinstance(inputs, str | os.PathLike) else next(iter(inputs))
     if not Path(path).is_dir():
@@ -55,9 +67,9 @@ def open_source(inputs: Inputs) -> Source:
     return source
 
 
-def stream(inputs: Inputs) -> Iterator[Item]:
+def stream(inputs: Inputs, root: PathLike | None = None) -> Iterator[Item]:
     """Like `open_source`, but an iterable is consumed lazily and need not have a length."""
     if isinstance(inputs, str | os.PathLike):
-        source = open_source(inputs)
+        source = open_source(inputs, root)
         return source.items(range(len(source)))
     return (Item(row, str(row), sample) for row, sample in enumerate(inputs))

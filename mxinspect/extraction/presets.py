@@ -8,6 +8,10 @@ from mxinspect.findings.inputs import Input, Origin
 from mxinspect.model import Model
 from mxinspect.notices import log
 
+PRESETS = dict.fromkeys(
+    ("raw", "insightface", "gluon", "gluoncv", "old-resnet", "old-vgg", "mtcnn"), Preprocess()
+)
+
 
 def choose_preprocessing(
     model: Model, image: Input, preset: str | None, overrides: Preprocess

@@ -1,0 +1,70 @@
+"""insightface's 10-fold face verification accuracy."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mxinspect.data.sources import open_source
+from mxinspect.errors import InputError
+from mxinspect.extraction.extractor import Extractor
+from mxinspect.model import Model
+from mxinspect.types import Array, PathLike
+
+FOLDS = 10
+_THRESHOLDS = np.arange(0, 4, 0.01)
+
+
+@dataclass(frozen=True)
+class Verification:
+    """How well a layer tells pairs of one person from pairs of two."""
+
+    accuracy: float
+    """The mean over the folds, from 0 to 1."""
+    std: float
+    """The population standard deviation over the folds."""
+    threshold: float
+    """The mean of the folds' thresholds on the squared distance between unit embeddings."""
+    pairs: int
+    layer: str
+
+
+def evaluate(
+    model: Model, pairs: PathLike, layer: str | None = None, **options: Any
+) -> Verification:
+    """Score `layer` on an insightface `.bin` pack. `options` are those of `Extractor`.
+
+    As in insightface, the embeddings of an image and its mirror are added, then L2-normalised.
+    """
+    source = open_source(Path(pairs))
+    if source.labels is None:
+        raise InputError(f"{pairs} holds no pairs. Pass an insightface pack, such as lfw.bin.")
+    same = source.labels[::2].astype(bool)
+    if len(same) < FOLDS:
+        raise InputError(f"{pairs} holds {len(same)} pairs, too few for {FOLDS} folds.")
+
+    options = {"flip": True, **options, "l2": True, "flatten": True}
+    with Extractor(model, layer, **options) as extractor:
+        (name,) = extractor.layers
+        parts = []
+        for batch in extractor.batches(pairs):
+            for row, reason in batch.failures.items():
+                raise InputError(f"Image {row} of {pairs} is unusable ({reason}). Copy it again.")
+            parts.append(batch.features[name])
+    rows = np.concatenate(parts, dtype=np.float64)
+    if not np.isfinite(rows).all():
+        raise InputError(f"{name} is not finite for some images. Check --preset and --precision.")
+    accuracies, thresholds = cross_validate(np.square(rows[::2] - rows[1::2]).sum(axis=1), same)
+    return Verification(
+        float(accuracies.mean()), float(accuracies.std()), float(thresholds.mean()), len(same), name
+    )
+
+
+def cross_validate(distances: Array, same: Array) -> tuple[Array, Array]:
+    """For each fold, its accuracy at the first threshold that is best on the others; and those."""
+    right = (distances[:, None] < _THRESHOLDS) == same[:, None]
+    folds = np.array_split(right, FOLDS)
+    hits = np.array([fold.sum(axis=0) for fold in folds])
+    best = (hits.sum(axis=0) - hits).argmax(axis=1)
+    return hits[np.arange(FOLDS), best] / [len(fold) for fold in folds], _THRESHOLDS[best]
