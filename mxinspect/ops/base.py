@@ -46,7 +46,10 @@ class Operator:
     plain class attribute or, where the answer depends on the settings, a property.
     """
 
-    def __init__(self, attrs: Mapping[str, str]) -> None:
+    def __init__(
+        self, attrs: Mapping[str, str], subgraphs: Sequence[Mapping[str, Any]] = ()
+    ) -> None:
+        """`subgraphs` are the node's, as the JSON has them."""
         declared = self.declared()
         for key, kind in declared.items():
             if key in attrs:
@@ -57,6 +60,7 @@ class Operator:
             elif not hasattr(self, key):
                 raise CheckpointError(f"the attribute {key} is required")
         self._written = attrs
+        self.subgraphs = subgraphs
 
     @classmethod
     @cache
