@@ -1,0 +1,46 @@
+"""Writing a checkpoint that real MXNet loads."""
+
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from mxinspect.checkpoint.symbol import dump_symbol
+from mxinspect.errors import OutputError
+from mxinspect.files import written_aside
+from mxinspect.graph.graph import Graph
+from mxinspect.types import Array
+
+_FILE_MAGIC, _V2, _V3 = 0x112, 0xF993FAC9, 0xF993FACA
+_DENSE, _CPU = 0, (1, 0)
+_DTYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")
+
+
+def checkpoint_paths(prefix: Path) -> tuple[Path, Path]:
+    return Path(f"{prefix}-symbol.json"), Path(f"{prefix}-0000.params")
+
+
+def write_checkpoint(prefix: Path, graph: Graph, weights: Mapping[str, Array]) -> None:
+    """Write the symbol and epoch 0. MXNet reads a NumPy-mode graph's weights in that mode only."""
+    auxiliary = {node.name for node in graph.auxiliary_states}
+    names = [f"{'aux' if name in auxiliary else 'arg'}:{name}".encode() for name in weights]
+    symbol_path, params_path = checkpoint_paths(prefix)
+    with written_aside(symbol_path) as symbol, written_aside(params_path) as params:
+        symbol.write_text(dump_symbol(graph), "utf-8")
+        with params.open("wb") as file:
+            file.write(struct.pack("<3Q", _FILE_MAGIC, 0, len(weights)))
+            for name, array in weights.items():
+                _write_array(file, name, array, _V3 if graph.is_np_shape else _V2)
+            file.write(struct.pack("<Q", len(names)))
+            file.writelines(struct.pack("<Q", len(name)) + name for name in names)
+
+
+def _write_array(file: BinaryIO, name: str, array: Array, version: int) -> None:
+    if array.dtype.name not in _DTYPES:
+        raise OutputError(f"MXNet 1.9.1 cannot load {name}, whose type is {array.dtype}.")
+    shape = array.shape or (() if version == _V3 else (1,))
+    header = (version, _DENSE, len(shape), *shape, *_CPU, _DTYPES.index(array.dtype.name))
+    file.write(struct.pack(f"<Iii{len(shape)}q3i", *header))
+    file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
