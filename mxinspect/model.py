@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint
 from mxinspect.errors import LayerError, UsageError, did_you_mean
@@ -96,6 +96,12 @@ class Model:
         from mxinspect.analysis.layers import list_layers
 
         return list_layers(self, shape)
+
+    def to_torch(self, shape: ShapeOption = None) -> Any:
+        """A `torch.nn.Module` that computes this model's outputs. Needs the `torch` extra."""
+        from mxinspect.analysis.torch_module import to_torch
+
+        return to_torch(self, shape)
 
     def __repr__(self) -> str:
         return f"<Model {self._checkpoint.symbol_path}: {len(self._graph.nodes)} nodes>"

@@ -29,6 +29,10 @@ class Checkpoint:
         return {**self.arg_params, **self.aux_params}
 
     @cached_property
+    def shapes(self) -> dict[str, Shape]:
+        return {name: array.shape for name, array in self.weights.items()}
+
+    @cached_property
     def roles(self) -> dict[str, Role]:
         return find_roles(self.graph, self.weights)
 

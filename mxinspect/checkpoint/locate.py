@@ -33,3 +33,14 @@ def _params_of(prefix: Path, epoch: int | None) -> Path | None:
     if epoch not in epochs:
         raise CheckpointError(f"{prefix} has no epoch {epoch}. It has {sorted(epochs)}.")
     return epochs[epoch]
+
+
+def only_checkpoint() -> str:
+    """The only checkpoint in the current folder, or else in ./models."""
+    for folder in (Path(), Path("models")):
+        found = sorted(str(path) for path in folder.glob("*-symbol.json"))
+        if len(found) == 1:
+            return found[0].removesuffix("-symbol.json")
+        if found:
+            raise CheckpointError(f"There are several models here. Name one of {found}.")
+    raise CheckpointError("There is no model in this folder or in ./models. Name one.")

@@ -1,18 +1,100 @@
 """Recognising the model families whose conventions are known."""
 
 from enum import StrEnum
+from typing import Any
 
+from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.findings.normalisation import normalising_steps
+from mxinspect.graph.graph import Graph
+from mxinspect.graph.node import Node
 from mxinspect.model import Model
+
+_INSIGHTFACE_STEPS = [("_minus_scalar", 127.5), ("_mul_scalar", 0.0078125)]
+_IMAGENET_CLASSES = (1000, 11221, 21841)
+# MTCNN's stages differ in the width of their first convolution.
+_MTCNN_SIDES = {10: 12, 28: 24, 32: 48}
 
 
 class Family(StrEnum):
     INSIGHTFACE = "insightface"
+    GLUON = "gluon"
+    GLUONCV_EXPORT = "gluoncv-export"
+    OLD_RESNET = "old-resnet"
+    OLD_VGG = "old-vgg"
+    MTCNN = "mtcnn"
     UNKNOWN = "unknown"
 
 
 def find_family(model: Model) -> Family:
-    nodes = model._checkpoint.graph.nodes
-    scalars = [(n.op, n.operator.settings.get("scalar")) for n in nodes if n.operator]
-    if {("_minus_scalar", 127.5), ("_mul_scalar", 0.0078125)} <= set(scalars):
+    """The family of the whole checkpoint, however the model is cut."""
+    checkpoint = model._checkpoint
+    graph, steps = checkpoint.graph, normalising_steps(checkpoint)
+    if [(node.op, _setting(node, "scalar")) for node in steps[:2]] == _INSIGHTFACE_STEPS:
         return Family.INSIGHTFACE
-    return Family.UNKNOWN
+    if any(entry.name.endswith("init_mean") for node in steps for entry in node.inputs):
+        return Family.GLUONCV_EXPORT
+    if steps and steps[0].name == "bn_data":
+        return Family.OLD_RESNET
+    if any(node.name.endswith("_fwd") for node in graph.nodes):
+        return Family.GLUON
+    if steps:
+        return Family.UNKNOWN
+    if _is_mtcnn(graph):
+        return Family.MTCNN
+    return Family.OLD_VGG if _is_old_classifier(checkpoint) else Family.UNKNOWN
+
+
+def customary_side(model: Model) -> int | None:
+    """The image size that the model's family is trained at, if it has one."""
+    family, graph = find_family(model), model._checkpoint.graph
+    if family is Family.MTCNN:
+        return _MTCNN_SIDES[_setting(_convolutions(graph)[0], "num_filter")]
+    if family is Family.UNKNOWN:
+        return None
+    if any(node.name.startswith("cifar") for node in graph.nodes):  # GluonCV's CIFAR models
+        return 32
+    return 112 if family is Family.INSIGHTFACE else 224
+
+
+def _is_mtcnn(graph: Graph) -> bool:
+    """A few unpadded convolutions with PReLU and no BatchNorm, giving several outputs."""
+    convolutions = _convolutions(graph)
+    return (
+        len(graph.heads) > 1
+        and len(convolutions) >= 3
+        and _setting(convolutions[0], "num_filter") in _MTCNN_SIDES
+        and _setting(convolutions[0], "kernel") == (3, 3)
+        and all(_setting(node, "act_type") == "prelu" for node in graph.readers[convolutions[0]])
+        and not any(any(_setting(node, "pad") or ()) for node in convolutions)
+        and not graph.auxiliary_states
+    )
+
+
+def _is_old_classifier(checkpoint: Checkpoint) -> bool:
+    """A colour classifier with ImageNet's classes, or one fine-tuned from the zoo's VGG."""
+    graph = checkpoint.graph
+    convolutions = _convolutions(graph)
+    if len(graph.heads) != 1 or not convolutions:
+        return False
+    first = convolutions[0]
+    kernels = checkpoint.shapes.get(first.inputs[1].name)
+    if len(_setting(first, "kernel")) != 2 or (kernels and kernels[1:2] != (3,)):
+        return False
+    if first.inputs[0].node.op not in ("null", "_copy", "Cast"):
+        return False
+    widths = [_setting(n, "num_hidden") or _setting(n, "num_filter") for n in graph.nodes]
+    classes = next(filter(None, reversed(widths)), None)
+    is_vgg = {"conv1_1", "conv5_2", "fc6", "fc7"} <= {node.name for node in graph.nodes}
+    return classes in _IMAGENET_CLASSES or (is_vgg and _setting(first, "num_filter") == 64)
+
+
+def _convolutions(graph: Graph) -> list[Node]:
+    return [
+        node
+        for node in graph.nodes
+        if node.op in ("Convolution", "Convolution_v1") and _setting(node, "kernel")
+    ]
+
+
+def _setting(node: Node, key: str) -> Any:
+    return getattr(node.operator, key, None)

@@ -1,0 +1,67 @@
+"""Printing results. Plain code, so that names from a file are never taken as markup."""
+
+import json
+import math
+import shutil
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+from unicodedata import east_asian_width
+
+_GAP = "  "
+
+
+def printable(text: str) -> str:
+    """`text` with control characters, and whatever stdout cannot encode, written as escapes."""
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    if text.isascii():
+        return text
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(f"{printable(line)}\n" for line in lines)
+
+
+def print_json(value: object) -> None:
+    """Valid JSON: NaN and infinity become null."""
+    print(json.dumps(_finite(value), indent=2))
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], right: Collection[int] = ()
+) -> None:
+    """Aligned columns, those numbered in `right` to the right. `header` may be empty.
+
+    No cell is ever cut short. Where a terminal is too narrow, a long first cell gets a line to
+    itself; a pipe always gets one line per row.
+    """
+    table = [[printable(str(cell)) for cell in row] for row in (header, *rows) if row]
+    widths = [max(map(_width, column)) for column in zip(*table, strict=True)]
+    if widths and sys.stdout.isatty():
+        room = shutil.get_terminal_size().columns - sum(widths[1:]) - len(_GAP) * len(widths[1:])
+        widths[0] = max((_width(row[0]) for row in table if _width(row[0]) <= room), default=0)
+
+    for row in table:
+        if _width(row[0]) > widths[0]:
+            print(row[0])
+            row[0] = ""
+        cells = []
+        for index, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            padding = " " * (width - _width(cell))
+            cells.append(padding + cell if index in right else cell + padding)
+        print(_GAP.join(cells).rstrip())
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else sum(1 + (east_asian_width(c) in "WF") for c in text)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

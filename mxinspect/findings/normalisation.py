@@ -1,0 +1,81 @@
+"""Normalisation that the graph itself applies to its input."""
+
+from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.graph.node import Node
+from mxinspect.graph.roles import Role
+from mxinspect.model import Model
+
+# Operators that move or convert the input without rescaling it.
+_NEUTRAL = frozenset(
+    "_copy BlockGrad Cast amp_cast transpose SwapAxis Reshape Flatten expand_dims squeeze reverse "
+    "Pad _image_resize _image_crop _contrib_BilinearResize2D _contrib_quantize_v2 "
+    "_npi_transpose _np_transpose _npx_reshape _np_reshape".split()
+)
+_SIGNS = {
+    op: sign
+    for sign, ops in {
+        "-": "_minus_scalar broadcast_sub elemwise_sub _npi_subtract_scalar _npi_subtract",
+        "+": "_plus_scalar broadcast_add elemwise_add _npi_add_scalar _npi_add",
+        "*": "_mul_scalar broadcast_mul elemwise_mul _npi_multiply_scalar _npi_multiply",
+        "/": "_div_scalar broadcast_div elemwise_div _npi_true_divide_scalar _npi_true_divide",
+    }.items()
+    for op in ops.split()
+}
+_NORMALISERS = frozenset(
+    "BatchNorm BatchNorm_v1 CuDNNBatchNorm _contrib_SyncBatchNorm InstanceNorm "
+    "_image_normalize _image_to_tensor".split()
+)
+
+
+def find_normalisation(model: Model) -> str | None:
+    """Such as `(data - 127.5) * 0.0078125` or `bn_data(data)`; None if there is none.
+
+    This does not imply raw pixels: Gluon's ResNet v2 has a BatchNorm on normalised images.
+    """
+    steps = normalising_steps(model._checkpoint)
+    if not steps:
+        return None
+    text = next(name for name, role in model._checkpoint.roles.items() if role is Role.DATA)
+    is_sum = False
+    for node in steps:
+        sign = _SIGNS.get(node.op)
+        if sign is None:
+            text = f"{node.name}({text})"
+        else:
+            text = f"({text})" if is_sum and sign in "*/" else text
+            text = f"{text} {sign} {_operand(node)}"
+        is_sum = sign in ("+", "-")
+    return text
+
+
+def normalising_steps(checkpoint: Checkpoint) -> list[Node]:
+    """The nodes that shift or scale the first input before anything else reads it."""
+    graph, roles = checkpoint.graph, checkpoint.roles
+    varying = set[Node]()
+    for node in graph.nodes:
+        is_input = node.is_variable and roles[node.name] is not Role.WEIGHT
+        if is_input or any(entry.node in varying for entry in node.inputs):
+            varying.add(node)
+
+    steps = []
+    current = next((node for node in graph.variables if roles[node.name] is Role.DATA), None)
+    while current and len(readers := graph.readers[current]) == 1:
+        (current,) = readers
+        alone = sum(entry.node in varying for entry in current.inputs) == 1
+        if alone and (current.op in _SIGNS or current.op in _NORMALISERS):
+            steps.append(current)
+        elif current.op not in _NEUTRAL:
+            break
+    # GluonCV's VGG detectors multiply by init_scale alone, to undo part of the caller's scaling.
+    undoes = [(n.op, _operand(n).endswith("init_scale")) for n in steps] == [
+        ("broadcast_mul", True)
+    ]
+    return [] if undoes else steps
+
+
+def _operand(node: Node) -> str:
+    if node.operator and "scalar" in node.operator.settings:
+        return f"{node.operator.settings['scalar']:.9g}"
+    if len(node.inputs) == 1:
+        return node.attrs.get("scalar", "?")
+    return node.inputs[1].node.name
