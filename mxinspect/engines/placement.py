@@ -10,7 +10,11 @@ from mxinspect.engines.network import Network
 from mxinspect.errors import DeviceError, UnsupportedError, UsageError, install_hint
 from mxinspect.notices import log
 
-ENGINES = {"onnxruntime": "onnx_engine.OnnxEngine", "mxnet": "mxnet_engine.MxnetEngine"}
+ENGINES = {
+    "onnxruntime": "onnx_engine.OnnxEngine",
+    "torch": "torch_engine.TorchEngine",
+    "mxnet": "mxnet_engine.MxnetEngine",
+}
 
 
 def choose_devices(

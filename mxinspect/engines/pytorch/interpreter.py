@@ -1,0 +1,136 @@
+"""Stepping through a Program on a torch device."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mxinspect.engines.pytorch.operators import FUNCTIONS, HOST_INPUTS
+from mxinspect.program.program import Program, Step
+from mxinspect.types import Array
+
+HOST = torch.device("cpu")
+
+Observer = Callable[[Step, Sequence[Any], Sequence[Tensor]], None]
+"""Sees each step with its arguments and results."""
+
+
+def as_tensor(array: Array) -> Tensor:
+    """Shares the array's memory where torch can. Mapped weights are read-only, and so copied."""
+    return torch.from_numpy(np.require(array, None, ["C", "A", "W"]))
+
+
+def data_inputs(step: Step) -> list[str]:
+    """The inputs that the step's function takes as tensors."""
+    on_host = HOST_INPUTS.get(step.op, ())
+    return [name for index, name in enumerate(step.inputs) if name and index not in on_host]
+
+
+def folded(program: Program, variable: Collection[str] = ()) -> Program:
+    """With each step that reads only constants replaced by its result, `variable` ones aside."""
+    known = {name: array for name, array in program.constants.items() if name not in variable}
+    remaining = []
+    for step in program.steps:
+        if all(name in known for name in step.inputs if name):
+            values = {name: as_tensor(known[name]) for name in step.inputs if name}
+            results = _apply(step, _arguments(step, values), HOST, torch.float32)
+            known |= {name: x.numpy() for name, x in zip(step.outputs, results, strict=False)}
+        else:
+            remaining.append(step)
+    constants = {**program.constants, **known}
+    return replace(program, steps=tuple(remaining), constants=constants).pruned()
+
+
+class Interpreter:
+    """Runs a Program's steps, and holds no tensor itself.
+
+    Shapes, and the arithmetic on them, stay on the host, so that no step waits for the device.
+    The caller supplies the inputs and the constants named in `needs`, on the device.
+    """
+
+    def __init__(self, program: Program, variable: Collection[str] = ()) -> None:
+        self._steps, self._outputs = program.steps, dict(program.outputs)
+        fixed = program.constants.keys() - set(variable)
+
+        self._on_host: set[str] = set()
+        read_on_host: set[str] = set()
+        read_on_device = set(self._outputs.values())
+        for step in self._steps:
+            data = data_inputs(step)
+            computed = set(data) - fixed
+            if step.op == "Shape":
+                self._on_host.update(step.outputs)
+                read_on_device.update(computed - self._on_host, fixed.intersection(data))
+            elif computed and computed <= self._on_host:
+                self._on_host.update(step.outputs)
+                read_on_host.update(step.inputs)
+            else:
+                read_on_device.update(data)
+                on_host = HOST_INPUTS.get(step.op, ())
+                read_on_host.update(name for i, name in enumerate(step.inputs) if i in on_host)
+
+        self._literals = {name: np.array(program.constants[name]) for name in read_on_host & fixed}
+        self.needs = [n for n in program.constants if n in read_on_device or n not in fixed]
+        downloads = read_on_host - self._on_host - fixed - {""}
+        self.stays_on_device = not downloads and not read_on_device & self._on_host
+        """Whether a pass copies nothing to or from the host, as a CUDA graph requires."""
+
+        last_use = {name: i for i, s in enumerate(self._steps) for name in (*s.inputs, *s.outputs)}
+        self._expiring: dict[int, list[str]] = defaultdict(list)
+        for name in last_use.keys() - self._outputs.values():
+            self._expiring[last_use[name]].append(name)
+
+    def run(
+        self,
+        tensors: Mapping[str, Tensor],
+        device: torch.device,
+        floats: torch.dtype = torch.float32,
+        observe: Observer | None = None,
+    ) -> dict[str, Tensor]:
+        """`floats` stands in for the Program's float32."""
+        values = dict(tensors)
+
+        def on_host(name: str) -> Any:
+            return self._literals[name] if name in self._literals else values[name]
+
+        def on_device(name: str) -> Tensor:
+            return values[name].to(device) if name in self._on_host else values[name]
+
+        for index, step in enumerate(self._steps):
+            is_host_step = step.output in self._on_host
+            read: dict[str, Any] = {name: on_host(name) for name in step.inputs if name}
+            for name in data_inputs(step):
+                if not is_host_step:
+                    read[name] = on_device(name)
+                elif name in self._literals:
+                    read[name] = torch.from_numpy(read[name])
+            arguments = _arguments(step, read)
+            results = _apply(step, arguments, device, floats)
+            if observe:
+                observe(step, arguments, results)
+            values.update(zip(step.outputs, results, strict=False))
+            for name in self._expiring.get(index, ()):
+                values.pop(name, None)
+        return {name: on_device(value) for name, value in self._outputs.items()}
+
+
+def _arguments(step: Step, values: Mapping[str, Any]) -> list[Any]:
+    on_host = HOST_INPUTS.get(step.op, ())
+    return [
+        None if not name else values[name].tolist() if index in on_host else values[name]
+        for index, name in enumerate(step.inputs)
+    ]
+
+
+def _apply(
+    step: Step, arguments: Sequence[Any], device: torch.device, floats: torch.dtype
+) -> Sequence[Tensor]:
+    if step.op == "Cast" and step.attrs["to"] == np.float32:
+        return [arguments[0].to(floats)]
+    attrs = {"device": device, "floats": floats} if step.op == "Range" else step.attrs
+    results = FUNCTIONS[step.op](*arguments, **attrs)
+    return [results] if isinstance(results, Tensor) else list(results)

@@ -1,0 +1,195 @@
+"""ONNX's network layers. Inputs are positional and attributes are keywords."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mxinspect.engines.pytorch.tensors import Ints, pad
+
+
+def _for_rank(x: Tensor, stem: str) -> Callable[..., Tensor]:
+    function: Callable[..., Tensor] = getattr(functional, f"{stem}{x.ndim - 2}d")
+    return function
+
+
+def _symmetric(x: Tensor, pads: Ints | None, most: Ints | None = None) -> list[int] | None:
+    """The padding as torch's kernels take it, if they can: equal ends, within a limit."""
+    rank = x.ndim - 2
+    both = list(pads or [0] * 2 * rank)
+    fits = most is None or all(n <= limit for n, limit in zip(both, most, strict=False))
+    return both[:rank] if both[:rank] == both[rank:] and fits else None
+
+
+def _padded(x: Tensor, pads: Ints | None, value: float = 0) -> Tensor:
+    return pad(x, pads, value, range(2, x.ndim)) if pads else x
+
+
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    kernel_shape: Ints = (),
+    strides: Ints | int = 1,
+    pads: Ints | None = None,
+    dilations: Ints | int = 1,
+    group: int = 1,
+) -> Tensor:
+    padding = _symmetric(x, pads)
+    x = x if padding else _padded(x, pads)
+    return _for_rank(x, "conv")(x, weight, bias, strides, padding or 0, dilations, group)
+
+
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    kernel_shape: Ints = (),
+    strides: Ints | int = 1,
+    pads: Ints = (),
+    output_padding: Ints | int = 0,
+    dilations: Ints | int = 1,
+    group: int = 1,
+) -> Tensor:
+    padding = _symmetric(x, pads)
+    result = _for_rank(x, "conv_transpose")(
+        x, weight, bias, strides, padding or 0, output_padding, group, dilations
+    )
+    return result if padding else _padded(result, [-n for n in pads])
+
+
+def max_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    strides: Ints | int = 1,
+    pads: Ints | None = None,
+    dilations: Ints | int = 1,
+) -> Tensor:
+    padding = _symmetric(x, pads, [size // 2 for size in kernel_shape])
+    x = x if padding else _padded(x, pads, -math.inf)
+    return _for_rank(x, "max_pool")(x, kernel_shape, strides, padding or 0, dilations)
+
+
+def average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    strides: Ints | int = 1,
+    pads: Ints | None = None,
+    count_include_pad: int = 0,
+) -> Tensor:
+    pool = _for_rank(x, "avg_pool")
+    padding = _symmetric(x, pads, [size // 2 for size in kernel_shape])
+    if padding and x.ndim < 5:  # in 3-D, torch refuses a kernel that needs the padding to fit
+        return pool(x, kernel_shape, strides, padding, count_include_pad=bool(count_include_pad))
+    means = pool(_padded(x, pads), kernel_shape, strides)
+    if count_include_pad:
+        return means
+    return means / pool(_padded(torch.ones_like(x[:1, :1]), pads), kernel_shape, strides)
+
+
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    a, b = a.T if transA else a, b.T if transB else b
+    if c is not None:
+        return torch.addmm(c, a, b, beta=beta, alpha=alpha)
+    return a @ b if alpha == 1 else alpha * (a @ b)
+
+
+def prelu(x: Tensor, slope: Tensor) -> Tensor:
+    aligned = (1,) * (x.ndim - slope.ndim) + slope.shape
+    if x.ndim > 1 and aligned[1] == slope.numel():
+        return functional.prelu(x, slope.flatten())
+    return torch.where(x < 0, x * slope, x)
+
+
+def batch_norm(
+    x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, *, epsilon: float = 1e-5
+) -> Tensor:
+    training, momentum, cudnn = False, 0.0, torch.backends.cudnn.enabled
+    return torch.batch_norm(x, scale, bias, mean, variance, training, momentum, epsilon, cudnn)
+
+
+def layer_norm(
+    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5
+) -> tuple[Tensor, Tensor, Tensor]:
+    sizes = x.shape[axis:]
+    bias = None if bias is None else bias.expand(sizes)
+    return torch.native_layer_norm(x, sizes, scale.expand(sizes), bias, epsilon)
+
+
+def lrn(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
+) -> Tensor:
+    squares = pad(x * x, [(size - 1) // 2, size // 2], axes=[1])
+    return x * (bias + alpha * squares.unfold(1, size, 1).mean(-1)).pow(-beta)
+
+
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    *,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: int = 0,
+) -> Tensor:
+    return functional.grid_sample(x, grid, mode, padding_mode, bool(align_corners))
+
+
+# Where in the input each output position `i` lies, given the scale and both sizes.
+_SOURCES: dict[str, Callable[[Tensor, float, int, int], Tensor]] = {
+    "asymmetric": lambda i, scale, old, new: i / scale,
+    "align_corners": lambda i, scale, old, new: i * ((old - 1) / max(new - 1, 1)),
+    "half_pixel": lambda i, scale, old, new: (i + 0.5) / scale - 0.5,
+    "pytorch_half_pixel": lambda i, scale, old, new: (i + 0.5) / scale - 0.5 if new > 1 else i,
+}
+# A GPU divides by multiplying with the reciprocal, which can land just beside a whole number.
+_SLACK = 1e-3
+_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "floor": lambda at: (at + _SLACK).floor(),
+    "ceil": lambda at: (at - _SLACK).ceil(),
+    "round_prefer_floor": lambda at: (at - 0.5 - _SLACK).ceil(),
+    "round_prefer_ceil": lambda at: (at + 0.5 + _SLACK).floor(),
+}
+
+
+def resize(
+    x: Tensor,
+    roi: object = None,
+    scales: Sequence[float] | None = None,
+    sizes: Ints | None = None,
+    *,
+    axes: Ints | None = None,
+    mode: str = "nearest",
+    coordinate_transformation_mode: str = "half_pixel",
+    nearest_mode: str = "round_prefer_floor",
+) -> Tensor:
+    """One axis at a time, which covers the ranks and conventions that `interpolate` lacks."""
+    for axis, wanted in zip(axes or range(x.ndim), sizes or scales or (), strict=True):
+        old = x.shape[axis]
+        new, scale = (int(wanted), wanted / old) if sizes else (int(old * wanted), wanted)
+        if scale == 1:
+            continue
+        positions = torch.arange(new, dtype=torch.float32, device=x.device)
+        at = _SOURCES[coordinate_transformation_mode](positions, scale, old, new).clamp(0, old - 1)
+        if mode == "nearest":
+            x = x.index_select(axis, _ROUNDINGS[nearest_mode](at).long())
+        else:
+            assert mode == "linear", mode
+            below, above = (x.index_select(axis, near.long()) for near in (at.floor(), at.ceil()))
+            share = at.frac().to(x.dtype).reshape(-1, *(1,) * (x.ndim - 1 - axis % x.ndim))
+            x = torch.lerp(below, above, share)
+    return x

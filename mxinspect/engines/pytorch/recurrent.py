@@ -1,0 +1,70 @@
+"""ONNX's LSTM, GRU and RNN on torch's fused kernels."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils import rnn as packing
+
+# cuDNN says this on each call, because the gates are reordered into tensors of their own.
+warnings.filterwarnings("ignore", "RNN module weights are not part of single", module=__name__)
+
+
+def lstm(*inputs: Any, **attrs: Any) -> tuple[Tensor, ...]:
+    # ONNX orders the gates input, output, forget, cell; torch input, forget, cell, output.
+    return _recur(torch.lstm, (0, 2, 3, 1), *inputs, **attrs)
+
+
+def gru(*inputs: Any, linear_before_reset: int = 0, **attrs: Any) -> tuple[Tensor, ...]:
+    assert linear_before_reset, "torch, like MXNet, applies the reset gate after the bias"
+    # ONNX orders the gates update, reset, new; torch reset, update, new.
+    return _recur(torch.gru, (1, 0, 2), *inputs, **attrs)
+
+
+def rnn(*inputs: Any, activations: Sequence[str] = ("Tanh",), **attrs: Any) -> tuple[Tensor, ...]:
+    kernel = {"Tanh": torch.rnn_tanh, "Relu": torch.rnn_relu}[activations[0]]
+    return _recur(kernel, (0,), *inputs, **attrs)
+
+
+def _recur(
+    kernel: Callable[..., tuple[Tensor, ...]],
+    gates: Sequence[int],
+    x: Tensor,
+    weight: Tensor,
+    recurrence: Tensor,
+    bias: Tensor | None = None,
+    lengths: Sequence[int] | None = None,
+    hidden: Tensor | None = None,
+    cell: Tensor | None = None,
+    *,
+    hidden_size: int,
+    direction: str = "forward",
+) -> tuple[Tensor, ...]:
+    """The outputs as (time, direction, batch, hidden), then the final states."""
+    both_ways = {"forward": False, "bidirectional": True}[direction]
+    parts = (weight, recurrence, *(() if bias is None else bias.chunk(2, dim=1)))
+    parameters = [
+        torch.cat([part[way].split(hidden_size)[gate] for gate in gates])
+        for way in range(len(weight))
+        for part in parts
+    ]
+    zeros = x.new_zeros(len(weight), x.shape[1], hidden_size)
+    states = [zeros if state is None else state.contiguous() for state in (hidden, cell)]
+    # One layer and no dropout. cuDNN keeps what gradients need only when told that it is training.
+    settings = (parameters, bias is not None, 1, 0.0, torch.is_grad_enabled(), both_ways)
+
+    def initial(states: list[Tensor]) -> list[Tensor] | Tensor:
+        return states if kernel is torch.lstm else states[0]
+
+    if lengths is None:
+        outputs, *finals = kernel(x, initial(states), *settings, False)
+    else:
+        packed = packing.pack_padded_sequence(x, list(lengths), enforce_sorted=False)
+        longest_first = [state[:, packed.sorted_indices] for state in states]
+        data, *finals = kernel(packed.data, packed.batch_sizes, initial(longest_first), *settings)
+        unpacked = packing.PackedSequence(data, *packed[1:])
+        outputs, _ = packing.pad_packed_sequence(unpacked, total_length=len(x))
+        finals = [state[:, packed.unsorted_indices] for state in finals]
+    return outputs.reshape(*x.shape[:2], -1, hidden_size).transpose(1, 2), *finals
