@@ -1,5 +1,6 @@
 """The contract that every engine keeps."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +8,11 @@ from typing import ClassVar
 
 from mxinspect.engines.network import Network
 from mxinspect.types import Array, Arrays
+
+_CPU_BATCH, _LARGEST_GPU_BATCH = 16, 256
+# Inputs and results together. This gives 128 images of 224 px, and fewer for a large layer,
+# many batches of which wait in the host's memory.
+_GPU_BATCH_VALUES = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,14 @@ class Engine(ABC):
     @property
     def batch_size(self) -> int:
         """The size of a full batch: the caller's choice, or else one that suits the device."""
-        return self.options.batch_size or (16 if self.device == "cpu" else 64)
+        if self.options.batch_size or self.device == "cpu":
+            return self.options.batch_size or _CPU_BATCH
+        network = self.network
+        shapes = [feed.shape for feed in network.feeds.values()]
+        shapes += [network.shapes.get(entry, ()) for entry in network.graph.heads]
+        values = max(1, sum(abs(math.prod(shape)) for shape in shapes))
+        fitting = max(1, _GPU_BATCH_VALUES * network.rows // values)
+        return min(_LARGEST_GPU_BATCH, 1 << (fitting.bit_length() - 1))
 
     @abstractmethod
     def run(self, inputs: Mapping[str, Array]) -> Arrays:

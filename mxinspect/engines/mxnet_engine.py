@@ -12,7 +12,7 @@ from mxinspect.checkpoint.symbol import dump_symbol
 from mxinspect.engines.base import Engine, EngineOptions
 from mxinspect.engines.mxnet_import import import_mxnet
 from mxinspect.engines.network import Feed, Network
-from mxinspect.errors import DeviceError, DeviceMemoryError
+from mxinspect.errors import DeviceError, DeviceMemoryError, UsageError
 from mxinspect.graph.node import Node
 from mxinspect.types import Array, Arrays, Shape
 
@@ -24,12 +24,18 @@ class MxnetEngine(Engine):
     def __init__(self, network: Network, device: str, options: EngineOptions) -> None:
         super().__init__(network, device, options)
         self._mx = mx = import_mxnet()
-        self._context = mx.cpu() if device == "cpu" else mx.gpu(int(device.partition(":")[2]))
+        self._context = mx.cpu()
+        if device != "cpu":
+            if options.memory_fraction is not None:
+                raise UsageError("MXNet cannot cap its GPU memory. Use --engine torch.")
+            # MXNet has no switch of its own for TF32, which cuDNN uses unless told not to.
+            os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
+            self._context = mx.gpu(int(device.partition(":")[2]))
         self._modules: dict[tuple[Shape, ...], Any] = {}
-        with self._calling_mxnet():
+        with self._calling_mxnet(), _FRONT_END:
             self._symbol = mx.sym.load_json(dump_symbol(_bindable(network).graph))
-            self._weights = {
-                name: mx.nd.array(array, self._context, dtype=array.dtype)
+            self._weights = {  # on the host: each Module makes its own copy on the device
+                name: mx.nd.array(array, mx.cpu(), dtype=array.dtype)
                 for name, array in network.weights.items()
             }
 
@@ -83,6 +89,7 @@ class MxnetEngine(Engine):
             with self._mx.np_shape(self.network.graph.is_np_shape):
                 yield
         except (self._mx.MXNetError, RuntimeError) as error:
+            self._modules.clear()  # frees their memory, and arrays that would raise this again
             lines = [line for line in str(error).splitlines() if line and not line.startswith(" ")]
             kind = DeviceMemoryError if "out of memory" in str(error) else DeviceError
             raise kind(f"MXNet failed on {self.device}: {' '.join(lines[-2:])[:400]}") from error
@@ -91,9 +98,8 @@ class MxnetEngine(Engine):
 def _bindable(network: Network) -> Network:
     """With one variable per name, each declared as the array that it will hold, and no float16."""
     arrays: dict[str, Array | Feed] = {**network.weights, **network.feeds}
-    flags = {
-        np_type: flag for np_type, flag in import_mxnet().nd._DTYPE_NP_TO_MX.items() if np_type
-    }
+    mx = import_mxnet()
+    flags = {np_type: flag for np_type, flag in mx.nd._DTYPE_NP_TO_MX.items() if np_type}
     variables: dict[str, Node] = {}
 
     def adapt(node: Node) -> Node:
@@ -103,9 +109,14 @@ def _bindable(network: Network) -> Network:
             if node.name in network.weights:
                 attrs["__shape__"] = str(array.shape)
             return variables.setdefault(node.name, Node(node.name, attrs=attrs))
-        if node.attrs.get("dtype") in ("float16", "float64"):
-            return replace(node, attrs={**node.attrs, "dtype": "float32"})
-        return node
+        attrs = dict(node.attrs)
+        if attrs.get("dtype") in ("float16", "float64"):
+            attrs["dtype"] = "float32"
+        # Other builds, such as NVIDIA's, write tuning hints that this one would refuse.
+        if harmless := attrs.keys() & set(node.operator.ignored if node.operator else ()):
+            for key in harmless - set(mx.operator.get_operator_arguments(node.op).names):
+                del attrs[key]
+        return replace(node, attrs=attrs)
 
     return replace(network, graph=network.graph.rewritten(adapt))
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mxinspect.engines.base import Engine, EngineOptions
 from mxinspect.engines.network import Network
-from mxinspect.engines.pytorch.cuda import Gpu, Tensors
+from mxinspect.engines.pytorch.cuda import CudaRunner, Tensors
 from mxinspect.engines.pytorch.flags import arithmetic, cpu_threads
 from mxinspect.engines.pytorch.interpreter import Interpreter, Observer, as_tensor, folded
 from mxinspect.engines.pytorch.narrowing import narrowed
@@ -49,13 +49,13 @@ class TorchEngine(Engine):
                 tensor = tensor.contiguous(memory_format=torch.channels_last)
             constants[name] = tensor
 
-        self._gpu: Gpu | None = None
+        self._gpu: CudaRunner | None = None
         self._constants: Tensors = {}
         try:
             with self._reporting("loading the weights"):
                 if self._device.type == "cuda":
                     self.lanes = 2
-                    self._gpu = Gpu(self._device, self.lanes, options.memory_fraction)
+                    self._gpu = CudaRunner(self._device, self.lanes, options.memory_fraction)
                     self._constants = self._gpu.upload(constants)
                 else:
                     self._constants = {name: x.to(self._device) for name, x in constants.items()}

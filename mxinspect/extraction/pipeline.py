@@ -5,7 +5,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from queue import SimpleQueue
@@ -60,7 +60,12 @@ class Pipeline:
         self.stopwatch = Stopwatch()
         cpus = job.options.cpus
         options = replace(job.options, cpus=max(1, cpus // max(1, devices.count("cpu"))))
-        self._engines = [engine_class(job.engine)(job.network, name, options) for name in devices]
+        self._engines: list[Engine] = []
+        with ExitStack() as opened:  # if one device fails, the others are released
+            for name in devices:
+                self._engines.append(engine_class(job.engine)(job.network, name, options))
+                opened.callback(self._engines[-1].close)
+            self._opened = opened.pop_all()
         self.batch_size = job.network.fixed_rows or min(e.batch_size for e in self._engines)
         self._most_rows = dict.fromkeys(self._engines, self.batch_size)
 
@@ -94,8 +99,7 @@ class Pipeline:
         for engine in self._engines:
             engine.interrupt()
         self._pool.shutdown(cancel_futures=True)
-        for engine in self._engines:
-            engine.close()
+        self._opened.close()
 
     def _process(self, items: list[Item]) -> Batch:
         with self.stopwatch.timing("decode"):

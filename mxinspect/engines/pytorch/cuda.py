@@ -21,7 +21,7 @@ cuda: Any = torch.cuda
 # another call that could spoil it, and cuDNN, which tunes once per thread, tunes once.
 _ISSUER = ThreadPoolExecutor(1, "mxinspect-cuda")
 
-# For each capped device, the host program's fraction and then those of the open Gpus.
+# For each capped device, the host program's fraction and then those of the open runners.
 _fractions: dict[torch.device, list[float]] = {}
 
 
@@ -39,7 +39,7 @@ class _Lane:
     recording: _Recording | None = None
 
 
-class Gpu:
+class CudaRunner:
     """Passes on one device. While one lane computes, another copies."""
 
     def __init__(self, device: torch.device, lanes: int, memory_fraction: float | None) -> None:
@@ -114,7 +114,9 @@ class Gpu:
             else:
                 outputs = forward(inputs)
                 lane.is_warm |= repeats
-            copies = {name: x.to("cpu", non_blocking=True) for name, x in outputs.items()}
+            copies = {
+                name: x.to("cpu", non_blocking=True, copy=True) for name, x in outputs.items()
+            }
             arrived = cuda.Event(blocking=True)  # the waiting thread sleeps rather than spins
             arrived.record(lane.stream)
         return copies, arrived

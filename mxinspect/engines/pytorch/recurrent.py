@@ -46,7 +46,7 @@ def _recur(
     both_ways = {"forward": False, "bidirectional": True}[direction]
     parts = (weight, recurrence, *(() if bias is None else bias.chunk(2, dim=1)))
     parameters = [
-        torch.cat([part[way].split(hidden_size)[gate] for gate in gates])
+        torch.cat([part[way].narrow(0, gate * hidden_size, hidden_size) for gate in gates])
         for way in range(len(weight))
         for part in parts
     ]
