@@ -14,7 +14,7 @@ from mxinspect.checkpoint.symbol import dump_symbol, parse_symbol
 from mxinspect.errors import ShapeError, UnsupportedError
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.inference import infer_shapes
-from mxinspect.graph.lowering import lower
+from mxinspect.graph.lowering import Obstacle, lower
 from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.shapes import is_known, resized
 from mxinspect.program.dynamic import with_dynamic_batch
@@ -58,6 +58,16 @@ class Network:
     @property
     def rows(self) -> int:
         return next((feed.rows for feed in self.feeds.values()), 1)
+
+    @cached_property
+    def fed(self) -> set[Node]:
+        """The nodes whose values depend on a feed."""
+        fed = set()
+        for node in self.graph.computed:
+            is_feed = node.is_variable and node.name in self.feeds
+            if is_feed or any(entry.node in fed for entry in node.read_inputs):
+                fed.add(node)
+        return fed
 
     @cached_property
     def shapes(self) -> dict[Entry, Shape]:
@@ -123,7 +133,21 @@ class Network:
 
     def _lower(self, shapes: Mapping[Entry, Shape]) -> Program:
         dtypes = {name: feed.dtype for name, feed in self.feeds.items()}
-        return lower(self.graph, self.outputs, shapes, self.weights, dtypes)
+        try:
+            return lower(self.graph, self.outputs, shapes, self.weights, dtypes)
+        except Obstacle as obstacle:
+            layer = self._last_layer_before(obstacle.node)
+            advice = f" The last layer before it that can be extracted is {layer}." if layer else ""
+            raise UnsupportedError(f"{obstacle}{advice}") from None
+
+    def _last_layer_before(self, node: Node) -> str | None:
+        """The nearest layer on the way from the feeds to `node` that has a batch axis."""
+        rows, shapes = max((self.trial_shapes or {self.rows: self.shapes}).items())
+        for earlier in reversed(self.graph.cut(node.read_inputs).computed):
+            entry = Entry(earlier)
+            if earlier in self.fed and not earlier.is_variable and rows in shapes.get(entry, ()):
+                return self.graph.labels[entry]
+        return None
 
     def _reshapes_to_own_rows(self, trials: Mapping[int, Mapping[Entry, Shape]]) -> bool:
         """Whether a node such as Reshape(50, -1) silently folds other batch sizes into its rows."""

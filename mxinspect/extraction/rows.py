@@ -8,12 +8,13 @@ import numpy as np
 from mxinspect.engines.base import Engine
 from mxinspect.engines.network import TRIAL_ROWS, Feed, Network
 from mxinspect.errors import LayerError
-from mxinspect.graph.node import Entry
+from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.shapes import is_known, resized
 from mxinspect.types import Array, Arrays, Shape
 
 _PROBE_ROWS = 3
 _NOISE = 1e-5  # of the largest value
+_NOISE_ELSEWHERE = 1e-3  # kernels may sum in another order for another row
 
 
 @dataclass(frozen=True)
@@ -55,20 +56,28 @@ def seeded_inputs(network: Network, rows: int, seed: int) -> Arrays:
 
 def _keeps_rows(network: Network, trials: dict[int, dict[Entry, Shape]]) -> bool:
     """Whether every layer that sees the data is known to keep its rows apart, along axis 0."""
-    dependent = set()
-    for node in network.graph.computed:
-        is_feed = node.is_variable and node.name in network.feeds
-        if not is_feed and not any(entry.node in dependent for entry in node.read_inputs):
-            continue
-        dependent.add(node)
-        if node.operator and not node.operator.keeps_rows:
-            return False
-        found = [(rows, shapes.get(Entry(node))) for rows, shapes in trials.items()]
-        if not all(is_known(shape) and shape[:1] == (rows,) for rows, shape in found):
-            return False
-        if len({shape[1:] for _, shape in found if shape}) > 1:
-            return False
-    return all(entry.node in dependent for entry in network.graph.heads)
+
+    def has_rows(entry: Entry) -> bool:
+        found = {rows: shapes.get(entry) for rows, shapes in trials.items()}
+        rest = (found[TRIAL_ROWS[0]] or ())[1:]
+        return all(is_known(shape) and shape == (rows, *rest) for rows, shape in found.items())
+
+    def is_safe(node: Node) -> bool:
+        if node.operator is None:
+            return has_rows(Entry(node))
+        fed_inputs = [entry for entry in node.read_inputs if entry.node in network.fed]
+        # A computed weight, such as a tracker's template, is applied to every row.
+        weights = node.inputs_named(node.operator.weights).values()
+        return (
+            node.operator.keeps_rows
+            and all(map(has_rows, (Entry(node), *fed_inputs)))
+            and network.fed.isdisjoint(entry.node for entry in weights)
+        )
+
+    heads = network.graph.heads
+    return all(e.node in network.fed and has_rows(e) for e in heads) and all(
+        map(is_safe, network.fed)
+    )
 
 
 def _refuse_by_shape(network: Network, shapes: dict[Entry, Shape]) -> None:
@@ -80,31 +89,36 @@ def _refuse_by_shape(network: Network, shapes: dict[Entry, Shape]) -> None:
 
 
 def _probe(network: Network, engine: Engine) -> dict[str, RowLayout]:
-    """Change the middle input of a batch, and see which part of each output changes with it."""
+    """Rows are those slices of an output that change with one input alone, and move with it."""
     rows = network.fixed_rows or _PROBE_ROWS
     middle = rows // 2
-    inputs, other = seeded_inputs(network, rows, 0), seeded_inputs(network, rows, 1)
-    before = engine.run(inputs)
+    inputs, altered = seeded_inputs(network, rows, 0), seeded_inputs(network, rows, 1)
+    rotated = {}
     for name, feed in network.feeds.items():
-        index = (slice(None),) * feed.batch_axis + (middle,)
-        inputs[name][index] = other[name][index]
-    after = engine.run(inputs)
+        others = (slice(None),) * feed.batch_axis + (np.arange(rows) != middle,)
+        altered[name][others] = inputs[name][others]
+        rotated[name] = np.roll(inputs[name], 1, feed.batch_axis)
+    runs = [engine.run(batch) for batch in (inputs, altered, rotated)]
 
     layouts = {}
     for name, entry in network.outputs.items():
-        old, new = (np.nan_to_num(run[name].astype(np.float64)) for run in (before, after))
+        old, new, moved = (np.nan_to_num(run[name]).astype(np.float64) for run in runs)
         axes = [axis for axis, size in enumerate(old.shape) if size == rows]
-        if network.trial_shapes and is_known(
-            wide := network.trial_shapes[TRIAL_ROWS[-1]].get(entry)
-        ):
+        wide = network.trial_shapes and network.trial_shapes[TRIAL_ROWS[-1]].get(entry)
+        if wide and is_known(wide):
             axes = [axis for axis in axes if wide[axis] == TRIAL_ROWS[-1]]
-        if not axes or old.shape != new.shape:
+        if not axes or not old.shape == new.shape == moved.shape:
             raise _no_rows(name, f"{rows} inputs give it the shape {old.shape}")
-        changed = np.abs(new - old) > _NOISE * np.abs(old).max(initial=0)
-        confined = [axis for axis in axes if not np.delete(changed, middle, axis).any()]
-        if not confined:
+        largest = np.abs(old).max(initial=0)
+        changed = np.abs(new - old) > _NOISE * largest
+        axes = [axis for axis in axes if not np.delete(changed, middle, axis).any()]
+        if not axes:
             raise _no_rows(name, "each of its rows depends on other inputs of the batch too")
-        layouts[name] = RowLayout(confined[0], resized(old.shape, confined[0]))
+        drift = {axis: np.abs(np.roll(old, 1, axis) - moved).max(initial=0) for axis in axes}
+        axis = min(drift, key=drift.__getitem__)
+        if drift[axis] > _NOISE_ELSEWHERE * largest:
+            raise _no_rows(name, "its rows depend on where each input stands in the batch")
+        layouts[name] = RowLayout(axis, resized(old.shape, axis))
     return layouts
 
 

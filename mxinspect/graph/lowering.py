@@ -9,11 +9,19 @@ import numpy as np
 from mxinspect.errors import UnsupportedError
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
-from mxinspect.ops.base import Operator, Target, supported
+from mxinspect.ops.base import Operator, Target, Unknown, supported
 from mxinspect.ops.shapes import is_known
 from mxinspect.program.builder import Builder, Value
 from mxinspect.program.program import Program
 from mxinspect.types import Array, Shape
+
+
+class Obstacle(UnsupportedError):
+    """A node that has no lowering."""
+
+    def __init__(self, node: Node, reason: object) -> None:
+        super().__init__(f"Cannot compute {node}: {reason}.")
+        self.node = node
 
 
 def lower(
@@ -27,7 +35,6 @@ def lower(
     builder = Builder()
     variables: dict[str, Value] = {}
     values: dict[Entry, Value] = {}
-    last_layer = None
     for node in graph.computed:
         builder.layer = name = node.name
         if node.operator is None:
@@ -42,12 +49,10 @@ def lower(
         try:
             results = _lower_node(node, node.operator, builder, values, shapes)
         except UnsupportedError as error:
-            advice = f" The last layer before it is {last_layer}." if last_layer else ""
-            raise UnsupportedError(f"Cannot compute {node}: {error}.{advice}") from None
+            raise Obstacle(node, error) from None
         for entry, value in results.items():
             known = graph.labels.get(entry)
             values[entry] = builder.label(value, known) if known else value
-        last_layer = graph.labels[Entry(node)]
     return builder.finish({name: _value_of(entry, values) for name, entry in outputs.items()})
 
 
@@ -58,6 +63,10 @@ def _lower_node(
     values: Mapping[Entry, Value],
     shapes: Mapping[Entry, Shape],
 ) -> dict[Entry, Value]:
+    if isinstance(operator, Unknown):
+        raise UnsupportedError("mxinspect does not know this operator")
+    if not operator.is_lowered:
+        raise UnsupportedError("only MXNet itself can compute this operator")
     supported(not operator.unrecognised, f"the attribute {', '.join(operator.unrecognised)}")
     unread = node.inputs_named(operator.unread)
     inputs = [
@@ -66,7 +75,7 @@ def _lower_node(
     ]
     outputs = (Entry(node, i) for i in range(len(operator.outputs) + len(operator.hidden)))
     known = list(takewhile(lambda entry: is_known(shapes.get(entry)), outputs))
-    supported(known or not operator.is_lowered, "an output whose shape cannot be inferred")
+    supported(known, "an output whose shape cannot be inferred")
     results = operator.lower(Target(builder, [shapes[entry] for entry in known]), *inputs)
     listed = [results] if isinstance(results, Value) else results
     return {entry: value.shaped(shapes[entry]) for entry, value in zip(known, listed, strict=False)}

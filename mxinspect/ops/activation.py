@@ -1,33 +1,77 @@
 """Activation functions."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Literal
 
+from mxinspect.errors import ShapeError
 from mxinspect.ops.base import Operator, SameShape, Target, operator
+from mxinspect.ops.shapes import UNKNOWN, Partial, is_known, unify
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
-_ACTIVATIONS = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "softrelu": "Softplus"}
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
+    "relu": lambda x: x.op("Relu") if x.dtype.kind == "f" else x.op("Max", 0),
+    "sigmoid": lambda x: x.op("Sigmoid"),
+    "tanh": lambda x: x.op("Tanh"),
+    "softrelu": lambda x: x.op("Softplus"),
+    "softsign": lambda x: x / (x.op("Abs") + 1),
+    "selu": lambda x: x.op("Elu", alpha=_SELU_ALPHA) * _SELU_SCALE,
+    "gelu": lambda x: x * ((x / math.sqrt(2)).op("Erf") + 1) * 0.5,
+    # From MXNet 2.
+    "log_sigmoid": lambda x: -(-x).op("Softplus"),
+    "mish": lambda x: x * x.op("Softplus").op("Tanh"),
+}
 
 
 @operator("Activation", "_npx_activation")
 class Activation(SameShape):
-    act_type: Literal["relu", "sigmoid", "tanh", "softrelu", "softsign"]
+    act_type: Literal["relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid", "mish"]
 
     shown = ("act_type",)
 
     def lower(self, out: Target, data: Value) -> Value:
-        if self.act_type == "softsign":
-            return data / (data.op("Abs") + 1)
-        return data.op(_ACTIVATIONS[self.act_type])
+        return _FUNCTIONS[self.act_type](data)
+
+
+@operator("relu", "_sparse_relu")
+@operator("_npx_relu")
+class Relu(SameShape):
+    def lower(self, out: Target, data: Value) -> Value:
+        return _FUNCTIONS["relu"](data)
+
+
+@operator("sigmoid", "_sparse_sigmoid")
+@operator("_npx_sigmoid")
+class Sigmoid(SameShape):
+    def lower(self, out: Target, data: Value) -> Value:
+        return data.op("Sigmoid")
+
+
+@operator("softsign")
+class Softsign(SameShape):
+    def lower(self, out: Target, data: Value) -> Value:
+        return _FUNCTIONS["softsign"](data)
+
+
+@operator("hard_sigmoid")
+class HardSigmoid(SameShape):
+    alpha: float = 0.2
+    beta: float = 0.5
+
+    def lower(self, out: Target, data: Value) -> Value:
+        return (data * self.alpha + self.beta).op("Clip", 0, 1)
 
 
 @operator("LeakyReLU", "_npx_leaky_relu")
 class LeakyReLU(Operator):
-    act_type: Literal["leaky", "prelu", "elu"] = "leaky"
+    act_type: Literal["leaky", "prelu", "elu", "rrelu", "selu", "gelu"] = "leaky"
     slope: float = 0.25
+    lower_bound: float = 0.125
+    upper_bound: float = 0.334
 
-    ignored = ("lower_bound", "upper_bound")
     shown = ("act_type",)
     keeps_rows = True
 
@@ -35,13 +79,43 @@ class LeakyReLU(Operator):
     def inputs(self) -> Sequence[str]:
         return ("data", "gamma") if self.act_type == "prelu" else ("data",)
 
-    def parameter_shapes(self, data: Shape) -> Sequence[Shape]:
-        return [data[1:2]]
+    @property
+    def outputs(self) -> Sequence[str]:
+        return ("output", "mask") if self.act_type == "rrelu" else ("output",)
 
-    def infer(self, data: Shape, *_: Shape) -> Shape:
-        return data
+    def infer_inputs(
+        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
+    ) -> Sequence[Partial]:
+        data = unify([inputs[0], outputs[0]])
+        if self.act_type != "prelu" or data is None:
+            return [data]
+        gamma = inputs[1]
+        if not is_known(gamma):
+            return [data, data[1:2] or (UNKNOWN,)]
+        if is_known(data):
+            _aligned(gamma, data)
+        return [data]
+
+    def infer(self, data: Shape, *_: Shape) -> list[Shape]:
+        return [data, data]
 
     def lower(self, out: Target, data: Value, gamma: Value | None = None) -> Value:
         if gamma:
-            return data.op("PRelu", gamma.reshape(gamma.shape + (1,) * (data.ndim - 2)))
+            return data.op("PRelu", gamma.reshape(_aligned(gamma.shape, data.shape)))
+        if self.act_type in _FUNCTIONS:
+            return _FUNCTIONS[self.act_type](data)
+        if self.act_type == "rrelu":
+            return data.op("LeakyRelu", alpha=(self.lower_bound + self.upper_bound) / 2)
         return data.op("Elu" if self.act_type == "elu" else "LeakyRelu", alpha=self.slope)
+
+
+def _aligned(slopes: Shape, data: Shape) -> Shape:
+    """The shape in which PReLU's slopes broadcast: they end at axis 1, or else at axis 0."""
+    if slopes == data:
+        return slopes
+    for end in (2, 1):
+        covered = data[max(end - len(slopes), 0) : end]
+        fits = all(size in (1, full) for size, full in zip(slopes, covered, strict=False))
+        if fits and len(covered) == len(slopes):
+            return slopes + (1,) * (len(data) - end)
+    raise ShapeError(f"a gamma of shape {slopes} does not match the channels")

@@ -7,15 +7,20 @@ from typing import Any, TypeVar, get_type_hints
 
 from mxinspect.errors import CheckpointError, UnsupportedError
 from mxinspect.ops.attributes import parse
-from mxinspect.ops.shapes import Partial, is_known, unify
+from mxinspect.ops.shapes import UNKNOWN, Partial, is_known, unify
 from mxinspect.program.builder import Builder, Value
 from mxinspect.types import Shape
 
 # Hints to MXNet's optimiser and executor. Any node may carry them, as `x` or `__x__`.
 HINTS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
 
+# Attributes that start like this choose a GPU kernel. Forks of MXNet added many.
+_TUNING = ("cudnn_", "cublas_", "workspace")
+
 # Input names that mean a learned array rather than data.
-_WEIGHT_INPUTS = frozenset({"weight", "bias", "gamma", "beta", "parameters"})
+_WEIGHT_INPUTS = frozenset(
+    "weight bias gamma beta parameters min_weight max_weight min_bias max_bias".split()
+)
 
 
 @dataclass(frozen=True)
@@ -146,10 +151,11 @@ class Operator:
 
     def lower(self, *target_and_inputs: Any, **_: Any) -> Value | Sequence[Value]:
         """`lower(out: Target, *inputs: Value)`: record the operator. Unread inputs are None."""
-        raise UnsupportedError("only MXNet itself can compute this operator")
+        raise NotImplementedError
 
     @property
     def is_lowered(self) -> bool:
+        """Set this to False where an inherited `lower` does not apply."""
         return type(self).lower is not Operator.lower
 
     @property
@@ -171,7 +177,7 @@ class Operator:
         return [
             key
             for key in self._written
-            if key not in known and not key.startswith("__") and not key.endswith(HINTS)
+            if key not in known and not key.startswith(("__", *_TUNING)) and not key.endswith(HINTS)
         ]
 
 
@@ -189,10 +195,31 @@ class SameShape(Operator):
         return [unify([*inputs, outputs[0]])] * len(inputs)
 
 
+class Weighted(Operator):
+    """A layer with a weight and an optional bias, which it applies to each row."""
+
+    no_bias: bool = False
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        return ("data", "weight") if self.no_bias else ("data", "weight", "bias")
+
+    @property
+    def keeps_rows(self) -> bool:
+        return True
+
+    def infer_inputs(
+        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
+    ) -> Sequence[Partial]:
+        # The start state of an unrolled cell learns its batch size from the output.
+        data, output = inputs[0], outputs[0]
+        if data and output and data[0] == UNKNOWN:
+            data = (output[0], *data[1:])
+        return (data, *self.parameter_shapes(data)) if is_known(data) else (data,)
+
+
 class Unknown(Operator):
     """Stands in for an operator that is not registered, so that listings still work."""
-
-    is_lowered = False
 
     def __init__(self, input_count: int, output_count: int) -> None:
         super().__init__({})
@@ -204,10 +231,7 @@ class Unknown(Operator):
 
     @property
     def outputs(self) -> Sequence[str]:
-        return ("output",) if self._output_count == 1 else numbered("output", self._output_count)
-
-    def lower(self, *_: object) -> Value:
-        raise UnsupportedError("mxinspect does not know this operator")
+        return output_names(self._output_count)
 
 
 @dataclass(frozen=True)
@@ -236,6 +260,11 @@ def operator(name: str, *aliases: str) -> Callable[[_Kind], _Kind]:
 
 def numbered(stem: str, count: int) -> list[str]:
     return [f"{stem}{index}" for index in range(count)]
+
+
+def output_names(count: int) -> list[str]:
+    """MXNet's suffixes for an operator that does not name its outputs."""
+    return ["output"] if count == 1 else numbered("output", count)
 
 
 def supported(holds: object, what: str) -> None:

@@ -1,30 +1,34 @@
-"""Dense layers."""
+"""Dense layers and embeddings."""
 
 import math
 from collections.abc import Sequence
 
-from mxinspect.ops.base import Operator, Target, operator
+import numpy as np
+
+from mxinspect.ops.base import Operator, Target, Weighted, operator
+from mxinspect.ops.shapes import Partial
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
 
 @operator("FullyConnected", "_npx_fully_connected", "_sparse_FullyConnected")
-class FullyConnected(Operator):
+class FullyConnected(Weighted):
     num_hidden: int
-    no_bias: bool = False
     flatten: bool = True
 
     shown = ("num_hidden",)
-    keeps_rows = True
     channel_axis = -1
-
-    @property
-    def inputs(self) -> Sequence[str]:
-        return ("data", "weight") if self.no_bias else ("data", "weight", "bias")
 
     def parameter_shapes(self, data: Shape) -> Sequence[Shape]:
         width = math.prod(data[1:]) if self.flatten else data[-1]
         return (self.num_hidden, width), (self.num_hidden,)
+
+    def infer_inputs(
+        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
+    ) -> Sequence[Partial]:
+        demanded = super().infer_inputs(inputs, outputs)
+        has_column_bias = not self.no_bias and inputs[2] == (self.num_hidden, 1)
+        return demanded[:2] if has_column_bias else demanded  # as sparse models store it
 
     def infer(self, data: Shape, *_: Shape) -> Shape:
         return (*(data[:1] if self.flatten else data[:-1]), self.num_hidden)
@@ -34,5 +38,33 @@ class FullyConnected(Operator):
 
     def lower(self, out: Target, data: Value, weight: Value, *bias: Value) -> Value:
         rows = math.prod(out.shape[:-1])
-        product = data.reshape((rows, weight.shape[1])).op("Gemm", weight, *bias, transB=1)
+        vector = [column.reshape((self.num_hidden,)) for column in bias]
+        product = data.reshape((rows, weight.shape[1])).op("Gemm", weight, *vector, transB=1)
         return product.shaped((rows, self.num_hidden)).reshape(out.shape)
+
+
+@operator("Embedding", "_npx_embedding", "_sparse_Embedding")
+@operator("_contrib_SparseEmbedding")
+class Embedding(Operator):
+    input_dim: int
+    output_dim: int
+
+    ignored = ("dtype", "sparse_grad", "deterministic")  # the result has the weight's dtype
+    shown = ("input_dim", "output_dim")
+    keeps_rows = True
+    channel_axis = -1
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        return ("data", "weight")
+
+    def infer_inputs(
+        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
+    ) -> Sequence[Partial]:
+        return None, (self.input_dim, self.output_dim)
+
+    def infer(self, data: Shape, *_: Shape) -> Shape:
+        return (*data, self.output_dim)
+
+    def lower(self, out: Target, data: Value, weight: Value) -> Value:
+        return weight.op("Gather", data.cast(np.int64).op("Clip", 0, self.input_dim - 1), axis=0)

@@ -1,15 +1,53 @@
 """Operators that inference passes through, and casts."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
 
-from mxinspect.ops.base import SameShape, Target, operator, supported
+from mxinspect.ops.base import (
+    Operator,
+    SameShape,
+    Target,
+    numbered,
+    operator,
+    output_names,
+    supported,
+)
+from mxinspect.ops.shapes import Partial
 from mxinspect.program.builder import Value
+from mxinspect.types import Shape
+
+_Dtype: TypeAlias = Literal[
+    "float16", "bfloat16", "float32", "float64", "uint8", "int8", "int32", "int64", "bool"
+]
 
 
 @operator("_copy", "identity")
 @operator("BlockGrad", "_sparse_stop_gradient", "stop_gradient")
+@operator("_contrib_gradientmultiplier")
+@operator("cast_storage", "_sparse_cast_storage")
 class Identity(SameShape):
-    def lower(self, out: Target, data: Value) -> Value:
+    def lower(self, out: Target, data: Value, *_: Value) -> Value:
+        return data
+
+
+@operator("_identity_with_attr_like_rhs")
+class IdentityLike(Identity):
+    inputs = ("lhs", "rhs")
+
+
+@operator("IdentityAttachKLSparseReg")
+class SparsenessPenalty(Operator):
+    inputs = ("data", "moving_avg")
+    auxiliary = ("moving_avg",)
+    keeps_rows = True
+
+    def parameter_shapes(self, data: Shape) -> Sequence[Shape]:
+        return [(data[1],)]
+
+    def infer(self, data: Shape, _average: Shape) -> Shape:
+        return data
+
+    def lower(self, out: Target, data: Value, _average: Value) -> Value:
         return data
 
 
@@ -19,7 +57,7 @@ class Dropout(SameShape):
     mode: Literal["training", "always"] = "training"
 
     hidden = ("mask",)
-    ignored = ("axes", "cudnn_off")
+    ignored = ("axes",)
 
     def lower(self, out: Target, data: Value) -> Value:
         supported(self.mode == "training" or self.p == 0, "mode=always, which is random,")
@@ -28,9 +66,41 @@ class Dropout(SameShape):
 
 @operator("Cast", "_npi_cast", "_npx_cast", "cast")
 class Cast(SameShape):
-    dtype: Literal["float16", "float32", "float64", "uint8", "int8", "int32", "int64", "bool"]
+    dtype: _Dtype
 
     shown = ("dtype",)
 
     def lower(self, out: Target, data: Value) -> Value:
-        return data.cast(self.dtype)
+        return data.cast("float32" if "float" in self.dtype else self.dtype)
+
+
+@operator("amp_cast")
+class MixedPrecisionCast(Cast):
+    def lower(self, out: Target, data: Value) -> Value:
+        return super().lower(out, data) if data.dtype.kind == "f" else data
+
+
+@operator("amp_multicast")
+class CommonPrecisionCast(Operator):
+    num_outputs: int
+
+    ignored = ("cast_narrow",)
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        return numbered("data_", self.num_outputs)
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return output_names(self.num_outputs)
+
+    def infer_inputs(
+        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
+    ) -> Sequence[Partial]:
+        return outputs
+
+    def infer(self, *inputs: Shape) -> list[Shape]:
+        return list(inputs)
+
+    def lower(self, out: Target, *inputs: Value) -> Sequence[Value]:
+        return inputs

@@ -1,10 +1,10 @@
 """The geometry that convolution and pooling share."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from mxinspect.ops.attributes import Ints
-from mxinspect.ops.base import Operator
+from mxinspect.ops.base import Operator, Window
 from mxinspect.ops.shapes import require
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
@@ -16,7 +16,9 @@ class Sliding(Operator):
     pad: Ints = ()
     layout: Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"] | None = None
 
-    keeps_rows = True
+    @property
+    def keeps_rows(self) -> bool:
+        return True
 
     @property
     def strides(self) -> Ints:
@@ -29,6 +31,10 @@ class Sliding(Operator):
     @property
     def channels_last(self) -> bool:
         return self.layout is not None and self.layout.endswith("C")
+
+    @property
+    def channel_axis(self) -> int | None:
+        return -1 if self.channels_last else 1
 
     def split(self, shape: Shape) -> tuple[int, int, Shape]:
         """Rows, channels and spatial sizes."""
@@ -43,6 +49,7 @@ class Sliding(Operator):
     def positions(self, sizes: Shape, extents: Ints, round_up: bool = False) -> Shape:
         """How many windows fit along each spatial axis."""
         require(len(sizes) == len(extents), f"the input must have {len(extents) + 2} dimensions")
+        require(min(self.pads) >= 0 and min(self.strides) > 0, "a pad or stride is out of range")
         counts = []
         for size, extent, stride, pad in zip(sizes, extents, self.strides, self.pads, strict=True):
             room = size + 2 * pad - extent
@@ -57,3 +64,28 @@ class Sliding(Operator):
         if not self.channels_last:
             return channels_first
         return channels_first.transpose([0, *range(2, rank), 1])
+
+
+class Dilated(Sliding):
+    dilate: Ints = ()
+
+    @property
+    def dilations(self) -> Ints:
+        return self.dilate or (1,) * len(self.kernel)
+
+    @property
+    def extents(self) -> Ints:
+        return tuple(d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
+
+    @property
+    def window(self) -> Window | None:
+        return Window(self.extents, self.strides)
+
+    def geometry(self, pads: Ints) -> dict[str, Any]:
+        """The attributes of ONNX's Conv and ConvTranspose."""
+        return {
+            "kernel_shape": self.kernel,
+            "strides": self.strides,
+            "pads": pads * 2,
+            "dilations": self.dilations,
+        }
