@@ -2,13 +2,21 @@
 
 import re
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
+from typing import Any, Literal, NewType, TypeAlias, Union, get_args, get_origin
 
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
+Dtype: TypeAlias = Literal[
+    "float16", "float32", "float64", "uint8", "int8", "int32", "int64", "bool"
+]
+Count = NewType("Count", int)
+"""A number of inputs or outputs. Each gets a name, so a damaged file must not ask for billions."""
+
+MOST_COUNT = 20_000
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
-_INTEGER = re.compile(r"[+-]?[0-9]{1,20}L?")  # Python 2 wrote longs as 3L
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_AFTER_GROUP = re.compile(r"(?<=[)\]])\s*,")
 
 
 def parse(text: str, kind: Any) -> Any:
@@ -17,9 +25,9 @@ def parse(text: str, kind: Any) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
         (present,) = (argument for argument in arguments if argument is not NoneType)
-        return None if text == "None" else parse(text, present)
+        return None if text == "None" else _parse_wrapped(text, present)
     if origin is tuple:
-        return tuple(parse(item, arguments[0]) for item in _items(text))
+        return _parse_tuple(text, arguments[0])
     if origin is Literal:
         _expect(text in arguments, f"one of {', '.join(arguments)}")
         return text
@@ -27,20 +35,34 @@ def parse(text: str, kind: Any) -> Any:
         _expect(text.lower() in _BOOLEANS, "true or false")
         return _BOOLEANS[text.lower()]
     if kind is int:
-        _expect(_INTEGER.fullmatch(text) is not None, "an integer")
-        return int(text.removesuffix("L"))
-    return kind(text)
+        _expect(_INTEGER.fullmatch(text) and abs(int(text)) < 2**63, "an integer")
+        return int(text)
+    if kind is Count:
+        _expect(1 <= parse(text, int) <= MOST_COUNT, f"a count from 1 to {MOST_COUNT:,}")
+        return int(text)
+    if kind is float:
+        try:
+            return float(text)
+        except ValueError:
+            raise ValueError("expected a number") from None
+    return text
 
 
-def _items(text: str) -> list[str]:
+def _parse_wrapped(text: str, kind: Any) -> Any:
+    """Python 2 wrote longs as 3L, which MXNet takes inside a tuple or an optional value."""
+    return parse(text.strip().removesuffix("L") if kind is int else text, kind)
+
+
+def _parse_tuple(text: str, kind: Any) -> tuple[Any, ...]:
     if text == "None":
-        return []
+        return ()
     if text[:1] + text[-1:] not in ("()", "[]"):
-        return [text]
+        return (parse(text, kind),)
     inner = text[1:-1].strip().removesuffix(",")
-    return inner.split(",") if inner else []
+    items = _AFTER_GROUP.split(inner) if get_origin(kind) is tuple else inner.split(",")
+    return tuple(_parse_wrapped(item, kind) for item in items) if inner else ()
 
 
-def _expect(holds: bool, wanted: str) -> None:
+def _expect(holds: object, wanted: str) -> None:
     if not holds:
         raise ValueError(f"expected {wanted}")

@@ -1,31 +1,37 @@
-"""Operators that rearrange a tensor without changing its values."""
+"""Operators that reorder a tensor's elements."""
 
-import math
+from collections.abc import Sequence
 
 from mxinspect.ops.attributes import Ints
-from mxinspect.ops.base import Operator, Target, operator
-from mxinspect.ops.shapes import axis_of, require
+from mxinspect.ops.base import Operator, SameShape, Target, operator
+from mxinspect.ops.shapes import Partial, axes_of, axis_of, require, without
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
 
-class Reshaping(Operator):
-    """An operator that its shape rule describes in full."""
-
-    def lower(self, out: Target, data: Value, *_: Value) -> Value:
-        return data.reshape(out.shape)
-
-
-@operator("Flatten", "_npx_batch_flatten", "flatten")
-class Flatten(Reshaping):
-    keeps_rows = True
+class Permutation(Operator):
+    def order(self, rank: int) -> list[int]:
+        """The input axis that each output axis comes from."""
+        raise NotImplementedError
 
     def infer(self, data: Shape) -> Shape:
-        return data[0], math.prod(data[1:])
+        return tuple(data[axis] for axis in self.order(len(data)))
+
+    def infer_inputs(
+        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
+    ) -> Sequence[Partial]:
+        if not (output := outputs[0]):
+            return ()
+        sources = zip(self.order(len(output)), output, strict=True)
+        return [tuple(size for _, size in sorted(sources))]
+
+    def lower(self, out: Target, data: Value) -> Value:
+        return data.transpose(self.order(data.ndim))
 
 
 @operator("transpose")
-class Transpose(Operator):
+@operator("_np_transpose", "_npi_transpose")
+class Transpose(Permutation):
     axes: Ints = ()
 
     shown = ("axes",)
@@ -35,12 +41,188 @@ class Transpose(Operator):
         return self.axes[:1] == (0,)
 
     def order(self, rank: int) -> list[int]:
-        order = [axis_of(axis, rank) for axis in self.axes or reversed(range(rank))]
-        require(sorted(order) == list(range(rank)), f"{self.axes} must name each axis once")
+        require(len(self.axes) in (0, rank), f"{self.axes} must name each axis once")
+        return axes_of(self.axes or reversed(range(rank)), rank)
+
+
+@operator("SwapAxis", "_npi_swapaxes", "swapaxes")
+class SwapAxis(Permutation):
+    dim1: int = 0
+    dim2: int = 0
+
+    shown = ("dim1", "dim2")
+
+    @property
+    def keeps_rows(self) -> bool:
+        return min(self.dim1, self.dim2) > 0
+
+    def order(self, rank: int) -> list[int]:
+        first, second = axis_of(self.dim1, rank), axis_of(self.dim2, rank)
+        return [{first: second, second: first}.get(axis, axis) for axis in range(rank)]
+
+
+@operator("_np_moveaxis", "_npi_moveaxis")
+class MoveAxis(Permutation):
+    source: Ints
+    destination: Ints
+
+    shown = ("source", "destination")
+
+    def order(self, rank: int) -> list[int]:
+        sources = axes_of(self.source, rank)
+        order = [axis for axis in range(rank) if axis not in sources]
+        for place, source in sorted(zip(axes_of(self.destination, rank), sources, strict=True)):
+            order.insert(place, source)
         return order
 
+
+@operator("depth_to_space")
+class DepthToSpace(Operator):
+    block_size: int
+
+    shown = ("block_size",)
+    keeps_rows = True
+
     def infer(self, data: Shape) -> Shape:
-        return tuple(data[axis] for axis in self.order(len(data)))
+        (rows, channels, height, width), block = data, self.block_size
+        require(block > 0 and channels % block**2 == 0, "block_size² must divide the channels")
+        return rows, channels // block**2, height * block, width * block
 
     def lower(self, out: Target, data: Value) -> Value:
-        return data.transpose(self.order(data.ndim))
+        (rows, _, height, width), block = data.shape, self.block_size
+        blocks = data.reshape((rows, block, block, out.shape[1], height, width))
+        return blocks.transpose((0, 3, 4, 1, 5, 2)).reshape(out.shape)
+
+
+@operator("space_to_depth")
+class SpaceToDepth(DepthToSpace):
+    def infer(self, data: Shape) -> Shape:
+        (rows, channels, height, width), block = data, self.block_size
+        require(block > 0 and height % block == width % block == 0, "block_size must divide H, W")
+        return rows, channels * block**2, height // block, width // block
+
+    def lower(self, out: Target, data: Value) -> Value:
+        (rows, _, height, width), block = out.shape, self.block_size
+        blocks = data.reshape((rows, data.shape[1], height, block, width, block))
+        return blocks.transpose((0, 3, 5, 1, 2, 4)).reshape(out.shape)
+
+
+@operator("reverse", "flip")
+@operator("_npi_flip")
+class Reverse(SameShape):
+    axis: Ints | None
+
+    shown = ("axis",)
+
+    @property
+    def keeps_rows(self) -> bool:  # type: ignore[override]
+        return min(self.axis or (0,)) > 0
+
+    def axes(self, rank: int) -> list[int]:
+        return axes_of(range(rank) if self.axis is None else self.axis, rank)
+
+    def infer(self, data: Shape, *_: Shape) -> Shape:
+        self.axes(len(data))
+        return data
+
+    def lower(self, out: Target, data: Value) -> Value:
+        for axis in self.axes(data.ndim):
+            data = data.slice(axis, None, None, -1)
+        return data
+
+
+@operator("_np_roll", "_npi_roll")
+class Roll(Operator):
+    shift: Ints
+    axis: Ints | None = None
+
+    shown = ("shift", "axis")
+
+    def infer(self, data: Shape) -> Shape:
+        for axis in self.axis or ():
+            axis_of(axis, len(data))
+        require(len(self.shift) in (1, len(self.axis or (0,))), "each axis needs one shift")
+        return data
+
+    def lower(self, out: Target, data: Value) -> Value:
+        rolled, axes = (data.flatten(), (0,)) if self.axis is None else (data, self.axis)
+        for axis, shift in zip(axes, self.shift * len(axes), strict=False):
+            cut = -shift % max(rolled.shape[axis], 1)
+            parts = rolled.slice(axis, cut, None), rolled.slice(axis, 0, cut)
+            rolled = out.builder.concat(parts, axis) if cut else rolled
+        return rolled.reshape(out.shape)
+
+
+def _diagonal_shape(data: Shape, offset: int, axes: Ints) -> Shape:
+    first, second = axes_of(axes, len(data))
+    length = min(data[first] + min(offset, 0), data[second] - max(offset, 0))
+    return (*without(data, (first, second)), max(length, 0))
+
+
+def _diagonal(data: Value, offset: int, axes: Ints) -> Value:
+    first, second = axes_of(axes, data.ndim)
+    *others, length = _diagonal_shape(data.shape, offset, axes)
+    height, width = data.shape[first], data.shape[second]
+    moved = data.transpose((*without(tuple(range(data.ndim)), (first, second)), first, second))
+    start = offset if offset >= 0 else -offset * width
+    positions = data.builder.arange(length) * (width + 1) + start
+    return moved.reshape((*others, height * width)).gather(positions, -1)
+
+
+def offsets(out: Target, height: int, width: int) -> Value:
+    """For each cell of a matrix, how far it lies above the main diagonal."""
+    return out.builder.arange(width) - out.builder.arange(height).reshape((height, 1))
+
+
+@operator("diag")
+@operator("_np_diag", "_npi_diag")
+class Diag(Operator):
+    """Builds a matrix from a vector, and otherwise extracts diagonals."""
+
+    k: int = 0
+    axis1: int = 0
+    axis2: int = 1
+
+    def infer(self, data: Shape) -> Shape:
+        if len(data) == 1:
+            return (data[0] + abs(self.k),) * 2
+        return _diagonal_shape(data, self.k, (self.axis1, self.axis2))
+
+    def lower(self, out: Target, data: Value) -> Value:
+        if data.ndim > 1:
+            return _diagonal(data, self.k, (self.axis1, self.axis2))
+        by_column = data.op("Pad", (max(self.k, 0), max(-self.k, 0)))
+        return offsets(out, *out.shape).op("Equal", self.k).where(by_column, 0)
+
+
+@operator("_np_diagonal", "_npi_diagonal")
+class Diagonal(Operator):
+    offset: int = 0
+    axis1: int = 0
+    axis2: int = 1
+
+    def infer(self, data: Shape) -> Shape:
+        return _diagonal_shape(data, self.offset, (self.axis1, self.axis2))
+
+    def lower(self, out: Target, data: Value) -> Value:
+        return _diagonal(data, self.offset, (self.axis1, self.axis2))
+
+
+@operator("_np_trace", "_npi_trace")
+class Trace(Diagonal):
+    def infer(self, data: Shape) -> Shape:
+        return super().infer(data)[:-1]
+
+    def lower(self, out: Target, data: Value) -> Value:
+        return super().lower(out, data).reduce("ReduceSum", [-1]).reshape(out.shape)
+
+
+@operator("_npi_tril")
+class LowerTriangle(Operator):
+    k: int = 0
+
+    def infer(self, data: Shape) -> Shape:
+        return data if len(data) > 1 else (data[0],) * 2
+
+    def lower(self, out: Target, data: Value) -> Value:
+        return (offsets(out, *out.shape[-2:]) <= self.k).where(data, 0)

@@ -1,6 +1,6 @@
 """Shapes that may be only partly known, and the checks that shape rules share."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import TypeAlias, TypeGuard
 
 from mxinspect.errors import ShapeError
@@ -56,3 +56,34 @@ def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
     """`shape` with one axis replaced by `sizes`, or removed if there are none."""
     axis = axis_of(axis, len(shape))
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def axes_of(axes: Iterable[int], rank: int) -> list[int]:
+    """Distinct axes as non-negative indices, in the order given."""
+    found = [axis_of(axis, rank) for axis in axes]
+    require(len(set(found)) == len(found), "an axis is named twice")
+    return found
+
+
+def inserted(shape: Shape, axis: int, size: int) -> Shape:
+    """`shape` with a new axis, whose position in the result is `axis`."""
+    axis = axis_of(axis, len(shape) + 1)
+    return (*shape[:axis], size, *shape[axis:])
+
+
+def without(shape: Shape, axes: Container[int]) -> Shape:
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+def padded_to(shape: Shape, rank: int) -> Shape:
+    """`shape` with leading sizes of 1, as broadcasting sees it."""
+    return (1,) * (rank - len(shape)) + shape
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    columns = zip(*(padded_to(shape, rank) for shape in shapes), strict=True)
+    sizes = [set(column) - {1} or {1} for column in columns]
+    if any(len(choices) > 1 for choices in sizes):
+        raise ShapeError(f"shapes {' and '.join(map(show, shapes))} do not broadcast")
+    return tuple(size for (size,) in sizes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -50,7 +51,8 @@ class Value:
 
     def like(self, values: ArrayLike) -> Value:
         """A constant of this value's dtype."""
-        return self.builder.constant(np.asarray(values).astype(self.dtype))
+        with np.errstate(all="ignore"):  # a number out of range converts as it does in C
+            return self.builder.constant(np.asarray(values).astype(self.dtype))
 
     def cast(self, dtype: DTypeLike) -> Value:
         wanted = computed_dtype(dtype)
@@ -60,7 +62,24 @@ class Value:
         """Give every size; one that follows the batch is made dynamic afterwards."""
         if tuple(shape) == self.known_shape:
             return self
-        return self.op("Reshape", shape).shaped(shape)
+        empty = {"allowzero": 1} if 0 in shape else {}  # otherwise ONNX reads 0 as "unchanged"
+        return self.op("Reshape", shape, **empty).shaped(shape)
+
+    def flatten(self) -> Value:
+        return self.reshape([math.prod(self.shape)])
+
+    def expand(self, shape: Sequence[int]) -> Value:
+        """Broadcast to `shape`."""
+        return self if tuple(shape) == self.known_shape else self.op("Expand", shape).shaped(shape)
+
+    def gather(self, indices: Value, axis: int) -> Value:
+        axis %= self.ndim
+        taken = self.op("Gather", indices, axis=axis)
+        return taken.shaped((*self.shape[:axis], *indices.shape, *self.shape[axis + 1 :]))
+
+    def where(self, if_true: Operand, if_false: Operand) -> Value:
+        """Choose by this boolean value. At least one of the choices must be a Value."""
+        return self.op("Where", if_true, if_false)
 
     def transpose(self, axes: Sequence[int]) -> Value:
         order = [axis % len(axes) for axis in axes]
@@ -77,12 +96,12 @@ class Value:
     def slice(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> Value:
         """Python's slicing rules along one axis."""
         axis %= self.ndim
-        taken = range(self.shape[axis])[start:stop:step]
+        taken = range(self.shape[axis])[start:stop:step] or range(0)
         if taken == range(self.shape[axis]):
             return self
         # In ONNX a stop of -1 counts from the end, so "before the first" is spelled differently.
         end = taken.stop if taken.stop >= 0 else np.iinfo(np.int64).min
-        sliced = self.op("Slice", [taken.start], [end], [axis], [step])
+        sliced = self.op("Slice", [taken.start], [end], [axis], [taken.step])
         return sliced.shaped((*self.shape[:axis], len(taken), *self.shape[axis + 1 :]))
 
     def reduce(self, op: str, axes: Sequence[int]) -> Value:
@@ -95,6 +114,21 @@ class Value:
 
     def __neg__(self) -> Value:
         return self.op("Neg")
+
+    def __abs__(self) -> Value:
+        return self.op("Abs")
+
+    def __lt__(self, other: Operand) -> Value:
+        return self.op("Less", other)
+
+    def __le__(self, other: Operand) -> Value:
+        return self.op("LessOrEqual", other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return self.op("Greater", other)
+
+    def __ge__(self, other: Operand) -> Value:
+        return self.op("GreaterOrEqual", other)
 
     def __add__(self, other: Operand) -> Value:
         return self.op("Add", other)
@@ -143,6 +177,23 @@ class Builder:
         name = self._fresh_name("constant")
         self._constants[name] = array
         return Value(self, name, array.dtype, array.shape)
+
+    def integers(self, values: int | Sequence[int]) -> Value:
+        """An int64 constant: the only kind whose values may follow the batch."""
+        return self.constant(np.array(values, dtype=np.int64))
+
+    def full(self, shape: Sequence[int], fill: float, dtype: DTypeLike) -> Value:
+        with np.errstate(all="ignore"):
+            return self.constant(np.asarray(fill).astype(computed_dtype(dtype))).expand(shape)
+
+    def arange(self, count: int) -> Value:
+        """0, 1, ... as int64."""
+        return self.integers(0).op("Range", count, 1).shaped([count])
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        shape = list(parts[0].shape)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        return self.op("Concat", *parts, axis=axis % len(shape)).shaped(shape)
 
     def op(self, op: str, *operands: Operand, **attrs: Any) -> Value:
         return self.multi_op(op, 1, *operands, **attrs)[0]
@@ -197,7 +248,7 @@ class Builder:
         if isinstance(operand, np.ndarray):
             return self.constant(operand)
         if isinstance(operand, Sequence):
-            return self.constant(np.array(operand, dtype=np.int64))
+            return self.integers(operand)
         return lead.like(operand)
 
 

@@ -1,0 +1,85 @@
+"""Gluon's deterministic image transforms, on one image or a batch."""
+
+import numpy as np
+
+from mxinspect.ops.attributes import Floats
+from mxinspect.ops.base import Operator, SameShape, Target, operator
+from mxinspect.ops.numerics import real
+from mxinspect.ops.shapes import require
+from mxinspect.ops.slicing import Cuts, Slicing, span
+from mxinspect.program.builder import Value
+from mxinspect.types import Shape
+
+
+def _require_images(data: Shape) -> None:
+    require(len(data) in (3, 4), "it must be one image or a batch of them")
+
+
+@operator("_image_to_tensor", "_npx__image_to_tensor")
+class ToTensor(Operator):
+    """From bytes with the channels last to fractions with the channels first."""
+
+    channel_axis = -3
+
+    def infer(self, data: Shape) -> Shape:
+        _require_images(data)
+        return (*data[:-3], data[-1], *data[-3:-1])
+
+    def lower(self, out: Target, data: Value) -> Value:
+        return real(data.moveaxis(-1, -3)) / 255
+
+
+@operator("_image_normalize", "_npx__image_normalize")
+class Normalize(Operator):
+    mean: Floats = (0.0,)
+    std: Floats = (1.0,)
+
+    shown = ("mean", "std")
+    channel_axis = -3
+
+    def infer(self, data: Shape) -> Shape:
+        _require_images(data)
+        counts = {len(self.mean), len(self.std)}
+        require(counts <= {1, data[-3]}, "mean and std need one value, or one per channel")
+        return data
+
+    def lower(self, out: Target, data: Value) -> Value:
+        mean, std = (np.array(x, np.float32).reshape(-1, 1, 1) for x in (self.mean, self.std))
+        return ((real(data) - mean) / std).cast(data.dtype)
+
+
+@operator("_image_crop", "_npx__image_crop")
+class ImageCrop(Slicing):
+    x: int
+    y: int
+    width: int
+    height: int
+
+    shown = ("x", "y", "width", "height")
+
+    def cuts(self, data: Shape, *_: Shape) -> Cuts:
+        _require_images(data)
+        return {
+            len(data) - 3: span(self.y, self.height, data[-3]),
+            len(data) - 2: span(self.x, self.width, data[-2]),
+        }
+
+
+@operator("_image_flip_left_right", "_npx__image_flip_left_right")
+class FlipLeftRight(SameShape):
+    """MXNet takes a single image here, so axis 0 is its height."""
+
+    axis = 1
+
+    def infer(self, data: Shape, *_: Shape) -> Shape:
+        require(len(data) == 3, "it must be one image, with the channels last")
+        return data
+
+    def lower(self, out: Target, data: Value) -> Value:
+        return data.slice(self.axis, None, None, -1)
+
+
+@operator("_image_flip_top_bottom", "_npx__image_flip_top_bottom")
+class FlipTopBottom(FlipLeftRight):
+    axis = 0
+    keeps_rows = False

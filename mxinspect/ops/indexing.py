@@ -1,0 +1,298 @@
+"""Selecting and placing elements by index or by condition."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from mxinspect.ops.attributes import Dtype, Ints
+from mxinspect.ops.base import Operator, Target, operator
+from mxinspect.ops.numerics import promoted, truth, widened
+from mxinspect.ops.shapes import (
+    Partial,
+    axes_of,
+    axis_of,
+    broadcast,
+    is_known,
+    require,
+    resized,
+    unify,
+)
+from mxinspect.program.builder import Value
+from mxinspect.types import Shape
+
+
+def _positions(indices: Value, size: int, mode: str) -> Value:
+    """Indices of any dtype as int64, truncated and then brought into range."""
+    whole = indices.cast(np.int64)
+    if mode == "clip":
+        return whole.op("Clip", 0, size - 1)
+    return whole.op("Mod", size) if mode == "wrap" else whole
+
+
+def _is_at(indices: Value, size: int) -> Value:
+    """A new last axis, true at each index."""
+    column = indices.cast(np.int64).reshape((*indices.shape, 1))
+    return column.op("Equal", indices.builder.arange(size))
+
+
+@operator("take", "_npi_take")
+class Take(Operator):
+    axis: int = 0
+    mode: Literal["clip", "wrap", "raise"] = "clip"
+
+    inputs = ("a", "indices")
+    shown = ("axis",)
+
+    def infer(self, data: Shape, indices: Shape) -> Shape:
+        return resized(data, self.axis, *indices)
+
+    def lower(self, out: Target, data: Value, indices: Value) -> Value:
+        return data.gather(_positions(indices, data.shape[self.axis], self.mode), self.axis)
+
+
+@operator("pick", "_npx_pick", "choose_element_0index")
+class Pick(Operator):
+    axis: int = -1
+    keepdims: bool = False
+    mode: Literal["clip", "wrap"] = "clip"
+
+    inputs = ("data", "index")
+    shown = ("axis",)
+
+    def infer(self, data: Shape, index: Shape) -> Shape:
+        return resized(data, self.axis, *[1] * self.keepdims) or (1,)
+
+    def infer_inputs(
+        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
+    ) -> Sequence[Partial]:
+        data, index = inputs
+        if not is_known(data):
+            return ()
+        has_axis = index is not None and len(index) == len(data)
+        return None, resized(data, self.axis, *[1] * has_axis)
+
+    def lower(self, out: Target, data: Value, index: Value) -> Value:
+        axis = axis_of(self.axis, data.ndim)
+        positions = _positions(index, data.shape[axis], self.mode)
+        positions = positions.reshape(resized(data.shape, axis, 1))
+        return data.op("GatherElements", positions, axis=axis).reshape(out.shape)
+
+
+@operator("batch_take")
+class BatchTake(Operator):
+    inputs = ("a", "indices")
+
+    def infer(self, data: Shape, indices: Shape) -> Shape:
+        require(len(data) > 1 and math.prod(data[:-1]) == math.prod(indices), "one index per row")
+        return indices
+
+    def lower(self, out: Target, data: Value, indices: Value) -> Value:
+        rows, width = math.prod(out.shape), data.shape[-1]
+        positions = _positions(indices, width, "clip").reshape((rows, 1))
+        picked = data.reshape((rows, width)).op("GatherElements", positions, axis=1)
+        return picked.reshape(out.shape)
+
+
+@operator("fill_element_0index")
+class FillElement(Operator):
+    inputs = ("lhs", "mhs", "rhs")
+    keeps_rows = True
+
+    def parameter_shapes(self, data: Shape) -> Sequence[Shape]:
+        require(len(data) == 2, "it must be a matrix")
+        return [data[:1]] * 2
+
+    def infer(self, data: Shape, *_: Shape) -> Shape:
+        return data
+
+    def lower(self, out: Target, data: Value, values: Value, indices: Value) -> Value:
+        rows, width = data.shape
+        return _is_at(indices, width).where(values.reshape((rows, 1)), data)
+
+
+@operator("gather_nd", "_npi_gather_nd", "_npx_gather_nd")
+class GatherND(Operator):
+    inputs = ("data", "indices")
+
+    def infer(self, data: Shape, indices: Shape) -> Shape:
+        require(indices[0] <= len(data), "the indices name more axes than it has")
+        return (*indices[1:], *data[indices[0] :]) or (1,)
+
+    def lower(self, out: Target, data: Value, indices: Value) -> Value:
+        return data.op("GatherND", indices.cast(np.int64).moveaxis(0, -1)).reshape(out.shape)
+
+
+@operator("scatter_nd")
+class ScatterND(Operator):
+    shape: Ints
+
+    inputs = ("data", "indices")
+    shown = ("shape",)
+
+    def infer(self, data: Shape, indices: Shape) -> Shape:
+        unify([data, (*indices[1:], *self.shape[indices[0] :])])
+        return self.shape
+
+    def lower(self, out: Target, data: Value, indices: Value) -> Value:
+        zeros = out.builder.full(out.shape, 0, data.dtype)
+        return zeros.op("ScatterND", indices.cast(np.int64).moveaxis(0, -1), data)
+
+
+@operator("_contrib_index_copy")
+class IndexCopy(Operator):
+    inputs = ("old_tensor", "index_vector", "new_tensor")
+
+    def infer(self, old: Shape, indices: Shape, new: Shape) -> Shape:
+        unify([new, (*indices, *old[1:])])
+        return old
+
+    def lower(self, out: Target, old: Value, indices: Value, new: Value) -> Value:
+        return old.op("ScatterND", indices.cast(np.int64).reshape((*indices.shape, 1)), new)
+
+
+@operator("_contrib_index_array")
+class IndexArray(Operator):
+    axes: Ints | None = None
+
+    def infer(self, data: Shape) -> Shape:
+        return (*data, len(axes_of(self.axes or range(len(data)), len(data))))
+
+    def lower(self, out: Target, data: Value) -> Value:
+        def coordinate(axis: int) -> Value:
+            size = data.shape[axis]
+            line = out.builder.arange(size).reshape((size, *[1] * (data.ndim - axis)))
+            return line.expand((*data.shape, 1))
+
+        axes = axes_of(self.axes or range(data.ndim), data.ndim)
+        return out.builder.concat([coordinate(axis) for axis in axes], -1)
+
+
+def _strides(shape: Shape) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+@operator("_ravel_multi_index", "ravel_multi_index")
+class RavelIndex(Operator):
+    shape: Ints
+
+    def infer(self, data: Shape) -> Shape:
+        require(len(data) == 2 and data[0] == len(self.shape), "it needs one row per axis")
+        return data[1:]
+
+    def lower(self, out: Target, data: Value) -> Value:
+        strides = out.builder.integers(_strides(self.shape)).reshape((len(self.shape), 1))
+        terms = widened(data) * strides.cast(widened(data).dtype)
+        return terms.reduce("ReduceSum", [0]).reshape(out.shape).cast(data.dtype)
+
+
+@operator("_unravel_index", "unravel_index")
+class UnravelIndex(Operator):
+    shape: Ints
+
+    def infer(self, data: Shape) -> Shape:
+        require(min(self.shape[1:], default=1) > 0, "only the first size may be unknown")
+        return (len(self.shape), *data)
+
+    def lower(self, out: Target, data: Value) -> Value:
+        flat = data.cast(np.int64).reshape((1, *data.shape))
+        coordinates = [
+            (flat / stride).op("Mod", size) if size > 0 else flat / stride
+            for size, stride in zip(self.shape, _strides(self.shape), strict=True)
+        ]
+        return out.builder.concat(coordinates, 0).cast(data.dtype)
+
+
+@operator("one_hot", "_npx_one_hot")
+class OneHot(Operator):
+    depth: int
+    on_value: float = 1.0
+    off_value: float = 0.0
+    dtype: Dtype = "float32"
+
+    inputs = ("indices",)
+    shown = ("depth",)
+    keeps_rows = True
+
+    def infer(self, indices: Shape) -> Shape:
+        require(self.depth >= 0, "depth must not be negative")
+        return (*indices, self.depth)
+
+    def lower(self, out: Target, indices: Value) -> Value:
+        on, off = (out.builder.full((), x, self.dtype) for x in (self.on_value, self.off_value))
+        return _chosen(_is_at(indices, self.depth), on, off)
+
+
+def _chosen(condition: Value, *choices: Value) -> Value:
+    x, y = promoted(*choices)
+    return truth(condition).where(widened(x), widened(y)).cast(x.dtype)
+
+
+@operator("where", "_sparse_where")
+class Where(Operator):
+    inputs = ("condition", "x", "y")
+    keeps_rows = True
+
+    def infer(self, condition: Shape, x: Shape, y: Shape) -> Shape:
+        return x
+
+    def infer_inputs(
+        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
+    ) -> Sequence[Partial]:
+        condition, *choices = inputs
+        shape = unify([*choices, outputs[0]])
+        if condition is not None and len(condition) == 1:  # it selects whole rows
+            return shape and shape[:1], shape, shape
+        shape = unify([condition, shape])
+        return None if condition is None else shape, shape, shape
+
+    def lower(self, out: Target, condition: Value, x: Value, y: Value) -> Value:
+        trailing = (1,) * (x.ndim - condition.ndim)
+        return _chosen(condition.reshape(condition.shape + trailing), x, y)
+
+
+@operator("_npi_where")
+class NumpyWhere(Operator):
+    keeps_rows = True
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        return ("condition", "x", "y")
+
+    def infer(self, *inputs: Shape) -> Shape:
+        return broadcast(*inputs)
+
+    def lower(self, out: Target, condition: Value, *choices: Value) -> Value:
+        return _chosen(condition, *choices)
+
+
+@operator("_npi_where_lscalar")
+class WhereElseScalar(NumpyWhere):
+    scalar: float = 0.0
+
+    inputs = ("condition", "x")
+
+    def lower(self, out: Target, condition: Value, *choices: Value) -> Value:
+        return _chosen(condition, choices[0], choices[0].like(self.scalar))
+
+
+@operator("_npi_where_rscalar")
+class WhereScalarElse(NumpyWhere):
+    scalar: float = 0.0
+
+    inputs = ("condition", "y")
+
+    def lower(self, out: Target, condition: Value, *choices: Value) -> Value:
+        return _chosen(condition, choices[0].like(self.scalar), choices[0])
+
+
+@operator("_npi_where_scalar2")
+class WhereScalars(NumpyWhere):
+    x: float = 0.0
+    y: float = 0.0
+
+    inputs = ("condition",)
+
+    def lower(self, out: Target, condition: Value, *_: Value) -> Value:
+        return truth(condition).where(out.builder.full((), self.x, np.float32), self.y)

@@ -1,0 +1,146 @@
+"""Element-wise functions of one tensor."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from mxinspect.ops import numerics
+from mxinspect.ops.base import SameShape, Target, operator, supported
+from mxinspect.ops.numerics import is_float, real, truth, widened
+from mxinspect.program.builder import Value
+
+Function: TypeAlias = Callable[[Value], Value]
+
+
+def _onnx(op: str) -> Function:
+    return lambda x: x.op(op)
+
+
+# Each key lists operators, separated by commas: MXNet's name, then its aliases.
+# These give their result in the input's dtype.
+_EXACT: dict[str, Function] = {
+    "abs _sparse_abs, _npi_absolute _npi_abs": abs,
+    "negative _sparse_negative, _npi_negative": lambda x: -x,
+    "sign _sparse_sign, _npi_sign, _contrib_sign_ste _sparse__contrib_sign_ste": numerics.sign,
+    "square _sparse_square, _npi_square": lambda x: x * x,
+    "reciprocal, _npi_reciprocal": lambda x: 1 / real(x),
+    "logical_not": lambda x: x.op("Equal", 0),
+    "_np_copy _npi_copy": lambda x: x,
+}
+# These need floats.
+_REAL: dict[str, Function] = {
+    "sqrt _sparse_sqrt, _npi_sqrt": _onnx("Sqrt"),
+    "rsqrt _sparse_rsqrt": lambda x: 1 / x.op("Sqrt"),
+    "cbrt _sparse_cbrt, _npi_cbrt": numerics.cbrt,
+    "rcbrt": lambda x: 1 / numerics.cbrt(x),
+    "exp _sparse_exp, _npi_exp": _onnx("Exp"),
+    "expm1 _sparse_expm1, _npi_expm1": numerics.expm1,
+    "log _sparse_log, _npi_log": _onnx("Log"),
+    "log2 _sparse_log2, _npi_log2": lambda x: x.op("Log") / math.log(2),
+    "log10 _sparse_log10, _npi_log10": lambda x: x.op("Log") / math.log(10),
+    "log1p _sparse_log1p, _npi_log1p": numerics.log1p,
+    "sin _sparse_sin, _npi_sin": _onnx("Sin"),
+    "cos _sparse_cos, _npi_cos": _onnx("Cos"),
+    "tan _sparse_tan, _npi_tan": _onnx("Tan"),
+    "arcsin _sparse_arcsin, _npi_arcsin": _onnx("Asin"),
+    "arccos _sparse_arccos, _npi_arccos": _onnx("Acos"),
+    "arctan _sparse_arctan, _npi_arctan": _onnx("Atan"),
+    "sinh _sparse_sinh, _npi_sinh": _onnx("Sinh"),
+    "cosh _sparse_cosh, _npi_cosh": _onnx("Cosh"),
+    "tanh _sparse_tanh, _npi_tanh": _onnx("Tanh"),
+    "arcsinh _sparse_arcsinh, _npi_arcsinh": _onnx("Asinh"),
+    "arccosh _sparse_arccosh, _npi_arccosh": _onnx("Acosh"),
+    "arctanh _sparse_arctanh, _npi_arctanh": _onnx("Atanh"),
+    "degrees _sparse_degrees, _npi_degrees": lambda x: x * (180 / math.pi),
+    "radians _sparse_radians, _npi_radians": lambda x: x * (math.pi / 180),
+    "erf _npx_erf": _onnx("Erf"),
+    "erfinv _npx_erfinv": numerics.erfinv,
+    "gamma _npx_gamma _sparse_gamma": numerics.gamma,
+    "gammaln _npx_gammaln _sparse_gammaln": numerics.gammaln,
+}
+# These leave integers as they are.
+_ROUNDING: dict[str, Function] = {
+    "ceil _sparse_ceil, _npi_ceil": _onnx("Ceil"),
+    "floor _sparse_floor, _npi_floor": _onnx("Floor"),
+    "trunc _sparse_trunc, _npi_trunc, fix _sparse_fix, _npi_fix": numerics.trunc,
+    "round _sparse_round, _contrib_round_ste _sparse__contrib_round_ste": numerics.round_half_away,
+    "rint _sparse_rint, _npi_rint": numerics.round_half_down,
+}
+# These give bool.
+_TESTS: dict[str, Function] = {
+    "_npi_logical_not": lambda x: truth(x).op("Not"),
+    "_npi_isnan": lambda x: real(x).op("IsNaN"),
+    "_npi_isinf": lambda x: real(x).op("IsInf"),
+    "_npi_isposinf": lambda x: real(x).op("Equal", math.inf),
+    "_npi_isneginf": lambda x: real(x).op("Equal", -math.inf),
+    "_npi_isfinite": lambda x: abs(real(x)) < math.inf,
+}
+
+
+def _register(table: dict[str, Function], apply: Callable[[Function, Value], Value]) -> None:
+    def define(spellings: str, function: Function) -> None:
+        @operator(*spellings.split())
+        class Unary(SameShape):
+            def lower(self, out: Target, data: Value) -> Value:
+                return apply(function, data)
+
+    for operators, function in table.items():
+        for spellings in operators.split(","):
+            define(spellings, function)
+
+
+def _on_floats(function: Function, x: Value) -> Value:
+    supported(is_float(x), f"an input of type {x.dtype}")
+    return function(x)
+
+
+_register(_EXACT, lambda function, x: function(widened(x)).cast(x.dtype))
+_register(_REAL, _on_floats)
+_register(_ROUNDING, lambda function, x: function(x) if is_float(x) else x)
+_register(_TESTS, lambda function, x: function(x))
+
+
+@operator("clip", "_npi_clip", "_sparse_clip")
+class Clip(SameShape):
+    a_min: float
+    a_max: float
+
+    shown = ("a_min", "a_max")
+
+    def lower(self, out: Target, data: Value) -> Value:
+        supported(self.a_min <= self.a_max, "a_min above a_max")
+        if is_float(data):
+            return data.op("Clip", self.a_min, self.a_max)
+        limits = np.iinfo(data.dtype)  # a bound may be infinite
+        low, high = (int(min(max(x, limits.min), limits.max)) for x in (self.a_min, self.a_max))
+        return data.op("Clip", low, high)
+
+
+@operator("_contrib_quadratic")
+class Quadratic(SameShape):
+    a: float = 0.0
+    b: float = 0.0
+    c: float = 0.0
+
+    def lower(self, out: Target, data: Value) -> Value:
+        return numerics.polynomial(real(data), (self.a, self.b, self.c)).cast(data.dtype)
+
+
+@operator("_npi_nan_to_num")
+class NanToNum(SameShape):
+    nan: float = 0.0
+    posinf: float | None = None
+    neginf: float | None = None
+
+    ignored = ("copy",)
+
+    def lower(self, out: Target, data: Value) -> Value:
+        if not is_float(data):
+            return data
+        largest = float(np.finfo(np.float32).max)
+        high = largest if self.posinf is None else self.posinf
+        low = -largest if self.neginf is None else self.neginf
+        finite = data.op("IsInf").where((data > 0).where(data.like(high), low), data)
+        return data.op("IsNaN").where(self.nan, finite)
