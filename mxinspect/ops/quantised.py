@@ -12,10 +12,10 @@ from mxinspect.ops.base import REGISTRY, Operator, SameShape, numbered, operator
 from mxinspect.ops.convolution import Convolution
 from mxinspect.ops.dense import Embedding, FullyConnected
 from mxinspect.ops.joining import Concat
-from mxinspect.ops.layout import Flatten
 from mxinspect.ops.normalisation import BatchNorm
 from mxinspect.ops.pooling import Pooling
 from mxinspect.ops.recurrent import Rnn
+from mxinspect.ops.reshape import Flatten
 from mxinspect.ops.sequence import SelfAttentionScores, SelfAttentionValues
 from mxinspect.ops.shapes import Partial
 from mxinspect.types import Shape
