@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import Any
 
 from mxinspect.checkpoint.symbol import dump_symbol
 from mxinspect.engines.base import Engine, EngineOptions
-from mxinspect.engines.mxnet_import import import_mxnet
+from mxinspect.engines.mxnet_import import fusion_off, import_mxnet
 from mxinspect.engines.network import Feed, Network
 from mxinspect.errors import DeviceError, DeviceMemoryError, UsageError
 from mxinspect.graph.node import Node
@@ -77,7 +78,7 @@ class MxnetEngine(Engine):
             mx.io.DataDesc(name, shape, feed.dtype.type, layout="")
             for (name, feed), shape in zip(feeds.items(), shapes, strict=True)
         ]
-        with _fusion_off():
+        with fusion_off():
             module.bind(described, for_training=False)
         # The Network has every weight, so what is missing here is only an unread label.
         module.set_params(self._weights, self._weights, allow_missing=True, allow_extra=True)
@@ -90,9 +91,17 @@ class MxnetEngine(Engine):
                 yield
         except (self._mx.MXNetError, RuntimeError) as error:
             self._modules.clear()  # frees their memory, and arrays that would raise this again
-            lines = [line for line in str(error).splitlines() if line and not line.startswith(" ")]
             kind = DeviceMemoryError if "out of memory" in str(error) else DeviceError
-            raise kind(f"MXNet failed on {self.device}: {' '.join(lines[-2:])[:400]}") from error
+            raise kind(f"MXNet failed on {self.device}: {_cause(str(error))}") from error
+
+
+def _cause(report: str) -> str:
+    """MXNet's error without its native stack trace, or its list of an operator's arguments."""
+    lines = [
+        line for line in report.splitlines() if line and not line.startswith((" ", "Traceback"))
+    ]
+    text = " ".join(lines).replace("MXNetError: ", "")
+    return re.sub(", Possible Arguments:.*, in operator", " in operator", text)[:400]
 
 
 def _bindable(network: Network) -> Network:
@@ -112,23 +121,11 @@ def _bindable(network: Network) -> Network:
         attrs = dict(node.attrs)
         if attrs.get("dtype") in ("float16", "float64"):
             attrs["dtype"] = "float32"
-        # Other builds, such as NVIDIA's, write tuning hints that this one would refuse.
-        if harmless := attrs.keys() & set(node.operator.ignored if node.operator else ()):
-            for key in harmless - set(mx.operator.get_operator_arguments(node.op).names):
+        # Forks, such as NVIDIA's, write choices of GPU kernel that this build would refuse.
+        hints = {key for key in attrs if key.startswith(("cudnn_", "cublas_"))}
+        if hints and node.op in mx.operator.get_all_registered_operators():
+            for key in hints - set(mx.operator.get_operator_arguments(node.op).names):
                 del attrs[key]
         return replace(node, attrs=attrs)
 
     return replace(network, graph=network.graph.rewritten(adapt))
-
-
-@contextmanager
-def _fusion_off() -> Iterator[None]:
-    """A head inside a chain that MKLDNN fuses comes back with wrong values, and no error."""
-    before = os.environ.get("MXNET_SUBGRAPH_BACKEND")
-    os.environ["MXNET_SUBGRAPH_BACKEND"] = "NONE"
-    try:
-        yield
-    finally:
-        del os.environ["MXNET_SUBGRAPH_BACKEND"]
-        if before is not None:
-            os.environ["MXNET_SUBGRAPH_BACKEND"] = before

@@ -79,6 +79,5 @@ HOST_INPUTS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys("CumSum Expand Reshape Tile TopK".split(), (1,)),
     **dict.fromkeys("ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum".split(), (1,)),
     **dict.fromkeys("Clip Pad Resize Slice".split(), (1, 2, 3, 4)),
-    **dict.fromkeys("GRU LSTM RNN".split(), (4,)),
     "Range": (0, 1, 2),
 }

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils import rnn as packing
 
 # cuDNN says this on each call, because the gates are reordered into tensors of their own.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single", module=__name__)
@@ -35,7 +34,7 @@ def _recur(
     weight: Tensor,
     recurrence: Tensor,
     bias: Tensor | None = None,
-    lengths: Sequence[int] | None = None,
+    lengths: None = None,
     hidden: Tensor | None = None,
     cell: Tensor | None = None,
     *,
@@ -43,6 +42,7 @@ def _recur(
     direction: str = "forward",
 ) -> tuple[Tensor, ...]:
     """The outputs as (time, direction, batch, hidden), then the final states."""
+    assert lengths is None, "lowering gives every sequence the full length"
     both_ways = {"forward": False, "bidirectional": True}[direction]
     parts = (weight, recurrence, *(() if bias is None else bias.chunk(2, dim=1)))
     parameters = [
@@ -52,19 +52,15 @@ def _recur(
     ]
     zeros = x.new_zeros(len(weight), x.shape[1], hidden_size)
     states = [zeros if state is None else state.contiguous() for state in (hidden, cell)]
-    # One layer and no dropout. cuDNN keeps what gradients need only when told that it is training.
-    settings = (parameters, bias is not None, 1, 0.0, torch.is_grad_enabled(), both_ways)
-
-    def initial(states: list[Tensor]) -> list[Tensor] | Tensor:
-        return states if kernel is torch.lstm else states[0]
-
-    if lengths is None:
-        outputs, *finals = kernel(x, initial(states), *settings, False)
-    else:
-        packed = packing.pack_padded_sequence(x, list(lengths), enforce_sorted=False)
-        longest_first = [state[:, packed.sorted_indices] for state in states]
-        data, *finals = kernel(packed.data, packed.batch_sizes, initial(longest_first), *settings)
-        unpacked = packing.PackedSequence(data, *packed[1:])
-        outputs, _ = packing.pad_packed_sequence(unpacked, total_length=len(x))
-        finals = [state[:, packed.unsorted_indices] for state in finals]
+    outputs, *finals = kernel(
+        x,
+        states if kernel is torch.lstm else states[0],
+        parameters,
+        has_biases=bias is not None,
+        num_layers=1,
+        dropout=0.0,
+        train=torch.is_grad_enabled(),  # or else cuDNN does not keep what gradients need
+        bidirectional=both_ways,
+        batch_first=False,
+    )
     return outputs.reshape(*x.shape[:2], -1, hidden_size).transpose(1, 2), *finals

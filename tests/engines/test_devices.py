@@ -1,0 +1,176 @@
+"""Discovery and placement, on a pretended machine."""
+
+import json
+
+import pytest
+
+import mxinspect
+from mxinspect.engines import devices, placement
+from mxinspect.engines.base import Engine, EngineOptions
+from mxinspect.engines.placement import choose_devices, choose_engine
+from mxinspect.errors import DeviceError, UsageError
+from mxinspect.extraction.binding import Cut
+from tests.engines.models import apply, model_of, variable
+
+BOTH = ["cuda:0", "cuda:1"]
+
+
+@pytest.fixture(scope="module")
+def network(demo):
+    return Cut(demo, ["fc7"]).bind()
+
+
+def test_devices_lists_gpus_in_cuda_order_then_hidden_ones(machine, cli, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,0")
+    lines = [" ".join(line.split()) for line in cli("devices").out.splitlines()]
+    assert "CUDA_VISIBLE_DEVICES: '2,0', which hides 1 of 3 GPUs; the rest count from 0" in lines
+    table = lines.index("--gpus Name Free Total")
+    assert lines[table + 1 : table + 4] == [
+        "0 Large 1.5 GiB 3.0 GiB",
+        "1 Small 0.5 GiB 1.0 GiB",
+        "hidden Medium 1.0 GiB 2.0 GiB",
+    ]
+    assert "torch cpu it is built without CUDA" in lines
+
+
+def test_devices_reports_a_failing_driver(machine, cli):
+    machine.status = 803
+    report = json.loads(cli("devices", "--json").out)
+    assert report["driver_problem"] == "the NVIDIA driver fails with CUDA error 803"
+    assert [gpu["index"] for gpu in report["gpus"]] == [None] * 3
+
+
+def test_devices_works_without_a_driver_or_nvidia_smi(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(devices, "_DRIVER", str(tmp_path / "absent.so"))
+    monkeypatch.setattr("mxinspect.engines.support.find_spec", lambda name: None)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    report = json.loads(cli("devices", "--json").out)
+    assert (report["gpus"], report["driver_problem"]) == ([], "no NVIDIA driver is installed")
+    assert report["engines"]["onnxruntime"]["devices"] == ["cpu"]
+    assert "'torch' extra" in report["engines"]["torch"]["limit"]
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000"}, 64),
+        ("0::/a/b", {"a/b/cpu.max": "800000 100000", "a/cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "20000 100000"}, 1),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 64),
+        (
+            "3:cpuset:/\n2:cpu,cpuacct:/docker/outside",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "400\n", "cpu,cpuacct/cpu.cfs_period_us": "100\n"},
+            4,
+        ),
+    ],
+)
+def test_cpu_budget_respects_a_quota(monkeypatch, tmp_path, membership, files, expected):
+    for name, text in {**files, "own": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(devices, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(devices, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(devices.os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert devices.cpu_budget() == expected
+
+
+@pytest.mark.parametrize(
+    ("gpus", "names", "expected"),
+    [
+        (None, None, ["cpu"]),
+        ("all", None, BOTH),
+        ([1, 0], None, ["cuda:1", "cuda:0"]),
+        (None, ["cuda", "GPU:0", "cpu"], ["cuda:0", "cuda:0", "cpu"]),
+    ],
+)
+def test_each_requested_device_gets_a_worker(machine, gpus, names, expected):
+    assert choose_devices(gpus, names, soft=False) == expected
+
+
+@pytest.mark.parametrize(
+    ("gpus", "names", "message"),
+    [
+        ([0], ["cpu"], "not both"),
+        ([-1], None, "list of indices"),
+        ("0,1", None, "list of indices"),
+        (0, None, "list of indices"),
+        (None, ["tpu"], "'tpu' is not a device"),
+    ],
+)
+def test_a_malformed_request_is_refused(gpus, names, message):
+    with pytest.raises(UsageError, match=message):
+        choose_devices(gpus, names, soft=True)
+
+
+def test_a_missing_gpu_is_an_error_that_lists_the_others(machine, demo):
+    with pytest.raises(DeviceError, match=r"find cuda:2\..*cuda:0 \(Large\), cuda:1 \(Small\)"):
+        mxinspect.Extractor(demo, "fc7", gpus=[0, 2])
+
+
+def test_all_of_no_gpus_is_an_error_that_names_the_mask(machine, monkeypatch):
+    machine.visible = []
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(DeviceError, match=r"no GPU here\. CUDA_VISIBLE_DEVICES is ''"):
+        choose_devices("all", None, soft=False)
+
+
+@pytest.mark.parametrize(
+    ("names", "left"), [(["cuda:1", "cuda:5"], "cuda:1"), (["cuda:5", "mps"], "cpu")]
+)
+def test_soft_placement_goes_on_with_a_warning(machine, caplog, names, left):
+    assert choose_devices(None, names, soft=True) == [left]
+    assert f"Going on with {left}." in caplog.text
+
+
+def test_auto_prefers_torch_then_a_cuda_mxnet(machine, offer, network, torch):
+    offer("mxnet", "cpu", *BOTH)
+    assert choose_engine("auto", network, BOTH, "fp32") == "mxnet"
+    offer("torch", "cpu", *BOTH)
+    assert choose_engine("auto", network, BOTH, "fp32") == "torch"
+
+
+def test_gpus_that_no_engine_can_use_are_an_error(machine, network):
+    with pytest.raises(DeviceError, match=r"torch .* without CUDA\.\n.*mxnet .* not installed"):
+        choose_engine("auto", network, BOTH, "fp32")
+    with pytest.raises(DeviceError, match="onnxruntime engine cannot use cuda:0, cuda:1"):
+        choose_engine("onnxruntime", network, BOTH, "fp32")
+
+
+def test_an_unlowered_operator_does_not_move_a_gpu_run_to_the_cpu(machine, offer, monkeypatch):
+    monkeypatch.setattr(placement, "find_spec", lambda name: True)
+    offer("torch", "cpu", *BOTH)
+    offer("mxnet", "cpu", limit="it is built without CUDA")
+    model = model_of(apply("Mystery", "odd", variable("data")))
+    with pytest.raises(DeviceError, match=r"odd \(Mystery\).*mxnet engine cannot use cuda:0"):
+        choose_engine("auto", Cut(model, None, (1, 3)).bind(), BOTH, "fp32")
+
+
+def test_half_precision_on_the_cpu_takes_torch_or_says_so(offer, network, torch):
+    assert choose_engine("auto", network, ["cpu"], "bf16") == "torch"
+    offer("torch", limit="it is not installed")
+    with pytest.raises(DeviceError, match=r"bf16 needs torch\..*not installed"):
+        choose_engine("auto", network, ["cpu"], "bf16")
+
+
+@pytest.mark.parametrize(
+    ("engine", "names", "precision", "message"),
+    [
+        ("onnxruntime", ["cpu"], "fp16", "fp16 needs --engine torch"),
+        ("auto", BOTH, "int8", "CPU alone"),
+        ("auto", ["cpu"], "fp8", "no precision fp8"),
+        ("jax", ["cpu"], "fp32", "no engine jax"),
+    ],
+)
+def test_an_impossible_choice_is_explained(network, engine, names, precision, message):
+    with pytest.raises(UsageError, match=message):
+        choose_engine(engine, network, names, precision)
+
+
+@pytest.mark.parametrize(("size", "expected"), [(28, 256), (160, 128), (4000, 1)])
+def test_the_default_gpu_batch_shrinks_as_rows_grow(size, expected):
+    class Idle(Engine):
+        run = None
+
+    model = model_of(apply("Activation", "relu", variable("data"), act_type="relu"))
+    network = Cut(model, None, (1, 3, size, size)).bind()
+    assert Idle(network, "cuda:0", EngineOptions()).batch_size == expected

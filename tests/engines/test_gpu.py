@@ -1,0 +1,91 @@
+"""What needs a CUDA device, and nothing else: no corpus, MXNet or network."""
+
+import numpy as np
+import pytest
+
+import mxinspect
+from benchmarks.networks import NETWORKS, checkpoint
+from mxinspect.engines.support import survey_gpus
+from mxinspect.errors import DeviceError
+from tests.engines.models import apply, dense, forward, model_of, noise, variable
+from tests.engines.onnx_cases import CASES, assert_torch_agrees
+from tests.support import SAMPLES, assert_close
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cuda")]
+
+
+@pytest.fixture(scope="module")
+def cuda():
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    return torch.cuda
+
+
+def embed(model, layer, inputs, **options):
+    with mxinspect.Extractor(model, layer, **options) as extractor:
+        (rows,) = extractor.embed(inputs).values()
+    return rows
+
+
+def test_discovery_agrees_with_torch(cuda):
+    names = [gpu.name for gpu in survey_gpus()[0] if gpu.index is not None]
+    assert names == [cuda.get_device_name(index) for index in range(cuda.device_count())]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
+def test_operator_equals_onnx_runtime(case):
+    assert_torch_agrees(case, "cuda")
+
+
+@pytest.mark.parametrize("name", ["resnet50", "arcface50"])
+def test_each_precision_is_near_the_cpu(name, tmp_path, caplog):
+    caplog.set_level("INFO", "mxinspect")
+    model, spec = mxinspect.load(checkpoint(name, tmp_path)), NETWORKS[name]
+    # Enough batches for each lane to warm up, capture and replay, and then a partial one.
+    images = list(np.random.default_rng(0).integers(0, 256, (27, 120, 140, 3), np.uint8))
+    expected = embed(model, spec.layer, images, preset=spec.preset)
+    for precision, tolerance in {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}.items():
+        options = {"gpus": [0], "batch_size": 4, "precision": precision, "preset": spec.preset}
+        assert_close(embed(model, spec.layer, images, **options), expected, tolerance)
+    assert "without CUDA graphs" not in caplog.text
+
+
+def test_an_overflow_names_its_layer():
+    model = model_of(dense("loud", variable("data"), 2), loud_weight=np.eye(2, dtype="f") * 1000)
+    with pytest.raises(DeviceError, match="layer loud overflows"):
+        forward(model, {"data": [[100.0, 3.0]]}, gpus=[0], precision="fp16")
+
+
+@pytest.mark.parametrize("where", [{"devices": ["cuda:0"] * 2}, {"gpus": "all"}], ids=str)
+def test_several_workers_keep_the_order(demo, where):
+    options = {"batch_size": 3, "pool": "avg", "flip": True}
+    expected = embed(demo, "relu3_2", SAMPLES, **options)
+    assert_close(embed(demo, "relu3_2", SAMPLES, **options, **where), expected)
+
+
+def test_the_memory_cap_halves_the_batch_and_is_lifted_afterwards(cuda, caplog):
+    cap, width = 512 << 20, 1 << 20  # each row needs 4 MiB, so 256 of them cannot fit
+    wide = apply("Activation", "relu", dense("up", variable("data"), width), act_type="relu")
+    model = model_of(dense("down", wide, 4), up_weight=noise(width, 4), down_weight=noise(4, width))
+    rows = list(noise(512, 4))
+    fraction = cap / cuda.get_device_properties(0).total_memory
+    cuda.empty_cache()
+    cuda.reset_peak_memory_stats(0)
+    capped = embed(model, "down", rows, gpus=[0], batch_size=256, gpu_memory_fraction=fraction)
+    assert "out of memory; its batch is now" in caplog.text
+    assert cuda.max_memory_allocated(0) <= cap
+    caplog.clear()
+    assert_close(capped, embed(model, "down", rows, gpus=[0], batch_size=256), 1e-3)
+    assert "out of memory" not in caplog.text
+
+
+def test_a_module_trains_on_the_gpu(demo):
+    import torch
+
+    module, digits = demo["fc7"].to_torch().double(), torch.from_numpy(noise(3, 1, 28, 28) * 80)
+    expected = module(digits).detach().numpy()
+    rows = module.to("cuda")(digits.to("cuda"))
+    rows.square().sum().backward()
+    assert_close(rows.detach().cpu().numpy(), expected)
+    assert all(parameter.grad.abs().sum() > 0 for parameter in module.parameters())

@@ -1,0 +1,167 @@
+"""The torch engine on the CPU. Its comparisons with MXNet are among the operator tests."""
+
+import weakref
+
+import numpy as np
+import pytest
+
+import mxinspect
+from mxinspect.errors import DeviceError, DeviceMemoryError
+from mxinspect.extraction.binding import Cut
+from mxinspect.program.program import OPERATORS
+from tests.engines.models import apply, dense, forward, model_of, noise, variable
+from tests.engines.onnx_cases import CASES, assert_torch_agrees
+from tests.support import SAMPLES, assert_close
+
+pytestmark = pytest.mark.usefixtures("torch")
+
+DIGITS = {"data": np.abs(noise(3, 1, 28, 28)) * 80}
+
+
+@pytest.fixture
+def functions(monkeypatch):
+    """`functions(op, hook)` calls `hook(*tensors)` before each use of an operator."""
+    from mxinspect.engines.pytorch.operators import FUNCTIONS
+
+    def watch(op, hook):
+        original = FUNCTIONS[op]
+
+        def watched(*inputs, **attrs):
+            hook(*inputs)
+            return original(*inputs, **attrs)
+
+        monkeypatch.setitem(FUNCTIONS, op, watched)
+
+    return watch
+
+
+def test_the_engine_and_its_cases_cover_exactly_the_operators_of_a_program():
+    from mxinspect.engines.pytorch.operators import FUNCTIONS
+
+    assert FUNCTIONS.keys() == OPERATORS == {case[0] for case in CASES}
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
+def test_operator_equals_onnx_runtime_and_stays_on_its_device(case):
+    assert_torch_agrees(case, "cpu")
+    assert_torch_agrees(case, "meta")
+
+
+def test_intermediates_are_freed_after_their_last_use(demo, functions):
+    seen, alive = [], []
+    functions("Conv", lambda x, *_: seen.append(weakref.ref(x)))
+    functions("Gemm", lambda *_: alive.extend(ref for ref in seen if ref() is not None))
+    forward(demo["fc7"], DIGITS, engine="torch")
+    assert (len(seen), alive) == (6, [])
+
+
+def test_constant_steps_run_once(functions):
+    calls = []
+    functions("Tanh", calls.append)
+    weight = apply("Activation", "squash", variable("fc_weight"), act_type="tanh")
+    head = apply("FullyConnected", "fc", variable("data"), weight, num_hidden=2, no_bias=True)
+    with mxinspect.Extractor(model_of(head, fc_weight=noise(2, 3)), "fc", engine="torch") as opened:
+        for _ in range(3):
+            result = opened.forward({"data": noise(4, 3)})["fc_output"]
+    assert len(calls) == 1
+    assert_close(result, noise(4, 3) @ np.tanh(noise(2, 3)).T)
+
+
+def test_results_share_no_memory_with_the_inputs():
+    data = noise(2, 3)
+    (result,) = forward(
+        model_of(apply("Flatten", "f", variable("data"))), {"data": data}, engine="torch"
+    )
+    assert not np.shares_memory(result, data)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 3e-3), ("bf16", 3e-2)])
+def test_half_precision_gives_nearby_float32_rows(demo, precision, tolerance):
+    paths = sorted(SAMPLES.glob("*/*.png"))[::10]
+    with mxinspect.Extractor(demo, "fc7") as extractor:
+        expected = extractor.embed(paths)["fc7_output"]
+    with mxinspect.Extractor(demo, "fc7", precision=precision) as extractor:
+        rows = extractor.embed(paths)["fc7_output"]
+    assert rows.dtype == np.float32
+    assert_close(rows, expected, tolerance)
+    assert np.abs(rows - expected).max() > tolerance / 100 * np.abs(expected).max()
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_half_precision_leaves_token_ids_exact(precision):
+    ids, table = np.float32([[2049], [4099]]), noise(5000, 4)
+    # Even ids that a product calculates must stay exact.
+    found = dense("same", variable("data"), 1), variable("words_weight")
+    head = dense("fc", apply("Embedding", "words", *found, input_dim=5000, output_dim=4), 4)
+    eyes = {"same_weight": np.eye(1, dtype="f"), "fc_weight": np.eye(4, dtype="f")}
+    (rows,) = forward(
+        model_of(head, words_weight=table, **eyes), {"data": ids}, precision=precision
+    )
+    assert_close(rows, table[[2049, 4099]], 1e-2)
+
+
+def test_fp16_normalises_rows_whose_squares_it_cannot_hold():
+    head = apply("L2Normalization", "unit", dense("fc", variable("data"), 2))
+    model = model_of(head, fc_weight=np.eye(2, dtype="f"))
+    (rows,) = forward(model, {"data": [[3000.0, 4000.0]]}, precision="fp16")
+    assert_close(rows, np.float32([[0.6, 0.8]]))
+
+
+def test_an_overflow_names_its_layer_and_a_wider_precision():
+    head = dense("last", dense("loud", dense("first", variable("data"), 2), 2), 2)
+    eye = np.eye(2, dtype="f")
+    model = model_of(head, first_weight=eye, loud_weight=eye * 1000, last_weight=eye / 1000)
+    inputs = {"data": np.float32([[1, 2], [100, 3]])}
+    with pytest.raises(DeviceError, match=r"layer loud overflows.*bf16 or fp32"):
+        forward(model, inputs, precision="fp16")
+    assert_close(forward(model, inputs, precision="bf16")[0], inputs["data"], 1e-2)
+
+
+def test_fp32_is_true_during_a_pass_and_the_hosts_switches_return(demo, torch, functions):
+    backends = torch.backends
+    owners = backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.matmul
+    during = set()
+    functions("Gemm", lambda x, *_: during.update([x.dtype], (o.fp32_precision for o in owners)))
+    torch.set_float32_matmul_precision("medium")
+    try:
+        before = [owner.fp32_precision for owner in owners], torch.get_num_threads()
+        with torch.autocast("cpu"):
+            forward(demo["fc7"], DIGITS, engine="torch")
+        assert ([owner.fp32_precision for owner in owners], torch.get_num_threads()) == before
+        assert backends.cudnn.allow_tf32
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert during == {"ieee", torch.float32}
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "message"),
+    [
+        ("CUDA out of memory. Tried to allocate 2 GiB", DeviceMemoryError, "ran out of memory"),
+        ("CUDA error: illegal access\nlong advice", DeviceError, "cpu .*illegal access$"),
+    ],
+)
+def test_torchs_failures_become_short_errors(demo, functions, text, kind, message):
+    def fail(*_):
+        raise RuntimeError(text)
+
+    functions("Conv", fail)
+    with pytest.raises(kind, match=message):
+        forward(demo["fc7"], DIGITS, engine="torch")
+
+
+def test_sizes_that_follow_the_batch_are_calculated_on_the_host(torch):
+    from mxinspect.engines.pytorch.interpreter import Interpreter
+
+    data = variable("data")
+    column = apply("Reshape", "column", data, shape=(-1, 1, 1))
+    spread = apply("broadcast_to", "spread", column, shape=(0, 2, 3))
+    program = Cut(model_of(spread), None, (1, 4)).bind().program
+    assert "Shape" in {step.op for step in program.steps}
+    interpreter = Interpreter(program)
+    assert interpreter.stays_on_device
+    assert interpreter.needs == []
+    # Reading a number from a meta tensor raises.
+    results = interpreter.run({"data": torch.empty(5, 4, device="meta")}, torch.device("meta"))
+    assert results["spread_output"].shape == (20, 2, 3)
