@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from mxinspect.data.pairs import Pairs
 from mxinspect.data.sources import open_source
-from mxinspect.errors import InputError
+from mxinspect.errors import InputError, LayerError
 from mxinspect.extraction.extractor import Extractor
 from mxinspect.model import Model
 from mxinspect.types import Array, PathLike
@@ -38,17 +39,19 @@ def evaluate(
     As in insightface, the embeddings of an image and its mirror are added, then L2-normalised.
     """
     source = open_source(Path(pairs))
-    if source.labels is None:
+    if not isinstance(source, Pairs):
         raise InputError(f"{pairs} holds no pairs. Pass an insightface pack, such as lfw.bin.")
-    same = source.labels[::2].astype(bool)
+    same = source.same
     if len(same) < FOLDS:
         raise InputError(f"{pairs} holds {len(same)} pairs, too few for {FOLDS} folds.")
 
     options = {"flip": True, **options, "l2": True, "flatten": True}
     with Extractor(model, layer, **options) as extractor:
-        (name,) = extractor.layers
+        name, *others = extractor.layers
+        if others:
+            raise LayerError(f"The model has {len(others) + 1} outputs. Pick one with --layer.")
         parts = []
-        for batch in extractor.batches(pairs):
+        for batch in extractor.batches(source):
             for row, reason in batch.failures.items():
                 raise InputError(f"Image {row} of {pairs} is unusable ({reason}). Copy it again.")
             parts.append(batch.features[name])

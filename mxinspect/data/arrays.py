@@ -1,0 +1,180 @@
+"""Arrays whose first axis counts the inputs: `.npy`, `.npz` and HDF5, read a block at a time."""
+
+import math
+import zipfile
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property, partial
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+from numpy.lib import format as npy
+
+from mxinspect.data.archives import DAMAGE
+from mxinspect.data.folders import read_head
+from mxinspect.data.names import RowNumbers
+from mxinspect.data.samples import Sample, is_label_name
+from mxinspect.data.source import Container, LazyFile
+from mxinspect.errors import InputError, abridge, did_you_mean
+from mxinspect.types import Array
+
+Table: TypeAlias = Any
+"""Has `shape`, `dtype` and slices of rows: an array, an HDF5 dataset or an `_Npy`."""
+
+NUMERIC = "biuf"
+_BLOCK_BYTES, _BLOCK_ROWS = 2**22, 1024
+
+
+def count_rows(tables: Mapping[str, Table], where: object) -> int:
+    counts = {name: table.shape[0] if table.shape else None for name, table in tables.items()}
+    count, *others = set(counts.values()) or {None}
+    if count is None or others:
+        found = abridge(f"{name} {table.shape}" for name, table in tables.items()) or "none"
+        raise InputError(f"{where} needs numeric arrays with one row per input, but has {found}.")
+    return int(count)
+
+
+def find_labels(tables: Mapping[str, Table]) -> Array | None:
+    for name, table in tables.items():
+        if is_label_name(name) and len(table.shape) <= 2 and len(tables) > 1:
+            return np.asarray(table[0 : table.shape[0]])
+    return None
+
+
+def read_rows(tables: Mapping[str, Table], rows: Sequence[int]) -> Iterator[Sample]:
+    """A lone array gives its rows as they are, and several give dicts."""
+    row_bytes = sum(math.prod(t.shape[1:]) * t.dtype.itemsize for t in tables.values())
+    step = max(1, min(_BLOCK_ROWS, _BLOCK_BYTES // max(1, row_bytes)))
+    start = stop = 0
+    blocks = {}
+    for row in rows:
+        if row >= stop:
+            start, stop = row, min(row + step, rows[-1] + 1)
+            blocks = {name: table[start:stop] for name, table in tables.items()}
+        sample = {name: block[row - start] for name, block in blocks.items()}
+        yield sample if len(sample) > 1 else sample.popitem()[1]
+
+
+class ArrayFile(Container):
+    """Every numeric array of a file, or only the one called `name`."""
+
+    def __init__(self, path: Path, name: str | None = None) -> None:
+        super().__init__(path)
+        self._name = name
+        with self._reading() as tables:
+            try:
+                self.ids = RowNumbers(count_rows(tables, path))
+            except InputError as error:
+                fix = f" Pick one, as in {path}:{next(iter(tables))}." if len(tables) > 1 else ""
+                raise InputError(f"{error}{fix}") from None
+            self.labels = find_labels(tables)
+
+    def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
+        with self._reading() as tables:
+            yield from read_rows(tables, rows)
+
+    def content(self) -> Iterator[bytes]:
+        yield from super().content()
+        yield repr(self._name).encode()
+
+    @abstractmethod
+    def _open(self) -> AbstractContextManager[dict[str, Table]]:
+        """The usable arrays, by name."""
+
+    @contextmanager
+    def _reading(self) -> Iterator[dict[str, Table]]:
+        try:
+            with self._open() as tables:
+                if self._name is None:
+                    yield tables
+                elif self._name in tables:
+                    yield {self._name: tables[self._name]}
+                else:
+                    hint = did_you_mean(self._name, tables) or f" It has {abridge(tables)}."
+                    raise InputError(f"{self.path} has no numeric array {self._name}.{hint}")
+        except (*DAMAGE, ValueError) as error:
+            raise InputError(f"{self.path} is cut off, damaged or in use: {error}.") from None
+
+
+class NumpyFile(ArrayFile):
+    """An .npy, or an .npz with a member for each array."""
+
+    def _open(self) -> AbstractContextManager[dict[str, Table]]:
+        return nullcontext(self._tables)
+
+    @cached_property
+    def _tables(self) -> dict[str, Table]:
+        if read_head(self.path).startswith(npy.MAGIC_PREFIX):
+            tables = {"array": _Npy(partial(open, self.path, "rb"), self.path.stat().st_size)}
+        else:
+            with zipfile.ZipFile(self.path) as archive:
+                tables = {
+                    info.filename.removesuffix(".npy"): _Npy(
+                        partial(_open_member, self.path, info.filename), info.file_size
+                    )
+                    for info in archive.infolist()
+                    if info.filename.endswith(".npy")
+                }
+        usable = {name: table for name, table in tables.items() if table.dtype.kind in NUMERIC}
+        if tables and not usable:
+            raise InputError(
+                f"{self.path} holds text or Python objects, which are never unpickled. "
+                "Save numeric arrays, or list paths in a .txt file."
+            )
+        return usable
+
+
+class Hdf5File(ArrayFile):
+    @contextmanager
+    def _open(self) -> Iterator[dict[str, Table]]:
+        import h5py
+
+        tables = {}
+
+        def visit(name: str, found: Any) -> None:
+            if isinstance(found, h5py.Dataset) and found.shape:
+                is_encoded = h5py.check_vlen_dtype(found.dtype) == np.uint8
+                if found.dtype.kind in NUMERIC or is_encoded:
+                    tables[name] = found
+
+        with h5py.File(self.path, "r") as file:
+            file.visititems(visit)
+            yield tables
+
+
+class _Npy:
+    """An array in NumPy's format. It is read, not mapped, so what has been used is let go."""
+
+    def __init__(self, open_stream: Callable[[], IO[bytes]], file_size: int) -> None:
+        with open_stream() as stream:
+            is_old = npy.read_magic(stream) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+            self.shape, self._is_fortran, self.dtype = read_header(stream)
+            self._start = stream.tell()
+        self._bytes = math.prod(self.shape) * self.dtype.itemsize
+        if self.dtype.kind in NUMERIC and self._start + self._bytes > file_size:
+            raise EOFError(f"an array of {self.shape} needs more than its {file_size} bytes")
+        self._file = LazyFile(open_stream)
+
+    def __getitem__(self, rows: slice) -> Array:
+        if self._is_fortran:
+            return self._whole[rows]
+        row_bytes, count = self._bytes // max(1, self.shape[0]), rows.stop - rows.start
+        data = self._file.read(self._start + rows.start * row_bytes, count * row_bytes)
+        return np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
+
+    @cached_property
+    def _whole(self) -> Array:
+        """In Fortran order, each row is spread over the whole file."""
+        data = self._file.read(self._start, self._bytes)
+        return np.frombuffer(data, self.dtype).reshape(self.shape, order="F")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_whole"}
+
+
+def _open_member(path: Path, name: str) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        return archive.open(name)  # which keeps the file open until it is closed itself

@@ -1,0 +1,65 @@
+"""Telling images from other files, and from the clutter that operating systems leave."""
+
+import re
+from collections.abc import Callable
+
+from mxinspect.errors import abridge
+from mxinspect.notices import log
+
+SIGNATURE_BYTES = 16
+
+# HEIC cannot be decoded. It is listed so that such photos get a failed row and do not vanish.
+_IMAGE_SUFFIXES = tuple(
+    ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif .tiff "
+    ".webp".split()
+)
+# These start like a TIFF or a JPEG, but all that would be decoded is a thumbnail.
+_CAMERA_SUFFIXES = tuple(".arw .cr2 .dng .nef .pef .thm".split())
+_CLUTTER = frozenset(
+    {"$recycle.bin", "@eadir", "__macosx", "desktop.ini", "ehthumbs.db", "icon\r", "lost+found"}
+    | {"system volume information", "thumbs.db"}
+)
+_SIGNATURE = re.compile(
+    rb"\xff\xd8\xff | \x89PNG | GIF8[79]a | II[*+]\0 | MM\0[*+] | BM.{4}\0{4} | RIFF.{4}WEBP"
+    rb"| P[1-6]\s+[\d\#] | \0\0\0\x0cjP | \xff\x4f\xff\x51 | .{4}ftyp(avi[fs]|hei[cx]|mif1)",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def has_image_suffix(name: str) -> bool:
+    return name.lower().endswith(_IMAGE_SUFFIXES)
+
+
+def has_image_signature(head: bytes) -> bool:
+    return _SIGNATURE.match(head) is not None
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder of this name is hidden, or the work of an operating system."""
+    lower = name.lower()
+    return lower.startswith(".") or lower in _CLUTTER or lower.endswith("zone.identifier")
+
+
+class Sieve:
+    """Picks the images among the files of a folder or archive, and reports the rest."""
+
+    def __init__(self) -> None:
+        self._skipped = 0
+        self._examples: list[str] = []
+
+    def admits(self, name: str, read_head: Callable[[], bytes]) -> bool:
+        """The content decides only where the extension does not say that it is an image."""
+        if has_image_suffix(name):
+            return True
+        if not name.lower().endswith(_CAMERA_SUFFIXES) and has_image_signature(read_head()):
+            return True
+        self._skipped += 1
+        if len(self._examples) < 3:
+            self._examples.append(repr(name))
+        return False
+
+    def report(self, where: object) -> None:
+        if self._skipped:
+            more = self._skipped - len(self._examples)
+            listed = abridge(self._examples) + (f" and {more} more" if more else "")
+            log.warning("Skipped what is not an image in %s: %s.", where, listed)

@@ -1,0 +1,49 @@
+"""Collecting labels as arrays: numbers, or indices into class names."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from mxinspect.types import Array
+
+NO_CLASS = -1
+
+
+class Numbers:
+    """Any count of numbers a row."""
+
+    def __init__(self) -> None:
+        self._values = array("d")
+        self._counts = array("i")
+
+    def append(self, values: Sequence[float]) -> None:
+        self._values.extend(values)
+        self._counts.append(len(values))
+
+    def padded(self, dtype: type[np.floating]) -> Array | None:
+        """(N,) or (N, k), with NaN where a row is short. None if no row has a number."""
+        if not self._values:
+            return None
+        counts = np.asarray(self._counts)
+        table = np.full((len(counts), counts.max()), np.nan, dtype)
+        table[np.arange(table.shape[1]) < counts[:, None]] = self._values
+        return table[:, 0] if table.shape[1] == 1 else table
+
+
+def classify(names: Iterable[str]) -> tuple[Array, list[str]] | tuple[None, None]:
+    """Each name's index among the sorted distinct names, and those. An empty name has no class."""
+    codes = {"": 0}
+    coded = np.fromiter((codes.setdefault(name, len(codes)) for name in names), np.int32)
+    classes = sorted(codes)[1:]
+    if not classes:
+        return None, None
+    ranks = np.full(len(codes), NO_CLASS, np.int64)
+    ranks[[codes[name] for name in classes]] = np.arange(len(classes))
+    return ranks[coded], classes
+
+
+def top_folder(name: str) -> str:
+    """The class of a file, given its relative path."""
+    folder, slash, _ = name.partition("/")
+    return folder if slash else ""

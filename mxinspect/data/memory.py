@@ -1,0 +1,99 @@
+"""Inputs that the caller already holds."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mxinspect.data.arrays import NUMERIC, count_rows, find_labels, read_rows
+from mxinspect.data.names import Names, RowNumbers
+from mxinspect.data.samples import Sample
+from mxinspect.data.source import Source
+from mxinspect.errors import InputError
+from mxinspect.types import Array
+
+
+class HeldArrays(Source):
+    """Arrays by input name, whose first axis counts the inputs."""
+
+    def __init__(self, arrays: Mapping[str, Any]) -> None:
+        self._arrays = {name: as_array(array) for name, array in arrays.items()}
+        self.ids = RowNumbers(count_rows(self._arrays, "The input"))
+        self.labels = find_labels(self._arrays)
+
+    def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
+        return read_rows(self._arrays, rows)
+
+    def content(self) -> Iterator[bytes]:
+        return _content(self._arrays)
+
+
+class HeldSamples(Source):
+    """Encoded images, PIL images, arrays or dicts of arrays, numbered from `first_row`."""
+
+    def __init__(self, samples: list[Sample], first_row: int) -> None:
+        self._samples = samples
+        self.ids = Names(map(str, range(first_row, first_row + len(samples))))
+
+    def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
+        return (self._samples[row] for row in rows)
+
+    def content(self) -> Iterator[bytes]:
+        for sample in self._samples:
+            yield from _content(sample)
+
+
+def is_pil_image(value: object) -> bool:
+    """Without importing Pillow."""
+    return hasattr(value, "getbands")
+
+
+def is_array(value: object) -> bool:
+    """Whether it is a numeric array of NumPy, PyTorch, MXNet or the like."""
+    if hasattr(value, "asnumpy"):
+        return True
+    kind = getattr(getattr(value, "dtype", None), "kind", "f")
+    return hasattr(value, "__array__") and hasattr(value, "shape") and kind in NUMERIC
+
+
+def as_array(value: Any) -> Array:
+    try:
+        array = np.asarray(value.asnumpy() if hasattr(value, "asnumpy") else value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"Cannot use this {type(value).__name__} as an array: {error}") from None
+    if array.dtype.kind not in NUMERIC:
+        raise InputError(
+            f"Cannot use this {type(value).__name__} as an input. "
+            "Pass paths, encoded images, PIL images or numeric arrays."
+        )
+    return array
+
+
+def as_sample(value: Any) -> Sample:
+    """Whatever a caller passes for one input, other than a path, as a kind that is understood."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, Mapping):
+        return {name: as_array(array) for name, array in value.items()}
+    return value if is_pil_image(value) else as_array(value)
+
+
+def _content(sample: Sample) -> Iterator[bytes]:
+    if isinstance(sample, bytes):
+        yield b"%d" % len(sample)
+        yield sample
+    elif isinstance(sample, Mapping):
+        for name in sorted(sample):
+            yield name.encode()
+            yield from _content(sample[name])
+    elif is_pil_image(sample):
+        try:
+            yield repr((sample.mode, sample.size, sample.getpalette())).encode()
+            yield sample.tobytes()
+        except (OSError, ValueError):  # it fails again when it is decoded, and keeps its row
+            yield b"unreadable"
+    else:
+        yield repr((sample.dtype.str, sample.shape)).encode()
+        rows = np.atleast_1d(sample)
+        for part in np.array_split(rows, max(1, min(len(rows), rows.nbytes >> 22))):
+            yield part.tobytes()
