@@ -13,14 +13,14 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from mxinspect.data.folders import read_head
 from mxinspect.data.formats import SIGNATURE_BYTES, Sieve, is_clutter
 from mxinspect.data.labels import classify, top_folder
 from mxinspect.data.names import Names
 from mxinspect.data.samples import MAX_BYTES, BadSample, Encoded, Reason, Sample, known_bad
-from mxinspect.data.source import Container, LazyFile
+from mxinspect.data.source import Container, LazyFile, open_binary
 from mxinspect.errors import InputError
 
 DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
@@ -72,7 +72,7 @@ class Tar(_Archive):
     def __init__(self, path: Path) -> None:
         head = read_head(path)
         opener = next((f for magic, f in DECOMPRESSORS.items() if head.startswith(magic)), None)
-        self._open = partial(opener or open, path.absolute(), "rb")
+        self._open: Callable[[], IO[bytes]] = partial(opener or open_binary, path.absolute())
         self._compressed = LazyFile(self._open) if opener else None
         self._offsets, self._sizes = array("q"), array("q")
         super().__init__(path)

@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import numpy as np
-from numpy.lib import format as npy
 
 from mxinspect.data.archives import DAMAGE
 from mxinspect.data.folders import read_head
 from mxinspect.data.names import RowNumbers
 from mxinspect.data.samples import Sample, is_label_name
-from mxinspect.data.source import Container, LazyFile
+from mxinspect.data.source import Container, LazyFile, open_binary
 from mxinspect.errors import InputError, abridge, did_you_mean
 from mxinspect.types import Array
 
@@ -24,6 +23,7 @@ Table: TypeAlias = Any
 """Has `shape`, `dtype` and slices of rows: an array, an HDF5 dataset or an `_Npy`."""
 
 NUMERIC = "biuf"
+_NPY: Any = np.lib.format  # which only NumPy 2 has types for
 _BLOCK_BYTES, _BLOCK_ROWS = 2**22, 1024
 
 
@@ -106,8 +106,8 @@ class NumpyFile(ArrayFile):
 
     @cached_property
     def _tables(self) -> dict[str, Table]:
-        if read_head(self.path).startswith(npy.MAGIC_PREFIX):
-            tables = {"array": _Npy(partial(open, self.path, "rb"), self.path.stat().st_size)}
+        if read_head(self.path).startswith(_NPY.MAGIC_PREFIX):
+            tables = {"array": _Npy(partial(open_binary, self.path), self.path.stat().st_size)}
         else:
             with zipfile.ZipFile(self.path) as archive:
                 tables = {
@@ -149,8 +149,8 @@ class _Npy:
 
     def __init__(self, open_stream: Callable[[], IO[bytes]], file_size: int) -> None:
         with open_stream() as stream:
-            is_old = npy.read_magic(stream) == (1, 0)
-            read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+            is_old = _NPY.read_magic(stream) == (1, 0)
+            read_header = _NPY.read_array_header_1_0 if is_old else _NPY.read_array_header_2_0
             self.shape, self._is_fortran, self.dtype = read_header(stream)
             self._start = stream.tell()
         self._bytes = math.prod(self.shape) * self.dtype.itemsize

@@ -117,7 +117,7 @@ def _by_opencv(data: bytes, grey: bool, exif: bool) -> Decoded:
 
 
 def _from_pillow(source: Image | bytes, exif: bool) -> Array:
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
         if isinstance(source, bytes):
@@ -135,7 +135,7 @@ def _from_pillow(source: Image | bytes, exif: bool) -> Array:
         raise
     except Image.DecompressionBombError:
         raise BadSample(Reason.TOO_LARGE) from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise BadSample(Reason.UNSUPPORTED) from None
     except Exception as error:  # each of Pillow's decoders has errors of its own
         is_cut = "truncated" in str(error).lower()

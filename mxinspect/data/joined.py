@@ -81,7 +81,7 @@ def _joined_numbers(parts: Sequence[Source]) -> Array:
         for part in parts
     ]
     width = max(table.shape[1] for table in tables)
-    joined = np.concatenate(
+    joined: Array = np.concatenate(
         [
             np.hstack([table, np.full((len(table), gap), np.nan, np.float32)])
             if (gap := width - table.shape[1])

@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mxinspect.types import Array
 
@@ -21,7 +22,7 @@ class Numbers:
         self._values.extend(values)
         self._counts.append(len(values))
 
-    def padded(self, dtype: type[np.floating]) -> Array | None:
+    def padded(self, dtype: DTypeLike) -> Array | None:
         """(N,) or (N, k), with NaN where a row is short. None if no row has a number."""
         if not self._values:
             return None

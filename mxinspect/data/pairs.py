@@ -83,7 +83,9 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         known = f"{module}.{name}".replace("._core.", ".core.").replace("__builtin__", "builtins")
         if known not in _STAND_INS:
-            raise pickle.UnpicklingError(f"it asks to call {f'{module}.{name}'!r}, which is refused")
+            raise pickle.UnpicklingError(
+                f"it asks to call {f'{module}.{name}'!r}, which is refused"
+            )
         # A fresh wrapper, since a pickle can set attributes on whatever it is handed.
         return lambda *arguments: _STAND_INS[known](*arguments)
 

@@ -111,7 +111,9 @@ class Preprocessing:
         size = f"{self.height}×{self.width}"
         steps = [
             "grey" if self.channels == 1 else "BGR" if self.bgr else "RGB",
-            f"short side to {self.resize}, centre {size}" if self.resize else f"stretched to {size}",
+            f"short side to {self.resize}, centre {size}"
+            if self.resize
+            else f"stretched to {size}",
             self.interpolation,
         ]
         for words, numbers, neutral in (

@@ -76,6 +76,10 @@ class Container(Source):
                 yield file.read(_BLOCK_BYTES)
 
 
+def open_binary(path: Path) -> IO[bytes]:
+    return path.open("rb")
+
+
 class LazyFile:
     """A stream that stays open once used, as a compressed one is slow to reach a position in."""
 
