@@ -11,7 +11,7 @@ with the rows in the host's memory.
 import argparse
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -27,11 +27,17 @@ from mxinspect.engines.pytorch.flags import arithmetic
 from mxinspect.types import Array
 
 TARGET = 1.5
-LEAST_COSINE = 0.99  # below this, the two sides are not computing the same thing
+# Of the largest value. Beyond these, the two sides are not computing the same thing.
+TOLERANCES = {"fp32": 1e-4, "tf32": 2e-2, "fp16": 2e-2, "bf16": 1e-1}
+NORMALISATION = {
+    "resnet50": {"mean": (123.675, 116.28, 103.53), "std": (58.395, 57.12, 57.375)},
+    "arcface50": {},  # it is in the graph
+}
+CROPPING = {"resnet50": {"resize": 256, "crop": "center"}, "arcface50": {}}
 AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
-def race(sides: list[Callable[[], Array]], rounds: int) -> list[float]:
+def race(sides: Sequence[Callable[[], Array]], rounds: int) -> list[float]:
     """Images a second for each side: the median of interleaved rounds."""
     seconds: list[list[float]] = [[] for _ in sides]
     rows = [len(side()) for side in sides]
@@ -63,40 +69,39 @@ def compare(name: str, precision: str, images: Path, options: argparse.Namespace
             rows = [plain(batch.to(device, non_blocking=True)) for batch in batches]
             return torch.cat(rows).float().cpu().numpy()
 
-    settings = {"engine": "torch", "devices": [options.device], "precision": precision}
-    with mxinspect.Extractor(
-        model, spec.layer, preset=spec.preset, batch_size=size, **settings
-    ) as extractor:
-
-        def ours(inputs: Path | list[Array]) -> Array:
-            return extractor.embed(inputs)[spec.layer]
-
-        left, right = baseline(loader), ours(images)
-        lengths = np.linalg.norm(left, axis=1) * np.linalg.norm(right, axis=1)
-        cosine = ((left * right).sum(axis=1) / lengths).min()
-        if not cosine >= LEAST_COSINE:
-            raise SystemExit(f"{name} in {precision}: the two sides differ (cosine {cosine:.4f}).")
-
-        batches = [next(iter(loader))] * (options.images // size)
-        pixels = np.random.default_rng(0).integers(
-            0, 256, (size, spec.size, spec.size, 3), np.uint8
+    def opened(**steps: object) -> mxinspect.Extractor:
+        settings = {"engine": "torch", "devices": [options.device], "precision": precision}
+        preprocess = mxinspect.Preprocess(**NORMALISATION[name], **steps)
+        return mxinspect.Extractor(
+            model, spec.layer, preset="raw", preprocess=preprocess, batch_size=size, **settings
         )
-        decoded = list(pixels) * len(batches)
-        stages = {
-            "network": [lambda: baseline(batches), lambda: ours(decoded)],
-            "end to end": [lambda: baseline(loader), lambda: ours(images)],
-        }
-        for stage, sides in stages.items():
-            theirs, mine = race(sides, options.rounds)
-            figures = f"{theirs:.0f} | {mine:.0f} | {mine / theirs:.2f} | {cosine:.6f}"
-            print(f"| {name} | {precision} | {stage} | {figures} |", flush=True)
+
+    def report(stage: str, *sides: Callable[[], Array]) -> None:
+        theirs, ours = race(sides, options.rounds)
+        figures = f"{theirs:.0f} | {ours:.0f} | {ours / theirs:.2f}"
+        print(f"| {name} | {precision} | {stage} | {figures} |", flush=True)
+
+    with opened(**CROPPING[name]) as extractor:
+        left, right = baseline(loader), extractor.embed(images)[spec.layer]
+        difference = np.abs(left - right).max() / np.abs(left).max()
+        if not difference <= TOLERANCES[precision]:
+            raise SystemExit(f"{name} in {precision}: the two sides differ by {difference:.1e}.")
+        report("end to end", lambda: baseline(loader), lambda: extractor.embed(images)[spec.layer])
+
+    batches = [next(iter(loader))] * (options.images // size)
+    pixels = np.random.default_rng(0).integers(0, 256, (size, spec.size, spec.size, 3), np.uint8)
+    decoded = list(pixels) * len(batches)
+    with opened() as extractor:
+        report("network", lambda: baseline(batches), lambda: extractor.embed(decoded)[spec.layer])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--device", default="cuda:0")
-    parser.add_argument("--networks", nargs="+", default=["resnet50", "arcface50"])
-    parser.add_argument("--precisions", nargs="+", default=["fp32", "tf32", "fp16"])
+    parser.add_argument("--networks", nargs="+", choices=CROPPING, default=list(CROPPING))
+    parser.add_argument(
+        "--precisions", nargs="+", choices=TOLERANCES, default=["fp32", "tf32", "fp16"]
+    )
     parser.add_argument("--images", type=int, default=4096)
     parser.add_argument("--batch-size", type=int, default=128)
     parser.add_argument("--rounds", type=int, default=3)
@@ -112,8 +117,8 @@ def main() -> None:
     print(
         f"The batch size is {options.batch_size}. The target is a ratio of {TARGET} end to end.\n"
     )
-    print("| Network | Precision | Stage | PyTorch | mxinspect | Ratio | Least cosine |")
-    print("|---" * 7 + "|")
+    print("| Network | Precision | Stage | PyTorch | mxinspect | Ratio |")
+    print("|---" * 6 + "|")
     images = jpeg_folder(options.work, options.images)
     for name in options.networks:
         for precision in options.precisions:

@@ -35,7 +35,7 @@ def to_torch(model: Model, shape: ShapeOption = None) -> torch.nn.Module:
         raise network.obstacle
 
     row_axes = None
-    if network.fixed_rows and network.feeds:
+    if {feed.rows for feed in network.feeds.values()} == {network.fixed_rows}:
         try:
             layouts = find_rows(
                 network, lambda: engine_class("torch")(network, "cpu", EngineOptions())

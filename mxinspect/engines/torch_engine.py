@@ -121,7 +121,6 @@ class TorchEngine(Engine):
             if not _OUT_OF_MEMORY.search(str(error)):
                 cause = str(error).strip().partition("\n")[0][:400]
                 raise DeviceError(f"torch failed on {self.device} {activity}: {cause}") from error
-            error.__traceback__ = None  # its frames hold the failed pass's tensors
             if self._gpu:
                 self._gpu.release_memory()
             advice = "Free some, or use --precision fp16 or a smaller --shape"
