@@ -38,6 +38,8 @@ class Engine(ABC):
         self.network = network
         self.device = device
         self.options = options
+        self.layer_precisions: dict[str, str] = {}
+        """By node name, where precisions are mixed. A layer that is absent follows its input."""
 
     @property
     def batch_size(self) -> int:

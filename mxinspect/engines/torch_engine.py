@@ -35,7 +35,11 @@ class TorchEngine(Engine):
             program = folded(optimise(network.program))
         narrow: set[str] = set()
         if options.precision in _NARROW:
-            program, narrow = narrowed(program, _NARROW[options.precision])
+            program, narrow, layers = narrowed(program, _NARROW[options.precision])
+            self.layer_precisions = dict.fromkeys(network.feeds, "fp32") | {
+                step.layer: options.precision if step.layer in layers else "fp32"
+                for step in program.steps
+            }
         self._interpreter = Interpreter(program)
 
         # With its filters in this layout, a convolution keeps the channels last in its output too.

@@ -94,6 +94,16 @@ class Pipeline:
             for future in pending:
                 future.cancel()
 
+    def placement(self) -> Iterator[str]:
+        """A line for each layer: its engine, devices and precision."""
+        where = f"{self.job.engine} on {', '.join(engine.device for engine in self._engines)}"
+        precisions = dict(self._engines[0].layer_precisions)
+        for node in self.job.network.graph.computed:
+            if not node.is_variable:
+                source = node.inputs[0].node.name if node.inputs else ""
+                inherited = precisions.get(source, self.job.options.precision)
+                yield f"{node}: {where} in {precisions.setdefault(node.name, inherited)}"
+
     def close(self) -> None:
         self._closed = True
         for engine in self._engines:

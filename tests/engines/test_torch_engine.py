@@ -117,6 +117,17 @@ def test_an_overflow_names_its_layer_and_a_wider_precision():
     assert_close(forward(model, inputs, precision="bf16")[0], inputs["data"], 1e-2)
 
 
+def test_placement_gives_each_layer_the_precision_that_it_runs_in(demo):
+    with mxinspect.Extractor(demo, "softmax", precision="bf16") as extractor:
+        extractor.embed([SAMPLES / "0/002.png"])
+        (pipeline,) = extractor._pipelines.values()
+        lines = {line.split()[0]: line.partition(": ")[2] for line in pipeline.placement()}
+    layers = {"centre": "fp32", "conv1_1": "bf16", "bn1_1": "bf16", "softmax": "fp32"}
+    assert {name: lines[name] for name in layers} == {
+        name: f"torch on cpu in {precision}" for name, precision in layers.items()
+    }
+
+
 def test_fp32_is_true_during_a_pass_and_the_hosts_switches_return(demo, torch, functions):
     backends = torch.backends
     owners = backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.matmul

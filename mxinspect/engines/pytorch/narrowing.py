@@ -5,6 +5,7 @@ becomes an index keep 32 bits: fp16 would turn the token id 2049 into 2048.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 
@@ -19,8 +20,16 @@ _FOLLOWERS = frozenset(
 )
 
 
-def narrowed(program: Program, dtype: torch.dtype) -> tuple[Program, set[str]]:
-    """The Program with casts where the precision changes, and the constants to hold in `dtype`."""
+class Narrowed(NamedTuple):
+    program: Program
+    """With casts where the precision changes."""
+    constants: set[str]
+    """Those to hold in 16 bits."""
+    layers: set[str]
+    """Those with a step in 16 bits."""
+
+
+def narrowed(program: Program, dtype: torch.dtype) -> Narrowed:
     constants, exact = dict(program.constants), _becoming_positions(program)
     steps: list[Step] = []
     narrow: set[str] = set()
@@ -60,7 +69,8 @@ def narrowed(program: Program, dtype: torch.dtype) -> tuple[Program, set[str]]:
 
     outputs = {name: convert(value, torch.float32, name) for name, value in program.outputs.items()}
     rewritten = replace(program, steps=tuple(steps), constants=constants, outputs=outputs)
-    return rewritten.pruned(), converted & constants.keys()
+    layers = {step.layer for step in steps if step.output in narrow}
+    return Narrowed(rewritten.pruned(), converted & constants.keys(), layers)
 
 
 def _fits(array: Array, dtype: torch.dtype) -> bool:
