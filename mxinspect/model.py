@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint
-from mxinspect.errors import LayerError, UsageError, did_you_mean
+from mxinspect.errors import CheckpointError, LayerError, UsageError, did_you_mean
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry
@@ -86,7 +86,7 @@ class Model:
         whole = self._graph is self._checkpoint.graph
         used = {node.name for node in self._graph.variables}
         arg_params, aux_params = (
-            {name: array.copy() for name, array in stored.items() if whole or name in used}
+            {name: stored[name].copy() for name in stored if whole or name in used}
             for stored in (self._checkpoint.arg_params, self._checkpoint.aux_params)
         )
         return arg_params, aux_params
@@ -117,4 +117,7 @@ def load(model: PathLike, epoch: int | None = None, *, params: PathLike | None =
     `model` is a prefix (`model-0000`, `model`, `model,0`), either file, a folder or an archive.
     `params` names a weights file that follows no convention.
     """
-    return Model(read_checkpoint(os.fspath(model), epoch, Path(params) if params else None))
+    checkpoint = read_checkpoint(os.fspath(model), epoch, Path(params) if params else None)
+    if mismatch := checkpoint.mismatch:
+        raise CheckpointError(mismatch)
+    return Model(checkpoint)

@@ -1,51 +1,109 @@
 """Everything that a model's files say."""
 
-import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from mxinspect.checkpoint.arrays import Stored, StoredArrays, records_of
 from mxinspect.checkpoint.locate import locate
 from mxinspect.checkpoint.params import read_params
+from mxinspect.checkpoint.sidecars import read_sidecar
 from mxinspect.checkpoint.symbol import read_symbol
+from mxinspect.errors import abridge
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.roles import Role, find_roles
 from mxinspect.types import Array, Shape
+
+_EXPORT = (
+    "build the network in Gluon, load these weights, call net.hybridize(), run one batch, "
+    'then call net.export("model")'
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Checkpoint:
     graph: Graph
+    """Empty if there are only weights."""
     arg_params: Mapping[str, Array] = field(default_factory=dict)
     aux_params: Mapping[str, Array] = field(default_factory=dict)
     sidecar_shapes: Mapping[str, Shape] = field(default_factory=dict)
     symbol_path: Path | None = None
+    """The file on disk, which for a member of an archive is the archive."""
     params_path: Path | None = None
 
     @cached_property
-    def weights(self) -> Mapping[str, Array]:
+    def weights(self) -> StoredArrays:
         """Every stored array by variable name."""
-        return {**self.arg_params, **self.aux_params}
+        records = {**records_of(self.arg_params), **records_of(self.aux_params)}
+        return StoredArrays(records, self.params_path)
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:
-        return {name: array.shape for name, array in self.weights.items()}
+        """The shapes of the stored arrays, found without reading them."""
+        return {name: record.shape for name, record in self.weights.records.items()}
 
     @cached_property
     def roles(self) -> dict[str, Role]:
         return find_roles(self.graph, self.weights)
 
+    @property
+    def mismatch(self) -> str | None:
+        """Why the files do not make a model, and what to do about it; None if they do."""
+        stored, path = list(self.weights), self.params_path
+        if not self.graph.heads:
+            return (
+                f"{path} has weights but no graph. If there is a symbol file, name that as the "
+                f"model and these with --params. If not, {_EXPORT}."
+            )
+        wanted = [name for name, role in self.roles.items() if role is Role.WEIGHT]
+        if not stored or not wanted or any(name in self.weights for name in wanted):
+            return None
+        names = f"it has {abridge(stored, 2)}, where {self.symbol_path} needs {abridge(wanted, 2)}"
+        if any("." in name for name in stored):
+            return (
+                f"{path} was written by Gluon's save_parameters, whose names no graph uses: "
+                f"{names}. To get a matching pair, {_EXPORT}."
+            )
+        return f"{path} holds another model's weights: {names}. Name the right file with --params."
 
-def read_checkpoint(model: str, epoch: int | None, params: Path | None) -> Checkpoint:
+
+def read_checkpoint(model: str, epoch: int | None = None, params: Path | None = None) -> Checkpoint:
+    """Whatever files there are, even if they have a `mismatch`."""
     files = locate(model, epoch, params)
-    graph = read_symbol(files.symbol)
-    stored = read_params(files.params) if files.params else {}
-    arg_params, aux_params = (
-        {name.removeprefix(kind): array for name, array in stored.items() if name.startswith(kind)}
-        for kind in ("arg:", "aux:")
+    graph = read_symbol(files.symbol) if files.symbol else Graph(())
+    arguments, auxiliary = _by_kind(read_params(files.params) if files.params else {}, graph)
+    return Checkpoint(
+        graph,
+        StoredArrays(arguments, files.params),
+        StoredArrays(auxiliary, files.params),
+        read_sidecar(files.sidecar) if files.sidecar else {},
+        files.symbol.path if files.symbol else None,
+        files.params.path if files.params else None,
     )
-    sidecar = files.symbol.with_name("model-shapes.json")
-    listed = json.loads(sidecar.read_bytes()) if sidecar.is_file() else []
-    shapes = {entry["name"]: tuple(entry["shape"]) for entry in listed}
-    return Checkpoint(graph, arg_params, aux_params, shapes, files.symbol, files.params)
+
+
+def _by_kind(
+    stored: Mapping[str, Stored], graph: Graph
+) -> tuple[dict[str, Stored], dict[str, Stored]]:
+    """Arguments and auxiliary states by variable name. Without a prefix, the graph decides."""
+    arguments, auxiliary = {}, {}
+    states = {node.name for node in graph.auxiliary_states}
+    block = _stripped_prefix(stored, {node.name for node in graph.variables})
+    for key, record in stored.items():
+        name = key[4:] if key.startswith(("arg:", "aux:")) else block + key
+        if key.startswith("aux:") or (name in states and not key.startswith("arg:")):
+            auxiliary[name] = record
+        else:
+            arguments[name] = record
+    return arguments, auxiliary
+
+
+def _stripped_prefix(stored: Collection[str], variables: set[str]) -> str:
+    """The block name that Gluon's old `save_params` took off every name, if it is unambiguous."""
+    if not stored or not variables.isdisjoint(stored):
+        return ""
+    first = next(iter(stored))
+    candidates = (name.removesuffix(first) for name in variables if name.endswith(f"_{first}"))
+    fitting = [block for block in candidates if all(block + name in variables for name in stored)]
+    return fitting[0] if len(fitting) == 1 else ""

@@ -1,46 +1,210 @@
 """From the ways a user names a model to its files."""
 
+import os
+import posixpath
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mxinspect.errors import CheckpointError
+from mxinspect.checkpoint.contents import File, reading
+from mxinspect.checkpoint.params import FILE_MAGIC
+from mxinspect.errors import CheckpointError, UsageError, abridge, did_you_mean
+from mxinspect.notices import log
+
+_SYMBOL = "-symbol.json"
+_WEIGHTS = (".params", ".nd", ".npz", ".npy")
+_ARCHIVES = (".tar.gz", ".tgz", ".tar", ".tar.bz2", ".tar.xz", ".zip", ".mar", ".model")
+
+_Folder = dict[str, File]
+"""The files that lie side by side, by name."""
 
 
 @dataclass(frozen=True)
 class Files:
-    symbol: Path
-    params: Path | None
+    """At least one of the symbol and the weights is there."""
+
+    symbol: File | None
+    params: File | None
+    sidecar: File | None = None
 
 
-def locate(model: str, epoch: int | None, params: Path | None) -> Files:
-    prefix = model.removesuffix("-symbol.json").removesuffix(".params")
-    if numbered := re.fullmatch(r"(.*)[-,](\d+)", prefix):
-        prefix, epoch = numbered[1], int(numbered[2])
-    for folder in (Path(), Path("models")):
-        symbol = folder / f"{prefix}-symbol.json"
-        if symbol.is_file():
-            return Files(symbol, params or _params_of(folder / prefix, epoch))
-    raise CheckpointError(f"There is no model {model}: {prefix}-symbol.json does not exist.")
-
-
-def _params_of(prefix: Path, epoch: int | None) -> Path | None:
-    pattern = re.compile(re.escape(prefix.name) + r"-(\d+)\.params")
-    matches = ((pattern.fullmatch(path.name), path) for path in prefix.parent.iterdir())
-    epochs = {int(match[1]): path for match, path in matches if match}
-    if epoch is None:
-        return epochs[max(epochs)] if epochs else None
-    if epoch not in epochs:
-        raise CheckpointError(f"{prefix} has no epoch {epoch}. It has {sorted(epochs)}.")
-    return epochs[epoch]
+def locate(model: str, epoch: int | None = None, params: Path | None = None) -> Files:
+    if params and not os.path.isfile(params):  # noqa: PTH113 (pathlib raises on odd names)
+        raise CheckpointError(f"There is no weights file {params}.")
+    if not model:
+        raise UsageError("The model's name is empty.")
+    request = _Request(epoch, File(params) if params else None)
+    path = Path(os.path.expanduser(model))  # noqa: PTH111 (pathlib raises on an unknown user)
+    is_bare = len(path.parts) == 1 and not model.startswith(".")
+    try:
+        if model.endswith(("/", os.sep)) and path.is_dir():
+            return request.in_folder(path)
+        for candidate in [path, "models" / path] if is_bare else [path]:
+            if files := request.at(candidate):
+                return files
+        raise CheckpointError(_describe_absence(model, path, is_bare))
+    except OSError as error:
+        raise CheckpointError(f"Cannot open {model}: {error.strerror}.") from None
 
 
 def only_checkpoint() -> str:
     """The only checkpoint in the current folder, or else in ./models."""
     for folder in (Path(), Path("models")):
-        found = sorted(str(path) for path in folder.glob("*-symbol.json"))
+        found = _prefixes_in(folder)
         if len(found) == 1:
-            return found[0].removesuffix("-symbol.json")
+            return found[0]
         if found:
-            raise CheckpointError(f"There are several models here. Name one of {found}.")
-    raise CheckpointError("There is no model in this folder or in ./models. Name one.")
+            raise CheckpointError(f"There are several models here. Name one of {abridge(found)}.")
+    raise CheckpointError("There is no *-symbol.json in this folder or in ./models. Name a model.")
+
+
+@dataclass(frozen=True)
+class _Request:
+    """What the user said about the weights."""
+
+    epoch: int | None
+    params: File | None
+
+    def at(self, path: Path) -> Files | None:
+        """The model that `path` names, if there is one."""
+        # A whole prefix comes first: resnet-50 is more likely a model than epoch 50 of resnet.
+        if files := self._exactly(path):
+            return files
+        numbered = re.fullmatch(r"(.+?)(?:-([0-9]{1,18})(?:\.params)?|, ?([0-9]{1,18}))", path.name)
+        if not numbered:
+            return None
+        prefix, epoch = path.parent / numbered[1], int(numbered[2] or numbered[3])
+        if numbered[3] or Path(f"{prefix}{_SYMBOL}").is_file():
+            if self.epoch not in (None, epoch):
+                raise UsageError(f"{path} names epoch {epoch}, but {self.epoch} was asked for.")
+            return replace(self, epoch=epoch)._exactly(prefix)
+        weights = Path(f"{path}.params")
+        return self._from_file(weights) if weights.is_file() else None
+
+    def in_folder(self, path: Path) -> Files:
+        files = _list(path).values()
+        archives = [file for file in files if file.name.endswith(_ARCHIVES)]
+        if len(archives) == 1 and not any(f.name.endswith((_SYMBOL, *_WEIGHTS)) for f in files):
+            return self._from_file(archives[0].path)
+        return self._among(list(files), path)
+
+    def _exactly(self, path: Path) -> Files | None:
+        symbol = Path(f"{path}{_SYMBOL}")
+        if symbol.is_file():
+            return self._around(File(symbol), _list(symbol.parent))
+        if path.is_dir():
+            return self.in_folder(path)
+        return self._from_file(path) if path.is_file() else None
+
+    def _from_file(self, path: Path) -> Files:
+        file, folder = File(path), _list(path.parent)
+        if path.name.endswith(".json"):
+            return self._around(file, folder)
+        with reading(file) as content:
+            is_weights = path.name.endswith(_WEIGHTS) or content[:8] == FILE_MAGIC
+        if is_weights:
+            return self._from_weights(file, folder)
+
+        from mxinspect.checkpoint.archive import is_archive, unpack  # slow to import
+
+        if not (is_archive(content) or path.name.endswith(_ARCHIVES)):
+            return self._around(file, folder)
+        files = self._among(unpack(file), path)
+        beside = folder.get(f"{path.name.partition('.')[0]}-shapes.json")
+        return replace(files, sidecar=files.sidecar or beside)
+
+    def _from_weights(self, weights: File, folder: _Folder) -> Files:
+        stem = weights.name.rpartition(".")[0]
+        prefix, _, suffix = stem.rpartition("-")
+        if self.epoch is not None and not (suffix.isdecimal() and int(suffix) == self.epoch):
+            raise UsageError(f"{weights} is not epoch {self.epoch}. Name the model by its prefix.")
+        for name in (f"{stem}{_SYMBOL}", f"{prefix}{_SYMBOL}", f"{stem}.json"):
+            if name in folder:
+                return _Request(None, self.params or weights)._around(folder[name], folder)
+        return Files(None, self.params or weights)
+
+    def _among(self, files: list[File], place: Path) -> Files:
+        """The one model of a folder or archive."""
+        symbols = [file for file in files if file.name.endswith(_SYMBOL)]
+        symbols = symbols or [file for file in files if _looks_like_symbol(file)]
+        weights = [file for file in files if file.name.endswith(_WEIGHTS[:2])]
+        candidates = symbols or weights
+        if not candidates:
+            raise CheckpointError(f"{place} holds no MXNet model: no symbol and no .params file.")
+        if len(candidates) > 1:
+            names = abridge(file.member or str(file.path) for file in candidates)
+            advice = "Unpack it and name one of" if candidates[0].member else "Name one of"
+            raise CheckpointError(f"{place} holds several models. {advice} {names}.")
+        if not symbols:
+            return self._from_weights(weights[0], {})
+
+        home = posixpath.dirname(symbols[0].member)
+        folder = {file.name: file for file in files if posixpath.dirname(file.member) == home}
+        found = self._around(symbols[0], folder)
+        if found.params is None and len(weights) == 1:
+            log.warning("Guessed the weights %s; --params overrides it.", weights[0])
+            return replace(found, params=weights[0])
+        return found
+
+    def _around(self, symbol: File, folder: _Folder) -> Files:
+        """A symbol with the weights and sidecar that lie beside it."""
+        prefix = symbol.name.removesuffix(_SYMBOL).removesuffix(".json")
+        sidecars = [f"{prefix}-shapes.json"]
+        if sum(name.endswith(_SYMBOL) for name in folder) <= 1:  # so they cannot be another's
+            sidecars += ["model-shapes.json", "signature.json"]
+        sidecar = next((folder[name] for name in sidecars if name in folder), None)
+        return Files(symbol, self.params or self._weights(prefix, symbol, folder), sidecar)
+
+    def _weights(self, prefix: str, symbol: File, folder: _Folder) -> File | None:
+        pattern = re.compile(re.escape(prefix) + r"-([0-9]{1,18})\.params")
+        epochs = {int(m[1]): folder[name] for name in folder if (m := pattern.fullmatch(name))}
+        if self.epoch is None:
+            return epochs[max(epochs)] if epochs else folder.get(f"{prefix}.params")
+        if self.epoch not in epochs:
+            others = f"It has {_ranges(epochs)}" if epochs else f"No {prefix}-NNNN.params is there"
+            raise CheckpointError(f"{symbol} has no weights for epoch {self.epoch}. {others}.")
+        return epochs[self.epoch]
+
+
+def _list(folder: Path) -> _Folder:
+    """The files that may belong to a model. A folder of images can be huge."""
+    with os.scandir(folder) as entries:
+        names = [
+            entry.name
+            for entry in entries
+            if entry.name.endswith((".json", *_WEIGHTS, *_ARCHIVES))
+            and not entry.name.startswith("._")
+            and (entry.is_file() or (entry.is_symlink() and not entry.is_dir()))
+        ]
+    return {name: File(folder / name) for name in sorted(names)}
+
+
+def _looks_like_symbol(file: File) -> bool:
+    if not file.name.endswith(".json"):
+        return False
+    head = bytes(file.content()[:4096]).replace(b"\0", b"")
+    return b'"nodes"' in head or b'"arg_nodes"' in head
+
+
+def _prefixes_in(folder: Path) -> list[str]:
+    symbols = (path for path in folder.glob(f"*{_SYMBOL}") if not path.name.startswith("._"))
+    return sorted(str(path).removesuffix(_SYMBOL) for path in symbols)
+
+
+def _describe_absence(model: str, path: Path, is_bare: bool) -> str:
+    nearby = _prefixes_in(path.parent) + (_prefixes_in(Path("models")) if is_bare else [])
+    advice = did_you_mean(str(path), nearby) or (f" Found {abridge(nearby)}." if nearby else "")
+    where = " here or in ./models" if is_bare else ""
+    return f"There is no model {model}: no such file, folder or *{_SYMBOL}{where}.{advice}"
+
+
+def _ranges(epochs: Iterable[int]) -> str:
+    """'1 to 3, 7'."""
+    runs: list[list[int]] = []
+    for epoch in sorted(epochs):
+        if runs and runs[-1][-1] == epoch - 1:
+            runs[-1][1:] = [epoch]
+        else:
+            runs.append([epoch])
+    return abridge((" to ".join(map(str, run)) for run in runs), 30)

@@ -1,66 +1,112 @@
 """Reading `.params` files as views of the memory-mapped file."""
 
-import math
-import mmap
 import struct
-from pathlib import Path
 
-import numpy as np
-
+from mxinspect.checkpoint.arrays import (
+    MAX_DIMENSIONS,
+    Stored,
+    byte_size,
+    checked_shape,
+    csr,
+    dense,
+    row_sparse,
+)
+from mxinspect.checkpoint.contents import File, cut_off, expect, reading
 from mxinspect.errors import CheckpointError
-from mxinspect.types import Array, Arrays
+from mxinspect.types import Shape
 
-_FILE_MAGIC = 0x112
+FILE_MAGIC = struct.pack("<Q", 0x112)
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
-_DTYPES = dict(enumerate(["<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?"]))
+_DENSE, _ROW_SPARSE, _CSR = range(3)
+_DTYPES = "<f4 <f8 <f2 u1 <i4 i1 <i8 ? <i2 <u2 <u4 <u8 bfloat16".split()
+MAX_ARRAYS = 1_000_000
 
 
-class _Cursor:
+def read_params(file: File) -> dict[str, Stored]:
+    """The arrays by their stored names, `arg:` and `aux:` prefixes included."""
+    with reading(file) as content:
+        head = bytes(content[:8])
+        if head.startswith((b"PK", b"\x93NUMPY")):
+            from mxinspect.checkpoint.npz import read_numpy  # zipfile is slow to import
+
+            return read_numpy(content)
+        expect(not head.lstrip().startswith(b"{"), "it is JSON, not a parameter file")
+        expect(FILE_MAGIC.startswith(head), "it is not an MXNet parameter file")
+        return _Reader(content).named_arrays()
+
+
+class _Reader:
     """Reads forward through a file, checking each length against what is left."""
 
-    def __init__(self, data: mmap.mmap) -> None:
-        self._data = data
+    def __init__(self, content: memoryview) -> None:
+        self._content = content
         self._offset = 0
 
-    def take(self, size: int) -> memoryview:
-        if not 0 <= size <= len(self._data) - self._offset:
-            raise CheckpointError(f"it is cut off after {len(self._data):,} bytes")
+    def named_arrays(self) -> dict[str, Stored]:
+        _magic, _reserved, count = self._numbers("Q", 3)
+        expect(count <= MAX_ARRAYS, f"it claims {count:,} arrays; the limit is {MAX_ARRAYS:,}")
+        arrays = [self._record() for _ in range(count)]
+        name_count = self._number("Q")
+        expect(name_count in (0, count), f"it has {count:,} arrays but {name_count:,} names")
+        names = [self._name() if name_count else f"arr_{index}" for index in range(count)]
+        return {name: array for name, array in zip(names, arrays, strict=True) if array}
+
+    def _record(self) -> Stored | None:
+        """None for a record that says there is no array."""
+        version = self._number("I")
+        storage = self._number("i") if version in (_V2, _V3) else _DENSE
+        if storage in (_ROW_SPARSE, _CSR):
+            return self._sparse(storage)
+        expect(storage in (_DENSE, -1), f"it holds an array of unknown storage type {storage}")
+        # The oldest records have no version, and start with the number of dimensions.
+        rank, code = (self._number("i"), "q") if version in (_V1, _V2, _V3) else (version, "I")
+        if rank == (-1 if version == _V3 else 0):
+            return None
+        shape = self._sizes(rank, code)
+        _device = self._numbers("i", 2)
+        return self._values(self._dtype(), shape)
+
+    def _sparse(self, storage: int) -> Stored:
+        _values_shape = self._shape()  # can be stale; the indices say how many values there are
+        shape = self._shape()
+        _device = self._numbers("i", 2)
+        dtype = self._dtype()
+        headers = [(self._dtype(), self._shape()) for _ in range(2 if storage == _CSR else 1)]
+        each = () if storage == _CSR else shape[1:]
+        values = self._values(dtype, checked_shape((*headers[-1][1], *each)))
+        indices = [self._values(*header) for header in headers]
+        if storage == _CSR:
+            return csr(shape, values, *indices)
+        return row_sparse(shape, values, *indices)
+
+    def _values(self, dtype: str, shape: Shape) -> Stored:
+        data = self._take(byte_size(shape, dtype))
+        return dense(shape, dtype, lambda: data)
+
+    def _dtype(self) -> str:
+        flag = self._number("i")
+        expect(0 <= flag < len(_DTYPES), f"it holds an array of unknown type {flag}")
+        return _DTYPES[flag]
+
+    def _shape(self) -> Shape:
+        return self._sizes(self._number("i"), "q")
+
+    def _sizes(self, rank: int, code: str) -> Shape:
+        expect(0 <= rank <= MAX_DIMENSIONS, f"it is damaged near byte {self._offset:,}")
+        return checked_shape(self._numbers(code, rank))
+
+    def _name(self) -> str:
+        return str(self._take(self._number("Q")), "utf-8", "backslashreplace")
+
+    def _number(self, code: str) -> int:
+        return self._numbers(code, 1)[0]
+
+    def _numbers(self, code: str, count: int) -> tuple[int, ...]:
+        layout = f"<{count}{code}"
+        return struct.unpack(layout, self._take(struct.calcsize(layout)))
+
+    def _take(self, size: int) -> memoryview:
+        if size > len(self._content) - self._offset:
+            raise CheckpointError(cut_off(len(self._content)))
         self._offset += size
-        return memoryview(self._data)[self._offset - size : self._offset]
-
-    def numbers(self, code: str, count: int) -> tuple[int, ...]:
-        data = self.take(count * struct.calcsize(f"<{code}"))
-        return struct.unpack(f"<{count}{code}", data)
-
-    def number(self, code: str) -> int:
-        return self.numbers(code, 1)[0]
-
-
-def read_params(path: Path) -> Arrays:
-    """The arrays by their stored names, `arg:` and `aux:` prefixes included."""
-    try:
-        with path.open("rb") as file:
-            cursor = _Cursor(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        magic, _reserved, count = cursor.numbers("Q", 3)
-        if magic != _FILE_MAGIC:
-            raise CheckpointError("it is not an MXNet parameter file")
-        arrays = [_read_array(cursor) for _ in range(count)]
-        names = [str(cursor.take(cursor.number("Q")), "utf-8") for _ in range(cursor.number("Q"))]
-        return dict(zip(names, arrays, strict=True))
-    except (CheckpointError, OSError, ValueError) as error:
-        raise CheckpointError(f"Cannot read {path}: {error}.") from None
-
-
-def _read_array(cursor: _Cursor) -> Array:
-    version = cursor.number("I")
-    if version in (_V2, _V3) and cursor.number("i") != 0:
-        raise CheckpointError("it holds a sparse array")
-    if version in (_V1, _V2, _V3):
-        shape = cursor.numbers("q", cursor.number("i"))
-    else:  # the oldest records start with the number of dimensions
-        shape = cursor.numbers("I", version)
-    _device_type, _device_id, flag = cursor.numbers("i", 3)
-    if flag not in _DTYPES:
-        raise CheckpointError(f"it holds an array of unknown type {flag}")
-    dtype = np.dtype(_DTYPES[flag])
-    return np.frombuffer(cursor.take(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+        return self._content[self._offset - size : self._offset]

@@ -2,49 +2,82 @@
 
 import json
 from collections import Counter
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+from mxinspect.checkpoint.contents import File, expect, reading
+from mxinspect.checkpoint.documents import parse_json
+from mxinspect.checkpoint.upgrades import (
+    CURRENT_VERSION,
+    UNVERSIONED,
+    upgrade_inputs,
+    upgraded_attrs,
+)
 from mxinspect.errors import CheckpointError
-from mxinspect.graph.graph import Graph
+from mxinspect.graph.graph import Graph, walk
 from mxinspect.graph.node import Entry, Node, create_operator
-from mxinspect.ops.base import REGISTRY
+from mxinspect.notices import log
+from mxinspect.ops.base import REGISTRY, Operator, Unknown
 
-_WRITTEN_VERSION = 10901
+MAX_FAN = 100_000
+"""The most inputs or outputs that one node may have."""
+
+# Other tools' JSON, by a key at its top level.
+_FOREIGN = {
+    "class_name": "a Keras model",
+    "modelTopology": "a TensorFlow.js model",
+    "model_type": "a Hugging Face configuration",
+    "learner": "an XGBoost model",
+    "__kind__": "a GluonTS network description",
+    "Model-Archive-Version": "a Model Server manifest",
+    "specificationVersion": "a Model Server manifest",
+    "input_type": "a Model Server signature",
+    "payload": "a saved web page",
+}
+
+_Reference = tuple[int, int]
+"""A node's position in the file, and one of its outputs."""
 
 
-def read_symbol(path: Path) -> Graph:
-    try:
-        return parse_symbol(path.read_bytes())
-    except (CheckpointError, OSError, LookupError, TypeError, ValueError) as error:
-        raise CheckpointError(f"Cannot read {path}: {error}.") from None
+class _Record(NamedTuple):
+    """A node as the file has it."""
+
+    name: str
+    op: str
+    attrs: dict[str, str]
+    inputs: list[_Reference]
+    control_deps: list[int]
+    subgraphs: tuple[dict[str, Any], ...]
 
 
-def parse_symbol(text: str | bytes) -> Graph:
-    document = json.loads(text)
+def read_symbol(file: File) -> Graph:
+    with reading(file) as content:
+        return parse_symbol(content)
+
+
+def parse_symbol(text: str | bytes | memoryview) -> Graph:
+    document = parse_json(text)
+    records, heads = _read_structure(document)
+    version = _graph_attribute(document, "mxnet_version", UNVERSIONED)
     output_counts = Counter[int]()
-    for entries in (document["heads"], *(record["inputs"] for record in document["nodes"])):
-        for index, output, *_ in entries:
+    for references in (heads, *(record.inputs for record in records)):
+        for index, output in references:
             output_counts[index] = max(output_counts[index], output + 1)
 
-    nodes: list[Node] = []
-    for index, record in enumerate(document["nodes"]):
-        name, op = record["name"], record["op"]
-        attrs = record.get("param", {}) | record.get("attrs", record.get("attr", {}))
-        inputs = [Entry(nodes[source], output) for source, output, *_ in record["inputs"]]
-        if op == "null":
-            nodes.append(Node(name, attrs=attrs))
-            continue
-        operator = create_operator(op, attrs, len(inputs), output_counts[index])
-        # Before 0.9, auxiliary states were not written as inputs.
-        inputs += [
-            Entry(Node(f"{name}_{missing}", attrs=attrs))
-            for missing in operator.inputs[len(inputs) :]
-        ]
-        canonical = REGISTRY[op].name if op in REGISTRY else op
-        nodes.append(Node(name, canonical, operator, attrs, tuple(inputs)))
-    heads = tuple(Entry(nodes[index], output) for index, output, *_ in document["heads"])
-    return Graph(heads, is_np_shape="is_np_shape" in document.get("attrs", {}))
+    def sources(index: int) -> list[int]:
+        return [*(source for source, _ in records[index].inputs), *records[index].control_deps]
+
+    nodes: dict[int, Node] = {}
+    for index in walk([index for index, _ in heads], sources):
+        record = records[index]
+        try:
+            expect(all(source in nodes for source in sources(index)), "it depends on itself")
+            inputs = _entries(record.inputs, nodes)
+            control_deps = tuple(nodes[source] for source in record.control_deps)
+            nodes[index] = _build(record, inputs, control_deps, output_counts[index], version)
+        except CheckpointError as error:
+            raise CheckpointError(f"node {record.name}: {error}") from None
+    return Graph(tuple(_entries(heads, nodes)), bool(_graph_attribute(document, "is_np_shape", 0)))
 
 
 def dump_symbol(graph: Graph) -> str:
@@ -68,6 +101,117 @@ def dump_symbol(graph: Graph) -> str:
         "nodes": [record(node) for node in graph.nodes],
         "arg_nodes": [positions[node] for node in graph.variables],
         "heads": refer(graph.heads),
-        "attrs": {"mxnet_version": ["int", _WRITTEN_VERSION], **mode},
+        "attrs": {"mxnet_version": ["int", CURRENT_VERSION], **mode},
     }
     return json.dumps(document, ensure_ascii=False)  # MXNet refuses \uXXXX escapes
+
+
+def _read_structure(document: Any) -> tuple[list[_Record], list[_Reference]]:
+    """The nodes and heads, with every type and index checked."""
+    match document:
+        case {"nodes": list(nodes), "heads": list(heads)}:
+            expect(heads, "it has no outputs")
+            records = [_read_record(node, index, len(nodes)) for index, node in enumerate(nodes)]
+            return records, _references(heads, len(nodes), "an output")
+        case dict() if known := _FOREIGN.keys() & document:
+            raise CheckpointError(f"it is {_FOREIGN[min(known)]}, not an MXNet symbol")
+    raise CheckpointError('it is JSON, but not an MXNet symbol, which has "nodes" and "heads"')
+
+
+def _read_record(node: Any, index: int, count: int) -> _Record:
+    match node:
+        case {"op": "tvm_op"}:
+            raise CheckpointError("it is a graph compiled by TVM, not an MXNet symbol")
+        case {"name": str(name), "op": str(op), "inputs": list(inputs)}:
+            pass
+        case _:
+            raise CheckpointError(f"node {index} lacks a name, an operator or a list of inputs")
+
+    # Of "attr" and "attrs" the later replaces the other, and either wins over "param".
+    written = next((node[key] for key in reversed(node) if key in ("attr", "attrs")), {})
+    settings = node.get("param", {})
+    expect(
+        all(
+            isinstance(part, dict) and all(isinstance(value, str) for value in part.values())
+            for part in (settings, written)
+        ),
+        f"the attributes of node {name} are not all strings",
+    )
+    control_deps, subgraphs = node.get("control_deps", []), node.get("subgraphs", [])
+    expect(isinstance(control_deps, list) and isinstance(subgraphs, list), f"{name} is damaged")
+    for subgraph in subgraphs:
+        _read_structure(subgraph)
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        raise CheckpointError(f"the name of node {index} is not valid Unicode") from None
+    _references([[source, 0] for source in control_deps], count, f"a dependency of {name}")
+    references = _references(inputs, count, f"an input of {name}")
+    return _Record(name, op, settings | written, references, control_deps, tuple(subgraphs))
+
+
+def _references(entries: list[Any], count: int, what: str) -> list[_Reference]:
+    references = []
+    for entry in entries:
+        match entry:
+            case [int(index), int(output), *_] if 0 <= index < count and 0 <= output < MAX_FAN:
+                references.append((index, output))
+            case _:
+                raise CheckpointError(f"{what} refers to {entry!s:.40}, which does not exist")
+    return references
+
+
+def _graph_attribute(document: dict[str, Any], key: str, default: int) -> int:
+    attrs = document.get("attrs")
+    match attrs.get(key) if isinstance(attrs, dict) else None:
+        case None:
+            return default
+        case [_, int(value)]:
+            return value
+    raise CheckpointError(f"its {key} is damaged")
+
+
+def _entries(references: Sequence[_Reference], nodes: dict[int, Node]) -> list[Entry]:
+    entries = [Entry(nodes[index], output) for index, output in references]
+    for node, output in entries:
+        if output and output >= len(node.suffixes):
+            raise CheckpointError(f"{node} has no output {output}")
+    return entries
+
+
+def _build(
+    record: _Record,
+    inputs: list[Entry],
+    control_deps: tuple[Node, ...],
+    output_count: int,
+    version: int,
+) -> Node:
+    name = record.name
+    op = REGISTRY[record.op].name if record.op in REGISTRY else record.op
+    attrs = upgraded_attrs(op, record.attrs, version)
+    if op == "null":
+        return Node(name, attrs=attrs)
+
+    operator: Operator
+    try:
+        _check_fan(attrs)
+        operator = create_operator(record.op, attrs, len(inputs), output_count, record.subgraphs)
+        upgrade_inputs(name, op, operator, attrs, inputs, version)
+        wanted = len(operator.inputs)
+        expect(len(inputs) == wanted, f"{op} takes {wanted} inputs here, not {len(inputs)}")
+    except CheckpointError as error:
+        if version <= CURRENT_VERSION:
+            raise
+        # A newer MXNet may have settings that 1.9.1 lacks, which must not stop a listing.
+        log.warning("Treating %s as an unknown operator: %s.", name, error)
+        operator = Unknown(len(inputs), output_count or 1)
+    return Node(name, op, operator, attrs, tuple(inputs), control_deps, record.subgraphs)
+
+
+def _check_fan(attrs: dict[str, str]) -> None:
+    """Operators make a name for each input and output that their settings claim."""
+    for key in ("num_args", "num_outputs", "num_weights", "num_arrays", "sections"):
+        if key in attrs:
+            digits = "".join(filter(str.isdecimal, attrs[key]))
+            within = len(digits) < 10 and int(digits or 0) <= MAX_FAN
+            expect(within, f"{key} is above the limit, {MAX_FAN:,}")

@@ -6,10 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 from mxinspect.errors import LayerError, abridge, did_you_mean
 from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.base import HINTS
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,12 +24,12 @@ class Graph:
     @cached_property
     def nodes(self) -> list[Node]:
         """Every reachable node, in MXNet's order."""
-        return _walk(self.heads, lambda node: [*_sources(node.inputs), *node.control_deps])
+        return walk(_sources(self.heads), lambda node: [*_sources(node.inputs), *node.control_deps])
 
     @cached_property
     def computed(self) -> list[Node]:
         """The nodes that inference needs: not the labels of a loss, nor what makes them."""
-        return _walk(self.heads, lambda node: _sources(node.read_inputs))
+        return walk(_sources(self.heads), lambda node: _sources(node.read_inputs))
 
     @cached_property
     def readers(self) -> Mapping[Node, list[Node]]:
@@ -125,11 +128,11 @@ def _sources(entries: Iterable[Entry]) -> list[Node]:
     return [entry.node for entry in entries]
 
 
-def _walk(heads: Sequence[Entry], children: Callable[[Node], list[Node]]) -> list[Node]:
+def walk(starts: Sequence[_Item], children: Callable[[_Item], list[_Item]]) -> list[_Item]:
     """Depth first and post-order, with a stack of its own: graphs can be very deep."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    stack = [(node, False) for node in reversed(_sources(heads))]
+    order: list[_Item] = []
+    seen: set[_Item] = set()
+    stack = [(node, False) for node in reversed(starts)]
     while stack:
         node, finished = stack.pop()
         if finished:

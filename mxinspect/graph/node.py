@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from mxinspect.errors import CheckpointError
@@ -19,10 +20,9 @@ class Entry(NamedTuple):
     @property
     def name(self) -> str:
         """What MXNet's `list_outputs` calls it."""
-        operator = self.node.operator
-        if operator is None:
+        if self.node.is_variable:
             return self.node.name
-        suffix = (*operator.outputs, *operator.hidden)[self.output]
+        suffix = self.node.suffixes[self.output]
         return f"{self.node.name}_{suffix}" if self.node.name else suffix
 
 
@@ -50,6 +50,11 @@ class Node:
     def is_variable(self) -> bool:
         return self.operator is None
 
+    @cached_property
+    def suffixes(self) -> tuple[str, ...]:
+        """Those of the visible outputs, then of the hidden ones."""
+        return (*self.operator.outputs, *self.operator.hidden) if self.operator else ()
+
     @property
     def visible(self) -> list[Entry]:
         count = len(self.operator.outputs) if self.operator else 1
@@ -74,12 +79,16 @@ class Node:
 
 
 def create_operator(
-    op: str, attrs: Mapping[str, str], input_count: int, output_count: int = 1
+    op: str,
+    attrs: Mapping[str, str],
+    input_count: int,
+    output_count: int = 1,
+    subgraphs: Sequence[Mapping[str, Any]] = (),
 ) -> Operator:
     """The counts matter only to an operator that is not registered."""
     if op not in REGISTRY:
-        return Unknown(input_count, output_count)
+        return Unknown(input_count, max(output_count, 1))
     try:
-        return REGISTRY[op].kind(attrs)
+        return REGISTRY[op].kind(attrs, subgraphs)
     except CheckpointError as error:
         raise CheckpointError(f"{op}: {error}") from None

@@ -1,9 +1,9 @@
 """Telling data, labels and weights apart by how the graph uses them."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from enum import Enum
 
-from mxinspect.graph.graph import Graph
+from mxinspect.graph.graph import Graph, walk
 from mxinspect.graph.node import Node
 from mxinspect.ops.base import Unknown
 
@@ -25,12 +25,9 @@ def find_roles(graph: Graph, stored: Collection[str]) -> dict[str, Role]:
     weights = _find_weights(graph, stored)
     learned = [node for node in graph.nodes if any(e.node in weights for e in node.inputs)]
     heads = {entry.node for entry in graph.heads}
-    features = _upstream(learned, _feature_inputs)
-    results = _upstream((n for n in heads if n.op not in _TRAINING_HEADS), _feature_inputs)
-    targets = _upstream(
-        (source for node in graph.nodes for source in _label_inputs(node, node in heads)),
-        _feature_inputs,
-    )
+    features = _feeding(learned)
+    results = _feeding(node for node in heads if node.op not in _TRAINING_HEADS)
+    targets = _feeding(n for node in graph.nodes for n in _label_inputs(node, node in heads))
 
     def role(node: Node) -> Role:
         if node in weights and (node.name in stored or node in features or node not in targets):
@@ -88,11 +85,6 @@ def _feature_inputs(node: Node) -> list[Node]:
     return [entry.node for index, entry in enumerate(node.inputs) if index not in labels]
 
 
-def _upstream(starts: Iterable[Node], sources: Callable[[Node], list[Node]]) -> set[Node]:
-    found = set(starts)
-    waiting = list(found)
-    while waiting:
-        fresh = set(sources(waiting.pop())) - found
-        found |= fresh
-        waiting += fresh
-    return found
+def _feeding(nodes: Iterable[Node]) -> set[Node]:
+    """These nodes, and all that reach them other than as a label."""
+    return set(walk(list(nodes), _feature_inputs))

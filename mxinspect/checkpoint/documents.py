@@ -1,0 +1,54 @@
+"""Reading JSON in any encoding that an editor may have saved it in, within limits."""
+
+import json
+import re
+from itertools import accumulate
+from typing import Any
+
+from mxinspect.checkpoint.contents import cut_off, expect
+from mxinspect.errors import CheckpointError
+
+MAX_JSON_BYTES = 128 * 2**20
+MAX_JSON_DEPTH = 100
+
+_STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
+
+
+def parse_json(content: str | bytes | memoryview) -> Any:
+    expect(
+        len(content) <= MAX_JSON_BYTES,
+        f"it is larger than the limit for JSON, {MAX_JSON_BYTES // 2**20} MiB",
+    )
+    text = content if isinstance(content, str) else _decode(bytes(content))
+    expect(text.strip(), "it is empty. Download or copy it again")
+    expect(text.lstrip()[0] in "{[", "it is not JSON")
+
+    depth = 0
+    for depth in accumulate(map(_STEPS.__getitem__, _brackets(text))):
+        if depth > MAX_JSON_DEPTH:
+            raise CheckpointError(f"it is nested deeper than the limit, {MAX_JSON_DEPTH} levels")
+    try:
+        return json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        unfinished = depth > 0 and "\n" not in text[error.pos :].rstrip()
+        expect(not unfinished, cut_off(len(content)))
+        place = f"line {error.lineno}, column {error.colno}"
+        raise CheckpointError(f"its JSON is damaged at {place} ({error.msg})") from None
+    except ValueError:
+        raise CheckpointError("it holds a number with thousands of digits") from None
+
+
+def _decode(data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        expect(error.end < len(data), cut_off(len(data)))
+        raise CheckpointError(
+            f"it is not text in UTF-8 or UTF-16 (see byte {error.start:,})"
+        ) from None
+
+
+def _brackets(text: str) -> str:
+    """The brackets that lie outside strings."""
+    unescaped = text.replace("\\\\", "").replace('\\"', "")
+    return re.sub(r'(?:"[^"]*+"?|[^][{}"]++)++', "", unescaped)

@@ -1,0 +1,113 @@
+"""Reading the `.npz` and `.npy` files that MXNet 2 saves as `.params`.
+
+`numpy.load` would copy every array, and refuses MXNet's headers for sparse and bfloat16 arrays.
+"""
+
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import replace
+from zipfile import ZIP_STORED, ZipFile, ZipInfo
+
+from mxinspect.checkpoint.archive import MAX_UNPACKED_BYTES, TOO_LARGE, unpacking
+from mxinspect.checkpoint.arrays import (
+    MAX_DIMENSIONS,
+    Stored,
+    byte_size,
+    checked_shape,
+    csr,
+    dense,
+    row_sparse,
+)
+from mxinspect.checkpoint.contents import Stream, cut_off, expect
+from mxinspect.errors import CheckpointError
+
+_HEADER_BYTES = 4096
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_DTYPE = re.compile(rb"'descr': *'([<>|=]?(?:[iu][1248]|f[248]|b[12]))'")
+_SHAPE = re.compile(rb"'shape': *\(((?:\d{1,19}+L?,? *)*+)\)")
+
+_Read = Callable[[int], memoryview | bytes]
+"""Gives the first so many bytes of a file, or all of it if it is shorter."""
+
+
+def read_numpy(content: memoryview) -> dict[str, Stored]:
+    if content[:2] != b"PK":
+        return {"arr_0": _read_npy(lambda size: content[:size], len(content))}
+    with unpacking():
+        archive = ZipFile(Stream(content))
+    members = {member.filename: member for member in archive.infolist() if not member.is_dir()}
+    expect(
+        not any(name.endswith("data.pkl") for name in members),
+        "it is a PyTorch checkpoint, not an MXNet file",
+    )
+    expect(
+        all(name.endswith(".npy") for name in members),
+        "it is a zip archive, not a parameter file. Name it as the model",
+    )
+    expect(sum(m.file_size for m in members.values()) <= MAX_UNPACKED_BYTES, TOO_LARGE)
+
+    def array(name: str) -> Stored:
+        expect(name in members, f"{name}, part of a sparse array, is missing")
+        return _read_npy(_reader(archive, members[name], content), members[name].file_size)
+
+    arrays = {}
+    for name, member in members.items():
+        folder, _, part = name.rpartition("/")
+        if f"{folder}/format.npy" not in members:
+            arrays[name.removesuffix(".npy")] = array(name)
+        elif part == "format.npy":  # its header is malformed, so look only at how it ends
+            is_csr = bytes(_reader(archive, member, content)(_HEADER_BYTES)).endswith(b"csr")
+            arrays[folder] = _read_sparse(folder, is_csr, array)
+    return arrays
+
+
+def _read_sparse(folder: str, is_csr: bool, array: Callable[[str], Stored]) -> Stored:
+    sizes, values, indices = (array(f"{folder}/{p}.npy") for p in ("shape", "data", "indices"))
+    expect(
+        len(sizes.shape) == 1 and sizes.shape[0] <= MAX_DIMENSIONS and "int" in sizes.dtype,
+        f"the shape of {folder} is damaged",
+    )
+    shape = checked_shape(tuple(sizes.array.tolist()))
+    if is_csr:
+        return csr(shape, values, array(f"{folder}/indptr.npy"), indices)
+    return row_sparse(shape, values, indices)
+
+
+def _reader(archive: ZipFile, member: ZipInfo, content: memoryview) -> _Read:
+    def inflate(size: int) -> bytes:
+        with unpacking(), archive.open(member) as file:
+            return file.read(size)
+
+    if member.compress_type != ZIP_STORED:
+        return inflate
+    start = member.header_offset + _LOCAL_HEADER.size
+    expect(_LOCAL_HEADER.size <= start <= len(content), cut_off(len(content)))
+    magic, name_size, extra_size = _LOCAL_HEADER.unpack_from(content, member.header_offset)
+    data = content[start + name_size + extra_size :][: member.file_size]
+    expect(magic == b"PK\3\4" and len(data) == member.file_size, cut_off(len(content)))
+    return lambda size: data[:size]
+
+
+def _read_npy(read: _Read, size: int) -> Stored:
+    head = bytes(read(_HEADER_BYTES))
+    expect(head.startswith(b"\x93NUMPY") and len(head) > 12, "an array's header is damaged")
+    length_end = 10 if head[6] == 1 else 12
+    start = length_end + int.from_bytes(head[8:length_end], "little")
+    code, sizes = _DTYPE.search(head[:start]), _SHAPE.search(head[:start])
+    if not (code and sizes):
+        raise CheckpointError("an array's header is damaged, or its type is not a number")
+    dtype = "bfloat16" if code[1].endswith(b"b2") else code[1].decode()
+    shape = checked_shape(tuple(map(int, re.findall(rb"\d+", sizes[1]))))
+    end = start + byte_size(shape, dtype)
+    expect(end <= size, cut_off(size))
+
+    def data() -> memoryview:
+        whole = memoryview(read(end))
+        expect(len(whole) == end, cut_off(len(whole)))
+        return whole[start:]
+
+    if not re.search(rb"'fortran_order': *True", head[:start]):
+        return dense(shape, dtype, data)
+    transposed = dense(shape[::-1], dtype, data)
+    return replace(transposed, shape=shape, make=lambda: transposed.array.T)

@@ -1,0 +1,32 @@
+"""The input shapes that SageMaker and MXNet Model Server keep beside a model."""
+
+from typing import Any
+
+from mxinspect.checkpoint.contents import File, reading
+from mxinspect.checkpoint.documents import parse_json
+from mxinspect.errors import CheckpointError
+from mxinspect.notices import log
+from mxinspect.ops.shapes import UNKNOWN
+from mxinspect.types import Shape
+
+
+def read_sidecar(file: File) -> dict[str, Shape]:
+    """Shapes by input name. A model can do without them, so a bad file only earns a warning."""
+    try:
+        with reading(file) as content:
+            document = parse_json(content)
+            entries = document.get("inputs") if isinstance(document, dict) else document
+            return dict(map(_named_shape, entries if isinstance(entries, list) else [document]))
+    except CheckpointError as error:
+        log.warning("%s Going on without its shapes.", error)
+        return {}
+
+
+def _named_shape(entry: Any) -> tuple[str, Shape]:
+    match entry:
+        case {"name": str(name), "shape": [*sizes]} | {
+            "data_name": str(name),
+            "data_shape": [*sizes],
+        } if sizes and all(size is None or type(size) is int for size in sizes):
+            return name, tuple(size if size and size > 0 else UNKNOWN for size in sizes)
+    raise CheckpointError('it must list inputs like {"name": "data", "shape": [1, 3, 224, 224]}')
