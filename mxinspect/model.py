@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from operator import index
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,18 +60,24 @@ class Model:
         return Model(self._checkpoint, self._graph.cut([heads[layer]]))
 
     def infer_shape(
-        self, /, **shapes: Sequence[int]
+        self, /, *positional: Sequence[int] | None, **shapes: Sequence[int]
     ) -> tuple[list[Shape], list[Shape], list[Shape]] | tuple[None, None, None]:
-        """The shapes of the arguments, outputs and auxiliary states; all None if any is unknown."""
+        """The shapes of the arguments, outputs and auxiliary states; all None if any is unknown.
+
+        Give known shapes by variable name, or in the order of `list_arguments`.
+        """
         graph = self._graph
+        if positional and (shapes or len(positional) > len(graph.arguments)):
+            raise UsageError("Give shapes either by name or by position, one for each argument.")
+        in_order = zip(self.list_arguments(), positional, strict=False)
+        shapes |= {name: shape for name, shape in in_order if shape is not None}
         names = {node.name for node in graph.variables}
         for name in sorted(shapes.keys() - names):
             raise UsageError(f"The model has no variable {name}.{did_you_mean(name, names)}")
-        given = {
-            name: tuple(shape) if graph.is_np_shape else from_legacy(tuple(shape))
-            for name, shape in shapes.items()
-        }
-        found = infer_shapes(graph, given)
+        given = {name: as_shape(name, shape) for name, shape in shapes.items()}
+        found = infer_shapes(
+            graph, {n: s if graph.is_np_shape else from_legacy(s) for n, s in given.items()}
+        )
         arguments = [Entry(node) for node in graph.arguments]
         auxiliary = [Entry(node) for node in graph.auxiliary_states]
         if not all(is_known(found.get(entry)) for entry in (*arguments, *graph.heads, *auxiliary)):
@@ -103,12 +110,25 @@ class Model:
 
         return to_torch(self, shape)
 
+    def _repr_html_(self) -> str:
+        from mxinspect.analysis.notebook import model_html
+
+        return model_html(self)
+
     def __repr__(self) -> str:
         return f"<Model {self._checkpoint.symbol_path}: {len(self._graph.nodes)} nodes>"
 
 
 class _NoSuchOutput(LayerError, IndexError):
     """An IndexError too, which ends a loop over a Model's outputs."""
+
+
+def as_shape(name: str, sizes: Sequence[int]) -> Shape:
+    """A caller's shape as plain integers."""
+    try:
+        return tuple(map(index, sizes))
+    except TypeError:
+        raise UsageError(f"The shape of {name} must be a tuple of integers, not {sizes}.") from None
 
 
 def load(model: PathLike, epoch: int | None = None, *, params: PathLike | None = None) -> Model:

@@ -12,6 +12,7 @@ from mxinspect.checkpoint.sidecars import read_sidecar
 from mxinspect.checkpoint.symbol import read_symbol
 from mxinspect.errors import abridge
 from mxinspect.graph.graph import Graph
+from mxinspect.graph.node import Node
 from mxinspect.graph.roles import Role, find_roles
 from mxinspect.types import Array, Shape
 
@@ -47,6 +48,15 @@ class Checkpoint:
     def roles(self) -> dict[str, Role]:
         return find_roles(self.graph, self.weights)
 
+    @cached_property
+    def varying(self) -> set[Node]:
+        """The nodes whose value depends on an input."""
+        graph = self.graph
+        return graph.downstream(n for n in graph.variables if self.roles[n.name] is not Role.WEIGHT)
+
+    def named(self, role: Role) -> list[str]:
+        return [name for name, found in self.roles.items() if found is role]
+
     @property
     def mismatch(self) -> str | None:
         """Why the files do not make a model, and what to do about it; None if they do."""
@@ -56,7 +66,7 @@ class Checkpoint:
                 f"{path} has weights but no graph. If there is a symbol file, name that as the "
                 f"model and these with --params. If not, {_EXPORT}."
             )
-        wanted = [name for name, role in self.roles.items() if role is Role.WEIGHT]
+        wanted = self.named(Role.WEIGHT)
         if not stored or not wanted or any(name in self.weights for name in wanted):
             return None
         names = f"it has {abridge(stored, 2)}, where {self.symbol_path} needs {abridge(wanted, 2)}"

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Sequence
@@ -36,11 +37,11 @@ def print_table(
     """Aligned columns, those numbered in `right` to the right. `header` may be empty.
 
     No cell is ever cut short. Where a terminal is too narrow, a long first cell gets a line to
-    itself; a pipe always gets one line per row.
+    itself; a pipe gets one line per row, unless COLUMNS is set.
     """
     table = [[printable(str(cell)) for cell in row] for row in (header, *rows) if row]
     widths = [max(map(_width, column)) for column in zip(*table, strict=True)]
-    if widths and sys.stdout.isatty():
+    if widths and (sys.stdout.isatty() or "COLUMNS" in os.environ):
         room = shutil.get_terminal_size().columns - sum(widths[1:]) - len(_GAP) * len(widths[1:])
         widths[0] = max((_width(row[0]) for row in table if _width(row[0]) <= room), default=0)
 

@@ -1,7 +1,6 @@
 """Recognising the model families whose conventions are known."""
 
 from enum import StrEnum
-from typing import Any
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.findings.normalisation import normalising_steps
@@ -29,7 +28,7 @@ def find_family(model: Model) -> Family:
     """The family of the whole checkpoint, however the model is cut."""
     checkpoint = model._checkpoint
     graph, steps = checkpoint.graph, normalising_steps(checkpoint)
-    if [(node.op, _setting(node, "scalar")) for node in steps[:2]] == _INSIGHTFACE_STEPS:
+    if [(node.op, node.setting("scalar")) for node in steps[:2]] == _INSIGHTFACE_STEPS:
         return Family.INSIGHTFACE
     if any(entry.name.endswith("init_mean") for node in steps for entry in node.inputs):
         return Family.GLUONCV_EXPORT
@@ -48,9 +47,11 @@ def customary_side(model: Model) -> int | None:
     """The image size that the model's family is trained at, if it has one."""
     family, graph = find_family(model), model._checkpoint.graph
     if family is Family.MTCNN:
-        return _MTCNN_SIDES[_setting(_convolutions(graph)[0], "num_filter")]
+        return _MTCNN_SIDES[_convolutions(graph)[0].setting("num_filter")]
     if family is Family.UNKNOWN:
         return None
+    if [node.setting("kernel") for node in _convolutions(graph)[:1]] == [(11, 11)]:
+        return 224 if any(_convolutions(graph)[0].setting("pad")) else 227  # AlexNet
     if any(node.name.startswith("cifar") for node in graph.nodes):  # GluonCV's CIFAR models
         return 32
     return 112 if family is Family.INSIGHTFACE else 224
@@ -62,10 +63,10 @@ def _is_mtcnn(graph: Graph) -> bool:
     return (
         len(graph.heads) > 1
         and len(convolutions) >= 3
-        and _setting(convolutions[0], "num_filter") in _MTCNN_SIDES
-        and _setting(convolutions[0], "kernel") == (3, 3)
-        and all(_setting(node, "act_type") == "prelu" for node in graph.readers[convolutions[0]])
-        and not any(any(_setting(node, "pad") or ()) for node in convolutions)
+        and convolutions[0].setting("num_filter") in _MTCNN_SIDES
+        and convolutions[0].setting("kernel") == (3, 3)
+        and all(node.setting("act_type") == "prelu" for node in graph.readers[convolutions[0]])
+        and not any(any(node.setting("pad") or ()) for node in convolutions)
         and not graph.auxiliary_states
     )
 
@@ -78,23 +79,19 @@ def _is_old_classifier(checkpoint: Checkpoint) -> bool:
         return False
     first = convolutions[0]
     kernels = checkpoint.shapes.get(first.inputs[1].name)
-    if len(_setting(first, "kernel")) != 2 or (kernels and kernels[1:2] != (3,)):
+    if len(first.setting("kernel")) != 2 or (kernels and kernels[1:2] != (3,)):
         return False
     if first.inputs[0].node.op not in ("null", "_copy", "Cast"):
         return False
-    widths = [_setting(n, "num_hidden") or _setting(n, "num_filter") for n in graph.nodes]
+    widths = [n.setting("num_hidden") or n.setting("num_filter") for n in graph.nodes]
     classes = next(filter(None, reversed(widths)), None)
     is_vgg = {"conv1_1", "conv5_2", "fc6", "fc7"} <= {node.name for node in graph.nodes}
-    return classes in _IMAGENET_CLASSES or (is_vgg and _setting(first, "num_filter") == 64)
+    return classes in _IMAGENET_CLASSES or (is_vgg and first.setting("num_filter") == 64)
 
 
 def _convolutions(graph: Graph) -> list[Node]:
     return [
         node
         for node in graph.nodes
-        if node.op in ("Convolution", "Convolution_v1") and _setting(node, "kernel")
+        if node.op in ("Convolution", "Convolution_v1") and node.setting("kernel")
     ]
-
-
-def _setting(node: Node, key: str) -> Any:
-    return getattr(node.operator, key, None)

@@ -35,7 +35,7 @@ def find_normalisation(model: Model) -> str | None:
     steps = normalising_steps(model._checkpoint)
     if not steps:
         return None
-    text = next(name for name, role in model._checkpoint.roles.items() if role is Role.DATA)
+    text = model._checkpoint.named(Role.DATA)[0]
     is_sum = False
     for node in steps:
         sign = _SIGNS.get(node.op)
@@ -51,17 +51,11 @@ def find_normalisation(model: Model) -> str | None:
 def normalising_steps(checkpoint: Checkpoint) -> list[Node]:
     """The nodes that shift or scale the first input before anything else reads it."""
     graph, roles = checkpoint.graph, checkpoint.roles
-    varying = set[Node]()
-    for node in graph.nodes:
-        is_input = node.is_variable and roles[node.name] is not Role.WEIGHT
-        if is_input or any(entry.node in varying for entry in node.inputs):
-            varying.add(node)
-
     steps = []
     current = next((node for node in graph.variables if roles[node.name] is Role.DATA), None)
     while current and len(readers := graph.readers[current]) == 1:
         (current,) = readers
-        alone = sum(entry.node in varying for entry in current.inputs) == 1
+        alone = sum(entry.node in checkpoint.varying for entry in current.inputs) == 1
         if alone and (current.op in _SIGNS or current.op in _NORMALISERS):
             steps.append(current)
         elif current.op not in _NEUTRAL:
@@ -74,8 +68,5 @@ def normalising_steps(checkpoint: Checkpoint) -> list[Node]:
 
 
 def _operand(node: Node) -> str:
-    if node.operator and "scalar" in node.operator.settings:
-        return f"{node.operator.settings['scalar']:.9g}"
-    if len(node.inputs) == 1:
-        return node.attrs.get("scalar", "?")
-    return node.inputs[1].node.name
+    scalar = node.setting("scalar")
+    return node.inputs[-1].node.name if scalar is None else f"{scalar:.9g}"

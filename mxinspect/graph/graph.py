@@ -73,15 +73,23 @@ class Graph:
                 names[entry] = f"{name}#{seen[name]}"
         return names
 
-    def attr_dict(self) -> dict[str, dict[str, str]]:
+    def downstream(self, sources: Iterable[Node]) -> set[Node]:
+        """These nodes, and every node that depends on one of them."""
+        return set(walk(list(sources), self.readers.__getitem__))
+
+    def attr_dict(self, nodes: Sequence[Node] | None = None) -> dict[str, dict[str, str]]:
         merged: dict[str, dict[str, str]] = {}
-        for node in self.nodes:
+        for node in nodes or self.nodes:
             if node.attrs:
                 bare = {
                     key: node.attrs[f"__{key}__"] for key in HINTS if f"__{key}__" in node.attrs
                 }
                 merged.setdefault(node.name, {}).update(node.attrs, **bare)
         return merged
+
+    def nodes_called(self, name: str) -> list[Node]:
+        """The nodes of this name, or else the one that computes this layer."""
+        return [node for node in self.nodes if node.name == name] or [self.find(name).node]
 
     def find(self, layer: str) -> Entry:
         """The entry for `fc7_output`, `fc7` or, where a name repeats, `relu_output#2`."""

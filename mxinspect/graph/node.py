@@ -66,6 +66,10 @@ class Node:
         skipped = self.inputs_named(self.operator.unread) if self.operator else {}
         return [entry for index, entry in enumerate(self.inputs) if index not in skipped]
 
+    def setting(self, key: str) -> Any:
+        """The value in force of an operator's attribute; None if it has no such attribute."""
+        return getattr(self.operator, key, None)
+
     def inputs_named(self, names: Iterable[str]) -> dict[int, Entry]:
         """The inputs that the operator knows by these names, keyed by position."""
         wanted = set(names)

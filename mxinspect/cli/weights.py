@@ -1,0 +1,104 @@
+"""The commands that look at stored values. They work on weights that have no graph, too."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from typer import Argument
+
+from mxinspect.cli.options import Json, ModelName, Params, Shapes, parse_shapes
+from mxinspect.cli.output import print_json, print_lines, print_table
+from mxinspect.errors import CheckpointError
+from mxinspect.notices import log
+
+
+def params(
+    model: ModelName, params: Params = None, shape: Shapes = None, as_json: Json = False
+) -> None:
+    """List the stored arrays with their statistics, and warn of unsound ones.
+
+    Example: mxinspect params model-0000
+    """
+    from mxinspect.analysis.health import check_weights
+    from mxinspect.checkpoint.checkpoint import read_checkpoint
+
+    checkpoint = read_checkpoint(model, params=params)
+    if checkpoint.params_path is None:
+        raise CheckpointError(
+            f"There is no .params file for {checkpoint.symbol_path}. Name one with --params."
+        )
+    arrays, problems = check_weights(checkpoint, parse_shapes(shape))
+    if as_json:
+        print_json({"arrays": [vars(a) for a in arrays], "warnings": [vars(p) for p in problems]})
+    else:
+        rows = (
+            [
+                array.name,
+                "x".join(map(str, array.shape)) or "scalar",
+                array.dtype if array.storage == "dense" else f"{array.dtype} {array.storage}",
+                *map(_number, (array.min, array.max, array.mean, array.std)),
+            ]
+            for array in arrays
+        )
+        print_table(["Array", "Shape", "Type", "Min", "Max", "Mean", "Std"], rows, range(3, 7))
+        count = sum(math.prod(array.shape) for array in arrays)
+        print(f"\nTotal: {len(arrays):,} arrays, {count:,} values")
+        print_lines(f"Warning: {problem.name}: {problem.message}." for problem in problems)
+    if mismatch := checkpoint.mismatch:
+        log.warning("%s", mismatch)
+
+
+def diff(
+    model: ModelName,
+    other: Annotated[
+        str, Argument(metavar="OTHER", help="The checkpoint to compare with.", show_default=False)
+    ],
+    as_json: Json = False,
+) -> None:
+    """Show the layers that differ between two checkpoints, and how far each weight moved.
+
+    Example: mxinspect diff model-0000 model-0010
+    """
+    from dataclasses import asdict
+
+    from mxinspect.analysis.diff import compare
+    from mxinspect.checkpoint.checkpoint import read_checkpoint
+
+    found = compare(read_checkpoint(model), read_checkpoint(other))
+    if as_json:
+        print_json(asdict(found))
+        return
+
+    if found.layers is None:
+        print("Layers: not compared, as one side has no graph")
+    else:
+        print(f"Layers: {len(found.layers) or 'none'} differ")
+        for layer in found.layers:
+            print_lines([f"  {layer.status:<7} {layer.name} ({layer.operator})"])
+            print_lines(f"            {change}" for change in _changes(layer.changes))
+    if found.weights is None:
+        print("Weights: not compared, as one side has none")
+        return
+    print(f"Weights: {len(found.weights) or 'none'} differ, {found.unchanged_weights} identical")
+    rows = [
+        [
+            weight.name,
+            _number(weight.largest_change),
+            _number(weight.relative_change),
+            ", ".join([weight.status, *_changes(weight.changes)]),
+        ]
+        for weight in found.weights
+    ]
+    if rows:
+        print_table(["Array", "Largest change", "Relative", "Status"], rows, right=(1, 2))
+
+
+def _changes(changes: Mapping[str, tuple[Any, Any]]) -> list[str]:
+    return [
+        "subgraphs differ" if key == "subgraphs" else f"{key}: {old} -> {new}"
+        for key, (old, new) in changes.items()
+    ]
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.3g}"

@@ -1,0 +1,162 @@
+"""Finding an input shape that a graph and its weights accept, by trying likely ones."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
+
+from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.errors import ShapeError
+from mxinspect.findings.stem import Stem
+from mxinspect.graph.inference import declared_shape, infer_shapes
+from mxinspect.graph.node import Entry, Node
+from mxinspect.graph.roles import Role
+from mxinspect.ops.shapes import Partial, is_known, resized
+from mxinspect.types import Shape
+
+# Most common first, since neighbouring sizes usually fit the same weights.
+_SIDES = (224, 112, 28, 32, 299, 256, 128, 96, 64, 48, 160, 192, 227, 320, 384, 512)
+_OBLONGS = ((112, 96), (256, 128), (256, 192), (32, 280), (32, 100))
+_FRAMES = (16, 32, 8)
+_STEPS = 32
+_LONGEST = 4096
+
+
+class Solver:
+    """Holds the input shapes settled so far, and tests others together with them."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        graph, roles = checkpoint.graph, checkpoint.roles
+        # None hides a __shape__, whose batch size may not be the one being tried.
+        self.settled: dict[str, Partial] = {n: None for n in roles if roles[n] is not Role.WEIGHT}
+        self._weights = {
+            node: shape
+            for node in graph.variables
+            if roles[node.name] is Role.WEIGHT
+            and is_known(shape := checkpoint.shapes.get(node.name, declared_shape(node, graph)))
+        }
+        self._last_fit: tuple[Mapping[str, Partial], Mapping[Entry, Shape]] = {}, {}
+
+    def fits(self, name: str, shape: Shape) -> bool:
+        return self._infer({**self.settled, name: shape}) is not None
+
+    def completes(self, name: str, shape: Shape) -> bool:
+        """Whether it fits, and leaves no output's shape unknown."""
+        found = self._infer({**self.settled, name: shape}) or {}
+        return all(is_known(found.get(head)) for head in self._checkpoint.graph.heads)
+
+    def implied(self, variable: Node) -> Partial:
+        """The shape that follows for this input from those settled."""
+        return (self._infer(dict(self.settled)) or {}).get(Entry(variable))
+
+    def written_sizes(self, leading: bool) -> list[int]:
+        """The first few sizes that Reshape nodes spell out: for their first axis, or the rest."""
+        targets = (
+            node.setting("shape") or node.setting("target_shape") or ()
+            for node in self._checkpoint.graph.nodes
+            if node.op == "Reshape" and node in self._checkpoint.varying
+        )
+        sizes = (size for target in targets for size in (target[:1] if leading else target[1:]))
+        return list(dict.fromkeys(size for size in sizes if size > 1))[:4]
+
+    def candidates(self, name: str, stem: Stem, side: int | None, axis: int) -> Iterator[Shape]:
+        """Shapes worth trying, likeliest first. `axis` is the batch axis."""
+        batches = [1, *self.written_sizes(leading=True)[:2]]
+        for shape in self.settled.values():
+            if shape and len(shape) > axis and (first := shape[axis]) in batches[1:]:
+                batches = [first]
+        customary = list(dict.fromkeys(self._customary(stem, side)))
+        for rows in batches:
+            yield from (_with_rows(row, axis, rows) for row in customary)
+        if self._weights and (stem.spatial_rank or stem.is_lookup):
+            yield from self._bisected(name, lambda size: _with_rows(_row(stem, size), axis, 1))
+
+    def misfits(self, name: str, shape: Shape) -> float:
+        """How many weights have another shape than this input shape asks of them."""
+        needed = self._needed(name, shape)
+        if needed is None:
+            return math.inf
+        return sum(needed[node] != stored for node, stored in self._weights.items())
+
+    def is_forced(self, name: str, shape: Shape, axis: int) -> bool:
+        """Whether the model refuses a much larger size on every axis but the batch."""
+        larger = (resized(shape, i, 2 * size) for i, size in enumerate(shape) if i != axis)
+        return len(shape) > 1 and not any(self.fits(name, each) for each in [*larger][::-1])
+
+    def _customary(self, stem: Stem, side: int | None) -> Iterator[Shape]:
+        """Shapes without their batch axis."""
+        if stem.is_lookup:
+            nodes = self._checkpoint.graph.nodes
+            is_sequence = any(
+                node.operator and node.operator.time_axis is not None for node in nodes
+            )
+            # An unrolled network slices its steps apart; a transformer numbers them.
+            steps = (node.setting("num_outputs") or node.setting("stop") for node in nodes)
+            lengths = [int(count) for count in steps if count and 0 < count <= _LONGEST]
+            yield from [(_STEPS,)] if is_sequence else []
+            yield from ((size,) for size in (*lengths[:1], *self.written_sizes(leading=False)))
+            yield from ((), (1,), (_STEPS,))
+            return
+        for node in stem.path:
+            target = node.setting("shape") or node.setting("target_shape")
+            if node.op == "Reshape" and min(target[1:], default=0) > 0:
+                yield target[1:]
+        if not stem.spatial_rank:
+            if width := stem.width:
+                yield from ((width,), (stem.slices, width // stem.slices), (_STEPS, width))
+        elif stem.spatial_rank == 1:
+            yield from [_row(stem, _STEPS), _row(stem, 1024)] if stem.width else []
+        else:
+            sizes = [(each, each) for each in ([side, *_SIDES] if side else _SIDES)]
+            for size in chain(sizes, _OBLONGS):
+                clips = [(count, *size) for count in _FRAMES] if stem.spatial_rank > 2 else [size]
+                yield from (_with_channels(stem, clip) for clip in clips)
+
+    def _bisected(self, name: str, shape_at: Callable[[int], Shape]) -> Iterator[Shape]:
+        """The largest size that needs no more weights than there are, rounder ones first."""
+
+        def weights_needed(size: int) -> int:
+            return sum(map(math.prod, (self._needed(name, shape_at(size)) or {}).values()))
+
+        stored = sum(map(math.prod, self._weights.values()))
+        largest = bisect_right(range(1, _LONGEST + 1), stored, key=weights_needed)
+        rounded = dict.fromkeys(largest - largest % step for step in (32, 16, 8, 10, 4, 2, 1))
+        return (shape_at(size) for size in rounded if size)
+
+    def _needed(self, name: str, shape: Shape) -> dict[Node, Shape] | None:
+        """The shape that each weight would need, or its own where nothing says."""
+        hidden = {node.name: None for node in self._weights}
+        try:
+            found = infer_shapes(self._checkpoint.graph, {**hidden, **self.settled, name: shape})
+        except ShapeError:
+            return None
+        return {
+            node: needed if is_known(needed := found.get(Entry(node))) else stored
+            for node, stored in self._weights.items()
+        }
+
+    def _infer(self, inputs: Mapping[str, Partial]) -> Mapping[Entry, Shape] | None:
+        if inputs != self._last_fit[0]:
+            checkpoint = self._checkpoint
+            try:
+                self._last_fit = (
+                    inputs,
+                    infer_shapes(checkpoint.graph, {**checkpoint.shapes, **inputs}),
+                )
+            except ShapeError:
+                return None
+        return self._last_fit[1]
+
+
+def _row(stem: Stem, size: int) -> Shape:
+    return (size,) if stem.is_lookup else _with_channels(stem, (size,) * stem.spatial_rank)
+
+
+def _with_channels(stem: Stem, sizes: Shape) -> Shape:
+    channels = stem.width or 3
+    return (*sizes, channels) if stem.channels_last else (channels, *sizes)
+
+
+def _with_rows(row: Shape, axis: int, rows: int) -> Shape:
+    return (*row[:axis], rows, *row[axis:])

@@ -1,0 +1,134 @@
+"""What the first layers of a model say about the input that they read."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.graph.graph import Graph
+from mxinspect.graph.inference import declared_shape
+from mxinspect.graph.node import Node
+from mxinspect.ops.base import SameShape
+from mxinspect.types import Shape
+
+Layout = Literal["NCHW", "NHWC"]
+
+_SWAPS = ("transpose", "SwapAxis", "_np_transpose", "_npi_transpose")
+_KEEP_AXES = ("Embedding", "Concat", "BatchNorm", "LayerNorm", "LeakyReLU", "broadcast_")
+
+
+@dataclass(frozen=True)
+class Stem:
+    """The way from an input to the first layer that has a weight matrix or kernel."""
+
+    path: list[Node]
+    layer: Node
+    weight: Shape
+    """As stored or declared; empty if neither."""
+
+    @property
+    def spatial_rank(self) -> int:
+        """2 for a convolution over images; 0 if the layer is no convolution."""
+        window = self.layer.operator.window if self.layer.operator else None
+        return len(window.extent) if window else 0
+
+    @property
+    def is_lookup(self) -> bool:
+        return "embedding" in self.layer.op.lower()
+
+    @property
+    def width(self) -> int | None:
+        """How many channels or features the input must have, if the weight says."""
+        if len(self.weight) < 2 or self.is_lookup:
+            return None
+        if self.layer.op == "Deconvolution":
+            width = self.weight[0]
+        else:
+            axis = -1 if self.layer.setting("channels_last") else 1
+            width = self.weight[axis] * (self.layer.setting("num_group") or 1)
+        return width * self.slices if width > 0 and self.slices > 0 else None
+
+    @property
+    def slices(self) -> int:
+        """Into how many parts axis 1 is cut first, such as patches stacked as channels."""
+        cuts = (n for n in self.path if n.op == "SliceChannel" and n.setting("axis") == 1)
+        return math.prod(node.setting("num_outputs") for node in cuts)
+
+    @property
+    def channels_last(self) -> bool:
+        last = self.spatial_rank + 1
+        position = last
+        for node in self.path:
+            position = _moved(position, node, last + 1)
+        return position == (last if self.layer.setting("channels_last") else 1)
+
+
+def find_stem(checkpoint: Checkpoint, variable: Node) -> Stem | None:
+    graph = checkpoint.graph
+    for node, trace in _outwards(graph, variable, lambda node: True):
+        for entry in node.inputs_named(["weight"]).values():
+            if node.inputs[0].node in checkpoint.varying and entry.node is not variable:
+                weight = checkpoint.shapes.get(entry.name) or declared_shape(entry.node, graph)
+                return Stem(trace(), node, weight or ())
+    return None
+
+
+def find_batch_axis(graph: Graph, variable: Node) -> int:
+    """1 for an input whose first axis is time, and for the start state of a fused RNN."""
+    for reader in graph.readers[variable]:
+        if any(e.node is variable for e in reader.inputs_named(["state", "state_cell"]).values()):
+            return 1
+    for node, trace in _outwards(graph, variable, _keeps_axes):
+        if node.operator and node.operator.time_axis is not None:
+            path, position = trace(), 0
+            if node.inputs[0].node is not (path[-1] if path else variable):
+                continue  # it is the lengths
+            for step in path:
+                position = _moved(position, step, 3)
+            return int(position == node.operator.time_axis)
+    return 0
+
+
+def _keeps_axes(node: Node) -> bool:
+    return (
+        isinstance(node.operator, SameShape)
+        or node.op.startswith(_KEEP_AXES + _SWAPS)
+        or node.setting("flatten") is False
+    )
+
+
+def _moved(axis: int, node: Node, rank: int) -> int:
+    """Where an axis of the node's input ends up in its output."""
+    if node.op not in _SWAPS:
+        return axis
+    if node.op == "SwapAxis":
+        first, second = node.setting("dim1") % rank, node.setting("dim2") % rank
+        return {first: second, second: first}.get(axis, axis)
+    axes = node.setting("axes") or range(rank)[::-1]
+    order = [each % len(axes) for each in axes]
+    return order.index(axis) if axis in order else axis
+
+
+def _outwards(
+    graph: Graph, variable: Node, passes: Callable[[Node], bool]
+) -> Iterator[tuple[Node, Callable[[], list[Node]]]]:
+    """Each node that the variable reaches, nearest first, and a way to list the nodes between."""
+    parents: dict[Node, Node] = {}
+
+    def trace() -> list[Node]:
+        path = [parents[node]]
+        while path[-1] is not variable:
+            path.append(parents[path[-1]])
+        return path[-2::-1]
+
+    waiting = deque([variable])
+    while waiting:
+        source = waiting.popleft()
+        for node in graph.readers[source]:
+            if node not in parents:
+                parents[node] = source
+                yield node, trace
+                if passes(node):
+                    waiting.append(node)
