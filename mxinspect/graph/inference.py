@@ -77,7 +77,7 @@ def _apply_rules(node: Node, shapes: dict[Entry, Shape]) -> list[Entry]:
     return changed
 
 
-def _through_body(loop: Foreach, inputs: list[Partial]) -> tuple[list[Partial], list[Partial]]:
+def _through_body(loop: Foreach, inputs: list[Partial]) -> tuple[Sequence[Partial], list[Partial]]:
     """What one step of a loop demands of the loop's inputs, and the shapes of its outputs."""
     body = _body_of(loop.subgraphs[0])
     variables = [body.variables[place] for place in loop.places]

@@ -37,13 +37,8 @@ class Ranged(Operator):
     min_calib_range: float | None = None
     max_calib_range: float | None = None
 
-    @property
-    def is_lowered(self) -> bool:
-        return False
-
-    @property
-    def keeps_rows(self) -> bool:
-        return False  # without calibration, a range depends on the whole batch
+    is_lowered = False
+    keeps_rows = False  # without calibration, a range depends on the whole batch
 
     @property
     def operands(self) -> Sequence[str]:
