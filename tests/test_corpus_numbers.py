@@ -52,7 +52,7 @@ def seeded_input(graph, entry, name, shape, random):
     per_row = (shape[0], *[1] * (len(shape) - 1))
     values = random.normal(random.uniform(-0.5, 0.5, per_row), 0.5, shape)
     values *= np.linspace(0.5, 1, shape[0]).reshape(per_row)
-    subtracts_mean = {node.op for node in graph.computed[:8]} & {"_minus_scalar", "broadcast_sub"}
+    subtracts_mean = any(node.op == "_minus_scalar" for node in graph.computed[:4])
     learned_mean = entry.get("params") and "bn_data" in graph.attr_dict()
     return 127 + 100 * values if subtracts_mean or learned_mean else values
 
