@@ -101,6 +101,7 @@ MIXING = {
     "softmax of a vector": (lambda sym, x: x.sum(axis=1).softmax(), "depends on other inputs"),
     "centred": (lambda sym, x: sym.broadcast_sub(x, x.mean(0, True)), "depends on other inputs"),
     "similarity": (lambda sym, x: sym.dot(x, x, transpose_b=True), "depends on other inputs"),
+    "masked": (lambda sym, x: sym.concat(x.softmax(axis=0), x * 0 - 1e18), "depends on other"),
     "reversed": (lambda sym, x: x.flip(axis=0), "where each input stands"),
 }
 

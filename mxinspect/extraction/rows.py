@@ -13,7 +13,7 @@ from mxinspect.ops.shapes import is_known, resized
 from mxinspect.types import Array, Arrays, Shape
 
 _PROBE_ROWS = 3
-_NOISE = 1e-5  # of the largest value
+_NOISE = 1e-5
 _NOISE_ELSEWHERE = 1e-3  # kernels may sum in another order for another row
 
 
@@ -109,14 +109,15 @@ def _probe(network: Network, engine: Engine) -> dict[str, RowLayout]:
             axes = [axis for axis in axes if wide[axis] == TRIAL_ROWS[-1]]
         if not axes or not old.shape == new.shape == moved.shape:
             raise _no_rows(name, f"{rows} inputs give it the shape {old.shape}")
-        largest = np.abs(old).max(initial=0)
-        changed = np.abs(new - old) > _NOISE * largest
+        # Not judged by the largest value, which may be a mask such as -1e18.
+        sizes = np.abs(old[old != 0]) if old.any() else np.zeros(1)
+        changed = ~np.isclose(new, old, rtol=_NOISE, atol=_NOISE * np.quantile(sizes, 0.25))
         axes = [axis for axis in axes if not np.delete(changed, middle, axis).any()]
         if not axes:
             raise _no_rows(name, "each of its rows depends on other inputs of the batch too")
         drift = {axis: np.abs(np.roll(old, 1, axis) - moved).max(initial=0) for axis in axes}
         axis = min(drift, key=drift.__getitem__)
-        if drift[axis] > _NOISE_ELSEWHERE * largest:
+        if drift[axis] > _NOISE_ELSEWHERE * sizes.max():
             raise _no_rows(name, "its rows depend on where each input stands in the batch")
         layouts[name] = RowLayout(axis, resized(old.shape, axis))
     return layouts

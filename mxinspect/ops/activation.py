@@ -17,7 +17,7 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "sigmoid": lambda x: x.op("Sigmoid"),
     "tanh": lambda x: x.op("Tanh"),
     "softrelu": lambda x: x.op("Softplus"),
-    "softsign": lambda x: x / (x.op("Abs") + 1),
+    "softsign": lambda x: x / (abs(x) + 1),
     "selu": lambda x: x.op("Elu", alpha=_SELU_ALPHA) * _SELU_SCALE,
     "gelu": lambda x: x * ((x / math.sqrt(2)).op("Erf") + 1) * 0.5,
     # From MXNet 2.

@@ -213,7 +213,7 @@ class Weighted(Operator):
     ) -> Sequence[Partial]:
         # The start state of an unrolled cell learns its batch size from the output.
         data, output = inputs[0], outputs[0]
-        if data and output and data[0] == UNKNOWN:
+        if data and output and len(data) > 1 and data[0] == UNKNOWN:
             data = (output[0], *data[1:])
         return (data, *self.parameter_shapes(data)) if is_known(data) else (data,)
 

@@ -225,8 +225,8 @@ class Correlation(Operator):
         maps = []
         for down, right in product(self.shifts, repeat=2):
             moved = inside(second, down, right)
-            match = centre * moved if self.is_multiply else (centre - moved).op("Abs")
+            match = centre * moved if self.is_multiply else abs(centre - moved)
             maps.append(match.reduce("ReduceMean", [1]))
-        return out.builder.op("Concat", *maps, axis=1).op(
+        return out.builder.concat(maps, 1).op(
             "AveragePool", kernel_shape=(self.kernel_size,) * 2, strides=(self.stride1,) * 2
         )

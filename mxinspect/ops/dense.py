@@ -67,4 +67,4 @@ class Embedding(Operator):
         return (*data, self.output_dim)
 
     def lower(self, out: Target, data: Value, weight: Value) -> Value:
-        return weight.op("Gather", data.cast(np.int64).op("Clip", 0, self.input_dim - 1), axis=0)
+        return weight.gather(data.cast(np.int64).op("Clip", 0, self.input_dim - 1), 0)

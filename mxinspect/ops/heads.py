@@ -109,10 +109,10 @@ class SmoothL1(SameShape):
     scalar: float = 1.0
 
     def lower(self, out: Target, data: Value) -> Value:
-        size, steepness = data.op("Abs"), self.scalar**2
+        size, steepness = abs(data), self.scalar**2
         knee = 1 / steepness if steepness else math.inf
         parabola = data * data * (steepness / 2)
-        return size.op("Greater", knee).op("Where", size - knee / 2, parabola)
+        return (size > knee).where(size - knee / 2, parabola)
 
 
 @operator("softmax_cross_entropy")

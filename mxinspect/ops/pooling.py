@@ -58,7 +58,7 @@ class Pooling(Sliding):
         power = self.p_value or 0
         supported(power in (1, 2, 3), f"p_value={self.p_value}")
         total = pool(reduce(Value.__mul__, [data] * power), counts)
-        return self.in_layout(total.op("Sign") * total.op("Abs").op("Pow", 1 / power), data.ndim)
+        return self.in_layout(total.op("Sign") * abs(total).op("Pow", 1 / power), data.ndim)
 
     def _global(self, data: Value, _counts: Shape) -> Value:
         if self.pool_type in ("sum", "lp"):

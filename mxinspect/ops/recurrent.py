@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from mxinspect.ops.base import Operator, Target, numbered, operator, supported
-from mxinspect.ops.shapes import UNKNOWN, Partial, is_known, require, resized, unify
+from mxinspect.ops.base import Operator, Target, operator, supported
+from mxinspect.ops.joining import Concat
+from mxinspect.ops.shapes import Partial, is_known, require, resized
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
@@ -178,14 +179,7 @@ class Rnn(Operator):
 
 
 @operator("_rnn_param_concat", "_npi_rnn_param_concat")
-class RnnParameters(Operator):
-    num_args: int
-    dim: int = 1
-
-    @property
-    def inputs(self) -> Sequence[str]:
-        return numbered("arg", self.num_args)
-
+class RnnParameters(Concat):
     def infer_inputs(
         self, inputs: Sequence[Partial], outputs: Sequence[Partial]
     ) -> Sequence[Partial]:
@@ -197,13 +191,6 @@ class RnnParameters(Operator):
             return ()
         share = resized(whole, self.dim, (whole[self.dim] - sum(known)) // unknown)
         return [None if is_known(part) else share for part in inputs]
-
-    def infer(self, *parts: Shape) -> Shape:
-        unify(resized(part, self.dim, UNKNOWN) for part in parts)
-        return resized(parts[0], self.dim, sum(part[self.dim] for part in parts))
-
-    def lower(self, out: Target, *parts: Value) -> Value:
-        return _joined(parts, self.dim)
 
 
 def _joined(parts: Sequence[Value], axis: int) -> Value:

@@ -43,7 +43,7 @@ class OnSequences(Operator):
         return lengths.cast(np.int64).op("Min", data.shape[self.axis]).reshape(shape)
 
     def at_steps(self, data: Value, steps: Value, shape: Shape) -> Value:
-        return data.op("GatherElements", steps.op("Expand", shape), axis=self.axis)
+        return data.op("GatherElements", steps.expand(shape), axis=self.axis)
 
 
 @operator("SequenceMask", "_npx_sequence_mask")
@@ -54,7 +54,7 @@ class SequenceMask(OnSequences):
         if lengths is None:
             return data
         valid = within(self.spread(lengths, data), data.shape, self.axis)
-        return valid.op("Where", data, self.value)
+        return valid.where(data, self.value)
 
 
 @operator("SequenceLast")
@@ -76,8 +76,8 @@ class SequenceReverse(OnSequences):
         if lengths is None:
             return data.slice(0, None, None, -1)
         lengths = self.spread(lengths, data)
-        steps = positions(lengths, data.shape, 0)
-        sources = lengths.op("Greater", steps).op("Where", lengths - 1 - steps, steps)
+        steps = positions(out.builder, data.shape, 0)
+        sources = (steps < lengths).where(lengths - 1 - steps, steps)
         return self.at_steps(data, sources, data.shape)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mxinspect.ops.base import Operator, Target, operator, supported
 from mxinspect.ops.shapes import Partial, axis_of, is_known, resized, unify
-from mxinspect.program.builder import Value
+from mxinspect.program.builder import Builder, Value
 from mxinspect.types import Shape
 
 
@@ -48,8 +48,8 @@ class Softmax(AlongAxis):
         if length is None:
             return logits.op("Softmax", axis=self.axis)
         valid = within(length.reshape(resized(data.shape, self.axis, 1)), data.shape, self.axis)
-        masked = valid.op("Where", logits, float(np.finfo(np.float32).min))
-        return valid.op("Where", masked.op("Softmax", axis=self.axis), 0)
+        masked = valid.where(logits, float(np.finfo(np.float32).min))
+        return valid.where(masked.op("Softmax", axis=self.axis), 0)
 
 
 @operator("softmin")
@@ -87,13 +87,12 @@ class SoftmaxActivation(Operator):
         return data.op("Softmax", axis=1 if self.mode == "channel" else -1)
 
 
-def positions(like: Value, shape: Shape, axis: int) -> Value:
+def positions(builder: Builder, shape: Shape, axis: int) -> Value:
     """0, 1, 2, ... along one axis of `shape`, ready to broadcast against it."""
     axis = axis_of(axis, len(shape))
-    return like.like(np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - axis - 1)))
+    return builder.arange(shape[axis]).reshape((shape[axis], *[1] * (len(shape) - axis - 1)))
 
 
 def within(lengths: Value, shape: Shape, axis: int) -> Value:
     """Whether each position along `axis` comes before its length."""
-    lengths = lengths.cast(np.int64)
-    return lengths.op("Greater", positions(lengths, shape, axis))
+    return positions(lengths.builder, shape, axis) < lengths.cast(np.int64)
