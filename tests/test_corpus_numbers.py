@@ -48,7 +48,7 @@ def seeded_input(graph, entry, name, shape, random):
         return random.integers(1, 3, shape)
     if len(shape) < 3 and any(node.op == "Embedding" for node in graph.nodes):
         return random.integers(1, 100, shape)
-    # Each row gets its own level and contrast, which pooling does not average away as it does noise.
+    # Each row gets its own level and contrast, because pooling averages noise away.
     per_row = (shape[0], *[1] * (len(shape) - 1))
     values = random.normal(random.uniform(-0.5, 0.5, per_row), 0.5, shape)
     values *= np.linspace(0.5, 1, shape[0]).reshape(per_row)
