@@ -59,13 +59,15 @@ def seeded_input(graph, entry, name, shape, random):
 
 def gain(graph, layer):
     """Make up for a ReLU and damp a residual branch, so that values neither fade nor saturate."""
-    readers = graph.readers[layer]
-    while len(readers) == 1 and readers[0].op == "BatchNorm":
+    rectifiers = {"Activation", "LeakyReLU", "relu", "clip"}
+    readers, passed = graph.readers[layer], set()
+    while len(readers) == 1 and readers[0].op in {"BatchNorm", *rectifiers}:
+        passed.add(readers[0].op)
         readers = graph.readers[readers[0]]
     following = {reader.op for reader in readers}
-    if following & {"elemwise_add", "broadcast_add", "broadcast_mul"}:
+    if following and following <= {"elemwise_add", "broadcast_add", "broadcast_mul"}:
         return 0.5
-    return math.sqrt(2) if following & {"Activation", "LeakyReLU", "relu", "clip"} else 1
+    return math.sqrt(2) if rectifiers & (passed | following) else 1
 
 
 def seeded_weight(graph, variable, shape, random):
@@ -170,4 +172,5 @@ def test_layers_equal_mxnet(mx, corpus, name, engine):
         actual = extractor.forward(inputs)
     for layer, output in expected.items():
         print(layer, np.abs(output).max())
+        assert np.isfinite(output).all()
         assert_close(actual[layer], output)

@@ -136,7 +136,7 @@ def test_gluon_rnn_solves_its_deferred_weights_and_start_states(mx, kind, bidire
 @pytest.mark.parametrize("kind", ["RNNCell", "LSTMCell", "GRUCell", "ConvLSTMCell"])
 def test_unrolled_cell_learns_the_batch_size_of_its_start_states(mx, kind):
     is_dense = "Conv" not in kind
-    cell = getattr(mx.rnn, kind)(*([5] if is_dense else [(0, *IMAGES[1:]), 5]))
+    cell = getattr(mx.rnn, kind)(*([5] if is_dense else [IMAGES, 5]))
     steps = [mx.sym.var(f"step{index}") for index in range(3)]
     outputs, _ = cell.unroll(3, steps)
     shapes = {step.name: (2, 7) if is_dense else IMAGES for step in steps}
