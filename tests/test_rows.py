@@ -1,7 +1,6 @@
 """One row per input from awkward graphs, or a refusal; and cuts that only MXNet can compute."""
 
 import logging
-import re
 
 import numpy as np
 import pytest
@@ -177,11 +176,10 @@ def test_model_that_mxnet_cannot_load_extracts_up_to_its_loss_head(mx, corpus):
     hidden = scores.node.inputs[0].node.inputs[-1]  # the last step, before all are joined
     layers = [graph.labels[scores], graph.labels[hidden]]
     inputs = {f"l{i}_init_{state}": np.zeros((3, 128), np.float32) for i in "01" for state in "ch"}
-    inputs["data"] = draw(3, 3000)
+    inputs["data"] = draw(3, 30, 100)
 
-    # MXNet needs a stand-in for the loss, and no longer overlooks a squeeze that cannot be done.
+    # MXNet loads the file once an operator that it knows stands in for the loss.
     text = (folder / "model-symbol.json").read_text().replace('"WarpCTC"', '"elemwise_add"')
-    text = re.sub(r'"squeeze_axis": "\w+"', '"squeeze_axis": "0"', text)
     internals = mx.sym.load_json(text).get_internals()
     arrays = {key[4:]: x for key, x in mx.nd.load(str(folder / "model-0030.params")).items()}
     arrays |= {name: mx.nd.array(array) for name, array in inputs.items()}
