@@ -37,6 +37,14 @@ def _ldexp(a: Value, b: Value) -> Value:
     return real(a) * real(b).like(2).op("Pow", real(b))
 
 
+class Broadcasting(Operator):
+    inputs = ("lhs", "rhs")
+    keeps_rows = True
+
+    def infer(self, lhs: Shape, rhs: Shape) -> Shape:
+        return broadcast(lhs, rhs)
+
+
 def _define(function: Function, *forms: str, keeps_dtype: bool = True) -> None:
     """Register the forms of one function: same-shape, broadcasting, `x op scalar`, `scalar op x`.
 
@@ -54,13 +62,7 @@ def _define(function: Function, *forms: str, keeps_dtype: bool = True) -> None:
         def lower(self, out: Target, lhs: Value, rhs: Value) -> Value:
             return apply(lhs, rhs)
 
-    class Broadcast(Operator):
-        inputs = ("lhs", "rhs")
-        keeps_rows = True
-
-        def infer(self, lhs: Shape, rhs: Shape) -> Shape:
-            return broadcast(lhs, rhs)
-
+    class Broadcast(Broadcasting):
         def lower(self, out: Target, lhs: Value, rhs: Value) -> Value:
             return apply(lhs, rhs)
 
@@ -176,6 +178,17 @@ for _name, _function in (
 ):
     _forms = "", f"_npi_{_name}", f"_npi_{_name}_scalar", f"_npi_r{_name}_scalar"
     _define(_function, *_forms, keeps_dtype=_function is not _true_divide)
+
+
+def _define_bitwise(op: str) -> None:
+    @operator(f"_npi_bitwise_{op.lower()}")
+    class Bitwise(Broadcasting):
+        def lower(self, out: Target, lhs: Value, rhs: Value) -> Value:
+            return numerics.mask(lhs).op(op, numerics.mask(rhs))
+
+
+for _op in ("And", "Or", "Xor"):
+    _define_bitwise(_op)
 
 
 @operator("add_n", "ElementWiseSum", "_sparse_ElementWiseSum", "_sparse_add_n")

@@ -39,6 +39,7 @@ class Normalize(Operator):
 
     def infer(self, data: Shape) -> Shape:
         _require_images(data)
+        require(data[-3] in (1, 3), "it needs 1 or 3 channels, before the height and width")
         counts = {len(self.mean), len(self.std)}
         require(counts <= {1, data[-3]}, "mean and std need one value, or one per channel")
         return data

@@ -31,12 +31,6 @@ def _positions(indices: Value, size: int, mode: str) -> Value:
     return whole.op("Mod", size) if mode == "wrap" else whole
 
 
-def _is_at(indices: Value, size: int) -> Value:
-    """A new last axis, true at each index."""
-    column = indices.cast(np.int64).reshape((*indices.shape, 1))
-    return column.op("Equal", indices.builder.arange(size))
-
-
 @operator("take", "_npi_take")
 class Take(Operator):
     axis: int = 0
@@ -93,23 +87,6 @@ class BatchTake(Operator):
         positions = _positions(indices, width, "clip").reshape((rows, 1))
         picked = data.reshape((rows, width)).op("GatherElements", positions, axis=1)
         return picked.reshape(out.shape)
-
-
-@operator("fill_element_0index")
-class FillElement(Operator):
-    inputs = ("lhs", "mhs", "rhs")
-    keeps_rows = True
-
-    def parameter_shapes(self, data: Shape) -> Sequence[Shape]:
-        require(len(data) == 2, "it must be a matrix")
-        return [data[:1]] * 2
-
-    def infer(self, data: Shape, *_: Shape) -> Shape:
-        return data
-
-    def lower(self, out: Target, data: Value, values: Value, indices: Value) -> Value:
-        rows, width = data.shape
-        return _is_at(indices, width).where(values.reshape((rows, 1)), data)
 
 
 @operator("gather_nd", "_npi_gather_nd", "_npx_gather_nd")
@@ -192,7 +169,7 @@ class UnravelIndex(Operator):
     shape: Ints
 
     def infer(self, data: Shape) -> Shape:
-        require(min(self.shape[1:], default=1) > 0, "only the first size may be unknown")
+        require(self.shape and min(self.shape[1:], default=1) > 0, "the shape must be positive")
         return (len(self.shape), *data)
 
     def lower(self, out: Target, data: Value) -> Value:
@@ -221,7 +198,8 @@ class OneHot(Operator):
 
     def lower(self, out: Target, indices: Value) -> Value:
         on, off = (out.builder.full((), x, self.dtype) for x in (self.on_value, self.off_value))
-        return _chosen(_is_at(indices, self.depth), on, off)
+        column = indices.cast(np.int64).reshape((*indices.shape, 1))
+        return _chosen(column.op("Equal", out.builder.arange(self.depth)), on, off)
 
 
 def _chosen(condition: Value, *choices: Value) -> Value:
@@ -267,21 +245,21 @@ class NumpyWhere(Operator):
         return _chosen(condition, *choices)
 
 
-@operator("_npi_where_lscalar")
+@operator("_npi_where_rscalar")
 class WhereElseScalar(NumpyWhere):
     scalar: float = 0.0
 
-    inputs = ("condition", "x")
+    inputs = ("condition", "y")
 
     def lower(self, out: Target, condition: Value, *choices: Value) -> Value:
         return _chosen(condition, choices[0], choices[0].like(self.scalar))
 
 
-@operator("_npi_where_rscalar")
+@operator("_npi_where_lscalar")
 class WhereScalarElse(NumpyWhere):
     scalar: float = 0.0
 
-    inputs = ("condition", "y")
+    inputs = ("condition", "x")
 
     def lower(self, out: Target, condition: Value, *choices: Value) -> Value:
         return _chosen(condition, choices[0].like(self.scalar), choices[0])

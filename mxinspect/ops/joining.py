@@ -107,6 +107,7 @@ class Stack(Stacking):
 class NumpyConcatenate(Stacking):
     axis: int | None = 0
 
+    outputs = ("out",)
     shown = ("axis",)
 
     @property
@@ -125,6 +126,8 @@ class VerticalStack(Stacking):
 
 @operator("_npi_hstack")
 class HorizontalStack(Stacking):
+    outputs = ("out",)
+
     def placed(self, part: Shape) -> tuple[Shape, int]:
         return padded_to(part, 1), int(len(part) > 1)
 
@@ -137,6 +140,8 @@ class ColumnStack(Stacking):
 
 @operator("_npi_dstack")
 class DepthStack(Stacking):
+    outputs = ("out",)
+
     def placed(self, part: Shape) -> tuple[Shape, int]:
         return part if len(part) > 2 else (*padded_to(part, 2), 1), 2
 

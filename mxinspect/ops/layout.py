@@ -185,6 +185,7 @@ class Diag(Operator):
 
     def infer(self, data: Shape) -> Shape:
         if len(data) == 1:
+            require(abs(self.k) < 2**30, f"k={self.k} is too large")
             return (data[0] + abs(self.k),) * 2
         return _diagonal_shape(data, self.k, (self.axis1, self.axis2))
 

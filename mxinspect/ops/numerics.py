@@ -6,6 +6,7 @@ from functools import reduce
 
 import numpy as np
 
+from mxinspect.ops.base import supported
 from mxinspect.program.builder import Value
 
 # M. Giles, "Approximating the erfinv function" (2011): the single-precision polynomials.
@@ -30,6 +31,11 @@ def real(x: Value) -> Value:
 def truth(x: Value) -> Value:
     """Whether each element is not zero."""
     return x.cast(np.bool_)
+
+
+def mask(x: Value) -> Value:
+    supported(x.dtype == np.bool_, "a bitwise operation on integers")
+    return x
 
 
 def widened(x: Value) -> Value:

@@ -19,7 +19,7 @@ class AlongAxis(Operator):
 
     axis: int | None = None
 
-    shown = ("axis",)
+    shown: Sequence[str] = ("axis",)
 
     @property
     def keeps_rows(self) -> bool:

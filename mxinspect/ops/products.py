@@ -80,6 +80,7 @@ class TensordotLastAxes(Contraction):
 @operator("_npi_matmul")
 class Matmul(Operator):
     inputs = ("a", "b")
+    outputs = ("out",)
 
     def infer(self, a: Shape, b: Shape) -> Shape:
         require(a[-1] == b[-2:][0], f"its last size must be {b[-2:][0]}")

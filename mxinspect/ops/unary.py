@@ -71,6 +71,7 @@ _ROUNDING: dict[str, Function] = {
 # These give bool.
 _TESTS: dict[str, Function] = {
     "_npi_logical_not": lambda x: truth(x).op("Not"),
+    "_npi_bitwise_not _npi_invert": lambda x: numerics.mask(x).op("Not"),
     "_npi_isnan": lambda x: real(x).op("IsNaN"),
     "_npi_isinf": lambda x: real(x).op("IsInf"),
     "_npi_isposinf": lambda x: real(x).op("Equal", math.inf),
@@ -116,6 +117,16 @@ class Clip(SameShape):
         limits = np.iinfo(data.dtype)  # a bound may be infinite
         low, high = (int(min(max(x, limits.min), limits.max)) for x in (self.a_min, self.a_max))
         return data.op("Clip", low, high)
+
+
+@operator("_npi_around")
+class Around(SameShape):
+    decimals: int = 0
+
+    def lower(self, out: Target, data: Value) -> Value:
+        supported(is_float(data) and abs(self.decimals) < 38, "rounding this input this far")
+        scale = 10.0**self.decimals
+        return (data * scale).op("Round") / scale
 
 
 @operator("_contrib_quadratic")

@@ -76,8 +76,10 @@ def _fit_line(samples: Mapping[int, Array]) -> tuple[Array, Array] | None:
 
 
 def _is_reshape_target(program: Program, name: str) -> bool:
-    as_target = all(s.op == "Reshape" and s.inputs[1] == name for s in program.readers[name])
-    return as_target and bool((program.constants[name] > 0).all())
+    """Whether nothing else sees the constant, so that -1 can stand for one of its sizes."""
+    as_target = all(s.op == "Reshape" and s.inputs[0] != name for s in program.readers[name])
+    is_result = name in program.outputs.values()
+    return as_target and not is_result and bool((program.constants[name] > 0).all())
 
 
 def _merge_types(types: list[TensorType]) -> TensorType:

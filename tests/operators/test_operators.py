@@ -1,49 +1,34 @@
 """Each lowered operator against live MXNet, on each engine that runs Programs."""
 
-import json
-import zlib
-from importlib import import_module
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
 
+import numpy as np
 import pytest
 
-import mxinspect
-from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checkpoint.symbol import parse_symbol
-from mxinspect.engines.placement import ENGINES
-from tests.operators.cases import GENERATORS, Random
+from mxinspect.engines.base import EngineOptions
+from mxinspect.engines.network import Feed, Network
+from mxinspect.engines.placement import ENGINES, engine_class
+from mxinspect.errors import MxinspectError
+from mxinspect.graph.graph import Graph
+from mxinspect.ops.base import REGISTRY
+from mxinspect.program.builder import computed_dtype
+from tests.operators.cases import GENERATORS, Random, covered_operators, draw_cases
 from tests.support import assert_close, need_module
 
 DRAWS = 12
-
-for path in sorted(Path(__file__).parent.glob("cases_*.py")):
-    import_module(f"tests.operators.{path.stem}")
-
-
-def symbol_json(op, case):
-    variables = [{"op": "null", "name": f"in{i}", "inputs": []} for i in range(len(case.inputs))]
-    node = {
-        "op": op,
-        "name": "node",
-        "attrs": {key: str(value) for key, value in case.attrs.items()},
-        "inputs": [[i, 0, 0] for i in range(len(variables))],
-    }
-    mode = {"is_np_shape": ["int", 1]} if case.is_np_shape else {}
-    document = {
-        "nodes": [*variables, node],
-        "arg_nodes": list(range(len(variables))),
-        "heads": [[len(variables), 0, 0]],
-        "attrs": {"mxnet_version": ["int", 10901], **mode},
-    }
-    return json.dumps(document)
+EXTRA_ROWS = 6
+OPERATORS = covered_operators()
 
 
-def mxnet_outputs(mx, text, case):
-    """The visible outputs in order, each with MXNet's name for it where MXNet can load the node."""
+def mxnet_outputs(mx, op, case):
+    """The visible outputs in order, with MXNet's names for them where MXNet can load the node."""
     if case.oracle:
         return None, case.oracle(mx, *case.inputs)
     with mx.np_shape(case.is_np_shape):
-        internals = mx.sym.load_json(text).get_internals()
+        internals = mx.sym.load_json(case.symbol_json(op)).get_internals()
         symbol = mx.sym.Group(list(internals)[len(case.inputs) :])
         arrays = {f"in{i}": mx.nd.array(x, dtype=x.dtype) for i, x in enumerate(case.inputs)}
         auxiliary = {name: arrays.pop(name) for name in symbol.list_auxiliary_states()}
@@ -51,38 +36,111 @@ def mxnet_outputs(mx, text, case):
         return symbol.list_outputs(), [output.asnumpy() for output in executor.forward()]
 
 
-def our_outputs(text, case, engine):
-    graph = parse_symbol(text)
-    node = graph.heads[0].node
+def network_of(op, case):
+    parsed = parse_symbol(case.symbol_json(op))
+    node = parsed.heads[0].node
+    graph = Graph(tuple(node.visible), is_np_shape=parsed.is_np_shape)
     stored = {*case.weights, *node.inputs_named(node.operator.weights)}
-    arrays = {f"in{i}": array for i, array in enumerate(case.inputs)}
-    for entry, array in zip(node.inputs, case.inputs, strict=True):
-        if array.dtype.kind in "iu":
-            flags = {"uint8": "3", "int32": "4", "int8": "5", "int64": "6"}
-            entry.node.attrs["__dtype__"] = flags[array.dtype.name]
-    weights = {f"in{i}": case.inputs[i] for i in stored}
-    model = mxinspect.Model(Checkpoint(graph, weights))
-    layers = [entry.name for entry in node.visible]
-    with mxinspect.Extractor(model, layers, engine=engine) as extractor:
-        results = extractor.forward(arrays)
-    shapes = {name: array.shape for name, array in arrays.items()}
-    inferred = [model[layer].infer_shape(**shapes)[1][0] for layer in layers]
-    assert inferred == [array.shape for array in results.values()]
-    return layers, list(results.values())
+    weights, feeds = {}, {}
+    for index, array in enumerate(case.inputs):
+        dtype = computed_dtype(array.dtype)
+        if index in stored or array.ndim == 0:
+            weights[f"in{index}"] = array.astype(dtype)
+        elif node.inputs[index] in node.read_inputs:
+            feeds[f"in{index}"] = Feed(array.shape, dtype=dtype)
+    network = Network(graph, tuple(entry.name for entry in node.visible), weights, feeds)
+    # As in Extractor.forward: a single row can change the rank, through squeeze for instance.
+    head = graph.heads[0]
+    ranks = {len(s.get(head, ())) for s in (network.shapes, *(network.trial_shapes or {}).values())}
+    return replace(network, pinned=True) if len(ranks) > 1 else network
+
+
+def with_more_rows(case, network):
+    """The same case with further rows in front, or None if its batch size is fixed."""
+    node = network.graph.heads[0].node
+    if case.oracle or network.fixed_rows is not None or len(node.read_inputs) < len(node.inputs):
+        return None
+    random = Random(network.rows)
+
+    def grown(array):
+        extra = array[list(random.ints(EXTRA_ROWS, 0, len(array) - 1))]
+        if array.ndim > 1 and (array % 1).any():  # not indices or lengths
+            extra = extra * random.array(extra.shape, 0.8, 1).astype(array.dtype)
+        return np.concatenate([extra, array])
+
+    inputs = [grown(x) if f"in{i}" in network.feeds else x for i, x in enumerate(case.inputs)]
+    return replace(case, inputs=inputs)
+
+
+@lru_cache(maxsize=1)  # the engines take turns on one operator
+def trials(mx, op):
+    """For each drawn case its Network, and MXNet's outputs at one or two batch sizes."""
+    found = []
+    for case in draw_cases(op, DRAWS):
+        print(case.attrs, [(array.shape, array.dtype.name) for array in case.inputs])
+        network = network_of(op, case)
+        names, expected = mxnet_outputs(mx, op, case)
+        assert list(network.names) == (names or list(network.names))
+        assert [network.shapes[e] for e in network.graph.heads] == [x.shape for x in expected]
+        runs = [(case, expected)]
+        if larger := with_more_rows(case, network):
+            runs.append((larger, mxnet_outputs(mx, op, larger)[1]))
+            if network.graph.heads[0].node.operator.keeps_rows:
+                assert_rows_are_kept(network.rows, expected, runs[1][1])
+        found.append((network, runs))
+    return found
+
+
+def assert_rows_are_kept(rows, outputs, larger_outputs):
+    for alone, among_others in zip(outputs, larger_outputs, strict=True):
+        if alone.shape[:1] == (rows,) and among_others.shape == (
+            rows + EXTRA_ROWS,
+            *alone.shape[1:],
+        ):
+            assert_close(among_others[EXTRA_ROWS:].astype(float), alone.astype(float))
 
 
 @pytest.mark.parametrize("engine", [name for name in ENGINES if name != "mxnet"])
-@pytest.mark.parametrize("op", sorted(GENERATORS))
+@pytest.mark.parametrize("op", OPERATORS)
 def test_operator_equals_mxnet(mx, op, engine):
     need_module(engine)
-    random = Random(zlib.crc32(op.encode()))
-    for generate in GENERATORS[op] * DRAWS:
-        case = generate(random, op)
-        print(generate.__name__, case.attrs, [array.shape for array in case.inputs])
-        text = symbol_json(op, case)
-        expected_names, expected = mxnet_outputs(mx, text, case)
-        names, actual = our_outputs(text, case, engine)
-        assert names == (expected_names or names)
-        for ours, theirs in zip(actual, expected, strict=True):
-            assert ours.dtype == theirs.dtype
-            assert_close(ours, theirs)
+    for network, runs in trials(mx, op):
+        opened = engine_class(engine)(network, "cpu", EngineOptions(cpus=1))
+        for case, expected in runs:
+            print(engine, case.attrs, [(array.shape, array.dtype.name) for array in case.inputs])
+            arrays = {f"in{index}": array for index, array in enumerate(case.inputs)}
+            fed = {name: arrays[name].astype(feed.dtype) for name, feed in network.feeds.items()}
+            for ours, theirs in zip(opened.run(fed).values(), expected, strict=True):
+                assert ours.dtype == computed_dtype(theirs.dtype)
+                if theirs.dtype.kind == "f":
+                    assert_close(ours, theirs)
+                else:
+                    np.testing.assert_array_equal(ours, theirs, strict=True)
+        opened.close()
+
+
+def test_every_lowered_operator_has_cases():
+    lowered = {
+        entry.name for entry in REGISTRY.values() if entry.kind.__new__(entry.kind).is_lowered
+    }
+    assert sorted(lowered) == OPERATORS
+
+
+def is_tensor_operator(op):
+    families = ("elementwise", "image", "indexing", "layout", "reduction")
+    return GENERATORS[op][0].__module__.endswith(families)
+
+
+def test_senseless_tensor_settings_raise_nothing_but_our_own_errors():
+    values = ["0", "-7", "4000000000000", "nan", "None", "()", "(0, 0)", "(-9, 99999999999)"]
+    crashes = {}
+    for op in filter(is_tensor_operator, OPERATORS):
+        for case in draw_cases(op, 1):
+            for attrs in ({key: value} for key in case.attrs for value in values):
+                try:
+                    with suppress(MxinspectError):
+                        network = network_of(op, replace(case, attrs=case.attrs | attrs))
+                        assert replace(network, pinned=True).program.outputs
+                except Exception as error:
+                    crashes[op] = attrs, error
+    assert crashes == {}
