@@ -183,7 +183,8 @@ def test_model_that_mxnet_cannot_load_extracts_up_to_its_loss_head(mx, corpus):
     internals = mx.sym.load_json(text).get_internals()
     arrays = {key[4:]: x for key, x in mx.nd.load(str(folder / "model-0030.params")).items()}
     arrays |= {name: mx.nd.array(array) for name, array in inputs.items()}
-    expected = [internals[layer].eval(**arrays)[0].asnumpy() for layer in layers]
+    symbol = mx.sym.Group([internals[layer] for layer in layers])
+    expected = [output.asnumpy() for output in symbol.eval(**arrays)]
 
     with mxinspect.Extractor(model, layers) as extractor:
         for actual, wanted in zip(extractor.forward(inputs).values(), expected, strict=True):
