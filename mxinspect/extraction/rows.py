@@ -111,7 +111,7 @@ def _probe(network: Network, engine: Engine) -> dict[str, RowLayout]:
             raise _no_rows(name, f"{rows} inputs give it the shape {old.shape}")
         # Not judged by the largest value, which may be a mask such as -1e18.
         sizes = np.abs(old[old != 0]) if old.any() else np.zeros(1)
-        changed = ~np.isclose(new, old, rtol=_NOISE, atol=_NOISE * np.quantile(sizes, 0.25))
+        changed = ~np.isclose(new, old, rtol=_NOISE, atol=_NOISE * float(np.quantile(sizes, 0.25)))
         axes = [axis for axis in axes if not np.delete(changed, middle, axis).any()]
         if not axes:
             raise _no_rows(name, "each of its rows depends on other inputs of the batch too")
