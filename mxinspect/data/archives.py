@@ -21,6 +21,7 @@ from mxinspect.data.labels import classify, top_folder
 from mxinspect.data.names import Names
 from mxinspect.data.samples import MAX_BYTES, BadSample, Encoded, Reason, Sample, known_bad
 from mxinspect.data.source import Container, LazyFile, open_binary
+from mxinspect.data.zips import Member, list_members
 from mxinspect.errors import InputError
 
 DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
@@ -28,13 +29,19 @@ DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-DAMAGE = (EOFError, OSError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
+DAMAGE = (
+    EOFError,
+    OSError,
+    lzma.LZMAError,
+    struct.error,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 """What the standard library raises on a damaged archive."""
 
 _NOWHERE = -1
-_ZIP_ENCRYPTED, _ZIP_UTF8 = 0x1, 0x800
-_ZIP_MEMBER = struct.Struct("<qqqIH")  # offset, packed size, size, CRC, method
-_ZIP_LOCAL_HEADER = struct.Struct("<26xHH")  # lengths of the name and extra field that follow
+_ZIP_MEMBER = struct.Struct("<QQQIH")  # the fields of a Member
 
 
 class _Archive(Container):
@@ -124,23 +131,19 @@ class Zip(_Archive):
     def samples(self, rows: Sequence[int]) -> Iterator[Encoded]:
         for row in rows:
             member = _ZIP_MEMBER.unpack_from(self._members, row * _ZIP_MEMBER.size)
-            yield Encoded(partial(_read_zipped, self.path, *member))
+            yield Encoded(partial(_read_zipped, self.path, Member(*member)))
 
     def content(self) -> Iterator[bytes]:
         yield bytes(self._members)
 
     def _list_members(self, sieve: Sieve) -> None:
-        with zipfile.ZipFile(self.path) as archive:
-            for info in archive.infolist():
-                if info.flag_bits & _ZIP_ENCRYPTED:
+        with self.path.open("rb") as file:
+            for name, is_encrypted, member in list_members(file):
+                if is_encrypted:
                     raise InputError(f"{self.path} has a password. Unpack it and pass the folder.")
-                name = _zip_name(info)
-                read = partial(_zipped_head, archive, info)
+                read = partial(_zipped_head, file, member)
                 if not name.endswith("/") and self._admit(name, sieve, read):
-                    sizes = info.compress_size, info.file_size
-                    self._members += _ZIP_MEMBER.pack(
-                        info.header_offset, *sizes, info.CRC, info.compress_type
-                    )
+                    self._members += _ZIP_MEMBER.pack(*member)
 
 
 def _tidy(name: str) -> str:
@@ -153,35 +156,20 @@ def _read_span(path: Path, offset: int, size: int) -> bytes:
         return file.read(size)
 
 
-def _zip_name(info: zipfile.ZipInfo) -> str:
-    """Windows tools may write backslashes, and others write UTF-8 without saying so."""
-    name = info.filename.replace("\\", "/")
+def _zipped_head(file: IO[bytes], member: Member) -> bytes:
     try:
-        return name if info.flag_bits & _ZIP_UTF8 else name.encode("cp437").decode()
-    except UnicodeError:
-        return name
-
-
-def _zipped_head(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
-    try:
-        with archive.open(info) as member:
-            return member.read(SIGNATURE_BYTES)
+        return member.open(file).read(SIGNATURE_BYTES)
     except (*DAMAGE, NotImplementedError):
         return b""
 
 
-def _read_zipped(path: Path, offset: int, packed: int, size: int, crc: int, method: int) -> bytes:
-    """Without a ZipFile, which would hold the whole directory and lock out other threads."""
-    if size > MAX_BYTES:
+def _read_zipped(path: Path, member: Member) -> bytes:
+    if member.size > MAX_BYTES:
         raise BadSample(Reason.TOO_LARGE)
-    info = zipfile.ZipInfo()
-    info.compress_size, info.file_size, info.CRC, info.compress_type = packed, size, crc, method
     with path.open("rb") as file:
         try:
-            file.seek(offset)
-            file.seek(sum(_ZIP_LOCAL_HEADER.unpack(file.read(_ZIP_LOCAL_HEADER.size))), 1)
-            return zipfile.ZipExtFile(file, "r", info).read(size + 1)
+            return member.open(file).read(member.size + 1)
         except NotImplementedError:
             raise BadSample(Reason.UNSUPPORTED) from None
-        except (*DAMAGE, struct.error):
+        except DAMAGE:
             raise BadSample(Reason.CORRUPT) from None

@@ -1,5 +1,6 @@
 """Collecting labels as arrays: numbers, or indices into class names."""
 
+import unicodedata
 from array import array
 from collections.abc import Iterable, Sequence
 
@@ -35,7 +36,8 @@ class Numbers:
 def classify(names: Iterable[str]) -> tuple[Array, list[str]] | tuple[None, None]:
     """Each name's index among the sorted distinct names, and those. An empty name has no class."""
     codes = {"": 0}
-    coded = np.fromiter((codes.setdefault(name, len(codes)) for name in names), np.int32)
+    composed = (unicodedata.normalize("NFC", name) for name in names)  # macOS decomposes accents
+    coded = np.fromiter((codes.setdefault(name, len(codes)) for name in composed), np.int32)
     classes = sorted(codes)[1:]
     if not classes:
         return None, None

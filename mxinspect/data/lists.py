@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -23,6 +24,7 @@ _NO_VALUE = frozenset({"", "-", "#n/a", "n/a", "na", "nan", "none", "null"})
 _LABEL_TITLES = (r"labels?[ _-]?\d*", r"(class|category|target)([ _-]?(id|name|index))?|.*label")
 _INDEX_TITLES = re.compile(r"|#|id|idx|index|no\.?|row|unnamed: 0")
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}$")
 _JOINT = "\x1f"
 
 
@@ -134,10 +136,29 @@ class PathList(Files):
             else:
                 texts = (_from_windows(joined.exact(row)) for row in range(len(joined)))
                 self.labels, self.classes = classify(map(storable, texts))
+                self._warn_of_slips(self.classes or ())
             return
         self.labels = table = numbers.padded(np.float32 if self._is_im2rec else np.float64)
+        if self._delimiter == ";" and (unclear := next(filter(_THOUSANDS.match, joined), None)):
+            log.warning("The point in the label %s of %s is read as decimal.", unclear, self._name)
         if table is not None and not self._is_im2rec and (table == table.round()).all():
             self.labels = table.astype(np.int64)
+
+    def _warn_of_slips(self, classes: Sequence[str]) -> None:
+        """Labels are kept as they are written, which may not be how they were meant."""
+        words = [name for name in classes if not _IS_NUMBER(name)]
+        if 0 < 2 * len(words) <= len(classes):
+            log.warning(
+                "%r is not a number, so all labels of %s are taken as names.", words[0], self._name
+            )
+        seen: dict[str, str] = {}
+        for name in classes:
+            other = seen.setdefault(
+                unicodedata.normalize("NFKC", name).casefold().rstrip("."), name
+            )
+            if other != name:
+                log.warning("%r and %r in %s are two classes.", other, name, self._name)
+                break
 
     def _numbers(self, cells: Sequence[str]) -> list[float]:
         numbers = []

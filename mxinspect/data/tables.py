@@ -34,7 +34,7 @@ def read_lines(file: IO[bytes]) -> Iterator[str]:
             encoding = name
     errors = "replace" if encoding else "surrogateescape"
     with io.TextIOWrapper(file, encoding or "utf-8-sig", errors) as text:
-        if encoding or b"\0" not in head:
+        if encoding or b"\0" not in head or b"\n" in head:
             yield from text
         else:  # as from find -print0
             yield from text.read().split("\0")

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 import sys
 
 import numpy as np
@@ -91,6 +92,23 @@ def test_labels_too_long_for_a_float_stay_text(listed):
 def test_columns_that_cannot_be_told_apart_give_no_labels_and_a_warning(listed, caplog, text):
     assert listed(text).labels is None
     assert "label" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ('{1},1\n{2},"1,500"\n', "'1,500' is not a number"),
+        ("{1};1\n{2};1.500\n", "1.500 of .* is read as decimal"),
+        ("{1},cat\n{2},Cat.\n", "'Cat.' and 'cat' .* are two classes"),
+    ],
+)
+def test_a_likely_slip_in_the_labels_is_named(listed, caplog, text, warning):
+    listed(text)
+    assert re.search(warning, caplog.text)
+
+
+def test_a_class_is_one_in_either_unicode_form(listed):
+    assert listed("{1},caf\u00e9\n{2},cafe\u0301\n").classes == ["caf\u00e9"]
 
 
 def test_missing_and_repeated_files_keep_their_rows(listed):

@@ -166,6 +166,26 @@ def test_zip_names_from_other_systems_are_repaired(tmp_path):
     assert list(open_source(path).ids) == ["cat/é.png"]
 
 
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_zip64_with_a_comment_and_a_preamble_is_read(tmp_path, monkeypatch, method):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 100)
+    path = write_zip(tmp_path / "a.zip", {"cat/": b""} | IMAGES, method)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.comment = b"holiday"
+    assert b"PK\6\6" in path.read_bytes()
+    path.write_bytes(bytes(99) + path.read_bytes())
+    source = open_source(path)
+    assert (list(source.ids), outcomes(source)) == (list(IMAGES), [0, 1, 2, 3])
+
+
+def test_a_zip_with_a_password_is_refused(tmp_path):
+    data = bytearray(write_zip(tmp_path / "a.zip", IMAGES).read_bytes())
+    data[data.index(b"PK\1\2") + 8] |= 1
+    (tmp_path / "a.zip").write_bytes(data)
+    with pytest.raises(InputError, match="has a password"):
+        open_source(tmp_path / "a.zip")
+
+
 def test_a_damaged_zip_member_fails_alone(tmp_path):
     path = write_zip(tmp_path / "a.zip", IMAGES, zipfile.ZIP_STORED)
     path.write_bytes(path.read_bytes().replace(png(1), png(7)))
@@ -286,12 +306,14 @@ def test_every_form_of_the_same_images_embeds_alike(demo, tmp_path):
             assert_close(extractor.embed(form)["fc7_output"], expected)
 
 
-@pytest.mark.parametrize("kind", ["csv", "rec"])
+@pytest.mark.parametrize("kind", ["csv", "rec", "zip"])
 def test_opening_a_source_takes_little_memory_an_input(tmp_path, kind):
     rows, path = range(10_000), write_files(tmp_path, {"a.png": b""}) / f"a.{kind}"
     if kind == "csv":
         lines = (f"train/n{row % 99:08}/{row:09}.JPEG,{row % 99}\n" for row in rows)
         path.write_text("a.png,0\n" + "".join(lines))
+    elif kind == "zip":
+        write_zip(path, {f"train/n{r % 99:08}/{r:09}.JPEG": b"" for r in rows}, zipfile.ZIP_STORED)
     else:
         frames = [framed(record(0, row, b"\xff\xd8\xff")) for row in rows]
         path.write_bytes(b"".join(frames))
