@@ -81,19 +81,14 @@ def choose_preprocessing(
 
 def _input_size(image: Input, overrides: Preprocess) -> Preprocessing:
     """The size and channels that the network takes, and no more."""
-    if image.shape and not image.layout:
-        raise ShapeError(
-            f"{image.name} has the shape {image.shape}, which is not that of images. "
-            "Pass float arrays of that shape, or an image shape such as --shape 1,1,28,28."
-        )
     if not image.shape and overrides.size is None:
         raise ShapeError(f"The image size of {image.name} is unknown. Pass --shape 1,3,224,224.")
     found = dict(zip(image.layout or "", image.shape or (), strict=False))
     channels = found.get("C", 3)
-    if channels not in (1, 3):
+    if image.shape and (not image.layout or channels not in (1, 3)):
         raise ShapeError(
-            f"{image.name} takes {channels} channels, but an image has 1 or 3. "
-            "Pass float arrays in the input's shape."
+            f"{image.name} has the shape {image.shape}, which is not that of grey or RGB images. "
+            "Pass float arrays of that shape, or an image shape such as --shape 1,1,28,28."
         )
     sides = as_tuple(overrides.size or (found["H"], found["W"]))
     return Preprocessing(height=sides[0], width=sides[-1], channels=channels)

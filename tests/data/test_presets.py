@@ -203,8 +203,8 @@ def test_a_guessed_size_names_its_flag(corpus, caplog):
     [
         ((1, 3, 9, 9), "vgg", UsageError, "no preset vgg. Choose from raw"),
         ((1, 1, 9, 9), "old-vgg", UsageError, "grey images, so --mean must be one number"),
-        ((1, 15, 9, 9), None, ShapeError, "15 channels"),
-        ((1, 784), None, ShapeError, "not that of images"),
+        ((1, 15, 9, 9), None, ShapeError, r"\(1, 15, 9, 9\), which is not that of grey or RGB"),
+        ((1, 784), None, ShapeError, "not that of grey or RGB images"),
     ],
 )
 def test_preprocessing_that_cannot_fit_names_the_cause(plain, shape, preset, error, message):
