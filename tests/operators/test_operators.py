@@ -64,7 +64,8 @@ def with_more_rows(case, network):
 
     def grown(array):
         extra = array[list(random.ints(EXTRA_ROWS, 0, len(array) - 1))]
-        if array.ndim > 1 and (array % 1).any():  # not indices or lengths
+        # Indices and lengths have to stay as they are.
+        if array.ndim > 1 and array.dtype.kind == "f" and (array != array.round()).any():
             extra = extra * random.array(extra.shape, 0.8, 1).astype(array.dtype)
         return np.concatenate([extra, array])
 
