@@ -22,6 +22,8 @@ DRAWS = 12
 EXTRA_ROWS = 6
 OPERATORS = covered_operators()
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:mxnet")
+
 
 def mxnet_outputs(mx, op, case):
     """The visible outputs in order, with MXNet's names for them where MXNet can load the node."""
