@@ -126,17 +126,20 @@ def checkpoint(name: str, folder: Path) -> Path:
     if not all(path.exists() for path in checkpoint_paths(prefix)):
         shape = (1, 3, NETWORKS[name].size, NETWORKS[name].size)
         graph = Graph((NETWORKS[name].build(Net(), Entry(Node("data"))),))
-        shapes = infer_shapes(graph, {"data": shape})
-        random = np.random.default_rng(0)
-        weights = {
-            node.name: _seeded(node, graph, shapes[Entry(node)], random)
-            for node in graph.variables
-            if node.name != "data"
-        }
-        write_checkpoint(prefix, graph, weights)
+        write_checkpoint(prefix, graph, seeded_weights(graph, shape))
         sidecar = json.dumps([{"name": "data", "shape": shape}])
         prefix.with_name("model-shapes.json").write_text(sidecar)
     return prefix
+
+
+def seeded_weights(graph: Graph, data: Shape) -> dict[str, Array]:
+    shapes = infer_shapes(graph, {"data": data})
+    random = np.random.default_rng(0)
+    return {
+        node.name: _seeded(node, graph, shapes[Entry(node)], random)
+        for node in graph.variables
+        if node.name != "data"
+    }
 
 
 def _seeded(variable: Node, graph: Graph, shape: Shape, random: np.random.Generator) -> Array:

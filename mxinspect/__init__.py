@@ -10,9 +10,13 @@ from mxinspect.errors import MxinspectError
 from mxinspect.version import __version__
 
 if TYPE_CHECKING:
+    from mxinspect.analysis.evaluate import evaluate
+    from mxinspect.analysis.export import export
+    from mxinspect.analysis.verify import verify
     from mxinspect.data.preprocessing import Preprocess
     from mxinspect.extraction.extractor import Extractor
     from mxinspect.extraction.pipeline import Batch
+    from mxinspect.extraction.ray_session import Ray
     from mxinspect.extraction.run import extract
     from mxinspect.model import Model, load
 
@@ -22,9 +26,13 @@ __all__ = [
     "Model",
     "MxinspectError",
     "Preprocess",
+    "Ray",
     "__version__",
+    "evaluate",
+    "export",
     "extract",
     "load",
+    "verify",
 ]
 
 # Imported on first use, so that listing a model never pays for ONNX Runtime, OpenCV or HDF5.
@@ -33,8 +41,12 @@ _HOMES = {
     "Extractor": "extraction.extractor",
     "Model": "model",
     "Preprocess": "data.preprocessing",
+    "Ray": "extraction.ray_session",
+    "evaluate": "analysis.evaluate",
+    "export": "analysis.export",
     "extract": "extraction.run",
     "load": "model",
+    "verify": "analysis.verify",
 }
 
 

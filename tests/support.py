@@ -2,11 +2,16 @@
 
 import json
 import os
+from contextlib import contextmanager
 from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
+
+from mxinspect.extraction.output.writer import Writer
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "models/samples"
@@ -31,3 +36,25 @@ def assert_close(actual, expected, tolerance=1e-4):
     assert actual.shape == expected.shape
     largest = np.abs(expected[np.isfinite(expected)].astype(np.float64)).max(initial=0)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * largest)
+
+
+def read_output(path, layer="fc7_output"):
+    """The rows and statuses of an output file, through plain h5py."""
+    with h5py.File(path) as file:
+        return file["features"][layer][:], file["status"][:]
+
+
+@contextmanager
+def stop_after(monkeypatch, batches):
+    """Interrupt the extraction inside the block once it has written so many batches."""
+    write, written = Writer.write, count()
+
+    def write_or_stop(self, batch):
+        if next(written) == batches:
+            raise KeyboardInterrupt
+        write(self, batch)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Writer, "write", write_or_stop)
+        with pytest.raises(KeyboardInterrupt):
+            yield

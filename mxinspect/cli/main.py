@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from mxinspect.cli import devices, extract, listings
+from mxinspect.cli import checks, devices, export, extract, listings
+from mxinspect.cli.output import printable
 from mxinspect.errors import MxinspectError, UsageError
 from mxinspect.notices import log
 from mxinspect.version import __version__
@@ -18,7 +19,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Inspect": listings.COMMANDS,
-    "Compute": [extract.extract, devices.devices],
+    "Compute": [extract.extract, export.export, checks.verify, checks.evaluate, devices.devices],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
@@ -43,9 +44,14 @@ def _options(
     """Inspect MXNet checkpoints and extract embeddings from any layer."""
 
 
+def _tell(message: str) -> None:
+    # sys.stderr is looked up each time, because a progress bar swaps it.
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
+
+
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr)  # looked up now: a progress bar swaps it
+        _tell(record.getMessage())
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -58,7 +64,7 @@ def main(arguments: list[str] | None = None) -> None:
         finally:
             sys.stdout.flush()
     except MxinspectError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        _tell(f"Error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -24,6 +24,10 @@ class EngineOptions:
     """The size of a full batch, where the caller knows it."""
     winograd: bool = True
     memory_fraction: float | None = None
+    optimised: bool = True
+    """False runs the Program exactly as lowered, as a reference for the optimised one."""
+    ranges: Mapping[str, Sequence[float]] | None = None
+    """For int8: the lowest and highest value seen in each tensor."""
 
 
 class Engine(ABC):

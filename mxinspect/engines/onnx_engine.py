@@ -1,42 +1,37 @@
 """The CPU engine: the optimised Program in ONNX Runtime."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from mxinspect.engines.base import Engine, EngineOptions
 from mxinspect.engines.network import Network
+from mxinspect.errors import InputError, UnsupportedError
 from mxinspect.program.passes import optimise
-from mxinspect.program.to_onnx import to_onnx
+from mxinspect.program.passes.quantise import quantise, with_range_outputs
+from mxinspect.program.passes.winograd import use_winograd
+from mxinspect.program.program import Program
+from mxinspect.program.to_onnx import INLINE_BYTES, to_onnx
 from mxinspect.types import Array, Arrays
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # official builds report usage unless told before import
 
 import onnxruntime
 
-# Shape inference in ONNX Runtime reads small constants, so those stay inside the model.
-_LARGEST_INLINE_BYTES = 1024
-
 
 class OnnxEngine(Engine):
+    precisions = ("fp32", "int8")
+
     def __init__(self, network: Network, device: str, options: EngineOptions) -> None:
         super().__init__(network, device, options)
-        program = optimise(network.program)
-        large = {
-            name: onnxruntime.OrtValue.ortvalue_from_numpy(np.require(array, None, ["C", "A"]))
-            for name, array in program.constants.items()
-            if array.nbytes > _LARGEST_INLINE_BYTES
-        }
-        settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = options.cpus
-        settings.log_severity_level = 4
-        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        settings.add_external_initializers(list(large), list(large.values()))
-        model = to_onnx(program, {name: {"location": "memory"} for name in large})
-        self._session = onnxruntime.InferenceSession(
-            model.SerializeToString(), settings, providers=["CPUExecutionProvider"]
-        )
+        program = optimise(network.program) if options.optimised else network.program
+        if options.precision == "int8":
+            assert options.ranges is not None, "int8 is calibrated first"
+            program = quantise(program, options.ranges)
+        elif options.optimised and options.winograd:
+            program = use_winograd(program)
+        self._session = open_session(program, options.cpus, options.optimised)
         self._run_options = onnxruntime.RunOptions()
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
@@ -45,3 +40,42 @@ class OnnxEngine(Engine):
 
     def interrupt(self) -> None:
         self._run_options.terminate = True
+
+    def close(self) -> None:
+        self._session = None
+
+
+def measure_ranges(network: Network, feeds: Iterable[Arrays], cpus: int) -> dict[str, list[float]]:
+    """The lowest and highest number in each value that int8 will round."""
+    program = with_range_outputs(optimise(network.program))
+    if not program.outputs:
+        raise UnsupportedError(
+            "These layers have no convolution or dense layer for int8 to speed up."
+        )
+    session = open_session(program, cpus)
+    seen = np.array([session.run(None, feed) for feed in feeds])
+    if not np.isfinite(seen).all():
+        raise InputError("int8 cannot be calibrated: the network gives NaN or infinity.")
+    ranges = np.stack([seen[..., 0].min(axis=0), seen[..., 1].max(axis=0)], axis=1).tolist()
+    return {n.removesuffix("/range"): pair for n, pair in zip(program.outputs, ranges, strict=True)}
+
+
+def open_session(
+    program: Program, threads: int, optimised: bool = True
+) -> onnxruntime.InferenceSession:
+    large = {
+        name: onnxruntime.OrtValue.ortvalue_from_numpy(np.require(array, None, ["C", "A"]))
+        for name, array in program.constants.items()
+        if array.nbytes > INLINE_BYTES
+    }
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    settings.log_severity_level = 4
+    if not optimised:
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    settings.add_external_initializers(list(large), list(large.values()))
+    model = to_onnx(program, {name: {"location": "memory"} for name in large})
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), settings, providers=["CPUExecutionProvider"]
+    )

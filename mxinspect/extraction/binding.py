@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from mxinspect.engines.network import Feed, Network, without_labels
-from mxinspect.errors import CheckpointError, LayerError, ShapeError, abridge
+from mxinspect.errors import CheckpointError, InputError, LayerError, ShapeError, abridge
 from mxinspect.findings.embedding import suggest_embedding
 from mxinspect.findings.inputs import Input, find_inputs
 from mxinspect.graph.node import Entry
@@ -13,7 +13,7 @@ from mxinspect.graph.roles import Role
 from mxinspect.model import Model
 from mxinspect.notices import log
 from mxinspect.program.builder import computed_dtype
-from mxinspect.types import Shape, ShapeOption
+from mxinspect.types import Arrays, Shape, ShapeOption
 
 Layers = str | Sequence[str] | None
 
@@ -43,6 +43,16 @@ class Cut:
                 f"{abridge(self.outputs)} needs {abridge(missing)}, missing from {source}."
             )
         self.weights = {name: checkpoint.weights[name] for name in weights}
+
+    def select(self, arrays: Arrays) -> Arrays:
+        """The arrays that this cut takes as inputs, in its order."""
+        names = [found.name for found in self.inputs]
+        if missing := [name for name in names if name not in arrays]:
+            raise InputError(
+                f"{abridge(self.outputs)} needs the input {abridge(missing)}, "
+                f"but was given {abridge(arrays) or 'none'}."
+            )
+        return {name: arrays[name] for name in names}
 
     def bind(self, shapes: Mapping[str, Shape] | None = None, pinned: bool = False) -> Network:
         """`shapes` overrides the input shapes that were found. Raises ShapeError on a misfit."""

@@ -2,27 +2,24 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mxinspect.data.preprocessing import Preprocess
-from mxinspect.data.samples import Sample, as_tensors
 from mxinspect.data.sources import Inputs, stream
 from mxinspect.engines.base import Engine, EngineOptions
 from mxinspect.engines.devices import cpu_budget
 from mxinspect.engines.network import Network
 from mxinspect.engines.placement import choose_devices, choose_engine, engine_class
-from mxinspect.errors import InputError, UsageError, abridge
+from mxinspect.errors import InputError, UsageError
 from mxinspect.extraction.binding import Cut, Layers, default_layers
+from mxinspect.extraction.calibration import SAMPLE_SIZE, calibrated, with_ranges
 from mxinspect.extraction.job import Job, Postprocessing
 from mxinspect.extraction.pipeline import Batch, Pipeline
-from mxinspect.extraction.presets import choose_preprocessing
-from mxinspect.extraction.rows import find_rows
-from mxinspect.extraction.wrapping import pooled, taking_pixels
-from mxinspect.findings.inputs import Origin
+from mxinspect.extraction.planning import Planner
 from mxinspect.model import Model
 from mxinspect.notices import log
 from mxinspect.types import Arrays, Shape, ShapeOption
@@ -65,14 +62,15 @@ class Extractor:
             raise UsageError(f"pool must be avg or max, not {pool}.")
         if gpu_memory_fraction is not None and not 0 < gpu_memory_fraction <= 1:
             raise UsageError("The GPU memory fraction must be above 0 and at most 1.")
-        self._cut = Cut(model, layers or default_layers(model), shape)
-        self._devices = choose_devices(gpus, devices, allow_soft_placement)
-        self._engine = engine
-        self._options = EngineOptions(
-            precision, cpu_budget(), batch_size, winograd, gpu_memory_fraction
+        self._planner = Planner(
+            Cut(model, layers or default_layers(model), shape),
+            preset,
+            preprocess or Preprocess(),
+            Postprocessing(pool, flatten, flip, l2),
+            engine,
+            EngineOptions(precision, cpu_budget(), batch_size, winograd, gpu_memory_fraction),
         )
-        self._preset, self._preprocess = preset, preprocess or Preprocess()
-        self._postprocessing = Postprocessing(pool, flatten, flip, l2)
+        self._devices = choose_devices(gpus, devices, allow_soft_placement)
         self._log_placement = log_placement
         self._forward_engines: list[Engine] = []
         self._pipelines: dict[object, Pipeline] = {}
@@ -80,14 +78,13 @@ class Extractor:
     @property
     def layers(self) -> list[str]:
         """The full output names, which key every result."""
-        return list(self._cut.outputs)
+        return list(self._planner.cut.outputs)
 
     def forward(self, inputs: Mapping[str, ArrayLike]) -> Arrays:
         """One pass on exactly these tensors, on the first device."""
-        arrays = self._needed({name: np.asarray(value) for name, value in inputs.items()})
-        engine = self._forward_engine({name: array.shape for name, array in arrays.items()})
-        feeds = engine.network.feeds
-        return engine.run({n: np.ascontiguousarray(a, feeds[n].dtype) for n, a in arrays.items()})
+        arrays = self._planner.cut.select({name: np.asarray(x) for name, x in inputs.items()})
+        engine = self._forward_engine(arrays)
+        return engine.run(_typed_for(engine.network, arrays))
 
     def batches(self, inputs: Inputs) -> Iterator[Batch]:
         """Stream the results in input order.
@@ -96,10 +93,15 @@ class Extractor:
         bytes, arrays or PIL images. An unusable image gives a row of NaN and a warning.
         """
         items = stream(inputs)
-        first = next(items, None)
-        if first is None:
+        is_int8 = self._planner.options.precision == "int8"
+        head = list(islice(items, SAMPLE_SIZE if is_int8 else 1))
+        if not head:
             return
-        for batch in self._pipeline_for(first.sample).run(chain([first], items)):
+        kind = str(self._planner.tensor_shapes(head[0].sample))
+        if kind not in self._pipelines:
+            job = self._planner.job_for(head[0].sample)
+            self._pipelines[kind] = self._start(calibrated(job, head)[0] if is_int8 else job)
+        for batch in self._pipelines[kind].run(chain(head, items)):
             for row, name in zip(batch.rows, batch.ids, strict=True):
                 if row in batch.failures:
                     log.warning("Input %s failed (%s); its row is NaN.", name, batch.failures[row])
@@ -125,96 +127,34 @@ class Extractor:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _needed(self, arrays: Arrays) -> Arrays:
-        names = [found.name for found in self._cut.inputs]
-        if missing := [name for name in names if name not in arrays]:
-            raise InputError(
-                f"{abridge(self.layers)} needs the input {abridge(missing)}, "
-                f"but was given {abridge(arrays) or 'none'}."
-            )
-        return {name: arrays[name] for name in names}
-
-    def _forward_engine(self, shapes: dict[str, Shape]) -> Engine:
+    def _forward_engine(self, arrays: Arrays) -> Engine:
+        shapes = {name: array.shape for name, array in arrays.items()}
         for engine in self._forward_engines:
             if _accepts(engine.network, shapes):
                 return engine
-        network = self._cut.bind(shapes)
+        network, options = self._planner.cut.bind(shapes), self._planner.options
         if network.rows == 1:  # a single row can change ranks, through squeeze for instance
             network = replace(network, pinned=True)
         if len(self._forward_engines) > 1:
             self._forward_engines.pop(0).close()
-        name = choose_engine(self._engine, network, self._devices, self._options.precision)
-        self._forward_engines.append(engine_class(name)(network, self._devices[0], self._options))
+        name = choose_engine(self._planner.engine, network, self._devices, options.precision)
+        if options.precision == "int8":
+            options = with_ranges(options, network, [_typed_for(network, arrays)])
+        self._forward_engines.append(engine_class(name)(network, self._devices[0], options))
         return self._forward_engines[-1]
 
-    def _tensor_shapes(self, sample: Sample) -> dict[str, Shape] | None:
-        """The input shapes that samples like this one imply; None for an image."""
-        inputs = self._cut.inputs
-        if not inputs:
-            raise UsageError(f"{abridge(self.layers)} does not depend on any input.")
-        takes_images = len(inputs) == 1 and (inputs[0].layout is not None or not inputs[0].shape)
-        tensors = as_tensors(sample, [found.name for found in inputs], takes_images)
-        if tensors is None:
-            return None
-        shapes = {}
-        for found, tensor in zip(inputs, self._needed(tensors).values(), strict=True):
-            axis = found.batch_axis
-            rows = found.shape[axis] if found.shape else 1
-            implied = (*tensor.shape[:axis], rows, *tensor.shape[axis:])
-            shapes[found.name] = (found.origin is Origin.GIVEN and found.shape) or implied
-        return shapes
-
-    def _pipeline_for(self, sample: Sample) -> Pipeline:
-        key = str(self._tensor_shapes(sample))
-        if key not in self._pipelines:
-            self._pipelines[key] = Pipeline(self._job_for(sample), self._devices)
-        return self._pipelines[key]
-
-    def _job_for(self, sample: Sample) -> Job:
-        """Plan a run over samples like this one."""
-        preprocessing = None
-        if shapes := self._tensor_shapes(sample):
-            if self._postprocessing.flip or self._preset or self._preprocess != Preprocess():
-                raise UsageError(
-                    "These inputs are tensors, which are fed as they are. "
-                    "Flipping and preprocessing apply to images, such as uint8 arrays."
-                )
-            network = self._cut.bind(shapes)
-        else:
-            image, *others = self._cut.inputs
-            if others:
-                raise InputError(
-                    f"{abridge(self.layers)} needs {abridge(found.name for found in others)} as "
-                    f"well as {image.name}. Pass an .npz with an array for each, or cut earlier."
-                )
-            preprocessing = choose_preprocessing(
-                self._cut.model, image, self._preset, self._preprocess
-            )
-            sizes = {
-                "N": image.shape[0] if image.shape else 1,
-                "C": preprocessing.channels,
-                "H": preprocessing.height,
-                "W": preprocessing.width,
-            }
-            layout = image.layout or "NCHW"
-            bound = self._cut.bind({image.name: tuple(sizes[axis] for axis in layout)})
-            network = taking_pixels(bound, preprocessing, channels_first=layout == "NCHW")
-
-        engine = choose_engine(self._engine, network, self._devices, self._options.precision)
-        exact = replace(self._options, precision="fp32", winograd=False, batch_size=None)
-        layouts = find_rows(network, lambda: engine_class(engine)(network, self._devices[0], exact))
-        if self._postprocessing.pool:
-            network, layouts = pooled(network, layouts, self._postprocessing.pool)
-        self._announce(network, engine)
-        return Job(network, layouts, preprocessing, self._postprocessing, engine, self._options)
-
-    def _announce(self, network: Network, engine: str) -> None:
-        where = f"{engine} on {', '.join(self._devices)} in {self._options.precision}"
+    def _start(self, job: Job) -> Pipeline:
+        job = job.placed_on(self._devices)
+        where = f"{job.engine} on {', '.join(self._devices)} in {job.options.precision}"
         log.info("Computing %s with %s.", ", ".join(self.layers), where)
+        pipeline = Pipeline(job, self._devices)
         if self._log_placement:
-            for node in network.graph.computed:
-                if not node.is_variable:
-                    log.warning("%s: %s", node, where)
+            log.warning("%s", "\n".join(pipeline.placement()))
+        return pipeline
+
+
+def _typed_for(network: Network, arrays: Arrays) -> Arrays:
+    return {name: np.ascontiguousarray(arrays[name], f.dtype) for name, f in network.feeds.items()}
 
 
 def _accepts(network: Network, shapes: Mapping[str, Shape]) -> bool:

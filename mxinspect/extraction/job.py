@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from mxinspect.data.preprocessing import Preprocessing
 from mxinspect.data.samples import BadSample, Item, Reason, as_tensors
 from mxinspect.engines.base import Engine, EngineOptions
 from mxinspect.engines.network import Network
+from mxinspect.engines.placement import choose_engine
 from mxinspect.errors import InputError
 from mxinspect.extraction.rows import RowLayout
 from mxinspect.ops.shapes import resized
@@ -82,18 +83,27 @@ class Job:
                 raise InputError(f"Input {item.id}: {name} is {found}, not {batch.shape[1:]}.")
         return {name: tensors[name] for name in names}
 
-    def _forward(self, engine: Engine, inputs: Arrays) -> Arrays:
-        count = len(next(iter(inputs.values())))
-        rows = self.network.fixed_rows or count
+    def as_fed(self, inputs: Arrays) -> Arrays:
+        """What `load` gave, with each batch axis in place and of a size that the graph takes."""
         fed = {}
         for name, feed in self.network.feeds.items():
             array = inputs[name]
-            if rows > count:  # a graph tied to one batch size gets copies of the last row
-                array = array[np.minimum(np.arange(rows), count - 1)]
+            if rows := self.network.fixed_rows:  # the last row is repeated to fill the batch
+                array = array[np.minimum(np.arange(rows), len(array) - 1)]
             fed[name] = np.ascontiguousarray(np.moveaxis(array, 0, feed.batch_axis))
+        return fed
+
+    def placed_on(self, devices: Sequence[str]) -> "Job":
+        """With "auto" replaced by the engine that suits these devices."""
+        engine = choose_engine(self.engine, self.network, devices, self.options.precision)
+        return replace(self, engine=engine)
+
+    def _forward(self, engine: Engine, inputs: Arrays) -> Arrays:
+        count = len(next(iter(inputs.values())))
+        rows = self.network.fixed_rows or count
         return {
             name: self.layouts[name].rows_first(output, rows)[:count].astype(np.float32, copy=False)
-            for name, output in engine.run(fed).items()
+            for name, output in engine.run(self.as_fed(inputs)).items()
         }
 
 

@@ -1,6 +1,6 @@
 """Writing a Program as an ONNX model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,22 @@ from mxinspect.version import __version__
 # Pinned: ONNX Runtime refuses the newest version, which the onnx package would write.
 _IR_VERSION = 9
 
+# Shape inference reads small constants, so those must stay inside the model.
+INLINE_BYTES = 1024
+
 
 def to_onnx(program: Program, external: Mapping[str, Mapping[str, str]]) -> onnx.ModelProto:
     """`external` gives ONNX's external-data entries for the constants to leave out of the model."""
-    renames = [
-        Step("Identity", (value,), (name,))
-        for name, value in program.outputs.items()
-        if name != value
-    ]
+    copied = {name: value for name, value in program.outputs.items() if name != value}
+
+    def inner(value: str) -> str:
+        """A result may take the name of a different value, as a pooled layer takes its map's."""
+        return f"{value}/inner" if value in copied else value
+
+    nodes = [_node(step, inner) for step in program.steps]
+    nodes += [helper.make_node("Identity", [inner(v)], [name]) for name, v in copied.items()]
     graph = helper.make_graph(
-        nodes=[_node(step) for step in (*program.steps, *renames)],
+        nodes=nodes,
         name="mxinspect",
         inputs=[_value_info(name, program.types[name]) for name in program.inputs],
         outputs=[_value_info(name, program.types[v]) for name, v in program.outputs.items()],
@@ -40,12 +46,13 @@ def to_onnx(program: Program, external: Mapping[str, Mapping[str, str]]) -> onnx
     )
 
 
-def _node(step: Step) -> onnx.NodeProto:
+def _node(step: Step, rename: Callable[[str], str]) -> onnx.NodeProto:
     attrs: dict[str, Any] = {
         key: helper.np_dtype_to_tensor_dtype(value) if isinstance(value, np.dtype) else value
         for key, value in step.attrs.items()
     }
-    return helper.make_node(step.op, step.inputs, step.outputs, name=step.output, **attrs)
+    inputs, outputs = ([rename(value) for value in side] for side in (step.inputs, step.outputs))
+    return helper.make_node(step.op, inputs, outputs, name=outputs[0], **attrs)
 
 
 def _value_info(name: str, kind: TensorType) -> onnx.ValueInfoProto:

@@ -1,9 +1,10 @@
 """Rewrites that make a Program faster and leave its results as they are."""
 
 from mxinspect.program.passes.batch_norm import fold_batch_norm
+from mxinspect.program.passes.constants import fold_constants
 from mxinspect.program.program import Program
 
 
 def optimise(program: Program) -> Program:
     """The rewrites that help on every device. The result uses only the standard operators."""
-    return fold_batch_norm(program)
+    return fold_batch_norm(fold_constants(program))

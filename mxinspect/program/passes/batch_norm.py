@@ -4,25 +4,36 @@ from dataclasses import replace
 
 import numpy as np
 
-from mxinspect.program.program import Program
+from mxinspect.program.passes.rewriting import Rewrite
+from mxinspect.program.program import Program, Step
+from mxinspect.types import Array
 
 
 def fold_batch_norm(program: Program) -> Program:
-    constants = dict(program.constants)
-    steps = dict.fromkeys(program.steps)
-    merged = {}
-    for conv in program.steps:
-        norm = program.only_reader(conv.output)
-        if conv.op != "Conv" or norm is None or norm.op != "BatchNormalization":
-            continue
-        if not all(name in constants for name in (*conv.inputs[1:], *norm.inputs[1:])):
-            continue
-        weight, *bias = (constants[name] for name in conv.inputs[1:])
-        gamma, beta, mean, variance = (constants[name] for name in norm.inputs[1:])
-        scale = gamma / np.sqrt(variance + np.float32(norm.attrs["epsilon"]))
-        names = (f"{norm.output}/weight", f"{norm.output}/bias")
-        constants[names[0]] = (weight.T * scale).T
-        constants[names[1]] = (sum(bias) - mean) * scale + beta
-        merged[norm] = replace(conv, inputs=(conv.inputs[0], *names), outputs=norm.outputs)
-    rewritten = tuple(merged.get(step, step) for step in steps)
-    return replace(program, steps=rewritten, constants=constants).pruned()
+    rewrite = Rewrite(program)
+    for step in program.steps:
+        conv = program.producers.get(step.inputs[0])
+        if (
+            conv
+            and conv.op == "Conv"
+            and program.only_reader(conv.output) is step
+            and (affine := as_affine(step, rewrite))
+            and (parameters := rewrite.parameters(conv))
+        ):
+            (scale, shift), (weight, *bias) = affine, parameters
+            names = f"{step.output}/weight", f"{step.output}/bias"
+            rewrite.constants[names[0]] = (weight.T * scale).T
+            rewrite.constants[names[1]] = sum(bias) * scale + shift
+            step = replace(conv, inputs=(conv.inputs[0], *names), outputs=step.outputs)
+        rewrite.steps.append(step)
+    return rewrite.finish()
+
+
+def as_affine(step: Step, rewrite: Rewrite) -> tuple[Array, Array] | None:
+    """A BatchNorm's scale and shift for each channel."""
+    if step.op != "BatchNormalization" or not (parameters := rewrite.parameters(step)):
+        return None
+    gamma, beta, mean, variance = parameters
+    with np.errstate(all="ignore"):  # a negative variance gives NaN, as it does in MXNet
+        scale = gamma / np.sqrt(variance + np.float32(step.attrs["epsilon"]))
+        return scale, beta - mean * scale

@@ -1,0 +1,121 @@
+"""The commands that show whether a model's numbers are right."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit
+
+import mxinspect
+from mxinspect.cli import run_options as run
+from mxinspect.cli.options import Json, LayerNames, ModelName, Params, Shapes, parse_shapes
+from mxinspect.cli.output import print_json, print_lines, print_table
+from mxinspect.cli.run_options import Text, option
+
+
+def verify(
+    model: ModelName,
+    inputs: Annotated[
+        list[str] | None,
+        Argument(metavar="[INPUT]...", help="The first three are run. By default, seeded ones."),
+    ] = None,
+    layer: LayerNames = None,
+    params: Params = None,
+    shape: Shapes = None,
+    preset: run.Preset = None,
+    engine: run.Engine = "auto",
+    device: Annotated[str, option("Devices", "cpu, cuda:0 or mps.", metavar="NAME")] = "cpu",
+    precision: run.Precision = "fp32",
+    against: Annotated[
+        str, option("Reference", "Its engine; auto is MXNet, if installed.", metavar="ENGINE")
+    ] = "auto",
+    against_device: Annotated[str, option("Reference", "Its device.", metavar="NAME")] = "cpu",
+    tolerance: Annotated[
+        float | None,
+        option("Reference", "As a share of a layer's largest value: 1e-4 for fp32.", metavar="X"),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare every layer between two engines, devices or precisions. Exit 1 if one diverges.
+
+    Example: mxinspect verify model-0000 models/samples
+    """
+    result = mxinspect.verify(
+        mxinspect.load(model, params=params),
+        inputs or None,
+        layer,
+        engine=engine,
+        device=device,
+        precision=precision,
+        against=against,
+        against_device=against_device,
+        tolerance=tolerance,
+        shape=parse_shapes(shape),
+        preset=preset,
+    )
+    first = result.first_divergence
+    if as_json:
+        print_json(asdict(result) | {"first_divergence": first and first.layer})
+    else:
+        rows = []
+        for found in result.differences:
+            notes = ["as extract runs it"] * found.optimised + ["DIVERGES"] * found.diverges
+            rows.append(
+                (found.layer, f"{found.error:.1e}", f"{found.cosine:.6f}", ", ".join(notes))
+            )
+        print_table(("Layer", "Error", "Cosine", ""), rows, right=(1, 2))
+        verdict = f"{first.layer} is the first layer" if first else "No layer is"
+        sides = f"Compared {result.subject} with {result.reference}."
+        print_lines(["", sides, f"{verdict} beyond {result.tolerance:g} of its largest value."])
+    if first:
+        raise Exit(1)
+
+
+def evaluate(
+    model: ModelName,
+    pairs: Annotated[Path, Argument(metavar="PAIRS", help="An insightface pack, such as lfw.bin.")],
+    layer: Annotated[
+        Text, option("Model", "The embedding.", "--layer", "-l", metavar="LAYER")
+    ] = None,
+    params: Params = None,
+    shape: Shapes = None,
+    preset: run.Preset = None,
+    size: run.Size = None,
+    resize: run.Resize = None,
+    crop: run.Crop = None,
+    interpolation: run.Interpolation = None,
+    mean: run.Mean = None,
+    std: run.Std = None,
+    scale: run.Scale = None,
+    bgr: run.Bgr = None,
+    gpus: run.Gpus = None,
+    devices: run.Devices = None,
+    engine: run.Engine = "auto",
+    precision: run.Precision = "fp32",
+    batch_size: run.BatchSize = None,
+    as_json: Json = False,
+) -> None:
+    """Measure face verification accuracy by insightface's 10-fold protocol.
+
+    Example: mxinspect evaluate arcface/model-0000 lfw.bin
+    """
+    result = mxinspect.evaluate(
+        mxinspect.load(model, params=params),
+        pairs,
+        layer,
+        shape=parse_shapes(shape),
+        preset=preset,
+        preprocess=run.parse_preprocess(
+            size, resize, crop, interpolation, mean, std, scale, bgr, no_exif=False
+        ),
+        gpus=run.parse_gpus(gpus),
+        devices=run.parse_devices(devices),
+        engine=engine,
+        precision=precision,
+        batch_size=batch_size,
+    )
+    if as_json:
+        print_json(asdict(result))
+    else:
+        score = f"Accuracy {result.accuracy:.5f} +- {result.std:.5f}"
+        print_lines([f"{score} on {result.pairs:,} pairs, with {result.layer}"])

@@ -1,0 +1,91 @@
+"""What makes two runs the same run, so that one may finish the other's file."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from mxinspect.checkpoint.symbol import dump_symbol
+from mxinspect.data.sources import Source
+from mxinspect.errors import OutputError
+from mxinspect.extraction.binding import Cut
+from mxinspect.extraction.job import Job
+from mxinspect.extraction.output.layout import Layout, open_output
+from mxinspect.ops.shapes import resized
+
+# Root attribute -> what to call it when it differs.
+_COMPARED = {
+    "layers": "the layers",
+    "symbol_sha256": "the model's graph",
+    "params_sha256": "the model's weights",
+    "inputs_fingerprint": "the list of inputs",
+    "preprocessing": "the preprocessing",
+    "postprocessing": "the postprocessing",
+    "precision": "the precision",
+    "dtype": "the stored type",
+}
+
+
+def identify(cut: Cut, job: Job, source: Source, layout: Layout) -> dict[str, str]:
+    """Only the part of the model that the layers need counts, and their order does not."""
+    layers = sorted(cut.outputs)
+    symbol = dump_symbol(cut.graph.cut(cut.outputs[layer] for layer in layers))
+    params = hashlib.sha256()
+    for name, array in sorted(cut.weights.items()):
+        params.update(f"{name}{array.dtype.str}{array.shape}".encode())
+        params.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    tensors = {name: resized(f.shape, f.batch_axis) for name, f in job.network.feeds.items()}
+    preprocessing = asdict(job.preprocessing) if job.preprocessing else {"tensors": tensors}
+    return {
+        "layers": json.dumps(layers),
+        "symbol_sha256": hashlib.sha256(symbol.encode()).hexdigest(),
+        "params_sha256": params.hexdigest(),
+        "inputs_fingerprint": source.fingerprint(),
+        "preprocessing": json.dumps(preprocessing, sort_keys=True),
+        "postprocessing": json.dumps(asdict(job.postprocessing), sort_keys=True),
+        "precision": job.options.precision,
+        "dtype": layout.dtype.name,
+    }
+
+
+def attrs_to_resume(layout: Layout, identity: Mapping[str, str]) -> dict[str, Any] | None:
+    """The root attributes of this run's own earlier output; None if there is no output yet."""
+    existing = [path for path in layout.paths if path.exists()]
+    if not existing:
+        return None
+    try:
+        if layout.record_path not in existing:
+            raise OutputError(f"{existing[0]} was not written by mxinspect.")
+        with open_output(layout.record_path) as file:
+            stored = dict(file.attrs)
+        if differences := _differences(stored, identity):
+            raise OutputError(f"{layout.path} is from another run: {'; '.join(differences)}.")
+        if missing := [path for path in layout.paths if path not in existing]:
+            raise OutputError(f"{layout.record_path} is from a run whose {missing[0]} is gone.")
+    except OutputError as error:
+        raise OutputError(
+            f"{error} Choose another output, or replace it with --overwrite."
+        ) from None
+    return stored
+
+
+def _differences(stored: Mapping[str, Any], wanted: Mapping[str, str]) -> list[str]:
+    changed = [key for key in _COMPARED if stored.get(key) != wanted[key]]
+    if "layers" in changed:  # other layers need other weights, which says nothing about the model
+        changed = [key for key in changed if not key.endswith("sha256")]
+    return [
+        f"{_COMPARED[key]} changed{_detail(key, stored.get(key), wanted[key])}" for key in changed
+    ]
+
+
+def _detail(key: str, old: Any, new: str) -> str:
+    if old is None or key.endswith(("sha256", "fingerprint")):
+        return ""
+    if not key.endswith("processing"):
+        return f" (from {old} to {new})"
+    before, after = json.loads(old), json.loads(new)
+    fields = [field for field in before | after if before.get(field) != after.get(field)]
+    return f" ({', '.join(f'{f} from {before.get(f)} to {after.get(f)}' for f in fields)})"

@@ -1,0 +1,41 @@
+"""What the passes share: a Program being copied step by step, with changes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mxinspect.program.program import Program, Step
+from mxinspect.types import Array
+
+
+class Rewrite:
+    """A pass that redefines a value under its old name needs to touch none of its readers."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.constants = dict(program.constants)
+        self.steps: list[Step] = []
+
+    def emit(
+        self, op: str, output: str, *operands: str | Array | Sequence[int], **attrs: Any
+    ) -> str:
+        """Append a step. An operand that is not a value's name becomes a constant."""
+        inputs = []
+        for index, operand in enumerate(operands):
+            if not isinstance(operand, str):
+                array = operand if isinstance(operand, np.ndarray) else np.array(operand, np.int64)
+                operand = f"{output}/{index}"
+                self.constants[operand] = array
+            inputs.append(operand)
+        self.steps.append(Step(op, tuple(inputs), (output,), attrs))
+        return output
+
+    def parameters(self, step: Step) -> list[Array] | None:
+        """The step's inputs after the first, if all of them are constant."""
+        names = step.inputs[1:]
+        return [self.constants[n] for n in names] if self.constants.keys() >= set(names) else None
+
+    def finish(self) -> Program:
+        return replace(self.program, steps=tuple(self.steps), constants=self.constants).pruned()
