@@ -60,17 +60,10 @@ class Model:
         return Model(self._checkpoint, self._graph.cut([heads[layer]]))
 
     def infer_shape(
-        self, /, *positional: Sequence[int] | None, **shapes: Sequence[int]
+        self, /, **shapes: Sequence[int]
     ) -> tuple[list[Shape], list[Shape], list[Shape]] | tuple[None, None, None]:
-        """The shapes of the arguments, outputs and auxiliary states; all None if any is unknown.
-
-        Give known shapes by variable name, or in the order of `list_arguments`.
-        """
+        """The shapes of the arguments, outputs and auxiliary states; all None if any is unknown."""
         graph = self._graph
-        if positional and (shapes or len(positional) > len(graph.arguments)):
-            raise UsageError("Give shapes either by name or by position, one for each argument.")
-        in_order = zip(self.list_arguments(), positional, strict=False)
-        shapes |= {name: shape for name, shape in in_order if shape is not None}
         names = {node.name for node in graph.variables}
         for name in sorted(shapes.keys() - names):
             raise UsageError(f"The model has no variable {name}.{did_you_mean(name, names)}")

@@ -36,7 +36,7 @@ def read_numpy(content: memoryview) -> dict[str, Stored]:
         return {"arr_0": _read_npy(lambda size: content[:size], len(content))}
     with unpacking():
         archive = ZipFile(Stream(content))
-    members = {member.filename: member for member in archive.infolist() if not member.is_dir()}
+    members = {each.filename: each for each in archive.infolist() if each.filename[-1:] != "/"}
     expect(
         not any(name.endswith("data.pkl") for name in members),
         "it is a PyTorch checkpoint, not an MXNet file",

@@ -87,16 +87,7 @@ class Solver:
     def _customary(self, stem: Stem, side: int | None) -> Iterator[Shape]:
         """Shapes without their batch axis."""
         if stem.is_lookup:
-            nodes = self._checkpoint.graph.nodes
-            is_sequence = any(
-                node.operator and node.operator.time_axis is not None for node in nodes
-            )
-            # An unrolled network slices its steps apart; a transformer numbers them.
-            steps = (node.setting("num_outputs") or node.setting("stop") for node in nodes)
-            lengths = [int(count) for count in steps if count and 0 < count <= _LONGEST]
-            yield from [(_STEPS,)] if is_sequence else []
-            yield from ((size,) for size in (*lengths[:1], *self.written_sizes(leading=False)))
-            yield from ((), (1,), (_STEPS,))
+            yield from self._lengths(stem)
             return
         for node in stem.path:
             target = node.setting("shape") or node.setting("target_shape")
@@ -112,6 +103,21 @@ class Solver:
             for size in chain(sizes, _OBLONGS):
                 clips = [(count, *size) for count in _FRAMES] if stem.spatial_rank > 2 else [size]
                 yield from (_with_channels(stem, clip) for clip in clips)
+
+    def _lengths(self, stem: Stem) -> list[Shape]:
+        """For a row of ids. An unrolled network slices its steps; a transformer numbers them."""
+        graph = self._checkpoint.graph
+        counts = [node.setting("num_outputs") for node in (*stem.path, *graph.readers[stem.layer])]
+        counts += [
+            n.setting("stop") or n.setting("start") for n in graph.nodes if n.op == "_arange"
+        ]
+        spelled = [int(count) for count in counts if count and 0 < count <= _LONGEST][:2]
+        width = stem.layer.setting("output_dim")
+        written = self.written_sizes(leading=False)
+        joined = [size // width for size in written if width and size % width == 0 and size > width]
+        if any(node.operator and node.operator.time_axis is not None for node in graph.nodes):
+            return [(size,) for size in (*spelled, _STEPS, *written)]
+        return [*((size,) for size in (*spelled, *joined, *written)), (), (1,), (_STEPS,)]
 
     def _bisected(self, name: str, shape_at: Callable[[int], Shape]) -> Iterator[Shape]:
         """The largest size that needs no more weights than there are, rounder ones first."""

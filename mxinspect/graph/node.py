@@ -93,6 +93,10 @@ def create_operator(
     if op not in REGISTRY:
         return Unknown(input_count, max(output_count, 1))
     try:
-        return REGISTRY[op].kind(attrs, subgraphs)
+        operator = REGISTRY[op].kind(attrs, subgraphs)
+        _ = operator.window  # MXNet, too, refuses a kernel and dilation of different ranks on load
     except CheckpointError as error:
         raise CheckpointError(f"{op}: {error}") from None
+    except (ArithmeticError, LookupError, ValueError):
+        raise CheckpointError(f"{op}: its settings contradict each other") from None
+    return operator
