@@ -87,7 +87,9 @@ def read_checkpoint(model: str, epoch: int | None = None, params: Path | None = 
         graph,
         StoredArrays(arguments, files.params),
         StoredArrays(auxiliary, files.params),
-        read_sidecar(files.sidecar) if files.sidecar else {},
+        read_sidecar(files.sidecar, [node.name for node in graph.variables])
+        if files.sidecar
+        else {},
         files.symbol.path if files.symbol else None,
         files.params.path if files.params else None,
     )

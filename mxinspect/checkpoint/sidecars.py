@@ -1,22 +1,26 @@
 """The input shapes that SageMaker and MXNet Model Server keep beside a model."""
 
+from collections.abc import Collection
 from typing import Any
 
-from mxinspect.checkpoint.contents import File, reading
+from mxinspect.checkpoint.contents import File, expect, reading
 from mxinspect.checkpoint.documents import parse_json
-from mxinspect.errors import CheckpointError
+from mxinspect.errors import CheckpointError, abridge
 from mxinspect.notices import log
 from mxinspect.ops.shapes import UNKNOWN
 from mxinspect.types import Shape
 
 
-def read_sidecar(file: File) -> dict[str, Shape]:
+def read_sidecar(file: File, variables: Collection[str]) -> dict[str, Shape]:
     """Shapes by input name. A model can do without them, so a bad file only earns a warning."""
     try:
         with reading(file) as content:
             document = parse_json(content)
             entries = document.get("inputs") if isinstance(document, dict) else document
-            return dict(map(_named_shape, entries if isinstance(entries, list) else [document]))
+            shapes = dict(map(_named_shape, entries if isinstance(entries, list) else [document]))
+            strangers = [name for name in shapes if name not in variables]
+            expect(not shapes or strangers != [*shapes], f"the model has no {abridge(strangers)}")
+            return shapes
     except CheckpointError as error:
         log.warning("%s Going on without its shapes.", error)
         return {}

@@ -18,9 +18,16 @@ _INITIALISERS = {
     "UpSampling": {1: '["bilinear", {}]'},
     "IdentityAttachKLSparseReg": {1: '["zero", {}]'},
 }
+# Whatever the file's version.
+_RENAMED = {
+    "_sg_mkldnn_conv": {"with_relu": "with_act", "with_postsum_relu": "with_postsum_act"},
+    "_sg_mkldnn_fully_connected": {"with_relu": "with_eltwise"},
+}
 
 
 def upgraded_attrs(op: str, attrs: dict[str, str], version: int) -> dict[str, str]:
+    if op in _RENAMED:
+        attrs = {_RENAMED[op].get(key, key): value for key, value in attrs.items()}
     if version < CURRENT_VERSION:
         attrs = {key: value for key, value in attrs.items() if key not in HINTS} | {
             f"__{key}__": attrs[key] for key in HINTS if key in attrs

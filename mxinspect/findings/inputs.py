@@ -131,7 +131,7 @@ def _find_shape(
         misfits = {shape: solver.misfits(name, shape) for shape in islice(tried, 24) if not batches}
         if misfits and min(misfits.values()) < float("inf"):
             return min(misfits, key=misfits.__getitem__), Origin.GUESSED
-    elif not batches and (others := [shape for shape in solver.settled.values() if shape]):
+    if not batches and (others := [shape for shape in solver.settled.values() if shape]):
         # A further input, such as lengths or a mask, has a value per row or is like the first.
         for shape in (others[0][:1], others[0]) if len(solver.settled) <= _MOST_SEARCHES else ():
             if checkpoint.roles[name] is Role.DATA and solver.completes(name, shape):

@@ -53,9 +53,9 @@ class Solver:
     def written_sizes(self, leading: bool) -> list[int]:
         """The first few sizes that Reshape nodes spell out: for their first axis, or the rest."""
         targets = (
-            node.setting("shape") or node.setting("target_shape") or ()
+            _target(node)
             for node in self._checkpoint.graph.nodes
-            if node.op == "Reshape" and node in self._checkpoint.varying
+            if node in self._checkpoint.varying
         )
         sizes = (size for target in targets for size in (target[:1] if leading else target[1:]))
         return list(dict.fromkeys(size for size in sizes if size > 1))[:4]
@@ -90,9 +90,8 @@ class Solver:
             yield from self._lengths(stem)
             return
         for node in stem.path:
-            target = node.setting("shape") or node.setting("target_shape")
-            if node.op == "Reshape" and min(target[1:], default=0) > 0:
-                yield target[1:]
+            if min(sizes := _target(node)[1:], default=0) > 0:
+                yield sizes
         if not stem.spatial_rank:
             if width := stem.width:
                 yield from ((width,), (stem.slices, width // stem.slices), (_STEPS, width))
@@ -153,6 +152,12 @@ class Solver:
             except ShapeError:
                 return None
         return self._last_fit[1]
+
+
+def _target(node: Node) -> Shape:
+    """The sizes that a Reshape asks for; none for any other node."""
+    spellings = ("shape", "target_shape", "newshape") if node.op.lower().endswith("reshape") else ()
+    return next(filter(None, map(node.setting, spellings)), ())
 
 
 def _row(stem: Stem, size: int) -> Shape:

@@ -1,5 +1,7 @@
 """Real public models, against real MXNet and the corpus's manifest."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -58,9 +60,9 @@ def test_oldest_and_newest_symbols_list_as_in_mxnet(mx, corpus, path):
 
 @each([entry for entry in MODELS if not entry["mxnet_loads"]])
 def test_models_that_mxnet_refuses_are_listed(corpus, entry):
-    rows = load(corpus, entry).layers(entry["inputs"])
-    assert rows[0].shape is not None
-    assert rows[-1].shape is None
+    nodes = json.loads((corpus / entry["path"]).read_bytes())["nodes"]
+    listed = {row.name.rpartition("_output")[0] for row in load(corpus, entry).layers()}
+    assert listed == {node["name"] for node in nodes if node["op"] != "null"}
 
 
 @each(ARRAY_FILES)

@@ -283,7 +283,15 @@ def test_oversized_json_is_refused_unread(folder):
         mxinspect.load("model")
 
 
-def test_a_bad_sidecar_is_reported_and_done_without(demo, folder, caplog):
-    (folder / "model-shapes.json").write_text('[{"name": "data", "shape": "1,1,28,28"}]')
+@pytest.mark.parametrize(
+    ("name", "shape", "message"),
+    [
+        ("data", "1,1,28,28", "model-shapes.json: it must list inputs"),
+        ("image", [1, 1, 28, 28], "model-shapes.json: the model has no image"),
+        ("data", [1, 3, 224, 224], "the sidecar's (1, 3, 224, 224), which does not fit"),
+    ],
+)
+def test_a_bad_sidecar_is_reported_and_done_without(demo, folder, caplog, name, shape, message):
+    (folder / "model-shapes.json").write_text(json.dumps([{"name": name, "shape": shape}]))
     assert mxinspect.load("model").layers() == demo.layers()
-    assert "model-shapes.json: it must list inputs" in caplog.text
+    assert message in caplog.text
