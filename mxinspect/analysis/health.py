@@ -47,7 +47,8 @@ class Problem:
 def check_weights(
     checkpoint: Checkpoint, shape: ShapeOption = None
 ) -> tuple[list[ArrayReport], list[Problem]]:
-    reports, problems = [], []
+    reports: list[ArrayReport] = []
+    problems: list[Problem] = []
     uses = _uses(checkpoint)
     for name, record in checkpoint.weights.records.items():
         kind = "aux" if name in checkpoint.aux_params else "arg"

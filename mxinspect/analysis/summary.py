@@ -99,7 +99,7 @@ def input_json(found: Input) -> dict[str, Any]:
 
 
 def _describe(found: Input) -> str:
-    layout = found.layout or (found.batch_axis and f"batch on axis {found.batch_axis}")
+    layout = found.layout or (f"batch on axis {found.batch_axis}" if found.batch_axis else None)
     parts = [f"{found.name} {show(found.shape)}" if found.shape else found.name, layout]
     return ", ".join([*filter(None, parts), _ORIGINS[found.origin]])
 

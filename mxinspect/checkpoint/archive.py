@@ -62,7 +62,7 @@ def unpack(archive: File) -> list[File]:
 
 
 def is_archive(content: memoryview) -> bool:
-    return bytes(content[:2]) in (b"PK", *_DECOMPRESSORS) or content[257:262] == b"ustar"
+    return bytes(content[:2]) in (b"PK", *_DECOMPRESSORS) or bytes(content[257:262]) == b"ustar"
 
 
 @contextmanager
@@ -89,7 +89,7 @@ def _unpack_one(content: memoryview, room: int) -> tuple[dict[str, memoryview], 
     """The wanted members by name, and how much of `room` is left."""
     spans = {}
     with unpacking(), tempfile.TemporaryFile() as spool:
-        members = _zip_members(content) if content[:2] == b"PK" else _tar_members(content)
+        members = _zip_members(content) if bytes(content[:2]) == b"PK" else _tar_members(content)
         for count, member in enumerate(members, 1):
             room -= max(member.size, 0)
             expect(room >= 0, TOO_LARGE)

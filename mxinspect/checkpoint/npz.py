@@ -32,7 +32,7 @@ _Read = Callable[[int], memoryview | bytes]
 
 
 def read_numpy(content: memoryview) -> dict[str, Stored]:
-    if content[:2] != b"PK":
+    if bytes(content[:2]) != b"PK":
         return {"arr_0": _read_npy(lambda size: content[:size], len(content))}
     with unpacking():
         archive = ZipFile(Stream(content))

@@ -128,7 +128,7 @@ def _read_record(node: Any, index: int, count: int) -> _Record:
             raise CheckpointError(f"node {index} lacks a name, an operator or a list of inputs")
 
     # Of "attr" and "attrs" the later replaces the other, and either wins over "param".
-    written = next((node[key] for key in reversed(node) if key in ("attr", "attrs")), {})
+    written: Any = next((node[key] for key in reversed(node) if key in ("attr", "attrs")), {})
     settings = node.get("param", {})
     expect(
         all(

@@ -90,8 +90,8 @@ class Solver:
             yield from self._lengths(stem)
             return
         for node in stem.path:
-            if min(sizes := _target(node)[1:], default=0) > 0:
-                yield sizes
+            if min(row := _target(node)[1:], default=0) > 0:
+                yield row
         if not stem.spatial_rank:
             if width := stem.width:
                 yield from ((width,), (stem.slices, width // stem.slices), (_STEPS, width))
@@ -111,7 +111,8 @@ class Solver:
             n.setting("stop") or n.setting("start") for n in graph.nodes if n.op == "_arange"
         ]
         spelled = [int(count) for count in counts if count and 0 < count <= _LONGEST][:2]
-        width = stem.layer.setting("output_dim")
+        readers = graph.readers[stem.layer.inputs[0].node]
+        width = max(node.setting("output_dim") or 0 for node in readers)
         written = self.written_sizes(leading=False)
         joined = [size // width for size in written if width and size % width == 0 and size > width]
         if any(node.operator and node.operator.time_axis is not None for node in graph.nodes):

@@ -105,7 +105,7 @@ def _moved(axis: int, node: Node, rank: int) -> int:
         return axis
     if node.op == "SwapAxis":
         first, second = node.setting("dim1") % rank, node.setting("dim2") % rank
-        return {first: second, second: first}.get(axis, axis)
+        return int({first: second, second: first}.get(axis, axis))
     axes = node.setting("axes") or range(rank)[::-1]
     order = [each % len(axes) for each in axes]
     return order.index(axis) if axis in order else axis
