@@ -10,6 +10,8 @@ from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checkpoint.symbol import parse_symbol
 from mxinspect.engines import placement
 from mxinspect.errors import LayerError, UnsupportedError
+from mxinspect.graph.graph import Graph
+from mxinspect.graph.node import Entry, Node
 from tests.support import assert_close
 
 COUNT = 7  # not a multiple of any batch size here
@@ -189,9 +191,18 @@ def test_model_that_mxnet_cannot_load_extracts_up_to_its_loss_head(mx, corpus):
     with mxinspect.Extractor(model, layers) as extractor:
         for actual, wanted in zip(extractor.forward(inputs).values(), expected, strict=True):
             assert_close(actual, wanted)
+    inputs["data"] = inputs["data"].reshape(3, 3000)  # as its authors fed it, on MXNet 0.9
     samples = [{name: array[row] for name, array in inputs.items()} for row in range(3)]
     with mxinspect.Extractor(model, layers[1]) as extractor:
         assert_close(extractor.embed(samples)[layers[1]], expected[1])
     head = mxinspect.Extractor(model, graph.labels[graph.heads[0]], engine="onnxruntime")
     with pytest.raises(UnsupportedError, match=rf"WarpCTC.*does not know.* is {layers[1]}\."):
         head.forward({**inputs, "label": np.zeros((3, 4))})
+
+
+def test_a_strided_and_dilated_deconvolution_is_left_to_mxnet():
+    settings = {"kernel": (3, 3), "stride": (2, 2), "dilate": (2, 2), "num_filter": 1}
+    head = Node.apply("Deconvolution", "up", Entry(Node("data")), Entry(Node("w")), **settings)
+    model = mxinspect.Model(Checkpoint(Graph((head,)), {"w": draw(1, 1, 3, 3)}))
+    with pytest.raises(UnsupportedError, match="both strided and dilated"):
+        mxinspect.Extractor(model, "up", engine="onnxruntime").forward({"data": draw(1, 1, 4, 4)})

@@ -50,6 +50,8 @@ def lower(
             results = _lower_node(node, node.operator, builder, values, shapes)
         except UnsupportedError as error:
             raise Obstacle(node, error) from None
+        except (ArithmeticError, LookupError, MemoryError, ValueError) as error:
+            raise Obstacle(node, f"its settings make no sense ({error})") from error
         for entry, value in results.items():
             known = graph.labels.get(entry)
             values[entry] = builder.label(value, known) if known else value

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from mxinspect.ops.attributes import Ints
+from mxinspect.ops.attributes import Count, Ints
 from mxinspect.ops.base import Operator, numbered, operator, output_names
 from mxinspect.ops.shapes import UNKNOWN, Partial
 
 
 class ControlFlow(Operator):
-    num_args: int
-    num_outputs: int
+    num_args: Count
+    num_outputs: Count
 
     graph_count = 1
     """MXNet counts the subgraphs among the arguments."""

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from mxinspect.ops.attributes import Ints
-from mxinspect.ops.base import Operator, Target, Weighted, Window, operator
+from mxinspect.ops.base import Operator, Target, Weighted, Window, operator, supported
 from mxinspect.ops.shapes import require, unify
 from mxinspect.ops.sliding import Dilated
 from mxinspect.program.builder import Value
@@ -91,6 +91,9 @@ class Deconvolution(Filtering):
         return math.prod(inputs[0]) * math.prod(inputs[1][1:])
 
     def lower(self, out: Target, data: Value, weight: Value, *bias: Value) -> Value:
+        # There the plain kernel drops taps, so its result is no transposed convolution.
+        axes = zip(self.strides, self.dilations, strict=True)
+        supported(all(1 in pair for pair in axes), "an axis that is both strided and dilated")
         data, weight = self.channels_first(data), self.channels_first(weight)
         pads, adj = self.margins(data.shape[2:])
         settings = {"group": self.num_group, "output_padding": adj, **self.geometry(pads)}
@@ -201,6 +204,7 @@ class Correlation(Operator):
 
     def infer(self, data1: Shape, data2: Shape) -> Shape:
         require(self.kernel_size % 2 == 1, "the kernel size must be odd")
+        require(min(self.max_displacement, self.pad_size) >= 0, "no distance may be negative")
         unify([data1, data2])
         rows, _, height, width = data1
         margin = 2 * (self.pad_size - self.max_displacement) - self.kernel_size

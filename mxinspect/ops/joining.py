@@ -164,9 +164,9 @@ class Splitting(Operator):
     def infer(self, data: Shape) -> list[Shape]:
         axis = self.split_axis(len(data))
         sizes = [stop - start for start, stop in pairwise(self.bounds(data[axis]))]
-        if not self.squeeze_axis:
+        # 1.9.1 refuses to squeeze larger parts, but models from 0.9, which left them, rely on it.
+        if not self.squeeze_axis or set(sizes) != {1}:
             return [resized(data, axis, size) for size in sizes]
-        require(set(sizes) == {1}, "squeeze_axis needs parts of size 1")
         return [resized(data, axis)] * len(sizes)
 
     def lower(self, out: Target, data: Value) -> list[Value]:
@@ -194,7 +194,7 @@ class SliceChannel(Splitting):
     ) -> Sequence[Partial]:
         if (part := unify(outputs)) is None:
             return ()
-        if self.squeeze_axis:
+        if self.squeeze_axis and len(inputs[0] or ()) != len(part):
             return [inserted(part, self.axis, self.num_outputs)]
         size = part[axis_of(self.axis, len(part))]
         return [resized(part, self.axis, max(size * self.num_outputs, UNKNOWN))]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
+from mxinspect.ops.attributes import Count
 from mxinspect.ops.base import (
     Operator,
     SameShape,
@@ -82,7 +83,7 @@ class MixedPrecisionCast(Cast):
 
 @operator("amp_multicast")
 class CommonPrecisionCast(Operator):
-    num_outputs: int
+    num_outputs: Count
 
     ignored = ("cast_narrow",)
 

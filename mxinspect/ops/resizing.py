@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from mxinspect.ops.attributes import Ints
+from mxinspect.ops.attributes import Count, Ints
 from mxinspect.ops.base import Operator, Target, Window, numbered, operator, supported
 from mxinspect.ops.shapes import require, unify
 from mxinspect.program.builder import Value
@@ -23,7 +23,7 @@ class OnImages(Operator):
 class UpSampling(OnImages):
     scale: int
     sample_type: Literal["nearest", "bilinear"]
-    num_args: int = 1
+    num_args: Count = Count(1)
     multi_input_mode: Literal["concat", "sum"] = "concat"
 
     ignored = ("num_filter",)  # it has to equal the number of channels

@@ -68,16 +68,14 @@ def channelwise_convolution(random, op):
 def transposed(random, rank):
     drawn = filtering(random, rank, *random.ints(3, 1, 3), transposed=True)
     drawn.attrs["adj"] = tuple(random.int(0, stride - 1) for stride in drawn.attrs["stride"])
+    axes = zip(drawn.attrs["stride"], drawn.attrs["dilate"], strict=True)
+    drawn.attrs["dilate"] = tuple(dilate if stride == 1 else 1 for stride, dilate in axes)
     return drawn
 
 
 @case("Deconvolution")
 def deconvolution(random, op):
-    drawn = transposed(random, random.int(1, 2))
-    attrs = drawn.attrs
-    axes = zip(attrs["stride"], attrs["dilate"], strict=True)
-    attrs["dilate"] = tuple(dilate if stride == 1 else 1 for stride, dilate in axes)
-    return drawn
+    return transposed(random, random.int(1, 2))
 
 
 @case("Deconvolution")
@@ -92,8 +90,8 @@ def deconvolution_to_a_target_shape(random, op):
 
 @case("Deconvolution")
 def deconvolution_as_the_gradient_of_a_convolution(random, op):
-    """The plain kernel refuses 3-D, and drops taps on an axis both strided and dilated."""
-    rank = random.int(2, 3)
+    """The plain kernel refuses 3-D."""
+    rank = 3
     drawn = transposed(random, rank)
     attrs = drawn.attrs
 

@@ -15,7 +15,7 @@ from mxinspect.errors import MxinspectError
 from mxinspect.graph.graph import Graph
 from mxinspect.ops.base import REGISTRY
 from mxinspect.program.builder import computed_dtype
-from tests.operators.cases import GENERATORS, Random, covered_operators, draw_cases
+from tests.operators.cases import Random, covered_operators, draw_cases
 from tests.support import assert_close, need_module
 
 DRAWS = 12
@@ -129,15 +129,10 @@ def test_every_lowered_operator_has_cases():
     assert sorted(lowered) == OPERATORS
 
 
-def is_tensor_operator(op):
-    families = ("elementwise", "image", "indexing", "layout", "reduction")
-    return GENERATORS[op][0].__module__.endswith(families)
-
-
-def test_senseless_tensor_settings_raise_nothing_but_our_own_errors():
+def test_senseless_settings_raise_nothing_but_our_own_errors():
     values = ["0", "-7", "4000000000000", "nan", "None", "()", "(0, 0)", "(-9, 99999999999)"]
     crashes = {}
-    for op in filter(is_tensor_operator, OPERATORS):
+    for op in OPERATORS:
         for case in draw_cases(op, 1):
             for attrs in ({key: value} for key in case.attrs for value in values):
                 try:
