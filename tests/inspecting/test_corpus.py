@@ -108,7 +108,7 @@ def test_models_whose_outputs_are_maps_have_no_embedding(corpus, name):
         ("caffenet", "old-vgg", (1, 3, 227, 227), "guessed", 0, "NCHW"),
         ("text-cnn", "unknown", (50, 56), "solved", 0, None),
         ("lstm-ptb-fused", "unknown", (32, 1), "guessed", 1, None),
-        ("deepfm-numpy", "gluon", (1, 34), "solved", 0, None),
+        ("deepfm-numpy", "gluon", (1, 34), "guessed", 0, None),  # 68 ids fit too, as two rows
     ],
 )
 def test_findings(corpus, name, family, shape, origin, batch_axis, layout):
