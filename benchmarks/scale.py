@@ -15,10 +15,10 @@ from benchmarks.measure import MXINSPECT, WORK, measure
 from benchmarks.networks import checkpoint, jpeg_folder
 from mxinspect.checkpoint.write import write_checkpoint
 from mxinspect.data.sources import open_source
+from mxinspect.extraction.batch import Batch
 from mxinspect.extraction.output.create import create_output
 from mxinspect.extraction.output.layout import Layout
 from mxinspect.extraction.output.writer import Writer
-from mxinspect.extraction.pipeline import Batch
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from mxinspect.analysis.export import export
     from mxinspect.analysis.verify import verify
     from mxinspect.data.preprocessing import Preprocess
+    from mxinspect.extraction.batch import Batch
     from mxinspect.extraction.extractor import Extractor
-    from mxinspect.extraction.pipeline import Batch
     from mxinspect.extraction.ray_session import Ray
     from mxinspect.extraction.run import extract
     from mxinspect.model import Model, load
@@ -37,7 +37,7 @@ __all__ = [
 
 # Imported on first use, so that listing a model never pays for ONNX Runtime, OpenCV or HDF5.
 _HOMES = {
-    "Batch": "extraction.pipeline",
+    "Batch": "extraction.batch",
     "Extractor": "extraction.extractor",
     "Model": "model",
     "Preprocess": "data.preprocessing",

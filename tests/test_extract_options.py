@@ -90,3 +90,16 @@ def test_wrong_usage_exits_2(cli, tmp_path, options):
     outcome = cli("extract", "model", SAMPLES, "-l", "fc7", "-o", tmp_path / "f.h5", *options)
     assert outcome.status == 2
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("batch_size", [3, 150])
+def test_batches_have_the_size_asked_for_and_keep_their_failures(demo, batch_size):
+    inputs = [b"no image" if row % 50 == 7 else IMAGES[row % 10] for row in range(320)]
+    with mxinspect.Extractor(demo, "fc7", batch_size=batch_size) as extractor:
+        batches = list(extractor.batches(inputs))
+    assert {len(batch.ids) for batch in batches[:-1]} == {batch_size}
+    assert [row for batch in batches for row in batch.rows] == list(range(320))
+    for batch in batches:
+        spoiled = np.isnan(batch.features["fc7_output"]).any(axis=1)
+        assert list(batch.failures) == list(np.array(batch.rows)[spoiled])
+        assert list(batch.failures) == [row for row in batch.rows if row % 50 == 7]

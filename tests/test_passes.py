@@ -18,6 +18,8 @@ from mxinspect.graph.node import Entry, Node
 from mxinspect.program.passes import optimise
 from mxinspect.program.passes.batch_norm import fold_batch_norm
 from mxinspect.program.passes.constants import fold_constants
+from mxinspect.program.passes.denormals import flush_denormals
+from mxinspect.program.passes.prelu import expand_prelu
 from mxinspect.program.passes.winograd import use_winograd
 from tests.support import SAMPLES, assert_close, read_output, stop_after
 
@@ -66,15 +68,45 @@ def test_steps_on_weights_alone_are_evaluated():
     assert_same_results(before, after, shape)
 
 
-@pytest.mark.parametrize("size", [(12, 12), (14, 14), (13, 18)])
+@pytest.mark.parametrize("blocked", [False, True])
+@pytest.mark.parametrize("slopes", [[0.25], [0.1, -0.5, 1, 0] * 4, [0.1, -0.5, 3, 0] * 4])
+def test_prelu_is_spelled_without_prelu(slopes, blocked):
+    head = Node.apply("LeakyReLU", "act", DATA, Entry(Node("gamma")), act_type="prelu")
+    model, shape = (
+        mxinspect.Model(Checkpoint(Graph((head,)), {"gamma": np.float32(slopes)})),
+        (1, 16, 5, 5),
+    )
+    before = Cut(model, None, shape).bind().program
+    after = expand_prelu(optimise(before), blocked)
+    assert "PRelu" not in operators(after)
+    assert_same_results(before, after, shape)
+
+
+def test_negligible_weights_become_zero_and_no_others():
+    shape = (1, 4, 6, 6)
+    program = lowered([Net().conv(DATA, 6, 3, name="conv")], shape)
+    weight = program.constants["conv_weight"]
+    weight[0] *= np.float32(1e-39)
+    weight[1] *= np.float32(1e-20)
+    after = flush_denormals(program)
+    assert weight[0].any()
+    assert not after.constants["conv_weight"][0].any()
+    assert np.array_equal(after.constants["conv_weight"][1:], weight[1:])
+    assert_same_results(program, after, shape)
+
+
+@pytest.mark.parametrize("size", [(12, 12), (14, 14), (13, 18), (37, 45)])
 def test_winograd_gives_the_results_of_direct_convolution(size):
-    net, shape = Net(), (1, 128, *size)
+    net, shape = Net(), (1, 64, *size)
     x = DATA
     for _ in range(2):
         inner = net.add("LeakyReLU", net.conv_norm(net.norm(x), 128, 3), act_type="prelu")
-        x = net.add("elemwise_add", net.conv_norm(inner, 128, 3), x)
-    heads = [inner, net.add("sigmoid", net.relu(net.conv(x, 144, 3, no_bias=True)))]
-    before = lowered(heads, shape)
+        x = net.add("elemwise_add", net.conv_norm(inner, 64, 3), x)
+    last = net.relu(net.conv(x, 80, 3, no_bias=True))
+    halved = net.add("Pooling", last, kernel=(2, 2), stride=(2, 2))
+    overhung = net.add("Pooling", last, kernel=(2, 2), stride=(2, 2), pooling_convention="full")
+    mixed = net.add("elemwise_add", last, net.conv(inner, 80, 3))
+    before = lowered([inner, halved, overhung, net.add("sigmoid", mixed)], shape)
     after = use_winograd(optimise(before))
     assert "Conv" not in operators(after)
     assert_same_results(before, after, shape)

@@ -24,6 +24,8 @@ class EngineOptions:
     """The size of a full batch, where the caller knows it."""
     winograd: bool = True
     memory_fraction: float | None = None
+    many_inputs: bool = False
+    """Whether throughput matters rather than the time that a single pass takes."""
     optimised: bool = True
     """False runs the Program exactly as lowered, as a reference for the optimised one."""
     ranges: Mapping[str, Sequence[float]] | None = None

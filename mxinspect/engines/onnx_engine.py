@@ -1,5 +1,6 @@
 """The CPU engine: the optimised Program in ONNX Runtime."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 
@@ -8,7 +9,9 @@ import numpy as np
 from mxinspect.engines.base import Engine, EngineOptions
 from mxinspect.engines.network import Network
 from mxinspect.errors import InputError, UnsupportedError
+from mxinspect.graph.node import Entry
 from mxinspect.program.passes import optimise
+from mxinspect.program.passes.prelu import expand_prelu
 from mxinspect.program.passes.quantise import quantise, with_range_outputs
 from mxinspect.program.passes.winograd import use_winograd
 from mxinspect.program.program import Program
@@ -19,20 +22,26 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # official builds report usage unless
 
 import onnxruntime
 
+_CACHED_VALUES, _MOST_ROWS = 1 << 20, 128
+_WEIGHT_BYTES_PER_ROW, _ROWS_FOR_LARGE_WEIGHTS = 40 << 20, 6
+
 
 class OnnxEngine(Engine):
     precisions = ("fp32", "int8")
 
     def __init__(self, network: Network, device: str, options: EngineOptions) -> None:
         super().__init__(network, device, options)
-        program = optimise(network.program) if options.optimised else network.program
-        if options.precision == "int8":
-            assert options.ranges is not None, "int8 is calibrated first"
-            program = quantise(program, options.ranges)
-        elif options.optimised and options.winograd:
-            program = use_winograd(program)
-        self._session = open_session(program, options.cpus, options.optimised)
+        program = _for_this_engine(network.program, options)
+        # A pass for each CPU is much faster than one pass on them all: no thread waits for another.
+        self.lanes = options.cpus if options.many_inputs else 1
+        self._suitable_rows = _suitable_rows(network, program)
+        self._session = open_session(program, options.cpus // self.lanes, options.optimised)
         self._run_options = onnxruntime.RunOptions()
+
+    @property
+    def batch_size(self) -> int:
+        """The caller's choice is only a limit, since a larger batch is slower on a CPU."""
+        return min(self._suitable_rows, self.options.batch_size or self._suitable_rows)
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
         names = self.network.names
@@ -43,6 +52,26 @@ class OnnxEngine(Engine):
 
     def close(self) -> None:
         self._session = None
+
+
+def _for_this_engine(program: Program, options: EngineOptions) -> Program:
+    if not options.optimised:
+        return program
+    program = optimise(program)
+    if options.precision == "int8":
+        assert options.ranges is not None, "int8 is calibrated first"
+        return quantise(expand_prelu(program, blocked=False), options.ranges)
+    return expand_prelu(use_winograd(program) if options.winograd else program, blocked=True)
+
+
+def _suitable_rows(network: Network, program: Program) -> int:
+    """Few enough for each layer to stay in the cache, unless reading the weights costs more."""
+    largest = max(
+        (math.prod(network.shapes.get(Entry(node), ())) for node in network.fed), default=1
+    )
+    weight_bytes = sum(array.nbytes for array in program.constants.values())
+    fewest = min(_ROWS_FOR_LARGE_WEIGHTS, 1 + weight_bytes // _WEIGHT_BYTES_PER_ROW)
+    return min(_MOST_ROWS, max(fewest, _CACHED_VALUES * network.rows // max(1, largest)))
 
 
 def measure_ranges(network: Network, feeds: Iterable[Arrays], cpus: int) -> dict[str, list[float]]:

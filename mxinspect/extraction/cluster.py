@@ -12,8 +12,9 @@ from mxinspect.data.samples import Reason
 from mxinspect.data.sources import Source
 from mxinspect.engines.placement import choose_devices
 from mxinspect.errors import DeviceError, InputError, MxinspectError, abridge
+from mxinspect.extraction.batch import Batch
 from mxinspect.extraction.job import Job
-from mxinspect.extraction.pipeline import Batch, Pipeline, Stopwatch
+from mxinspect.extraction.pipeline import Pipeline, Stopwatch
 from mxinspect.extraction.ray_session import Ray, import_ray
 from mxinspect.notices import log
 from mxinspect.version import __version__
@@ -102,7 +103,7 @@ class Cluster:
         """Once a worker has started, the engine that it chose."""
         log.info("Starting %s.", self.description)
         self._job, self._source = job, source
-        sent = replace(job, options=replace(job.options, cpus=cpus))
+        sent = replace(job, options=replace(job.options, cpus=cpus, many_inputs=True))
         self._start_arguments = ray.put(sent), ray.put(source), source.paths(), wanted.gpus > 0
         self._actor_class = ray.remote(
             num_cpus=cpus, num_gpus=wanted.gpus, max_concurrency=_RANGES_PER_WORKER

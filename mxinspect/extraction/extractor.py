@@ -15,14 +15,18 @@ from mxinspect.engines.devices import cpu_budget
 from mxinspect.engines.network import Network
 from mxinspect.engines.placement import choose_devices, choose_engine, engine_class
 from mxinspect.errors import InputError, UsageError
+from mxinspect.extraction.batch import Batch, regrouped
 from mxinspect.extraction.binding import Cut, Layers, default_layers
 from mxinspect.extraction.calibration import SAMPLE_SIZE, calibrated, with_ranges
 from mxinspect.extraction.job import Job, Postprocessing
-from mxinspect.extraction.pipeline import Batch, Pipeline
+from mxinspect.extraction.pipeline import Pipeline
 from mxinspect.extraction.planning import Planner
 from mxinspect.model import Model
 from mxinspect.notices import log
 from mxinspect.types import Arrays, Shape, ShapeOption
+
+# With fewer, some CPUs would have no pass of their own, so all of them share each pass.
+_INPUTS_PER_CPU = 4
 
 
 class Extractor:
@@ -72,6 +76,7 @@ class Extractor:
         )
         self._devices = choose_devices(gpus, devices, allow_soft_placement)
         self._log_placement = log_placement
+        self._calibrated: EngineOptions | None = None
         self._forward_engines: list[Engine] = []
         self._pipelines: dict[object, Pipeline] = {}
 
@@ -93,15 +98,21 @@ class Extractor:
         bytes, arrays or PIL images. An unusable image gives a row of NaN and a warning.
         """
         items = stream(inputs)
-        is_int8 = self._planner.options.precision == "int8"
-        head = list(islice(items, SAMPLE_SIZE if is_int8 else 1))
+        options = self._planner.options
+        is_int8 = options.precision == "int8"
+        head = list(islice(items, max(_INPUTS_PER_CPU * options.cpus, SAMPLE_SIZE * is_int8)))
         if not head:
             return
-        kind = str(self._planner.tensor_shapes(head[0].sample))
+        kind = str(self._planner.tensor_shapes(head[0].sample)), self._are_many(len(head))
         if kind not in self._pipelines:
             job = self._planner.job_for(head[0].sample)
-            self._pipelines[kind] = self._start(calibrated(job, head)[0] if is_int8 else job)
-        for batch in self._pipelines[kind].run(chain(head, items)):
+            if is_int8:
+                self._calibrated = self._calibrated or calibrated(job, head)[0].options
+                job = replace(job, options=self._calibrated)
+            self._pipelines[kind] = self._start(job, len(head))
+        pipeline = self._pipelines[kind]
+        size = options.batch_size or pipeline.batch_size
+        for batch in regrouped(pipeline.run(chain(head, items)), size):
             for row, name in zip(batch.rows, batch.ids, strict=True):
                 if row in batch.failures:
                     log.warning("Input %s failed (%s); its row is NaN.", name, batch.failures[row])
@@ -143,8 +154,13 @@ class Extractor:
         self._forward_engines.append(engine_class(name)(network, self._devices[0], options))
         return self._forward_engines[-1]
 
-    def _start(self, job: Job) -> Pipeline:
-        job = job.placed_on(self._devices)
+    def _are_many(self, count: int) -> bool:
+        return count >= _INPUTS_PER_CPU * self._planner.options.cpus
+
+    def _start(self, job: Job, count: int) -> Pipeline:
+        """`count` is the number of inputs, as far as it is known."""
+        options = replace(job.options, many_inputs=self._are_many(count))
+        job = replace(job, options=options).placed_on(self._devices)
         where = f"{job.engine} on {', '.join(self._devices)} in {job.options.precision}"
         log.info("Computing %s with %s.", ", ".join(self.layers), where)
         pipeline = Pipeline(job, self._devices)

@@ -6,32 +6,20 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from queue import SimpleQueue
 
 import numpy as np
 
-from mxinspect.data.samples import Item, Reason
+from mxinspect.data.samples import Item
 from mxinspect.engines.base import Engine
 from mxinspect.engines.placement import engine_class
 from mxinspect.errors import DeviceError, DeviceMemoryError, MxinspectError
+from mxinspect.extraction.batch import Batch
 from mxinspect.extraction.job import Job
 from mxinspect.notices import log
 from mxinspect.types import Arrays
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Consecutive results, in input order."""
-
-    rows: list[int]
-    """The position of each input among all the inputs."""
-    ids: list[str]
-    features: Arrays
-    """By layer, one row per id. The row of an input that failed is NaN."""
-    failures: dict[int, Reason]
-    """Why inputs failed, keyed by the numbers in `rows`."""
 
 
 class Stopwatch:

@@ -15,7 +15,7 @@ from rich.progress import (
 )
 from rich.text import Text
 
-from mxinspect.extraction.pipeline import Batch
+from mxinspect.extraction.batch import Batch
 
 _LOG_SECONDS = 30
 

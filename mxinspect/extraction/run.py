@@ -16,6 +16,7 @@ import numpy as np
 from mxinspect.data.samples import Reason
 from mxinspect.data.sources import Inputs, Source, open_source
 from mxinspect.errors import InputError, UsageError, abridge
+from mxinspect.extraction.batch import Batch
 from mxinspect.extraction.binding import Layers
 from mxinspect.extraction.calibration import calibrated, recalibrated, spread_rows
 from mxinspect.extraction.extractor import Extractor
@@ -24,7 +25,7 @@ from mxinspect.extraction.output.create import check_free_space, create_output
 from mxinspect.extraction.output.identity import attrs_to_resume, identify
 from mxinspect.extraction.output.layout import Layout, Status, is_npy, open_output
 from mxinspect.extraction.output.writer import Writer, exclusive
-from mxinspect.extraction.pipeline import Batch, Stopwatch
+from mxinspect.extraction.pipeline import Stopwatch
 from mxinspect.extraction.progress import with_progress
 from mxinspect.extraction.ray_session import Ray, connected
 from mxinspect.model import Model
@@ -135,7 +136,7 @@ def _start(
         first = next(batches)
         engine, devices = workers.engine, [workers.description]
     else:
-        pipeline = stack.enter_context(closing(extractor._start(job)))
+        pipeline = stack.enter_context(closing(extractor._start(job, len(rows))))
         batches, stopwatch = pipeline.run(source.items(rows)), pipeline.stopwatch
         first = next(batches)
         engine, devices = pipeline.job.engine, extractor._devices

@@ -13,8 +13,8 @@ from filelock import FileLock, Timeout
 
 from mxinspect.data.samples import Reason
 from mxinspect.errors import OutputError
+from mxinspect.extraction.batch import Batch
 from mxinspect.extraction.output.layout import Layout, Status, open_output
-from mxinspect.extraction.pipeline import Batch
 from mxinspect.files import writing
 from mxinspect.types import Array
 

@@ -2,9 +2,10 @@
 
 from mxinspect.program.passes.batch_norm import fold_batch_norm
 from mxinspect.program.passes.constants import fold_constants
+from mxinspect.program.passes.denormals import flush_denormals
 from mxinspect.program.program import Program
 
 
 def optimise(program: Program) -> Program:
     """The rewrites that help on every device. The result uses only the standard operators."""
-    return fold_batch_norm(fold_constants(program))
+    return flush_denormals(fold_batch_norm(fold_constants(program)))
