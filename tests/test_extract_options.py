@@ -103,3 +103,18 @@ def test_batches_have_the_size_asked_for_and_keep_their_failures(demo, batch_siz
         spoiled = np.isnan(batch.features["fc7_output"]).any(axis=1)
         assert list(batch.failures) == list(np.array(batch.rows)[spoiled])
         assert list(batch.failures) == [row for row in batch.rows if row % 50 == 7]
+
+
+def test_an_iterator_may_reuse_its_buffer(demo):
+    def frames():
+        buffer = np.empty_like(IMAGES[0])
+        for image in IMAGES:
+            buffer[:] = image
+            yield buffer
+
+    assert_close(embed(demo, "fc7", frames()), embed(demo, "fc7"))
+
+
+def test_a_network_that_gives_nan_is_reported_once(demo, caplog):
+    embed(demo, "conv1_1", np.full((9, 1, 28, 28), np.nan, np.float32), batch_size=2)
+    assert caplog.text.count("conv1_1_output is NaN or infinite for '0'") == 1

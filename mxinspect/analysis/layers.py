@@ -70,7 +70,9 @@ def list_layers(model: Model, shape: ShapeOption = None) -> list[Layer]:
 
 def describe_layers(model: Model, inputs: Sequence[Input]) -> list[Layer]:
     checkpoint, graph = model._checkpoint, model._graph
-    shapes = {entry: shape for entry, shape in _infer(model, inputs).items() if is_known(shape)}
+    shapes = {
+        entry: shape for entry, shape in shapes_given(model, inputs).items() if is_known(shape)
+    }
     fields = find_receptive_fields(graph, shapes, checkpoint.varying)
     uncounted = {n.name for n in graph.arguments if checkpoint.roles[n.name] is Role.WEIGHT}
 
@@ -82,7 +84,7 @@ def describe_layers(model: Model, inputs: Sequence[Input]) -> list[Layer]:
         uncounted.difference_update(weights)
         parameters = _total(math.prod(shapes[e]) if e in shapes else None for e in weights.values())
         costs = parameters, _multiply_adds(node, shapes)
-        settings = {key: node.setting(key) for key in node.operator.shown}
+        settings = main_settings(node)
         for entry in node.visible:
             name, shape = graph.labels[entry], shapes.get(entry)
             rows.append(Layer(name, node.op, settings, shape, *costs, fields.get(entry)))
@@ -92,15 +94,11 @@ def describe_layers(model: Model, inputs: Sequence[Input]) -> list[Layer]:
 
 def cells(layer: Layer) -> list[str]:
     """A layer's row under COLUMNS."""
-    operator = layer.operator
-    for word in filter(None, (_word(*setting) for setting in layer.settings.items())):
-        if len(operator) + len(word) < _OPERATOR_WIDTH or word[0].isdecimal() or len(word) < 4:
-            operator += f" {word}"
     shape = "?" if layer.shape is None else "x".join(map(str, layer.shape)) or "scalar"
     field = _sizes(layer.receptive_field or ())
     return [
         layer.name,
-        operator,
+        describe_operator(layer.operator, layer.settings),
         shape,
         _count(layer.parameters),
         _count(layer.multiply_adds),
@@ -108,7 +106,19 @@ def cells(layer: Layer) -> list[str]:
     ]
 
 
-def _infer(model: Model, inputs: Sequence[Input]) -> dict[Entry, Shape]:
+def main_settings(node: Node) -> dict[str, Any]:
+    return {key: node.setting(key) for key in node.operator.shown} if node.operator else {}
+
+
+def describe_operator(operator: str, settings: Mapping[str, Any]) -> str:
+    """Such as `Convolution 3x3 s2 p1`."""
+    for word in filter(None, (_word(*setting) for setting in settings.items())):
+        if len(operator) + len(word) < _OPERATOR_WIDTH or word[0].isdecimal() or len(word) < 4:
+            operator += f" {word}"
+    return operator
+
+
+def shapes_given(model: Model, inputs: Sequence[Input]) -> dict[Entry, Shape]:
     checkpoint = model._checkpoint
     given = {found.name: found.shape for found in inputs}
     try:

@@ -16,9 +16,9 @@ from mxinspect.errors import CheckpointError
 from mxinspect.types import Shape
 
 FILE_MAGIC = struct.pack("<Q", 0x112)
-_V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
-_DENSE, _ROW_SPARSE, _CSR = range(3)
-_DTYPES = "<f4 <f8 <f2 u1 <i4 i1 <i8 ? <i2 <u2 <u4 <u8 bfloat16".split()
+V1, V2, V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
+DENSE, ROW_SPARSE, CSR = range(3)
+DTYPES = "<f4 <f8 <f2 u1 <i4 i1 <i8 ? <i2 <u2 <u4 <u8 bfloat16".split()
 MAX_ARRAYS = 1_000_000
 
 
@@ -54,13 +54,13 @@ class _Reader:
     def _record(self) -> Stored | None:
         """None for a record that says there is no array."""
         version = self._number("I")
-        storage = self._number("i") if version in (_V2, _V3) else _DENSE
-        if storage in (_ROW_SPARSE, _CSR):
+        storage = self._number("i") if version in (V2, V3) else DENSE
+        if storage in (ROW_SPARSE, CSR):
             return self._sparse(storage)
-        expect(storage in (_DENSE, -1), f"it holds an array of unknown storage type {storage}")
+        expect(storage in (DENSE, -1), f"it holds an array of unknown storage type {storage}")
         # The oldest records have no version, and start with the number of dimensions.
-        rank, code = (self._number("i"), "q") if version in (_V1, _V2, _V3) else (version, "I")
-        if rank == (-1 if version == _V3 else 0):
+        rank, code = (self._number("i"), "q") if version in (V1, V2, V3) else (version, "I")
+        if rank == (-1 if version == V3 else 0):
             return None
         shape = self._sizes(rank, code)
         _device = self._numbers("i", 2)
@@ -71,11 +71,11 @@ class _Reader:
         shape = self._shape()
         _device = self._numbers("i", 2)
         dtype = self._dtype()
-        headers = [(self._dtype(), self._shape()) for _ in range(2 if storage == _CSR else 1)]
-        each = () if storage == _CSR else shape[1:]
+        headers = [(self._dtype(), self._shape()) for _ in range(2 if storage == CSR else 1)]
+        each = () if storage == CSR else shape[1:]
         values = self._values(dtype, checked_shape((*headers[-1][1], *each)))
         indices = [self._values(*header) for header in headers]
-        if storage == _CSR:
+        if storage == CSR:
             return csr(shape, values, *indices)
         return row_sparse(shape, values, *indices)
 
@@ -85,8 +85,8 @@ class _Reader:
 
     def _dtype(self) -> str:
         flag = self._number("i")
-        expect(0 <= flag < len(_DTYPES), f"it holds an array of unknown type {flag}")
-        return _DTYPES[flag]
+        expect(0 <= flag < len(DTYPES), f"it holds an array of unknown type {flag}")
+        return DTYPES[flag]
 
     def _shape(self) -> Shape:
         return self._sizes(self._number("i"), "q")

@@ -17,10 +17,8 @@ from mxinspect.errors import CheckpointError
 from mxinspect.graph.graph import Graph, walk
 from mxinspect.graph.node import Entry, Node, create_operator
 from mxinspect.notices import log
+from mxinspect.ops.attributes import MOST_COUNT
 from mxinspect.ops.base import REGISTRY, Operator, Unknown
-
-MAX_FAN = 100_000
-"""The most inputs or outputs that one node may have."""
 
 # Other tools' JSON, by a key at its top level.
 _FOREIGN = {
@@ -154,7 +152,7 @@ def _references(entries: list[Any], count: int, what: str) -> list[_Reference]:
     references = []
     for entry in entries:
         match entry:
-            case [int(index), int(output), *_] if 0 <= index < count and 0 <= output < MAX_FAN:
+            case [int(index), int(output), *_] if 0 <= index < count and 0 <= output < MOST_COUNT:
                 references.append((index, output))
             case _:
                 raise CheckpointError(f"{what} refers to {entry!s:.40}, which does not exist")
@@ -194,7 +192,6 @@ def _build(
 
     operator: Operator
     try:
-        _check_fan(attrs)
         operator = create_operator(record.op, attrs, len(inputs), output_count, record.subgraphs)
         upgrade_inputs(name, op, operator, attrs, inputs, version)
         wanted = len(operator.inputs)
@@ -206,12 +203,3 @@ def _build(
         log.warning("Treating %s as an unknown operator: %s.", name, error)
         operator = Unknown(len(inputs), output_count or 1)
     return Node(name, op, operator, attrs, tuple(inputs), control_deps, record.subgraphs)
-
-
-def _check_fan(attrs: dict[str, str]) -> None:
-    """Operators make a name for each input and output that their settings claim."""
-    for key in ("num_args", "num_outputs", "num_weights", "num_arrays", "sections"):
-        if key in attrs:
-            digits = "".join(filter(str.isdecimal, attrs[key]))
-            within = len(digits) < 10 and int(digits or 0) <= MAX_FAN
-            expect(within, f"{key} is above the limit, {MAX_FAN:,}")

@@ -7,15 +7,15 @@ from typing import BinaryIO
 
 import numpy as np
 
+from mxinspect.checkpoint.params import DENSE, DTYPES, FILE_MAGIC, V2, V3
 from mxinspect.checkpoint.symbol import dump_symbol
 from mxinspect.errors import OutputError
 from mxinspect.files import written_aside
 from mxinspect.graph.graph import Graph
 from mxinspect.types import Array
 
-_FILE_MAGIC, _V2, _V3 = 0x112, 0xF993FAC9, 0xF993FACA
-_DENSE, _CPU = 0, (1, 0)
-_DTYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")
+_CPU = (1, 0)
+_FLAGS = {np.dtype(code).name: flag for flag, code in enumerate(DTYPES[:8])}  # 1.9.1 loads these
 
 
 def checkpoint_paths(prefix: Path) -> tuple[Path, Path]:
@@ -30,17 +30,17 @@ def write_checkpoint(prefix: Path, graph: Graph, weights: Mapping[str, Array]) -
     with written_aside(symbol_path) as symbol, written_aside(params_path) as params:
         symbol.write_text(dump_symbol(graph), "utf-8")
         with params.open("wb") as file:
-            file.write(struct.pack("<3Q", _FILE_MAGIC, 0, len(weights)))
+            file.write(FILE_MAGIC + struct.pack("<2Q", 0, len(weights)))
             for name, array in weights.items():
-                _write_array(file, name, array, _V3 if graph.is_np_shape else _V2)
+                _write_array(file, name, array, V3 if graph.is_np_shape else V2)
             file.write(struct.pack("<Q", len(names)))
             file.writelines(struct.pack("<Q", len(name)) + name for name in names)
 
 
 def _write_array(file: BinaryIO, name: str, array: Array, version: int) -> None:
-    if array.dtype.name not in _DTYPES:
+    if array.dtype.name not in _FLAGS:
         raise OutputError(f"MXNet 1.9.1 cannot load {name}, whose type is {array.dtype}.")
-    shape = array.shape or (() if version == _V3 else (1,))
-    header = (version, _DENSE, len(shape), *shape, *_CPU, _DTYPES.index(array.dtype.name))
+    shape = array.shape or (() if version == V3 else (1,))
+    header = (version, DENSE, len(shape), *shape, *_CPU, _FLAGS[array.dtype.name])
     file.write(struct.pack(f"<Iii{len(shape)}q3i", *header))
     file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)

@@ -1,13 +1,12 @@
 """The commands that list what a graph holds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated
 
 from typer import Argument, Option
 
 import mxinspect
-from mxinspect.cli import weights
 from mxinspect.cli.options import Json, ModelName, Params, Shapes, parse_shapes
 from mxinspect.cli.output import print_json, print_lines, print_table
 from mxinspect.errors import LayerError
@@ -149,15 +148,3 @@ def attrs(
 
 def _print_names(names: Sequence[str], as_json: bool) -> None:
     (print_json if as_json else print_lines)(names)
-
-
-COMMANDS: list[Callable[..., None]] = [
-    layers,
-    info,
-    weights.params,
-    weights.diff,
-    arguments,
-    outputs,
-    internals,
-    attrs,
-]

@@ -1,5 +1,6 @@
 """The entry point, and the one place where errors become messages."""
 
+import inspect
 import logging
 import os
 import signal
@@ -9,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from mxinspect.cli import checks, devices, export, extract, listings
+from mxinspect.cli import checks, devices, export, extract, listings, pictures, weights
 from mxinspect.cli.output import printable
 from mxinspect.errors import MxinspectError, UsageError
 from mxinspect.notices import log
@@ -18,13 +19,20 @@ from mxinspect.version import __version__
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="rich")
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Inspect": listings.COMMANDS,
+    "Inspect": [listings.info, listings.layers, weights.params, weights.diff],
+    "List as MXNet does": [
+        listings.arguments,
+        listings.outputs,
+        listings.internals,
+        listings.attrs,
+    ],
     "Compute": [extract.extract, export.export, checks.verify, checks.evaluate, devices.devices],
+    "Draw": [pictures.graph, pictures.activations, pictures.plot],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         # Each docstring ends with an example, which reads best after the options.
-        summary, _, example = (command.__doc__ or "").partition("Example:")
+        summary, _, example = inspect.cleandoc(command.__doc__ or "").partition("Example:")
         epilog = f"Example: {example.strip()}"
         app.command(help=summary, epilog=epilog, rich_help_panel=panel)(command)
 

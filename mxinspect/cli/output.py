@@ -9,13 +9,14 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 from unicodedata import east_asian_width
 
+from mxinspect.text import escape_controls
+
 _GAP = "  "
 
 
 def printable(text: str) -> str:
     """`text` with control characters, and whatever stdout cannot encode, written as escapes."""
-    if not text.isprintable():
-        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    text = escape_controls(text)
     if text.isascii():
         return text
     encoding = sys.stdout.encoding or "utf-8"

@@ -78,6 +78,14 @@ def as_sample(value: Any) -> Sample:
     return value if is_pil_image(value) else as_array(value)
 
 
+def snapshot(sample: Sample) -> Sample:
+    """A copy of what an iterator may overwrite next, as readers of video frames do."""
+    if isinstance(sample, Mapping):
+        return {name: array.copy() for name, array in sample.items()}
+    is_reusable = isinstance(sample, np.ndarray) or getattr(sample, "is_animated", False)
+    return sample.copy() if is_reusable else sample
+
+
 def _content(sample: Sample) -> Iterator[bytes]:
     if isinstance(sample, bytes):
         yield b"%d" % len(sample)

@@ -26,6 +26,7 @@ from mxinspect.data.memory import (
     as_sample,
     is_array,
     is_pil_image,
+    snapshot,
 )
 from mxinspect.data.names import Names, storable
 from mxinspect.data.pairs import Pairs
@@ -148,7 +149,9 @@ def _entries(inputs: Any, root: PathLike | None) -> Iterator[Any]:
         if is_path(value):
             yield from _expand(str(os.fsdecode(value)), root, alone)
         else:
-            yield as_sample(value)
+            yield (
+                as_sample(value) if isinstance(inputs, list | tuple) else snapshot(as_sample(value))
+            )
 
 
 def _expand(name: str, root: PathLike | None, alone: bool) -> Iterator[str | tuple[str, Source]]:

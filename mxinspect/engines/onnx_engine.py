@@ -2,13 +2,15 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 
 from mxinspect.engines.base import Engine, EngineOptions
 from mxinspect.engines.network import Network
-from mxinspect.errors import InputError, UnsupportedError
+from mxinspect.errors import DeviceError, DeviceMemoryError, InputError, UnsupportedError
 from mxinspect.graph.node import Entry
 from mxinspect.program.passes import optimise
 from mxinspect.program.passes.prelu import expand_prelu
@@ -45,7 +47,9 @@ class OnnxEngine(Engine):
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
         names = self.network.names
-        return dict(zip(names, self._session.run(names, inputs, self._run_options), strict=True))
+        with _reporting():
+            results = self._session.run(names, inputs, self._run_options)
+        return dict(zip(names, results, strict=True))
 
     def interrupt(self) -> None:
         self._run_options.terminate = True
@@ -105,6 +109,18 @@ def open_session(
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
     settings.add_external_initializers(list(large), list(large.values()))
     model = to_onnx(program, {name: {"location": "memory"} for name in large})
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), settings, providers=["CPUExecutionProvider"]
-    )
+    with _reporting():
+        return onnxruntime.InferenceSession(
+            model.SerializeToString(), settings, providers=["CPUExecutionProvider"]
+        )
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors have no common base of their own
+        if isinstance(error, MemoryError) or re.search("Failed to allocate|bad_alloc", str(error)):
+            raise DeviceMemoryError("The CPU ran out of memory. Try a smaller --shape.") from None
+        cause = str(error).strip().partition("\n")[0][:400]
+        raise DeviceError(f"ONNX Runtime failed: {cause} Try another --engine.") from error

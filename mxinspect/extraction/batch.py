@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mxinspect.data.samples import Reason
+from mxinspect.notices import log
 from mxinspect.types import Arrays
 
 
@@ -20,6 +21,25 @@ class Batch:
     """By layer, one row per id. The row of an input that failed is NaN."""
     failures: dict[int, Reason]
     """Why inputs failed, keyed by the numbers in `rows`."""
+
+
+def watched(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """The same batches, with a warning for each layer that turns a usable input into NaN."""
+    warned = set()
+    for batch in batches:
+        for layer, features in batch.features.items():
+            if layer in warned or np.isfinite(features).all():
+                continue
+            for row, name, values in zip(batch.rows, batch.ids, features, strict=True):
+                if row not in batch.failures and not np.isfinite(values).all():
+                    warned.add(layer)
+                    log.warning(
+                        "%s is NaN or infinite for %r. `mxinspect params` checks the weights.",
+                        layer,
+                        name,
+                    )
+                    break
+        yield batch
 
 
 def regrouped(batches: Iterable[Batch], size: int) -> Iterator[Batch]:

@@ -15,7 +15,7 @@ from mxinspect.engines.devices import cpu_budget
 from mxinspect.engines.network import Network
 from mxinspect.engines.placement import choose_devices, choose_engine, engine_class
 from mxinspect.errors import InputError, UsageError
-from mxinspect.extraction.batch import Batch, regrouped
+from mxinspect.extraction.batch import Batch, regrouped, watched
 from mxinspect.extraction.binding import Cut, Layers, default_layers
 from mxinspect.extraction.calibration import SAMPLE_SIZE, calibrated, with_ranges
 from mxinspect.extraction.job import Job, Postprocessing
@@ -60,6 +60,8 @@ class Extractor:
         allow_soft_placement: bool = False,
         log_placement: bool = False,
     ) -> None:
+        if not isinstance(model, Model):
+            raise UsageError(f"Pass a Model, such as mxinspect.load({model!r}).")
         if batch_size is not None and batch_size < 1:
             raise UsageError(f"The batch size must be at least 1, not {batch_size}.")
         if pool not in (None, "avg", "max"):
@@ -112,7 +114,7 @@ class Extractor:
             self._pipelines[kind] = self._start(job, len(head))
         pipeline = self._pipelines[kind]
         size = options.batch_size or pipeline.batch_size
-        for batch in regrouped(pipeline.run(chain(head, items)), size):
+        for batch in regrouped(watched(pipeline.run(chain(head, items))), size):
             for row, name in zip(batch.rows, batch.ids, strict=True):
                 if row in batch.failures:
                     log.warning("Input %s failed (%s); its row is NaN.", name, batch.failures[row])

@@ -16,7 +16,7 @@ import numpy as np
 from mxinspect.data.samples import Reason
 from mxinspect.data.sources import Inputs, Source, open_source
 from mxinspect.errors import InputError, UsageError, abridge
-from mxinspect.extraction.batch import Batch
+from mxinspect.extraction.batch import Batch, watched
 from mxinspect.extraction.binding import Layers
 from mxinspect.extraction.calibration import calibrated, recalibrated, spread_rows
 from mxinspect.extraction.extractor import Extractor
@@ -90,7 +90,7 @@ def extract(
             log.info("%s is already complete.", path)
             return Summary(path, len(source), 0, 0)
         if earlier:
-            log.info("Continuing %s: %s of %s rows are left.", path, *_counts(rows, source))
+            log.info("Continuing %s: %d of %d rows are left.", path, len(rows), len(source))
         else:
             check_free_space(layout, source)
         if job.options.precision == "int8" and earlier:
@@ -140,11 +140,8 @@ def _start(
         batches, stopwatch = pipeline.run(source.items(rows)), pipeline.stopwatch
         first = next(batches)
         engine, devices = pipeline.job.engine, extractor._devices
-    return chain([first], batches), stopwatch, {"engine": engine, "devices": json.dumps(devices)}
-
-
-def _counts(*collections: Any) -> list[str]:
-    return [f"{len(collection):,}" for collection in collections]
+    placement = {"engine": engine, "devices": json.dumps(devices)}
+    return watched(chain([first], batches)), stopwatch, placement
 
 
 def _unfinished_rows(layout: Layout) -> Sequence[int]:
@@ -159,7 +156,7 @@ def _report_failures(layout: Layout) -> int:
         for code in np.unique(reasons[reasons != Reason.NONE]):
             rows = np.flatnonzero(reasons == code)
             names = abridge(map(repr, file["ids"].asstr()[rows[:3]])) + (", ..." * (len(rows) > 3))
-            log.warning("%s failed (%s): %s", *_counts(rows), Reason(code), names)
+            log.warning("%d failed (%s): %s", len(rows), Reason(code), names)
     if failed := int(np.count_nonzero(reasons)):
         log.warning("Failed rows hold NaN and have status 2. Running again retries them.")
     return failed

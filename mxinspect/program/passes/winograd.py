@@ -91,7 +91,8 @@ class _WinogradRewrite(Rewrite):
         return (
             shape is not None
             and weight.shape[2:] == (3, 3)
-            and {attrs["group"], *attrs["strides"], *attrs["dilations"], *attrs["pads"]} == {1}
+            and {attrs.get("group", 1), *attrs["strides"], *attrs["dilations"], *attrs["pads"]}
+            == {1}
             and min(weight.shape[:2]) >= _FEWEST_CHANNELS
             and math.prod(math.ceil(size / _TILE) for size in shape[1:]) >= _FEWEST_TILES
         )

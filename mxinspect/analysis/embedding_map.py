@@ -1,0 +1,128 @@
+"""A two-dimensional map of an output file's embeddings."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mxinspect.analysis.figures import figure_at, import_plotting
+from mxinspect.errors import InputError, LayerError, abridge
+from mxinspect.extraction.output.layout import Status, is_npy, open_output, record_of
+from mxinspect.text import escape_controls
+from mxinspect.types import Array
+
+_MOST_VALUES = 2**27
+_ROWS_PER_CLASS = 10
+_FEWEST_FOR_TSNE = 30
+_MOST_IN_LEGEND = 20
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    layer: str
+    rows: Array
+    """Flattened, with length 1."""
+    labels: Array
+    """NaN where a row has none."""
+    classes: list[str]
+    total: int
+
+
+def draw_map(features: Path, path: Path, layer: str | None, most: int) -> None:
+    with figure_at(path, (8.5, 7)) as figure:
+        sample = read_sample(features, layer, most)
+        method, points = _project(sample.rows)
+        count = f"{len(points):,}" + (f" of {sample.total:,}" if len(points) < sample.total else "")
+        title = f"{escape_controls(sample.layer)}: {method} of {count} rows"
+        if (accuracy := neighbour_accuracy(sample.rows, sample.labels)) is not None:
+            title += f"\nleave-one-out nearest-neighbour accuracy {accuracy:.1%} (cosine)"
+        axes = figure.subplots()
+        axes.set(title=title, xticks=[], yticks=[])
+        _scatter(axes, points, sample)
+
+
+def read_sample(path: Path, layer: str | None, most: int) -> Embeddings:
+    """Up to `most` finished rows. Among many classes it takes a few whole, so rows have kin."""
+    with open_output(record_of(path)) as file:
+        layers = json.loads(file.attrs["layers"])
+        matching = [name for name in layers if layer in (None, name, name.removesuffix("_output"))]
+        if len(matching) != 1:
+            raise LayerError(f"{path} holds {abridge(layers)}. Choose one with --layer.")
+        stored = np.load(path, mmap_mode="r") if is_npy(path) else file["features"][matching[0]]
+        labels = _class_numbers(file, len(stored))
+        classes = list(file["classes"].asstr()) if "classes" in file else []
+        done = np.flatnonzero(file["status"][:] == Status.DONE)
+
+        most = min(most, _MOST_VALUES // max(1, math.prod(stored.shape[1:])))
+        random, chosen = np.random.default_rng(0), done
+        kinds, counts = np.unique(labels[done], return_counts=True)
+        if len(done) > most and len(kinds) > most / _ROWS_PER_CLASS:
+            order = random.permutation(len(kinds))
+            enough = np.cumsum(np.minimum(counts[order], _ROWS_PER_CLASS)) <= most
+            chosen = done[np.isin(labels[done], kinds[order[enough]])]
+        chosen = np.sort(random.permutation(chosen)[:most])
+        rows = np.array([stored[row].ravel() for row in chosen], np.float32, ndmin=2)
+
+    finite = np.isfinite(rows).all(axis=1)
+    if finite.sum() < 2:
+        raise InputError(f"{path} has fewer than two finished rows, so there is nothing to map.")
+    lengths = np.linalg.norm(rows[finite], axis=1, keepdims=True)
+    units = rows[finite] / np.where(lengths, lengths, 1)
+    return Embeddings(matching[0], units, labels[chosen[finite]], classes, len(done))
+
+
+def neighbour_accuracy(units: Array, labels: Array) -> float | None:
+    """The share of labelled rows whose nearest other labelled row has the same label."""
+    known = ~np.isnan(labels)
+    units, labels = units[known], labels[known]
+    if len(np.unique(labels)) < 2:
+        return None
+    hits = 0
+    for start in range(0, len(units), 1024):
+        similarity = units[start : start + 1024] @ units.T
+        np.fill_diagonal(similarity[:, start:], -np.inf)
+        hits += int((labels[similarity.argmax(axis=1)] == labels[start : start + 1024]).sum())
+    return hits / len(units)
+
+
+def _class_numbers(file: Any, count: int) -> Array:
+    """Each row's first label, if the labels are classes rather than measurements."""
+    unlabelled = np.full(count, np.nan)
+    if "labels" not in file:
+        return unlabelled
+    first = file["labels"][:].reshape(count, -1)[:, 0].astype(np.float64)
+    if "classes" in file:
+        first[first < 0] = np.nan
+    return first if np.array_equal(first, np.round(first), equal_nan=True) else unlabelled
+
+
+def _project(units: Array) -> tuple[str, Array]:
+    """t-SNE needs a crowd; a handful of rows gets its principal components."""
+    padded = np.pad(units, ((0, 0), (0, max(0, 2 - units.shape[1]))))
+    pca = import_plotting("sklearn.decomposition").PCA(min(50, *padded.shape), random_state=0)
+    with np.errstate(invalid="ignore"):  # equal rows have no variance to explain
+        reduced = pca.fit_transform(padded)
+    if len(units) < _FEWEST_FOR_TSNE or not reduced.any():
+        return "PCA", reduced[:, :2]
+    tsne = import_plotting("sklearn.manifold").TSNE(
+        perplexity=min(30, len(units) / 5), random_state=0
+    )
+    return "t-SNE", tsne.fit_transform(reduced)
+
+
+def _scatter(axes: Any, points: Array, sample: Embeddings) -> None:
+    known = ~np.isnan(sample.labels)
+    kinds, codes = np.unique(sample.labels[known], return_inverse=True)
+    palette = import_plotting("matplotlib").colormaps["tab10" if len(kinds) <= 10 else "tab20"]
+    dots = {"s": np.clip(5000 / len(points), 7, 45), "linewidths": 0}
+    axes.scatter(*points[~known].T, color="grey", **dots)
+    axes.scatter(*points[known].T, color=palette(codes % palette.N), **dots)
+    if 0 < len(kinds) <= _MOST_IN_LEGEND:
+        names = [sample.classes[int(kind)] if sample.classes else f"{kind:.0f}" for kind in kinds]
+        keys = [axes.scatter([], [], color=palette(code)) for code in range(len(kinds))]
+        legend = axes.figure.legend(keys, ["label"] * len(keys), loc="outside right center")
+        for text, name in zip(legend.get_texts(), names, strict=True):
+            text.set_text(escape_controls(name)[:40])  # passed directly, "_name" would be hidden

@@ -1,0 +1,33 @@
+"""What the matplotlib pictures share."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from mxinspect.errors import OutputError, UsageError, install_hint
+from mxinspect.files import written_aside
+
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
+
+
+def import_plotting(module: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise OutputError(f"This picture needs {error.name}; {install_hint('plot')}.") from None
+
+
+@contextmanager
+def figure_at(path: Path, inches: tuple[float, float]) -> Iterator[Any]:
+    """A Figure that is saved when the block ends. Dollar signs in its text stay dollar signs."""
+    if path.suffix.lower() not in _SUFFIXES:
+        raise UsageError(f"The output must end in one of {', '.join(_SUFFIXES)}, unlike {path}.")
+    with import_plotting("matplotlib").rc_context({"text.parse_math": False, "text.usetex": False}):
+        figure = import_plotting("matplotlib.figure").Figure(inches, dpi=110, layout="constrained")
+        yield figure
+        with written_aside(path) as draft, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure.savefig(draft)

@@ -1,0 +1,8 @@
+"""Showing text that came from a user's files."""
+
+
+def escape_controls(text: str) -> str:
+    """`text` with the characters that do not print written as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

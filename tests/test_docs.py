@@ -1,0 +1,113 @@
+"""The manual's examples run, and its generated parts are current."""
+
+import os
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mxinspect
+from tests.support import ROOT, need, need_module
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+REFERENCE = runpy.run_path(str(ROOT / "scripts/command_reference.py"))
+COMMANDS = REFERENCE["commands"]()
+NEEDS = {"torch": "torch", "--ray": "ray", "mxinspect (plot|activations)": "matplotlib"}
+
+
+def blocks(page):
+    """Those that set up an environment are what runs these tests."""
+    found = re.findall(r"^```(sh|console|python)\n(.*?)^```", page.read_text(), re.M | re.S)
+    return [(kind, text) for kind, text in found if not re.search("scripts/|pip install", text)]
+
+
+def check_needs(text):
+    for pattern, module in NEEDS.items():
+        if re.search(pattern, text):
+            need_module(module)
+    if "mxinspect graph" in text:
+        need(shutil.which("dot"), "dot")
+
+
+def shell(script, **variables):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "COLUMNS": "80", **variables}
+    command = "bash", "-euo", "pipefail", "-c", script
+    return subprocess.run(
+        command, env=environment, stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "models", tmp_path / "models")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.xdist_group("ray")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def test_the_examples_run(workspace, page):
+    names = {}
+    for kind, text in blocks(page):
+        check_needs(text)
+        if kind == "python":
+            exec(text, names)
+        elif kind == "sh":
+            shell(text)
+        else:
+            for command, printed in re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", text, re.M):
+                assert shell(command).rstrip() == printed.rstrip()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_command_reference_is_current():
+    assert REFERENCE["PAGE"].read_text(encoding="utf-8") == REFERENCE["page"]()
+
+
+def test_the_public_names_are_documented():
+    page = (ROOT / "docs/python.md").read_text()
+    for name in set(mxinspect.__all__) - {"__version__"}:
+        assert getattr(mxinspect, name).__doc__
+        assert re.search(rf"`{name}`|mxinspect\.{name}\b|a {name}\b", page)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_groups_the_options_and_ends_with_an_example_that_works(cli, workspace, name):
+    options = [p for p in COMMANDS[name].params if p.param_type_name == "option"]
+    assert all(option.help and option.rich_help_panel for option in options)
+    example = COMMANDS[name].epilog.removeprefix("Example: ")
+    assert " ".join(cli(name, "--help").out.split()).endswith(example)
+
+    check_needs(example)
+    shutil.copy("models/model-0000.params", "models/model-0010.params")
+    if name == "plot":
+        cli("extract")
+    if name != "evaluate":  # which needs a face model
+        assert cli(*shlex.split(example)[1:]).status == 0
+
+
+def test_version(cli):
+    assert cli("--version").out == f"mxinspect {mxinspect.__version__}\n"
+
+
+def test_the_shell_completes_commands():
+    asked = {
+        "_MXINSPECT_COMPLETE": "complete_bash",
+        "COMP_WORDS": "mxinspect ex",
+        "COMP_CWORD": "1",
+    }
+    assert shell("mxinspect", **asked).split() == ["extract", "export"]
