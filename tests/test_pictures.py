@@ -71,7 +71,9 @@ def test_only_the_part_between_two_layers_is_drawn(dot, cli, tmp_path):
 
 def test_a_resnets_repeated_blocks_are_found():
     graph = Graph((resnet50(Net(), Entry(Node("data"))),))
-    layers = {node: (node.op, node.attrs.get("stride")) for node in graph.nodes if node.operator}
+    layers = {
+        node: (node.op, node.attrs.get("num_filter")) for node in graph.nodes if node.operator
+    }
     blocks = find_blocks(layers)
     assert [node for block in blocks for node in block.nodes] == list(layers)
     assert [block.repeats for block in blocks if block.repeats > 1] == [2, 3, 5, 2]

@@ -31,9 +31,10 @@ def draw_activations(
         left, right = figure.subfigures(1, 2, width_ratios=(1, 3))
 
         plain, heated = left.subplots(2)
-        for axes, title in ((plain, "As the network sees it"), (heated, "Strength, all channels")):
-            picture = axes.imshow(pixels, cmap="gray", vmin=0, vmax=255)
-            axes.set_title(title, fontsize=10)
+        plain.imshow(pixels, cmap="gray", vmin=0, vmax=255)
+        plain.set_title("As the network sees it", fontsize=10)
+        picture = heated.imshow(pixels.mean(axis=2), cmap="gray", vmin=0, vmax=255)
+        heated.set_title("Strength, all channels", fontsize=10)
         strength = np.linalg.norm(maps, axis=0)
         extent = picture.get_extent()
         heated.imshow(strength, cmap="inferno", alpha=0.6, extent=extent, interpolation="bilinear")

@@ -3,7 +3,7 @@
 import html
 import subprocess
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
 
 import graphviz
@@ -58,19 +58,23 @@ def draw_graph(
     dimmed = set(graph.nodes) - set(cut.computed) if layers else set()
     nodes = _between(graph, first, last)
     stored = _weights_among(graph, model._checkpoint.roles)
-    kinds = {
-        node: None if node in marked or node.is_variable else (_operator(node), node in dimmed)
-        for node in nodes
-        if node not in stored
-    }
+    inputs = find_inputs(model, shape)
+    announce_guesses(inputs)
+    shapes = shapes_given(model, inputs)
+
+    def kind(node: Node) -> Hashable | None:
+        """The map's size tells stages apart. The channels grow within one in a DenseNet."""
+        if node in marked or node.is_variable:
+            return None
+        return _operator(node), shapes.get(Entry(node), ())[2:], node in dimmed
+
+    kinds = {node: kind(node) for node in nodes if node not in stored}
     blocks = find_blocks(kinds) if collapse else [Block([node]) for node in kinds]
     if weights:
         alone = {block.nodes[0] for block in blocks if len(block.nodes) == 1}
         used = graph.cut(e for node in alone for e in node.inputs if e.node in stored)
         blocks += [Block([node]) for node in used.nodes]
-    inputs = find_inputs(model, shape)
-    announce_guesses(inputs)
-    _render(_diagram(graph, blocks, shapes_given(model, inputs), marked, dimmed), path)
+    _render(_diagram(graph, blocks, shapes, marked, dimmed), path)
 
 
 def _between(graph: Graph, first: str | None, last: str | None) -> list[Node]:
@@ -116,14 +120,14 @@ def _diagram(
 
         for entry in dict.fromkeys(entry for member in block.nodes for entry in member.inputs):
             if boxes.get(entry.node, boxes[node]) != boxes[node]:
-                sizes = "×".join(str(size) if size >= 0 else "?" for size in shapes.get(entry, ()))
+                sizes = _sizes(shapes.get(entry, ()))
                 faded = _DIMMED if node in dimmed else {}
                 diagram.edge(boxes[entry.node], boxes[node], f" {sizes}", **faded)
-    for entry in graph.heads:
+    for index, entry in enumerate(graph.heads):
         if entry.node in boxes and entry in shapes:
-            end = f"{boxes[entry.node]}_{entry.output}"
+            end = f"output{index}"
             faded = _DIMMED if entry.node in dimmed else {}
-            diagram.node(end, "×".join(map(str, shapes[entry])), shape="plain", style="", **faded)
+            diagram.node(end, _sizes(shapes[entry]), shape="plain", style="", **faded)
             diagram.edge(boxes[entry.node], end, **faded)
     return diagram
 
@@ -144,6 +148,10 @@ def _style(block: Block, graph: Graph) -> dict[str, str]:
     family = type(node.operator).__module__.rpartition(".")[2]
     label = _text(first, _operator(node))
     return {"label": label, "fillcolor": _FAMILY_FILLS.get(family, _PLAIN_FILL)}
+
+
+def _sizes(shape: Shape) -> str:
+    return "×".join(str(size) if size >= 0 else "?" for size in shape)
 
 
 def _operator(node: Node) -> str:

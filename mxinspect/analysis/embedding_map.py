@@ -107,9 +107,9 @@ def _project(units: Array) -> tuple[str, Array]:
         reduced = pca.fit_transform(padded)
     if len(units) < _FEWEST_FOR_TSNE or not reduced.any():
         return "PCA", reduced[:, :2]
-    tsne = import_plotting("sklearn.manifold").TSNE(
-        perplexity=min(30, len(units) / 5), random_state=0
-    )
+    # The default rate, at least 50, flings single points far out of a small sample.
+    settings = {"perplexity": min(30, len(units) / 5), "learning_rate": max(10, len(units) / 48)}
+    tsne = import_plotting("sklearn.manifold").TSNE(random_state=0, **settings)
     return "t-SNE", tsne.fit_transform(reduced)
 
 

@@ -112,7 +112,7 @@ class _WinogradRewrite(Rewrite):
         patches = windows[::_TILE, ::_TILE].reshape(-1, _POINTS)
         count = max(1, round(len(patches) / (_STRIP_TILES_PER_CHANNEL * max(channels, filters))))
 
-        strips, lengths, positions = [], [], []
+        strips, lengths, positions = [], list[int](), []
         for index, part in enumerate(np.array_split(patches, count)):
             name, length = f"{step.output}/strip{index}", _TILE**2 * len(part)
             x = self.emit("Gather", f"{name}/patches", self._join(source), part.T.ravel())
