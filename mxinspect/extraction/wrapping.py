@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from mxinspect.data.preprocessing import Preprocessing
-from mxinspect.engines.network import Feed, Network
+from mxinspect.engines.network import TRIAL_ROWS, Feed, Network
 from mxinspect.errors import LayerError
 from mxinspect.extraction.rows import RowLayout
 from mxinspect.findings.channels import find_channel_axis
@@ -25,7 +25,8 @@ def taking_pixels(network: Network, steps: Preprocessing, channels_first: bool) 
     value = Entry(Node(name))
     if channels_first:
         value = Node.apply("transpose", "pixels_transposed", value, axes=(0, 3, 1, 2))
-    value = Node.apply("Cast", "pixels_cast", value, dtype=feed.dtype.name)
+    dtype = "float32" if steps.normalises else feed.dtype.name
+    value = Node.apply("Cast", "pixels_cast", value, dtype=dtype)
     for op, role, numbers, neutral in (
         ("broadcast_sub", "pixels_mean", np.array(steps.mean), 0),
         ("broadcast_mul", "pixels_scale", steps.scale / np.array(steps.std), 1),
@@ -46,6 +47,9 @@ def pooled(
     network: Network, layouts: dict[str, RowLayout], pool: str
 ) -> tuple[Network, dict[str, RowLayout]]:
     """Each output reduced over all its axes but the batch and the channels."""
+    if network.trial_shapes:  # with a single row, a squeeze may drop the batch axis too
+        feeds = {n: replace(f, shape=f.shape_at(TRIAL_ROWS[0])) for n, f in network.feeds.items()}
+        network = replace(network, feeds=feeds)
     heads, reduced = [], {}
     for name, entry in network.outputs.items():
         layout = layouts[name]

@@ -1,29 +1,48 @@
 """Which axis of a layer holds its channels."""
 
+import math
 from collections.abc import Mapping
 
 from mxinspect.graph.node import Entry
+from mxinspect.ops.layout import Permutation
+from mxinspect.ops.reshape import Reshaping
 from mxinspect.types import Shape
 
 
 def find_channel_axis(entry: Entry, shapes: Mapping[Entry, Shape], batch_axis: int) -> int | None:
-    """Follow the layer back to the operator that made its features, such as a convolution."""
-    shape, source = shapes.get(entry, ()), entry
-    rearranged = False
-    while (operator := source.node.operator) and operator.channel_axis is None:
-        inputs = source.node.read_inputs
-        if not inputs:
+    """Follow the channels from the operator that made them, such as a convolution."""
+    path = [entry]
+    while (operator := path[-1].node.operator) and operator.channel_axis is None:
+        if not (inputs := path[-1].node.read_inputs):
             return None
-        before, after = shapes.get(inputs[0], ()), shapes.get(source, ())
-        rearranged |= source.node.op in ("transpose", "SwapAxis") or len(before) != len(after)
-        source = inputs[0]
-
-    made = shapes.get(source)
-    if operator is None or operator.channel_axis is None or not made:
+        path.append(inputs[0])
+    if operator is None or operator.channel_axis is None or not all(map(shapes.get, path)):
         return None
-    if not rearranged:
-        axis = operator.channel_axis % len(made)
-        return None if axis == batch_axis else axis
-    count = made[operator.channel_axis]
-    matching = [axis for axis, size in enumerate(shape) if size == count and axis != batch_axis]
-    return matching[0] if len(matching) == 1 else None
+
+    source, *steps = reversed(path)
+    axes = [operator.channel_axis % len(shapes[source])]
+    for step in steps:
+        if not (axes := _moved(axes, step, shapes[step.node.read_inputs[0]], shapes[step])):
+            return None
+    return axes[0] if len(axes) == 1 and axes[0] != batch_axis else None
+
+
+def _moved(axes: list[int], step: Entry, before: Shape, after: Shape) -> list[int]:
+    """The channels may lie on several axes for a while, as in a shuffle. Empty if they are lost."""
+    operator = step.node.operator
+    if isinstance(operator, Permutation):
+        return sorted(map(operator.order(len(before)).index, axes))
+    count = math.prod(before[axis] for axis in axes)
+    if isinstance(operator, Reshaping) and before != after:
+        outer = math.prod(before[: axes[0]])
+        within = [
+            axis
+            for axis, size in enumerate(after)
+            if size > 1 and outer < math.prod(after[: axis + 1]) <= outer * count
+        ]
+        whole = math.prod(after[axis] for axis in within) == count
+        return within if whole and count == math.prod(before[axes[0] : axes[-1] + 1]) else []
+    if len(before) == len(after):
+        return axes
+    matching = [axis for axis, size in enumerate(after) if size == count]
+    return matching if len(matching) == 1 == before.count(count) else []
