@@ -13,9 +13,11 @@ from mxinspect.errors import OutputError
 def written_aside(path: Path, tag: str = "") -> Iterator[Path]:
     """Yield a temporary name beside `path`, and move it into place if the block succeeds.
 
-    A caller that holds a lock on `path` can fix `tag`, and so reuse a draft that a kill left.
+    A caller that holds a lock on `path` can fix `tag`, and so find a draft that a kill left.
     """
-    draft = path.parent / f".{path.stem}.{tag or secrets.token_hex(4)}{path.suffix}"
+    draft = draft_of(path, tag or secrets.token_hex(4))
+    if path.exists() and not path.is_file():  # renaming over a device or a pipe would destroy it
+        raise OutputError(f"Cannot write {path}: it is not a plain file.")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -25,6 +27,10 @@ def written_aside(path: Path, tag: str = "") -> Iterator[Path]:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def draft_of(path: Path, tag: str) -> Path:
+    return path.parent / f".{path.stem}.{tag}{path.suffix}"
 
 
 @contextmanager

@@ -116,6 +116,11 @@ class _NoSuchOutput(LayerError, IndexError):
     """An IndexError too, which ends a loop over a Model's outputs."""
 
 
+def require_model(model: object) -> None:
+    if not isinstance(model, Model):
+        raise UsageError(f"Pass a Model, such as mxinspect.load({model!r:.80}).")
+
+
 def as_shape(name: str, sizes: Sequence[int]) -> Shape:
     """A caller's shape as plain integers."""
     try:

@@ -86,7 +86,7 @@ def test_weights_past_the_size_limit_go_to_external_data(demo, tmp_path, monkeyp
 
 
 def test_mxnet_loads_a_truncated_checkpoint(mx, demo, tmp_path):
-    _, params = mxinspect.export(demo, tmp_path / "cut", "fc6")
+    _, params, _ = mxinspect.export(demo, tmp_path / "cut", "fc6")
     assert not any("fc7" in name for name in mx.nd.load(str(params)))
     data = pixels(2, 1, 28, 28)
     assert_close(run_mxnet(mx, tmp_path / "cut", data), forward(demo, "fc6", data)["fc6_output"])
@@ -98,3 +98,21 @@ def test_an_existing_export_is_replaced_only_on_request(demo, tmp_path, name):
     with pytest.raises(mxinspect.MxinspectError, match="--overwrite"):
         mxinspect.export(demo, tmp_path / name, "fc6")
     assert mxinspect.export(demo, tmp_path / name, "fc6", overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "layer"), [("mtcnn-det3", "conv3"), ("residual-legacy", "flatten")]
+)
+def test_a_cut_checkpoint_gets_the_preprocessing_of_its_source(corpus, tmp_path, name, layer):
+    source = mxinspect.load(corpus / "trained" / name)
+    mxinspect.export(source, tmp_path / "cut", layer)
+    rows = []
+    for model in (mxinspect.load(tmp_path / "cut"), source):
+        with mxinspect.Extractor(model, layer if model is source else None) as extractor:
+            rows.extend(extractor.embed([corpus / "images/photos/chelsea.png"]).values())
+    assert_close(*rows)
+
+
+def test_an_operator_with_no_onnx_form_is_named(corpus, tmp_path):
+    with pytest.raises(mxinspect.MxinspectError, match=r"CTCLoss.* has no ONNX form"):
+        mxinspect.export(mxinspect.load(corpus / "trained/cnocr-densenet-gru"), tmp_path / "n.onnx")

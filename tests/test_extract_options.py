@@ -10,6 +10,10 @@ import numpy as np
 import pytest
 
 import mxinspect
+from benchmarks.networks import Net, seeded_weights
+from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.graph.graph import Graph
+from mxinspect.graph.node import Entry, Node
 from tests.support import ROOT, SAMPLES, assert_close, read_output
 
 IMAGES = [cv2.imread(str(path), cv2.IMREAD_GRAYSCALE) for path in sorted(SAMPLES.glob("7/*"))]
@@ -118,3 +122,30 @@ def test_an_iterator_may_reuse_its_buffer(demo):
 def test_a_network_that_gives_nan_is_reported_once(demo, caplog):
     embed(demo, "conv1_1", np.full((9, 1, 28, 28), np.nan, np.float32), batch_size=2)
     assert caplog.text.count("conv1_1_output is NaN or infinite for '0'") == 1
+
+
+def joined_and_transposed(net, x):
+    both = net.add("Concat", net.conv(x, 6, 1), net.conv(x, 10, 1), num_args=2)
+    return net.add("transpose", both, axes=(0, 2, 3, 1)), (1, 2)
+
+
+def shuffled(net, x):
+    groups = net.add("Reshape", net.conv(x, 6, 1), shape=(0, -4, 2, -1, -2))
+    return net.add("Reshape", net.add("SwapAxis", groups, dim1=1, dim2=2), shape=(0, -3, -2)), (
+        2,
+        3,
+    )
+
+
+def squeezed(net, x):
+    return net.add("squeeze", net.add("Pooling", net.conv(x, 4, 1), kernel=(6, 1))), 2
+
+
+@pytest.mark.parametrize("build", [joined_and_transposed, shuffled, squeezed])
+def test_pooling_follows_the_channels_through_rearrangements(build):
+    head, spatial = build(Net(), Entry(Node("data")))
+    graph = Graph((head,))
+    model = mxinspect.Model(Checkpoint(graph, seeded_weights(graph, (1, 3, 6, 6))))
+    inputs = np.random.default_rng(0).normal(size=(5, 3, 6, 6)).astype(np.float32)
+    maps = embed(model, head.name, inputs)
+    assert_close(embed(model, head.name, inputs, pool="avg"), maps.mean(axis=spatial))

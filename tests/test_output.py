@@ -116,6 +116,48 @@ def test_a_file_that_is_not_ours_is_never_replaced(extract, output, kind):
     assert "--overwrite" in outcome.err
 
 
+@pytest.mark.parametrize("joined", [False, True])
+def test_another_folder_with_the_same_names_is_refused(demo, tmp_path, joined):
+    def extract(digit, edited=0):
+        shutil.rmtree(tmp_path / "frames", ignore_errors=True)
+        (tmp_path / "frames").mkdir()
+        images = [
+            *sorted(SAMPLES.glob("9/*"))[:edited],
+            *sorted(SAMPLES.glob(f"{digit}/*"))[edited:],
+        ]
+        for index, image in enumerate(images):
+            shutil.copy(image, tmp_path / f"frames/{index}.png")
+        inputs = [np.zeros((28, 28), np.uint8)] * joined + [tmp_path / "frames"]
+        return mxinspect.extract(demo, inputs, LAYER, tmp_path / "f.h5")
+
+    extract(1)
+    assert extract(1, edited=2).computed == 0
+    with pytest.raises(mxinspect.MxinspectError, match="same names as these, but other content"):
+        extract(2)
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "-", "new/", "pipe", "models/model-0000.params"])
+def test_an_output_that_would_mislead_or_destroy_is_refused(tmp_path, monkeypatch, name):
+    shutil.copytree(ROOT / "models", tmp_path / "models")
+    monkeypatch.chdir(tmp_path)
+    os.mkfifo("pipe")
+    with pytest.raises(mxinspect.errors.UsageError):
+        mxinspect.extract(mxinspect.load("model"), SAMPLES, LAYER, name, overwrite=True)
+    assert {path.name for path in tmp_path.iterdir()} == {"models", "pipe"}
+
+
+@pytest.mark.parametrize("fault", ["damaged", "altered"])
+def test_a_spoiled_npy_is_not_called_complete(demo, tmp_path, fault):
+    path = tmp_path / "rows.npy"
+    mxinspect.extract(demo, SAMPLES, LAYER, path)
+    if fault == "damaged":
+        os.truncate(path, 200)
+    else:
+        np.save(path, np.asfortranarray(np.load(path)))
+    with pytest.raises(mxinspect.MxinspectError, match=fault):
+        mxinspect.extract(demo, SAMPLES, LAYER, path)
+
+
 def test_an_input_is_never_replaced(demo, tmp_path):
     np.save(tmp_path / "x.npy", np.zeros((2, 1, 28, 28), np.float32))
     with pytest.raises(mxinspect.MxinspectError, match="would replace one of the inputs"):
@@ -199,16 +241,19 @@ def test_a_line_break_in_an_id_does_not_shift_the_others(demo, tmp_path):
 def test_float16_storage_rounds_and_refuses_to_overflow(extract, output, expected):
     assert extract("--dtype", "float16").status == 0
     assert_close(read_output(output)[0], expected.astype(np.float16), 1e-3)
+    before = output.read_bytes()
     outcome = extract("--dtype", "float16", "--scale", "1e6", "--overwrite")
-    assert outcome.status == 1
+    assert (outcome.status, output.read_bytes()) == (1, before)
     assert "too large for float16" in outcome.err
 
 
 def test_free_space_is_checked_first(extract, output, monkeypatch):
+    output.parent.mkdir()
+    (output.parent / ".features.draft.h5").write_text("left by a kill, and taking up room")
     monkeypatch.setattr(create.shutil, "disk_usage", lambda _: namedtuple("Disk", "free")(20_000))
     outcome = extract()
     assert outcome.status == 1
-    assert "MB free" in outcome.err
+    assert "20.0 kB free" in outcome.err
     assert not list(output.parent.iterdir())
 
 
@@ -231,9 +276,10 @@ def test_a_disk_that_fills_midway_leaves_a_resumable_file(extract, output, monke
 
 # The command, slowed so that a signal is sure to land in the middle of it.
 SLOWED = """
-import time
+import signal, time
 from mxinspect.cli.main import main
 from mxinspect.extraction.job import Job
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
 compute = Job.compute
 Job.compute = lambda *arguments: time.sleep(0.1 * arguments[0].options.cpus) or compute(*arguments)
 main()

@@ -168,3 +168,17 @@ def test_int8_warns_when_it_is_poor(demo, caplog, monkeypatch):
     monkeypatch.setattr("mxinspect.program.passes.quantise._WEIGHT_LIMIT", 1)
     assert mean_cosine(demo, "fc7", SAMPLES) < 0.99
     assert "That is poor" in caplog.text
+
+
+def test_an_int8_warm_up_does_not_calibrate_later_calls(demo):
+    images, faint = SAMPLES / "3", np.zeros((2, 1, 28, 28), np.float32)
+    tensors = {"data": np.random.default_rng(0).uniform(0, 255, faint.shape)}
+    with mxinspect.Extractor(demo, "fc7", precision="int8") as fresh:
+        expected = [fresh.embed(images), fresh.forward(tensors)]
+    with mxinspect.Extractor(demo, "fc7", precision="int8") as warmed:
+        warmed.embed(list(faint[:, 0].astype(np.uint8)) * 5)
+        warmed.forward({"data": faint})
+        for ours, theirs in zip(
+            [warmed.embed(images), warmed.forward(tensors)], expected, strict=True
+        ):
+            assert np.array_equal(ours["fc7_output"], theirs["fc7_output"])

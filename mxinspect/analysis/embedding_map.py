@@ -10,7 +10,7 @@ import numpy as np
 
 from mxinspect.analysis.figures import figure_at, import_plotting
 from mxinspect.errors import InputError, LayerError, abridge
-from mxinspect.extraction.output.layout import Status, is_npy, open_output, record_of
+from mxinspect.extraction.output.layout import Status, is_npy, map_npy, open_output, record_of
 from mxinspect.text import escape_controls
 from mxinspect.types import Array
 
@@ -51,7 +51,7 @@ def read_sample(path: Path, layer: str | None, most: int) -> Embeddings:
         matching = [name for name in layers if layer in (None, name, name.removesuffix("_output"))]
         if len(matching) != 1:
             raise LayerError(f"{path} holds {abridge(layers)}. Choose one with --layer.")
-        stored = np.load(path, mmap_mode="r") if is_npy(path) else file["features"][matching[0]]
+        stored = map_npy(path) if is_npy(path) else file["features"][matching[0]]
         labels = _class_numbers(file, len(stored))
         classes = list(file["classes"].asstr()) if "classes" in file else []
         done = np.flatnonzero(file["status"][:] == Status.DONE)

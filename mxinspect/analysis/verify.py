@@ -23,7 +23,7 @@ from mxinspect.extraction.rows import seeded_inputs
 from mxinspect.findings.inputs import announce_guesses
 from mxinspect.graph.node import Node
 from mxinspect.graph.roles import Role
-from mxinspect.model import Model
+from mxinspect.model import Model, require_model
 from mxinspect.notices import log
 from mxinspect.types import Array, Arrays, ShapeOption
 
@@ -91,6 +91,7 @@ def verify(
 
     It runs the first few `inputs`, or seeded ones. The reference is MXNet where that is installed.
     """
+    require_model(model)
     final = Cut(model, layers or _last_computable(model), shape)
     on_the_way = [e for node in final.graph.computed if node.operator for e in node.visible]
     cut = Cut(model, [*(model._graph.labels[e] for e in on_the_way), *final.outputs], shape)

@@ -24,6 +24,9 @@ class Files(Source):
     def samples(self, rows: Sequence[int]) -> Iterator[Path]:
         return (self._base / self._names.exact(row) for row in rows)
 
+    def files(self, rows: Sequence[int]) -> Iterator[tuple[int, Path]]:
+        return zip(rows, self.samples(rows), strict=True)
+
     def paths(self) -> list[Path]:
         """The folders of a few files, from all over the list."""
         rows = range(0, len(self), len(self) // _FOLDERS_SHOWN + 1)

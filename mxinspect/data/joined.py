@@ -39,6 +39,11 @@ class Joined(Source):
             elif len(own):
                 yield from part.samples(np.subtract(own, start).data)
 
+    def files(self, rows: Sequence[int]) -> Iterator[tuple[int, Path]]:
+        for part, start in zip(self._parts, self._starts, strict=False):
+            own = [row - start for row in rows if 0 <= row - start < len(part)]
+            yield from ((start + row, path) for row, path in part.files(own))
+
     def paths(self) -> list[Path]:
         return list(dict.fromkeys(path for part in self._parts for path in part.paths()))
 

@@ -34,6 +34,10 @@ class Source(ABC):
         for row, sample in zip(rows, self.samples(rows), strict=True):
             yield Item(row, self.ids[row], sample)
 
+    def files(self, rows: Sequence[int]) -> Iterator[tuple[int, Path]]:
+        """Those of these ascending rows that are files of their own, which `content` leaves out."""
+        return iter(())
+
     def paths(self) -> list[Path]:
         """The few absolute files or folders that a remote worker must be able to see."""
         return []

@@ -1,6 +1,7 @@
 """From what a user passes to the source that reads it."""
 
 import glob
+import io
 import os
 import shutil
 import sys
@@ -117,6 +118,8 @@ def _as_whole(inputs: Any) -> Source | None:
     """The source, if `inputs` is not to be taken apart into paths and samples."""
     if isinstance(inputs, Source):
         return inputs
+    if isinstance(inputs, io.BufferedIOBase):  # iterating would give its "lines"
+        inputs = inputs.read()
     if isinstance(inputs, Mapping):
         return HeldArrays(inputs)
     if isinstance(inputs, bytes | bytearray | memoryview) or is_pil_image(inputs):

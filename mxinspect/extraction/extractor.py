@@ -1,6 +1,7 @@
 """`Extractor`: a model's layers, computed on the chosen devices."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Literal, Self
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mxinspect.data.preprocessing import Preprocess
+from mxinspect.data.samples import Item
 from mxinspect.data.sources import Inputs, stream
 from mxinspect.engines.base import Engine, EngineOptions
 from mxinspect.engines.devices import cpu_budget
@@ -21,7 +23,7 @@ from mxinspect.extraction.calibration import SAMPLE_SIZE, calibrated, with_range
 from mxinspect.extraction.job import Job, Postprocessing
 from mxinspect.extraction.pipeline import Pipeline
 from mxinspect.extraction.planning import Planner
-from mxinspect.model import Model
+from mxinspect.model import Model, require_model
 from mxinspect.notices import log
 from mxinspect.types import Arrays, Shape, ShapeOption
 
@@ -60,8 +62,9 @@ class Extractor:
         allow_soft_placement: bool = False,
         log_placement: bool = False,
     ) -> None:
-        if not isinstance(model, Model):
-            raise UsageError(f"Pass a Model, such as mxinspect.load({model!r}).")
+        require_model(model)
+        if not isinstance(preprocess, Preprocess | None):
+            raise UsageError("preprocess must be a mxinspect.Preprocess.")
         if batch_size is not None and batch_size < 1:
             raise UsageError(f"The batch size must be at least 1, not {batch_size}.")
         if pool not in (None, "avg", "max"):
@@ -89,6 +92,8 @@ class Extractor:
 
     def forward(self, inputs: Mapping[str, ArrayLike]) -> Arrays:
         """One pass on exactly these tensors, on the first device."""
+        if not isinstance(inputs, Mapping):
+            raise UsageError('Pass the tensors by input name, as in forward({"data": tensor}).')
         arrays = self._planner.cut.select({name: np.asarray(x) for name, x in inputs.items()})
         engine = self._forward_engine(arrays)
         return engine.run(_typed_for(engine.network, arrays))
@@ -101,24 +106,17 @@ class Extractor:
         """
         items = stream(inputs)
         options = self._planner.options
-        is_int8 = options.precision == "int8"
-        head = list(islice(items, max(_INPUTS_PER_CPU * options.cpus, SAMPLE_SIZE * is_int8)))
+        sample_size = SAMPLE_SIZE if options.precision == "int8" else 0
+        head = list(islice(items, max(_INPUTS_PER_CPU * options.cpus, sample_size)))
         if not head:
             return
-        kind = str(self._planner.tensor_shapes(head[0].sample)), self._are_many(len(head))
-        if kind not in self._pipelines:
-            job = self._planner.job_for(head[0].sample)
-            if is_int8:
-                self._calibrated = self._calibrated or calibrated(job, head)[0].options
-                job = replace(job, options=self._calibrated)
-            self._pipelines[kind] = self._start(job, len(head))
-        pipeline = self._pipelines[kind]
-        size = options.batch_size or pipeline.batch_size
-        for batch in regrouped(watched(pipeline.run(chain(head, items))), size):
-            for row, name in zip(batch.rows, batch.ids, strict=True):
-                if row in batch.failures:
-                    log.warning("Input %s failed (%s); its row is NaN.", name, batch.failures[row])
-            yield batch
+        with self._pipeline_for(head) as pipeline:
+            size = options.batch_size or pipeline.batch_size
+            for batch in regrouped(watched(pipeline.run(chain(head, items))), size):
+                for row, name in zip(batch.rows, batch.ids, strict=True):
+                    if reason := batch.failures.get(row):
+                        log.warning("Input %s failed (%s); its row is NaN.", name, reason)
+                yield batch
 
     def embed(self, inputs: Inputs) -> Arrays:
         """All the rows of `batches`, as one array per layer."""
@@ -143,7 +141,7 @@ class Extractor:
     def _forward_engine(self, arrays: Arrays) -> Engine:
         shapes = {name: array.shape for name, array in arrays.items()}
         for engine in self._forward_engines:
-            if _accepts(engine.network, shapes):
+            if _accepts(engine.network, shapes) and not engine.options.ranges:
                 return engine
         network, options = self._planner.cut.bind(shapes), self._planner.options
         if network.rows == 1:  # a single row can change ranks, through squeeze for instance
@@ -151,10 +149,26 @@ class Extractor:
         if len(self._forward_engines) > 1:
             self._forward_engines.pop(0).close()
         name = choose_engine(self._planner.engine, network, self._devices, options.precision)
-        if options.precision == "int8":
+        if options.precision == "int8":  # each pass has its own ranges, as no other's may fit it
             options = with_ranges(options, network, [_typed_for(network, arrays)])
         self._forward_engines.append(engine_class(name)(network, self._devices[0], options))
         return self._forward_engines[-1]
+
+    @contextmanager
+    def _pipeline_for(self, head: list[Item]) -> Iterator[Pipeline]:
+        """`head` is the start of the inputs, and all of them if they are few."""
+        kind = str(self._planner.tensor_shapes(head[0].sample)), self._are_many(len(head))
+        if kind not in self._pipelines:
+            job = self._planner.job_for(head[0].sample)
+            if job.options.precision == "int8":
+                job = replace(job, options=self._calibrated or calibrated(job, head)[0].options)
+                if not self._calibrated and len(head) < SAMPLE_SIZE:  # too few to speak for others
+                    with closing(self._start(job, len(head))) as pipeline:
+                        yield pipeline
+                    return
+                self._calibrated = job.options
+            self._pipelines[kind] = self._start(job, len(head))
+        yield self._pipelines[kind]
 
     def _are_many(self, count: int) -> bool:
         return count >= _INPUTS_PER_CPU * self._planner.options.cpus

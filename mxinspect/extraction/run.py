@@ -23,8 +23,8 @@ from mxinspect.extraction.extractor import Extractor
 from mxinspect.extraction.job import Job
 from mxinspect.extraction.output.create import check_free_space, create_output
 from mxinspect.extraction.output.identity import attrs_to_resume, identify
-from mxinspect.extraction.output.layout import Layout, Status, is_npy, open_output
-from mxinspect.extraction.output.writer import Writer, exclusive
+from mxinspect.extraction.output.layout import Layout, Status, is_npy, open_output, output_path
+from mxinspect.extraction.output.writer import Writer, as_stored, exclusive
 from mxinspect.extraction.pipeline import Stopwatch
 from mxinspect.extraction.progress import with_progress
 from mxinspect.extraction.ray_session import Ray, connected
@@ -65,22 +65,19 @@ def extract(
     `strict`, if any did. `root` is where a list's relative paths start. `ray` is a cluster's
     address, "auto", "local" or a `Ray`. The other `options` are those of `Extractor`.
     """
-    path = Path(output).resolve() if Path(output).is_symlink() else Path(output)
+    path = output_path(output)
     cluster = Ray(ray) if isinstance(ray, str) else ray
     if dtype not in ("float32", "float16"):
         raise UsageError(f"Features are stored as float32 or float16, not {dtype}.")
     if cluster and (options.get("gpus") or options.get("devices")):
         raise UsageError("Ray assigns the devices: say how many GPUs a worker has with --ray-gpus.")
-    if path.is_dir():
-        raise UsageError(f"{path} is a folder. Name a file, such as {path / 'features.h5'}.")
     extractor = Extractor(model, layers, **options)
     if is_npy(path) and len(extractor.layers) > 1:
         raise UsageError("A .npy file holds one layer. Write several to an .h5 file.")
     source = open_source(inputs, root)
     job = extractor._planner.job_for(next(source.samples([0])))
     layout = Layout(path, len(source), job.row_shapes, np.dtype(dtype))
-    if any(own.exists() and own.samefile(read) for own in layout.paths for read in source.paths()):
-        raise UsageError(f"{path} would replace one of the inputs. Choose another output.")
+    _refuse_to_replace(layout, model, source)
     attrs = identify(extractor._planner.cut, job, source, layout)
 
     with exclusive(path), ExitStack() as stack:
@@ -100,16 +97,15 @@ def extract(
             attrs |= calibration
 
         start = time.perf_counter()
-        batches, stopwatch, placement = _start(stack, extractor, job, source, rows, cluster)
+        first, rest, stopwatch, placement = _start(stack, extractor, job, source, rows, cluster)
         if not earlier:
+            as_stored(first, layout)  # an overflow should not cost the file that is there
             create_output(layout, source, attrs | placement)
+        batches = watched(chain([first], rest))
         if progress:
             shown = with_progress(batches, len(source) - len(rows), len(source))
             batches = stack.enter_context(closing(shown))
-        with Writer(layout) as writer:
-            for batch in batches:
-                with stopwatch.timing("write"):
-                    writer.write(batch)
+        _write(layout, batches, stopwatch)
         failed = _report_failures(layout)
         _report_time(path, len(rows), time.perf_counter() - start, stopwatch.seconds)
 
@@ -125,7 +121,7 @@ def _start(
     source: Source,
     rows: Sequence[int],
     cluster: Ray | None,
-) -> tuple[Iterator[Batch], Stopwatch, dict[str, str]]:
+) -> tuple[Batch, Iterator[Batch], Stopwatch, dict[str, str]]:
     """Returns once the first batch is ready, so that a run that cannot start touches no file."""
     if cluster:
         from mxinspect.extraction.cluster import Cluster
@@ -140,8 +136,26 @@ def _start(
         batches, stopwatch = pipeline.run(source.items(rows)), pipeline.stopwatch
         first = next(batches)
         engine, devices = pipeline.job.engine, extractor._devices
-    placement = {"engine": engine, "devices": json.dumps(devices)}
-    return watched(chain([first], batches)), stopwatch, placement
+    return first, batches, stopwatch, {"engine": engine, "devices": json.dumps(devices)}
+
+
+def _write(layout: Layout, batches: Iterator[Batch], stopwatch: Stopwatch) -> None:
+    try:
+        with Writer(layout) as writer:
+            for batch in batches:
+                with stopwatch.timing("write"):
+                    writer.write(batch)
+    except KeyboardInterrupt:
+        kept = f"{layout.count - len(_unfinished_rows(layout)):,} of {layout.count:,} rows"
+        log.warning("Interrupted. %s keeps %s; run it again to continue.", layout.path, kept)
+        raise
+
+
+def _refuse_to_replace(layout: Layout, model: Model, source: Source) -> None:
+    checkpoint = model._checkpoint
+    for path in filter(None, (checkpoint.symbol_path, checkpoint.params_path, *source.paths())):
+        if path.exists() and any(own.exists() and own.samefile(path) for own in layout.paths):
+            raise UsageError(f"{layout.path} would replace one of the inputs. Choose another.")
 
 
 def _unfinished_rows(layout: Layout) -> Sequence[int]:

@@ -5,6 +5,9 @@ from mxinspect.graph.graph import walk
 from mxinspect.graph.node import Entry, Node
 from mxinspect.model import Model
 
+CUT_ATTRIBUTE = "__cut__"
+"""`export` puts it on the layers that it was asked for."""
+
 _INERT = frozenset("Dropout _copy BlockGrad Cast amp_cast".split())
 _FLATTENING = frozenset("Flatten Reshape squeeze".split())
 _ACTIVATIONS = frozenset("Activation LeakyReLU relu clip".split())
@@ -19,6 +22,8 @@ def suggest_embedding(model: Model) -> Entry | None:
     None for a detector, a model whose outputs are maps, or one whose outputs disagree.
     """
     graph, family = model._graph, find_family(model)
+    if len(graph.heads) == 1 and CUT_ATTRIBUTE in graph.heads[0].node.attrs:
+        return graph.heads[0]
     if family is Family.MTCNN or any(part in n.op for n in graph.nodes for part in _DETECTION):
         return None
     found = {_behind(head, family, model._checkpoint.varying) for head in graph.heads} - {None}

@@ -8,6 +8,9 @@ from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Node
 from mxinspect.model import Model
 
+FAMILY_ATTRIBUTE = "__family__"
+"""`export` puts it on a cut's inputs, since the layers that showed the family may be gone."""
+
 _INSIGHTFACE_STEPS = [("_minus_scalar", 127.5), ("_mul_scalar", 0.0078125)]
 _IMAGENET_CLASSES = (1000, 11221, 21841)
 # MTCNN's stages differ in the width of their first convolution.
@@ -28,6 +31,9 @@ def find_family(model: Model) -> Family:
     """The family of the whole checkpoint, however the model is cut."""
     checkpoint = model._checkpoint
     graph, steps = checkpoint.graph, normalising_steps(checkpoint)
+    for variable in graph.variables:
+        if variable.attrs.get(FAMILY_ATTRIBUTE) in list(Family):
+            return Family(variable.attrs[FAMILY_ATTRIBUTE])
     if [(node.op, node.setting("scalar")) for node in steps[:2]] == _INSIGHTFACE_STEPS:
         return Family.INSIGHTFACE
     if any(entry.name.endswith("init_mean") for node in steps for entry in node.inputs):
@@ -47,7 +53,7 @@ def customary_side(model: Model) -> int | None:
     """The image size that the model's family is trained at, if it has one."""
     family, graph = find_family(model), model._checkpoint.graph
     if family is Family.MTCNN:
-        return _MTCNN_SIDES[_convolutions(graph)[0].setting("num_filter")]
+        return next((_MTCNN_SIDES.get(n.setting("num_filter")) for n in _convolutions(graph)), None)
     if family is Family.UNKNOWN:
         return None
     if [node.setting("kernel") for node in _convolutions(graph)[:1]] == [(11, 11)]:

@@ -245,7 +245,9 @@ BAD_FILES = {
             making.conv("conv1_1", "x", 1, "3 3")
         ).encode(),
         "takes 1 inputs here, not 2": making.symbol(("a", "relu", "x y", {})).encode(),
-        "num_args is above": making.symbol(("a", "Concat", "x", {"num_args": 10**12})).encode(),
+        "num_args=.*expected a count": making.symbol(
+            ("a", "Concat", "x", {"num_args": 10**12})
+        ).encode(),
     },
     "model-0000.params": {
         "it is empty": b"",

@@ -12,21 +12,27 @@ from typing import Any
 
 import h5py
 import numpy as np
+from rich.filesize import decimal
 
 from mxinspect.data.samples import Reason
 from mxinspect.data.sources import Source
 from mxinspect.errors import OutputError
 from mxinspect.extraction.output.layout import FORMAT_VERSION, Layout
-from mxinspect.files import written_aside
+from mxinspect.files import draft_of, writing, written_aside
 from mxinspect.types import Shape
 from mxinspect.version import __version__
 
+_DRAFT = "draft"
 _IDS_AT_ONCE = 16_384
 _BYTES_PER_ID = 48  # HDF5's own, besides the text
 _FILL_VALUES = 1 << 20
 
 
 def check_free_space(layout: Layout, source: Source) -> None:
+    """Call it with the output locked: it first clears away what a killed run left."""
+    with writing(layout.path):
+        for path in layout.paths:
+            draft_of(path, _DRAFT).unlink(missing_ok=True)
     text = sum(len("".join(ids).encode()) for _, ids in _in_parts(source.ids))
     labels = 0 if source.labels is None else source.labels.nbytes
     row = sum(map(layout.row_bytes, layout.row_shapes)) + _BYTES_PER_ID
@@ -34,7 +40,7 @@ def check_free_space(layout: Layout, source: Source) -> None:
     free = shutil.disk_usage(layout.path.parent).free
     if needed > free:
         raise OutputError(
-            f"{layout.path} needs {needed / 1e6:,.0f} MB, and its disk has {free / 1e6:,.0f} MB "
+            f"{layout.path} needs {decimal(needed)}, and its disk has {decimal(free)} "
             "free. Write elsewhere, or shrink the rows with --pool avg or --dtype float16."
         )
 
@@ -43,7 +49,7 @@ def create_output(layout: Layout, source: Source, attrs: Mapping[str, Any]) -> N
     """Features start as NaN, so that an unfinished row cannot pass for an embedding."""
     with ExitStack() as stack:
         # The record is entered first and so renamed last: it vouches for the other files.
-        record, *others = (stack.enter_context(written_aside(p, "draft")) for p in layout.paths)
+        record, *others = (stack.enter_context(written_aside(p, _DRAFT)) for p in layout.paths)
         try:
             with h5py.File(record, "w") as file:
                 _write_record(file, layout, source, attrs)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zlib
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -9,12 +10,16 @@ from typing import Any
 import numpy as np
 
 from mxinspect.checkpoint.symbol import dump_symbol
+from mxinspect.data.folders import read_head
 from mxinspect.data.sources import Source
 from mxinspect.errors import OutputError
 from mxinspect.extraction.binding import Cut
 from mxinspect.extraction.job import Job
-from mxinspect.extraction.output.layout import Layout, open_output
+from mxinspect.extraction.output.layout import Layout, Status, Unavailable, map_npy, open_output
 from mxinspect.ops.shapes import resized
+from mxinspect.types import Array
+
+_WITNESSES, _WITNESS_BYTES = 16, 1 << 20
 
 # Root attribute -> what to call it when it differs.
 _COMPARED = {
@@ -44,6 +49,7 @@ def identify(cut: Cut, job: Job, source: Source, layout: Layout) -> dict[str, st
         "symbol_sha256": hashlib.sha256(symbol.encode()).hexdigest(),
         "params_sha256": params.hexdigest(),
         "inputs_fingerprint": source.fingerprint(),
+        "inputs_witnesses": json.dumps(_witnesses(source)),
         "preprocessing": json.dumps(preprocessing, sort_keys=True),
         "postprocessing": json.dumps(asdict(job.postprocessing), sort_keys=True),
         "precision": job.options.precision,
@@ -60,16 +66,38 @@ def attrs_to_resume(layout: Layout, identity: Mapping[str, str]) -> dict[str, An
         if layout.record_path not in existing:
             raise OutputError(f"{existing[0]} was not written by mxinspect.")
         with open_output(layout.record_path) as file:
-            stored = dict(file.attrs)
-        if differences := _differences(stored, identity):
+            stored, status = dict(file.attrs), file["status"][:]
+        differences = _differences(stored, identity)
+        if not differences and _has_other_images(stored, identity, status):
+            differences = ["its images had the same names as these, but other content"]
+        if differences:
             raise OutputError(f"{layout.path} is from another run: {'; '.join(differences)}.")
         if missing := [path for path in layout.paths if path not in existing]:
             raise OutputError(f"{layout.record_path} is from a run whose {missing[0]} is gone.")
+        if layout.is_npy and len(map_npy(layout.path)) != layout.count:
+            raise OutputError(f"{layout.path} was altered since its run.")
+    except Unavailable:
+        raise
     except OutputError as error:
         raise OutputError(
             f"{error} Choose another output, or replace it with --overwrite."
         ) from None
     return stored
+
+
+def _witnesses(source: Source) -> dict[int, str]:
+    """Checksums of the first few image files and of some from all over the list, by row."""
+    count = len(source)
+    rows = sorted({*range(min(count, _WITNESSES)), *range(0, count, -(-count // _WITNESSES))})
+    heads = {row: read_head(path, _WITNESS_BYTES) for row, path in source.files(rows)}
+    return {row: f"{zlib.crc32(head):08x}" for row, head in heads.items() if head}
+
+
+def _has_other_images(stored: Mapping[str, Any], wanted: Mapping[str, str], status: Array) -> bool:
+    """Two folders of video frames can share every name. A few edited files make no new dataset."""
+    old, new = (json.loads(attrs["inputs_witnesses"]) for attrs in (stored, wanted))
+    same = [old[row] == new[row] for row in old.keys() & new if status[int(row)] == Status.DONE]
+    return same.count(False) > same.count(True)
 
 
 def _differences(stored: Mapping[str, Any], wanted: Mapping[str, str]) -> list[str]:

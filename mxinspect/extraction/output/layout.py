@@ -1,5 +1,6 @@
 """Format version 1, and reading it."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,10 +11,16 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mxinspect.errors import OutputError
-from mxinspect.types import Shape
+from mxinspect.errors import OutputError, UsageError
+from mxinspect.types import Array, PathLike, Shape
 
 FORMAT_VERSION = 1
+
+_OTHER_FORMATS = ".csv .json .mat .npz .params .parquet .pkl .pt .tsv .txt".split()
+
+
+class Unavailable(OutputError):
+    """An output cannot be read just now, which is no reason to replace it."""
 
 
 class Status(IntEnum):
@@ -55,6 +62,28 @@ class Layout:
         return int(np.prod(self.row_shapes[layer])) * self.dtype.itemsize
 
 
+def output_path(output: PathLike) -> Path:
+    """Where a run should write. A link's target is replaced, not the link."""
+    path = Path(output).expanduser()
+    if path.is_dir() or os.fspath(output).endswith(("/", os.sep)):
+        raise UsageError(f"{path} is a folder. Name a file, such as {path / 'features.h5'}.")
+    is_special = path.name == "-" or (path.exists() and not path.is_file())
+    if is_special or path.suffix.lower() in _OTHER_FORMATS:
+        raise UsageError(f"Features go to an HDF5 or .npy file, which {path} would not be.")
+    return Path(os.path.realpath(path)) if path.is_symlink() else path
+
+
+def map_npy(path: Path) -> Array:
+    """The rows of a .npy output, if they still lie as they were written."""
+    try:
+        rows: Array = np.load(path, mmap_mode="r")
+    except (EOFError, OSError, ValueError):
+        raise OutputError(f"{path} is missing or damaged.") from None
+    if not rows.flags.c_contiguous:
+        raise OutputError(f"{path} was altered since its run.")
+    return rows
+
+
 def is_npy(path: Path) -> bool:
     return path.suffix.lower() == ".npy"
 
@@ -72,7 +101,9 @@ def open_output(path: Path) -> Iterator[h5py.File]:
     except FileNotFoundError:
         raise OutputError(f"{path} does not exist.") from None
     except (BlockingIOError, PermissionError):
-        raise OutputError(f"{path} is not readable, or is locked by another program.") from None
+        raise Unavailable(
+            f"{path} is unreadable, or open in a program that must close it."
+        ) from None
     except OSError:
         raise OutputError(f"{path} is not a whole mxinspect output file.") from None
     with file:

@@ -14,9 +14,9 @@ from filelock import FileLock, Timeout
 from mxinspect.data.samples import Reason
 from mxinspect.errors import OutputError
 from mxinspect.extraction.batch import Batch
-from mxinspect.extraction.output.layout import Layout, Status, open_output
+from mxinspect.extraction.output.layout import Layout, Status, map_npy, open_output
 from mxinspect.files import writing
-from mxinspect.types import Array
+from mxinspect.types import Array, Arrays
 
 _COMMIT_SECONDS = 0.5
 _ADVICE = " Finished rows are kept: run the same command again to continue."
@@ -52,7 +52,7 @@ class Writer:
             self._reason_at = _offset(file["reason"], (layout.count,), layout)
             self._features_at = {
                 layer: _offset(
-                    _map_npy(layout.path) if layout.is_npy else file[f"features/{layer}"],
+                    map_npy(layout.path) if layout.is_npy else file[f"features/{layer}"],
                     (layout.count, *shape),
                     layout,
                 )
@@ -82,19 +82,9 @@ class Writer:
     def write(self, batch: Batch) -> None:
         with writing(self._layout.path, _ADVICE):
             self._raise_failure()
-            for layer, features in batch.features.items():
-                stored = self._narrowed(layer, features)
+            for layer, stored in as_stored(batch, self._layout).items():
                 _write_rows(self._features, self._features_at[layer], batch.rows, stored)
         self._written.put((batch.rows, batch.failures))
-
-    def _narrowed(self, layer: str, features: Array) -> Array:
-        try:
-            with np.errstate(over="raise", under="ignore"):
-                return np.ascontiguousarray(features, self._layout.dtype)
-        except FloatingPointError:
-            raise OutputError(
-                f"{layer} has values too large for float16. Store float32, or add --l2."
-            ) from None
 
     def _commit_regularly(self) -> None:
         try:
@@ -122,12 +112,17 @@ class Writer:
             raise self._failure
 
 
-def _map_npy(path: Path) -> Array:
-    try:
-        array: Array = np.load(path, mmap_mode="r")
-    except (EOFError, OSError, ValueError):
-        raise OutputError(f"{path} is damaged. Start afresh with --overwrite.") from None
-    return array
+def as_stored(batch: Batch, layout: Layout) -> Arrays:
+    stored = {}
+    for layer, features in batch.features.items():
+        try:
+            with np.errstate(over="raise", under="ignore"):
+                stored[layer] = np.ascontiguousarray(features, layout.dtype)
+        except FloatingPointError:
+            raise OutputError(
+                f"{layer} has values too large for float16. Start afresh in float32, or with --l2."
+            ) from None
+    return stored
 
 
 def _offset(dataset: Any, shape: Sequence[int], layout: Layout) -> int:
