@@ -165,8 +165,8 @@ def dependence_on_the_input(output, rows):
 def test_layers_equal_mxnet(mx, corpus, name, engine):
     need_module(engine)
     model, inputs, expected, rows = reference(mx, name)
-    deepest = [output for output in expected.values() if rows in output.shape][-3:]
-    assert max(dependence_on_the_input(output, rows) for output in deepest) > 1e-2
+    batched = [output for output in expected.values() if rows in output.shape and output.any()]
+    assert max(dependence_on_the_input(output, rows) for output in batched[-3:]) > 1e-2
 
     with mxinspect.Extractor(model, list(expected), engine=engine) as extractor:
         actual = extractor.forward(inputs)
