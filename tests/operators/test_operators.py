@@ -1,5 +1,9 @@
 """Each lowered operator against live MXNet, on each engine that runs Programs."""
 
+import os
+import pickle
+import subprocess
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -16,13 +20,12 @@ from mxinspect.graph.graph import Graph
 from mxinspect.ops.base import REGISTRY
 from mxinspect.program.builder import computed_dtype
 from tests.operators.cases import Random, covered_operators, draw_cases
+from tests.operators.cases_convolution import transposed
 from tests.support import assert_close, need_module
 
 DRAWS = 12
 EXTRA_ROWS = 6
 OPERATORS = covered_operators()
-
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:mxnet")
 
 
 def mxnet_outputs(mx, op, case):
@@ -120,6 +123,35 @@ def test_operator_equals_mxnet(mx, op, engine):
                 else:
                     np.testing.assert_array_equal(ours, theirs, strict=True)
         opened.close()
+
+
+# MXNet reads its choice of kernels once, so this needs a process of its own.
+MKLDNN_DECONVOLUTION = """
+import pickle, sys
+from mxinspect.engines.mxnet_import import import_mxnet
+nd = import_mxnet().nd
+uses = pickle.load(sys.stdin.buffer)
+results = [nd.Deconvolution(*map(nd.array, inputs), **attrs).asnumpy() for inputs, attrs in uses]
+pickle.dump(results, sys.stdout.buffer)
+"""
+
+
+@pytest.mark.parametrize("engine", [name for name in ENGINES if name != "mxnet"])
+def test_3d_deconvolution_equals_the_mkldnn_kernel(engine):
+    need_module("mxnet")
+    need_module(engine)
+    cases = [transposed(Random(seed), 3) for seed in range(DRAWS)]
+    for case in cases:
+        del case.attrs["dilate"]  # which that kernel refuses in 3-D
+    expected = subprocess.check_output(
+        [sys.executable, "-c", MKLDNN_DECONVOLUTION],
+        input=pickle.dumps([(case.inputs, case.attrs) for case in cases]),
+        env=os.environ | {"MXNET_MKLDNN_ENABLED": "1"},
+    )
+    for case, theirs in zip(cases, pickle.loads(expected), strict=True):
+        opened = engine_class(engine)(network_of("Deconvolution", case), "cpu", EngineOptions())
+        (ours,) = opened.run({"in0": case.inputs[0]}).values()
+        assert_close(ours, theirs)
 
 
 def test_every_lowered_operator_has_cases():
