@@ -7,20 +7,21 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from onnx import ModelProto
 
 from mxinspect.checkpoint.write import checkpoint_paths, write_checkpoint
-from mxinspect.engines.network import TRIAL_ROWS
+from mxinspect.engines.network import TRIAL_ROWS, Network
 from mxinspect.errors import OutputError, UnsupportedError, UsageError
 from mxinspect.extraction.binding import Cut, Layers
 from mxinspect.files import written_aside
 from mxinspect.findings.embedding import CUT_ATTRIBUTE
 from mxinspect.findings.family import FAMILY_ATTRIBUTE, find_family
 from mxinspect.findings.inputs import announce_guesses
-from mxinspect.graph.node import Node
+from mxinspect.graph.node import Entry, Node
 from mxinspect.model import Model, require_model
 from mxinspect.notices import log
 from mxinspect.program.to_onnx import INLINE_BYTES, to_onnx
-from mxinspect.types import Array, PathLike, ShapeOption
+from mxinspect.types import Array, PathLike, Shape, ShapeOption
 
 _ONE_FILE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
 _OTHER_FORMATS = (".h5", ".pb", ".pt", ".pth", ".safetensors", ".tflite")
@@ -93,17 +94,20 @@ def _export_onnx(cut: Cut, path: Path, overwrite: bool) -> list[Path]:
                 external = _write_external(file, data_path.name, large)
         model = to_onnx(program, external)
         if network.trial_shapes and not network.fixed_rows:
-            rows = TRIAL_ROWS[-1]
-            shapes = {name: feed.shape_at(rows) for name, feed in network.feeds.items()}
-            shapes |= {name: network.trial_shapes[rows][e] for name, e in network.outputs.items()}
-            for value in (*model.graph.input, *model.graph.output):
-                for axis, size in zip(
-                    value.type.tensor_type.shape.dim, shapes[value.name], strict=True
-                ):
-                    if size == rows and not axis.HasField("dim_value"):
-                        axis.dim_param = "batch"
+            _name_batch_axes(model, network, network.trial_shapes[TRIAL_ROWS[-1]])
         draft.write_bytes(model.SerializeToString())
     return paths
+
+
+def _name_batch_axes(model: ModelProto, network: Network, trial: Mapping[Entry, Shape]) -> None:
+    """`trial` holds the shapes at the last trial size. A dynamic axis of that size is the batch."""
+    rows = TRIAL_ROWS[-1]
+    shapes = {name: feed.shape_at(rows) for name, feed in network.feeds.items()}
+    shapes |= {name: trial[entry] for name, entry in network.outputs.items()}
+    for value in (*model.graph.input, *model.graph.output):
+        for axis, size in zip(value.type.tensor_type.shape.dim, shapes[value.name], strict=True):
+            if size == rows and not axis.HasField("dim_value"):
+                axis.dim_param = "batch"
 
 
 def _write_external(

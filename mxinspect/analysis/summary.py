@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from mxinspect.analysis.layers import Layer, Totals, describe_layers
+from mxinspect.engines.placement import ENGINES
 from mxinspect.errors import abridge
 from mxinspect.findings.embedding import suggest_embedding
 from mxinspect.findings.family import find_family
@@ -17,7 +18,6 @@ from mxinspect.ops.base import Unknown
 from mxinspect.ops.shapes import show
 from mxinspect.types import ShapeOption
 
-_ENGINES = ("onnxruntime", "torch", "mxnet")
 _NOT_IN_MXNET = ("Custom", "CuDNNBatchNorm")
 _ORIGINS = {
     Origin.GIVEN: "as given",
@@ -90,7 +90,7 @@ def summarise(model: Model, shape: ShapeOption = None) -> Summary:
         outputs=[graph.labels[head] for head in graph.heads],
         embedding=graph.labels[embedding] if embedding else None,
         layers=describe_layers(model, inputs),
-        engines={engine: support(engine) for engine in _ENGINES},
+        engines={engine: support(engine) for engine in ENGINES},
     )
 
 

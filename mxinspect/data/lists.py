@@ -14,12 +14,11 @@ from mxinspect.data.folders import Files, exists
 from mxinspect.data.formats import has_image_suffix
 from mxinspect.data.labels import Numbers, classify
 from mxinspect.data.names import Names, storable
-from mxinspect.data.tables import NUMBER, find_paths, read_lines, read_rows
+from mxinspect.data.tables import find_paths, is_number, read_lines, read_rows
 from mxinspect.errors import InputError, abridge
 from mxinspect.notices import log
 
 _LINES_EXAMINED = 200
-_IS_NUMBER = re.compile(NUMBER).fullmatch
 _NO_VALUE = frozenset({"", "-", "#n/a", "n/a", "na", "nan", "none", "null"})
 _LABEL_TITLES = (r"labels?[ _-]?\d*", r"(class|category|target)([ _-]?(id|name|index))?|.*label")
 _INDEX_TITLES = re.compile(r"|#|id|idx|index|no\.?|row|unnamed: 0")
@@ -146,7 +145,7 @@ class PathList(Files):
 
     def _warn_of_slips(self, classes: Sequence[str]) -> None:
         """Labels are kept as they are written, which may not be how they were meant."""
-        words = [name for name in classes if not _IS_NUMBER(name)]
+        words = [name for name in classes if not is_number(name)]
         if 0 < 2 * len(words) <= len(classes):
             log.warning(
                 "%r is not a number, so all labels of %s are taken as names.", words[0], self._name
@@ -167,7 +166,7 @@ class PathList(Files):
             text = cell.replace(",", ".") if self._delimiter == ";" or self._is_im2rec else cell
             if text.lower() in _NO_VALUE:
                 numbers.append(math.nan)
-            elif _IS_NUMBER(text) and abs(float(text)) < 2**53:
+            elif is_number(text) and abs(float(text)) < 2**53:
                 numbers.append(float(text))
             else:
                 raise ValueError(repr(cell))

@@ -37,8 +37,6 @@ from mxinspect.data.source import Source
 from mxinspect.errors import InputError
 from mxinspect.types import PathLike
 
-__all__ = ["Inputs", "Source", "open_source", "stream"]
-
 Inputs: TypeAlias = PathLike | Source | Iterable[Any]
 _Reader: TypeAlias = Callable[[Path], Source]
 

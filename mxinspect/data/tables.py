@@ -10,7 +10,7 @@ from typing import IO
 
 from mxinspect.errors import InputError
 
-NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+is_number = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?").fullmatch
 WHOLE_LINE, SPACES = "", " "
 
 _DELIMITERS = ("\t", ",", ";", "|", WHOLE_LINE, SPACES)
@@ -21,7 +21,6 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _BLANKS = " \t\r\n\xa0\u200b\ufeff\x1a"  # with the marks that end or begin a file on Windows
-_IS_NUMBER = re.compile(NUMBER).fullmatch
 
 
 def read_lines(file: IO[bytes]) -> Iterator[str]:
@@ -92,7 +91,7 @@ def _split(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str
 def _split_off_numbers(line: str) -> list[str]:
     """Caffe's `a photo.jpg 7`: only numbers are cells of their own, as paths may hold spaces."""
     words = re.split(r"(\s+)", line.strip())
-    texts = [index for index in range(0, len(words), 2) if not _IS_NUMBER(words[index])]
+    texts = [index for index in range(0, len(words), 2) if not is_number(words[index])]
     if not texts:
         return words[::2]
     first, last = texts[0], texts[-1]

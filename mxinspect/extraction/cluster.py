@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mxinspect.data.samples import Reason
-from mxinspect.data.sources import Source
+from mxinspect.data.source import Source
 from mxinspect.engines.placement import choose_devices
 from mxinspect.errors import DeviceError, InputError, MxinspectError, abridge
 from mxinspect.extraction.batch import Batch

@@ -14,7 +14,8 @@ from typing import Any, Literal
 import numpy as np
 
 from mxinspect.data.samples import Reason
-from mxinspect.data.sources import Inputs, Source, open_source
+from mxinspect.data.source import Source
+from mxinspect.data.sources import Inputs, open_source
 from mxinspect.errors import InputError, UsageError, abridge
 from mxinspect.extraction.batch import Batch, watched
 from mxinspect.extraction.binding import Layers

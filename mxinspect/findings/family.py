@@ -52,12 +52,13 @@ def find_family(model: Model) -> Family:
 def customary_side(model: Model) -> int | None:
     """The image size that the model's family is trained at, if it has one."""
     family, graph = find_family(model), model._checkpoint.graph
+    first = next(iter(_convolutions(graph)), None)
     if family is Family.MTCNN:
-        return next((_MTCNN_SIDES.get(n.setting("num_filter")) for n in _convolutions(graph)), None)
+        return _MTCNN_SIDES.get(first.setting("num_filter")) if first else None
     if family is Family.UNKNOWN:
         return None
-    if [node.setting("kernel") for node in _convolutions(graph)[:1]] == [(11, 11)]:
-        return 224 if any(_convolutions(graph)[0].setting("pad")) else 227  # AlexNet
+    if first and first.setting("kernel") == (11, 11):
+        return 224 if any(first.setting("pad")) else 227  # AlexNet
     if any(node.name.startswith("cifar") for node in graph.nodes):  # GluonCV's CIFAR models
         return 32
     return 112 if family is Family.INSIGHTFACE else 224

@@ -11,7 +11,7 @@ from mxinspect.findings.stem import Stem
 from mxinspect.graph.inference import declared_shape, infer_shapes
 from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role
-from mxinspect.ops.shapes import Partial, is_known, resized
+from mxinspect.ops.shapes import Partial, inserted, is_known, resized
 from mxinspect.types import Shape
 
 # Most common first, since neighbouring sizes usually fit the same weights.
@@ -68,9 +68,9 @@ class Solver:
                 batches = [first]
         customary = list(dict.fromkeys(self._customary(stem, side)))
         for rows in batches:
-            yield from (_with_rows(row, axis, rows) for row in customary)
+            yield from (inserted(row, axis, rows) for row in customary)
         if self._weights and (stem.spatial_rank or stem.is_lookup):
-            yield from self._bisected(name, lambda size: _with_rows(_row(stem, size), axis, 1))
+            yield from self._bisected(name, lambda size: inserted(_row(stem, size), axis, 1))
 
     def misfits(self, name: str, shape: Shape) -> float:
         """How many weights have another shape than this input shape asks of them."""
@@ -168,7 +168,3 @@ def _row(stem: Stem, size: int) -> Shape:
 def _with_channels(stem: Stem, sizes: Shape) -> Shape:
     channels = stem.width or 3
     return (*sizes, channels) if stem.channels_last else (channels, *sizes)
-
-
-def _with_rows(row: Shape, axis: int, rows: int) -> Shape:
-    return (*row[:axis], rows, *row[axis:])

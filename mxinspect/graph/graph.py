@@ -73,6 +73,10 @@ class Graph:
                 names[entry] = f"{name}#{seen[name]}"
         return names
 
+    @cached_property
+    def _entries_by_label(self) -> Mapping[str, Entry]:
+        return {label: entry for entry, label in self.labels.items()}
+
     def downstream(self, sources: Iterable[Node]) -> set[Node]:
         """These nodes, and every node that depends on one of them."""
         return set(walk(list(sources), self.readers.__getitem__))
@@ -93,7 +97,7 @@ class Graph:
 
     def find(self, layer: str) -> Entry:
         """The entry for `fc7_output`, `fc7` or, where a name repeats, `relu_output#2`."""
-        entries = {label: entry for entry, label in self.labels.items()}
+        entries = self._entries_by_label
         if layer in entries:
             return entries[layer]
         name, mark, occurrence = layer.partition("#")

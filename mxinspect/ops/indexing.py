@@ -19,6 +19,7 @@ from mxinspect.ops.shapes import (
     resized,
     unify,
 )
+from mxinspect.ops.softmax import positions
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
@@ -69,9 +70,9 @@ class Pick(Operator):
 
     def lower(self, out: Target, data: Value, index: Value) -> Value:
         axis = axis_of(self.axis, data.ndim)
-        positions = _positions(index, data.shape[axis], self.mode)
-        positions = positions.reshape(resized(data.shape, axis, 1))
-        return data.op("GatherElements", positions, axis=axis).reshape(out.shape)
+        within = _positions(index, data.shape[axis], self.mode)
+        within = within.reshape(resized(data.shape, axis, 1))
+        return data.op("GatherElements", within, axis=axis).reshape(out.shape)
 
 
 @operator("batch_take")
@@ -84,8 +85,8 @@ class BatchTake(Operator):
 
     def lower(self, out: Target, data: Value, indices: Value) -> Value:
         rows, width = math.prod(out.shape), data.shape[-1]
-        positions = _positions(indices, width, "clip").reshape((rows, 1))
-        picked = data.reshape((rows, width)).op("GatherElements", positions, axis=1)
+        within = _positions(indices, width, "clip").reshape((rows, 1))
+        picked = data.reshape((rows, width)).op("GatherElements", within, axis=1)
         return picked.reshape(out.shape)
 
 
@@ -137,13 +138,10 @@ class IndexArray(Operator):
         return (*data, len(axes_of(self.axes or range(len(data)), len(data))))
 
     def lower(self, out: Target, data: Value) -> Value:
-        def coordinate(axis: int) -> Value:
-            size = data.shape[axis]
-            line = out.builder.arange(size).reshape((size, *[1] * (data.ndim - axis)))
-            return line.expand((*data.shape, 1))
-
+        shape = (*data.shape, 1)
         axes = axes_of(self.axes or range(data.ndim), data.ndim)
-        return out.builder.concat([coordinate(axis) for axis in axes], -1)
+        coordinates = [positions(out.builder, shape, axis).expand(shape) for axis in axes]
+        return out.builder.concat(coordinates, -1)
 
 
 def _strides(shape: Shape) -> list[int]:

@@ -9,7 +9,8 @@ import numpy as np
 from mxinspect.ops.attributes import Dtype, Ints
 from mxinspect.ops.base import Operator, Target, operator, supported
 from mxinspect.ops.numerics import is_float, real, truth, widened
-from mxinspect.ops.shapes import axes_of, axis_of, without
+from mxinspect.ops.ordering import AlongAxis
+from mxinspect.ops.shapes import axes_of, without
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
@@ -198,21 +199,11 @@ class StandardDeviation(Variance):
 
 
 @operator("_np_cumsum", "cumsum", "_npi_cumsum")
-class CumulativeSum(Operator):
-    axis: int | None = None
+class CumulativeSum(AlongAxis):
     dtype: Dtype | None = None
 
-    shown = ("axis",)
-
-    @property
-    def keeps_rows(self) -> bool:
-        return (self.axis or 0) > 0
-
     def infer(self, data: Shape) -> Shape:
-        if self.axis is None:
-            return (math.prod(data),)
-        axis_of(self.axis, len(data))
-        return data
+        return self.viewed(data)[0]
 
     def lower(self, out: Target, data: Value) -> Value:
         terms = (data.cast(self.dtype) if self.dtype else _countable(data)).reshape(out.shape)

@@ -19,6 +19,7 @@ from mxinspect.data.samples import Reason
 from mxinspect.data.sources import open_source, stream
 from mxinspect.errors import InputError
 from tests.data.files import framed, outcome, outcomes, picture, png, record, write_files, write_rec
+from tests.inspecting.making import tar_bytes, zip_bytes
 from tests.support import SAMPLES, assert_close
 
 IMAGES = {"cat/a.png": png(0), "cat/old/B.JPG": png(1), "dog/no suffix": png(2), "猫.png": png(3)}
@@ -31,19 +32,13 @@ CLUTTER = dict.fromkeys(
 )
 
 
-def write_tar(path, contents, mode="w"):
-    with tarfile.open(path, mode) as tar:
-        for name, data in contents.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            tar.addfile(member, io.BytesIO(data))
+def write_tar(path, contents, compression=""):
+    path.write_bytes(tar_bytes(contents, compression))
     return path
 
 
 def write_zip(path, contents, method=zipfile.ZIP_DEFLATED):
-    with zipfile.ZipFile(path, "w", method) as archive:
-        for name, data in contents.items():
-            archive.writestr(name, data)
+    path.write_bytes(zip_bytes(contents, method))
     return path
 
 
@@ -57,9 +52,9 @@ def write_hdf5(path, **arrays):
 TREES = {
     "folder": write_files,
     "tar": write_tar,
-    "tar.gz": lambda path, contents: write_tar(path, contents, "w:gz"),
-    "tar.bz2": lambda path, contents: write_tar(path, contents, "w:bz2"),
-    "tar.xz": lambda path, contents: write_tar(path, contents, "w:xz"),
+    "tar.gz": lambda path, contents: write_tar(path, contents, "gz"),
+    "tar.bz2": lambda path, contents: write_tar(path, contents, "bz2"),
+    "tar.xz": lambda path, contents: write_tar(path, contents, "xz"),
     "zip": write_zip,
     "stored.zip": lambda path, contents: write_zip(path, contents, zipfile.ZIP_STORED),
 }
@@ -213,7 +208,7 @@ def test_a_glob_takes_the_images_that_it_matches(tmp_path, monkeypatch):
 
 def test_inputs_of_several_kinds_are_joined_in_order(tmp_path, monkeypatch):
     monkeypatch.chdir(write_files(tmp_path, {"f/dog/a.png": png(0), "one.png": png(1)}))
-    write_zip("b.zip", {"cat/a.png": png(2), "dog/a.png": png(3)})
+    write_zip(Path("b.zip"), {"cat/a.png": png(2), "dog/a.png": png(3)})
     inputs = ["f", "one.png", Path("gone.png"), "b.zip", png(4)]
     source = open_source(inputs)
     ids = ["f/dog/a.png", "one.png", "gone.png", "b.zip/cat/a.png", "b.zip/dog/a.png", "5"]

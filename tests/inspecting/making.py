@@ -88,13 +88,6 @@ def save(folder, text, **weights):
     return folder / "net"
 
 
-def write_all(folder, files):
-    folder.mkdir(exist_ok=True)
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
-    return folder
-
-
 def tar_bytes(files, compression="gz"):
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode=f"w:{compression}") as archive:

@@ -14,6 +14,7 @@ from mxinspect.checkpoint.contents import File
 from mxinspect.checkpoint.locate import only_checkpoint
 from mxinspect.checkpoint.params import read_params
 from mxinspect.errors import CheckpointError
+from tests.data.files import write_files
 from tests.inspecting import making
 from tests.inspecting.making import DEMO, FLAGS, V1, V2, V3, params_bytes, record, sparse_record
 from tests.inspecting.test_corpus import assert_same_listings
@@ -34,7 +35,7 @@ def read(tmp_path):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return making.write_all(tmp_path / "models", DEMO)
+    return write_files(tmp_path / "models", DEMO)
 
 
 @pytest.mark.parametrize("dtype", FLAGS)
@@ -141,7 +142,7 @@ def test_any_encoding_and_path_opens_like_a_clean_file(demo, tmp_path, encoding)
         name: data.decode().replace("\n", "\r\n").encode(encoding) if "json" in name else data
         for name, data in DEMO.items()
     }
-    assert mxinspect.load(making.write_all(tmp_path / "模型 [é]", files)).layers() == demo.layers()
+    assert mxinspect.load(write_files(tmp_path / "模型 [é]", files)).layers() == demo.layers()
 
 
 @pytest.mark.parametrize(
@@ -163,7 +164,7 @@ def test_every_way_to_name_a_model(folder, name, epoch):
 
 
 def test_a_prefix_may_end_in_a_number(folder):
-    making.write_all(folder, {"model-50-symbol.json": SYMBOL, "model-50-0003.params": PARAMS})
+    write_files(folder, {"model-50-symbol.json": SYMBOL, "model-50-0003.params": PARAMS})
     assert mxinspect.load("model-50")._checkpoint.params_path.name == "model-50-0003.params"
 
 
@@ -175,7 +176,7 @@ def test_the_only_checkpoint_must_be_alone(folder):
 
 
 def test_a_missing_epoch_lists_those_that_exist(folder):
-    making.write_all(folder, {f"model-{epoch:04}.params": b"" for epoch in (1, 2, 7)})
+    write_files(folder, {f"model-{epoch:04}.params": b"" for epoch in (1, 2, 7)})
     with pytest.raises(CheckpointError, match=r"epoch 5\. It has 0 to 2, 7"):
         mxinspect.load("model-0005")
 
@@ -205,7 +206,7 @@ ARCHIVES = {
 
 @pytest.mark.parametrize("name", ARCHIVES)
 def test_archives_open_with_their_sidecar_and_leave_nothing(demo, tmp_path, monkeypatch, name):
-    monkeypatch.chdir(making.write_all(tmp_path / "here", {name: ARCHIVES[name]()}))
+    monkeypatch.chdir(write_files(tmp_path / "here", {name: ARCHIVES[name]()}))
     model = mxinspect.load(name)
     assert model._checkpoint.sidecar_shapes["data"][1:] == (1, 28, 28)
     np.testing.assert_equal(model.get_params(), demo.get_params())

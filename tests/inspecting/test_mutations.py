@@ -12,6 +12,7 @@ import mxinspect
 from mxinspect.analysis.diff import compare
 from mxinspect.analysis.health import check_weights
 from mxinspect.checkpoint.checkpoint import read_checkpoint
+from tests.data.files import write_files
 from tests.inspecting import making
 
 ROUNDS = 100
@@ -77,7 +78,7 @@ def survives(path):
 def replace_all(folder, files):
     for name in files:  # an earlier round may still have the old file mapped
         (folder / name).unlink(missing_ok=True)
-    making.write_all(folder, files)
+    write_files(folder, files)
 
 
 @pytest.mark.parametrize("index", range(len(ORIGINALS)))

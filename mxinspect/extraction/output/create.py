@@ -15,7 +15,7 @@ import numpy as np
 from rich.filesize import decimal
 
 from mxinspect.data.samples import Reason
-from mxinspect.data.sources import Source
+from mxinspect.data.source import Source
 from mxinspect.errors import OutputError
 from mxinspect.extraction.output.layout import FORMAT_VERSION, Layout
 from mxinspect.files import draft_of, writing, written_aside

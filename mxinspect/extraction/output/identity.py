@@ -11,7 +11,7 @@ import numpy as np
 
 from mxinspect.checkpoint.symbol import dump_symbol
 from mxinspect.data.folders import read_head
-from mxinspect.data.sources import Source
+from mxinspect.data.source import Source
 from mxinspect.errors import OutputError
 from mxinspect.extraction.binding import Cut
 from mxinspect.extraction.job import Job

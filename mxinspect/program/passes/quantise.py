@@ -33,11 +33,12 @@ def with_range_outputs(program: Program) -> Program:
     """A Program that returns each such value's minimum and maximum, under the value's name."""
     rewrite = Rewrite(program)
     values = quantised_values(program)
-    for value in set(values) & {*program.inputs, *program.constants}:
+    wanted = set(values)
+    for value in wanted & {*program.inputs, *program.constants}:
         _emit_range(rewrite, value)
     for step in program.steps:
         rewrite.steps.append(step)
-        for value in set(values).intersection(step.outputs):
+        for value in wanted.intersection(step.outputs):
             _emit_range(rewrite, value)
     outputs = {f"{value}/range": f"{value}/range" for value in values}
     pair = TensorType(np.dtype(np.float32), (2,))
