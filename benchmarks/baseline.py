@@ -1,6 +1,6 @@
 """The script that people write today: OpenCV, a Module bound for inference, and h5py.
 
-    python benchmarks/baseline.py PREFIX FOLDER LAYER SIZE PRESET OUTPUT
+    python benchmarks/baseline.py PREFIX FOLDER LAYER SIZE PRESET BATCH OUTPUT
 
 Once its first rows are stored, it creates OUTPUT.started.
 """
@@ -16,7 +16,6 @@ import numpy as np
 np.bool = bool
 import mxnet as mx  # noqa: E402 (it needs the line above)
 
-BATCH = 16
 MEAN = np.float32([0.485, 0.456, 0.406]).reshape(3, 1, 1) * 255
 STD = np.float32([0.229, 0.224, 0.225]).reshape(3, 1, 1) * 255
 
@@ -32,23 +31,25 @@ def read(path: Path, size: int, preset: str) -> np.ndarray:
     return (crop[:, :, ::-1].transpose(2, 0, 1).astype(np.float32, order="C") - MEAN) / STD
 
 
-def main(prefix: str, folder: str, layer: str, size: int, preset: str, output: str) -> None:
+def main(
+    prefix: str, folder: str, layer: str, size: int, preset: str, batch: int, output: str
+) -> None:
     symbol, arg_params, aux_params = mx.model.load_checkpoint(prefix, 0)
     module = mx.mod.Module(symbol.get_internals()[layer], label_names=None)
-    module.bind([("data", (BATCH, 3, size, size))], for_training=False)
+    module.bind([("data", (batch, 3, size, size))], for_training=False)
     module.set_params(arg_params, aux_params, allow_extra=True)
     paths = sorted(Path(folder).iterdir())
     with h5py.File(output, "w") as file:
         shape = (len(paths), *module.output_shapes[0][1][1:])
         features = file.create_dataset(f"features/{layer}", shape, np.float32)
-        for start in range(0, len(paths), BATCH):
-            images = np.stack([read(path, size, preset) for path in paths[start : start + BATCH]])
+        for start in range(0, len(paths), batch):
+            images = np.stack([read(path, size, preset) for path in paths[start : start + batch]])
             module.forward(mx.io.DataBatch([mx.nd.array(images)]), is_train=False)
-            features[start : start + BATCH] = module.get_outputs()[0].asnumpy()
+            features[start : start + batch] = module.get_outputs()[0].asnumpy()
             if not start:
                 Path(f"{output}.started").touch()
 
 
 if __name__ == "__main__":
-    prefix, folder, layer, size, preset, output = sys.argv[1:]
-    main(prefix, folder, layer, int(size), preset, output)
+    prefix, folder, layer, size, preset, batch, output = sys.argv[1:]
+    main(prefix, folder, layer, int(size), preset, int(batch), output)

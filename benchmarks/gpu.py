@@ -1,128 +1,167 @@
 """The torch engine against the same network in plain PyTorch with a DataLoader.
 
-    python -m benchmarks.gpu                 # on cuda:0
-    python -m benchmarks.gpu --device cpu    # a few images, only to check this script
+    python -m benchmarks.gpu                           # on cuda:0
+    python -m benchmarks.gpu --devices cuda:0 cuda:1   # on both together
+    python -m benchmarks.gpu --devices cpu cpu         # a few images, only to check this script
 
-Both sides get the same weights, JPEGs, batch size, precision and CPUs, and are warmed up first.
-"Network" starts from decoded images in the host's memory and "end to end" from files; both end
-with the rows in the host's memory.
+Both sides get the same weights, JPEGs, batch size, precision and CPUs. "End to end" goes from files
+to rows, on all the devices, and is timed from the first batch, after start-up and tuning.
+"Network" goes from decoded images to rows in the host's memory, on the first device, once warm.
 """
 
 import argparse
+import shutil
 import statistics
+import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
 
 import mxinspect
 from benchmarks import plain_torch
 from benchmarks.measure import WORK
 from benchmarks.networks import NETWORKS, checkpoint, jpeg_folder
 from mxinspect.engines.devices import cpu_budget
-from mxinspect.engines.pytorch.flags import arithmetic
-from mxinspect.types import Array
 
 TARGET = 1.5
 # Of the largest value. Beyond these, the two sides are not computing the same thing.
 TOLERANCES = {"fp32": 1e-4, "tf32": 2e-2, "fp16": 2e-2, "bf16": 1e-1}
-NORMALISATION = {
-    "resnet50": {"mean": (123.675, 116.28, 103.53), "std": (58.395, 57.12, 57.375)},
-    "arcface50": {},  # it is in the graph
-}
-CROPPING = {"resnet50": {"resize": 256, "crop": "center"}, "arcface50": {}}
-AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
+DISTINCT = 1024
 
 
-def race(sides: Sequence[Callable[[], Array]], rounds: int) -> list[float]:
-    """Images a second for each side: the median of interleaved rounds."""
-    seconds: list[list[float]] = [[] for _ in sides]
-    rows = [len(side()) for side in sides]
-    for _ in range(rounds):
-        for side, times in zip(sides, seconds, strict=True):
-            start = time.perf_counter()
-            side()
-            times.append(time.perf_counter() - start)
-    return [count / statistics.median(times) for count, times in zip(rows, seconds, strict=True)]
+def linked_jpegs(work: Path, count: int) -> Path:
+    originals = sorted(jpeg_folder(work, min(count, DISTINCT)).iterdir())
+    (folder := work / f"linked-jpegs-{count}").mkdir(exist_ok=True)
+    for index in range(count):
+        if not (path := folder / f"{index:07}.jpg").exists():
+            path.hardlink_to(originals[index % len(originals)])
+    return folder
 
 
-def compare(name: str, precision: str, images: Path, options: argparse.Namespace) -> None:
-    spec, device, size = NETWORKS[name], torch.device(options.device), options.batch_size
-    model = mxinspect.load(checkpoint(name, options.work))
-    arguments, auxiliary = model.get_params()
-    plain = plain_torch.network(name, arguments | auxiliary).to(device)
-    loader = DataLoader(
-        plain_torch.Jpegs(images, name),
-        size,
-        num_workers=cpu_budget(),
-        pin_memory=device.type == "cuda",
-        persistent_workers=True,
-        multiprocessing_context="spawn",
-    )
+def seconds_after(milestone: Path, work: Callable[[], object]) -> float:
+    """From when the file appears until the work ends."""
+    milestone.unlink(missing_ok=True)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(work)
+        while not (milestone.exists() or running.done()):
+            time.sleep(0.005)
+        start = time.perf_counter()
+        running.result()
+        return time.perf_counter() - start
 
-    def baseline(batches: Iterable[torch.Tensor]) -> Array:
-        narrow = torch.autocast(device.type, AUTOCAST.get(precision), precision in AUTOCAST)
-        with torch.inference_mode(), arithmetic(precision == "tf32", autotune=True), narrow:
-            rows = [plain(batch.to(device, non_blocking=True)) for batch in batches]
-            return torch.cat(rows).float().cpu().numpy()
 
-    def opened(**steps: object) -> mxinspect.Extractor:
-        settings = {"engine": "torch", "devices": [options.device], "precision": precision}
-        preprocess = mxinspect.Preprocess(**NORMALISATION[name], **steps)
-        return mxinspect.Extractor(
-            model, spec.layer, preset="raw", preprocess=preprocess, batch_size=size, **settings
+def seconds_of(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def race(sides: Sequence[Callable[[], float]], images: int, rounds: int) -> str:
+    """Images a second for each side, as medians of interleaved rounds, and their ratio."""
+    seconds = zip(*([side() for side in sides] for _ in range(rounds)), strict=True)
+    theirs, ours = (images / statistics.median(each) for each in seconds)
+    return f"{theirs:.0f} | {ours:.0f} | {ours / theirs:.2f}"
+
+
+class Contest:
+    def __init__(self, name: str, precision: str, options: argparse.Namespace) -> None:
+        self.name, self.precision, self.options, self.spec = (
+            name,
+            precision,
+            options,
+            NETWORKS[name],
         )
+        self.model = mxinspect.load(checkpoint(name, options.work))
+        arguments, auxiliary = self.model.get_params()
+        self.weights = {key: np.array(x) for key, x in (arguments | auxiliary).items()}
+        self.settings = {
+            "engine": "torch",
+            "precision": precision,
+            "batch_size": options.batch_size,
+            "preset": self.spec.preset,
+        }
 
-    def report(stage: str, *sides: Callable[[], Array]) -> None:
-        theirs, ours = race(sides, options.rounds)
-        figures = f"{theirs:.0f} | {ours:.0f} | {ours / theirs:.2f}"
-        print(f"| {name} | {precision} | {stage} | {figures} |", flush=True)
+    def end_to_end(self, folder: Path) -> str:
+        options, layer = self.options, self.spec.layer
+        devices, count = options.devices, options.images * len(options.devices)
+        images, output = linked_jpegs(options.work, count), folder / "rows.npy"
+        job = plain_torch.Job(
+            self.name, self.weights, self.precision, devices, options.batch_size, cpu_budget()
+        )
+        settings = self.settings | {"devices": devices, "overwrite": True}
+        extract = partial(mxinspect.extract, self.model, images, layer, output, **settings)
+        sides = partial(job.run, images, folder), partial(seconds_after, output, extract)
+        figures = race(sides, count - options.batch_size, options.rounds)
+        for rank in range(len(devices)):
+            theirs, ours = (
+                np.load(folder / f"{rank}.npz")["rows"],
+                np.load(output)[rank :: len(devices)],
+            )
+            difference = np.abs(theirs - ours).max() / np.abs(theirs).max()
+            if not difference <= TOLERANCES[self.precision]:
+                sys.exit(f"{self.name} in {self.precision}: the sides differ by {difference:.1e}.")
+        return figures
 
-    with opened(**CROPPING[name]) as extractor:
-        left, right = baseline(loader), extractor.embed(images)[spec.layer]
-        difference = np.abs(left - right).max() / np.abs(left).max()
-        if not difference <= TOLERANCES[precision]:
-            raise SystemExit(f"{name} in {precision}: the two sides differ by {difference:.1e}.")
-        report("end to end", lambda: baseline(loader), lambda: extractor.embed(images)[spec.layer])
+    def network(self) -> str:
+        options, side, device = self.options, self.spec.size, self.options.devices[0]
+        shape, repeats = (options.batch_size, side, side, 3), options.images // options.batch_size
+        pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+        batch = torch.from_numpy(pixels)
+        batches = [batch if device == "cpu" else batch.pin_memory()] * repeats
+        embed = plain_torch.Embedder(self.name, self.weights, device, self.precision)
+        settings = self.settings | {"preprocess": mxinspect.Preprocess(crop="none")}
+        with mxinspect.Extractor(self.model, self.spec.layer, devices=[device], **settings) as ours:
+            sides = (
+                partial(seconds_of, lambda: torch.cat([*embed(batches)]).cpu()),
+                partial(seconds_of, partial(ours.embed, list(pixels) * repeats)),
+            )
+            race(sides, 1, rounds=1)  # to warm up
+            return race(sides, len(pixels) * repeats, options.rounds)
 
-    batches = [next(iter(loader))] * (options.images // size)
-    pixels = np.random.default_rng(0).integers(0, 256, (size, spec.size, spec.size, 3), np.uint8)
-    decoded = list(pixels) * len(batches)
-    with opened() as extractor:
-        report("network", lambda: baseline(batches), lambda: extractor.embed(decoded)[spec.layer])
+
+def check_shared_memory(batch_size: int) -> None:
+    """A DataLoader keeps two batches there for each worker, and dies obscurely without room."""
+    needed = 3 * cpu_budget() * batch_size * 224 * 224 * 3
+    if Path("/dev/shm").exists() and shutil.disk_usage("/dev/shm").free < needed:
+        sys.exit(f"The baseline needs {needed >> 20} MB of /dev/shm; docker has --shm-size.")
 
 
 def main() -> None:
+    names = list(plain_torch.NORMALISATION)
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--device", default="cuda:0")
-    parser.add_argument("--networks", nargs="+", choices=CROPPING, default=list(CROPPING))
+    parser.add_argument("--devices", nargs="+", default=["cuda:0"])
+    parser.add_argument("--networks", nargs="+", choices=names, default=names)
     parser.add_argument(
         "--precisions", nargs="+", choices=TOLERANCES, default=["fp32", "tf32", "fp16"]
     )
-    parser.add_argument("--images", type=int, default=4096)
+    parser.add_argument("--images", type=int, default=32768, help="for each device")
     parser.add_argument("--batch-size", type=int, default=128)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--work", type=Path, default=WORK, help="where networks and JPEGs are kept")
-    if on_cpu := parser.parse_args().device == "cpu":
+    if on_cpu := set(parser.parse_args().devices) == {"cpu"}:
         parser.set_defaults(precisions=["fp32"], images=4, batch_size=2, rounds=1)
     options = parser.parse_args()
     if not on_cpu and not torch.cuda.is_available():
-        raise SystemExit("torch finds no CUDA device. `mxinspect devices` says why.")
+        sys.exit("torch finds no CUDA device. `mxinspect devices` says why.")
+    check_shared_memory(options.batch_size)
 
-    card = "the CPU" if on_cpu else torch.cuda.get_device_name(options.device)
-    print(f"Images a second on {card}, with {cpu_budget()} CPUs and torch {torch.__version__}.")
-    print(
-        f"The batch size is {options.batch_size}. The target is a ratio of {TARGET} end to end.\n"
-    )
+    cards = "the CPU" if on_cpu else ", ".join(map(torch.cuda.get_device_name, options.devices))
+    print(f"Images a second on {cards}, with {cpu_budget()} CPUs and torch {torch.__version__}.")
+    print(f"The batch size is {options.batch_size}. The target is {TARGET} times, end to end.\n")
     print("| Network | Precision | Stage | PyTorch | mxinspect | Ratio |")
     print("|---" * 6 + "|")
-    images = jpeg_folder(options.work, options.images)
     for name in options.networks:
         for precision in options.precisions:
-            compare(name, precision, images, options)
+            contest, row = Contest(name, precision, options), f"| {name} | {precision} |"
+            with tempfile.TemporaryDirectory(dir=options.work) as folder:
+                print(row, "end to end |", contest.end_to_end(Path(folder)), "|", flush=True)
+            print(row, "network |", contest.network(), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Well-known networks with seeded weights, and JPEGs to feed them. None of it needs MXNet."""
+"""Well-known networks with seeded weights, and JPEGs to feed them. Only detectors need MXNet."""
 
 import json
 import math
@@ -104,12 +104,33 @@ def mobilenetv2(net: Net, x: Entry) -> Entry:
     return net.classify(relu6(net.conv_norm(x, 1280, 1)))
 
 
+def mobilefacenet(net: Net, x: Entry) -> Entry:
+    def active(value: Entry, filters: int, size: int, stride: int = 1, groups: int = 1) -> Entry:
+        normal = net.conv_norm(value, filters, size, stride, groups)
+        return net.add("LeakyReLU", normal, act_type="prelu")
+
+    x = net.add("_mul_scalar", net.add("_minus_scalar", x, scalar=127.5), scalar=0.0078125)
+    x = active(active(x, 64, 3, 2), 64, 3, groups=64)
+    for filters, entry, inner, units in ((64, 128, 128, 4), (128, 256, 256, 6), (128, 512, 256, 2)):
+        for unit in range(1 + units):
+            wide = inner if unit else entry
+            y = active(active(x, wide, 1), wide, 3, 1 if unit else 2, wide)
+            y = net.conv_norm(y, filters, 1)
+            x = net.add("elemwise_add", y, x) if unit else y
+    whole = {"num_filter": 512, "num_group": 512, "kernel": (7, 7), "no_bias": True}
+    x = net.norm(net.add("Convolution", active(x, 512, 1), **whole))
+    return net.norm(net.add("FullyConnected", x, name="pre_fc1", num_hidden=128), "fc1")
+
+
 @dataclass(frozen=True)
 class Benchmarked:
-    build: Callable[[Net, Entry], Entry]
+    build: Callable[[Net, Entry], Entry] | str
+    """Or its name in GluonCV."""
     size: int
     layer: str
     preset: str
+    batch: int = 16
+    """For MXNet."""
 
 
 NETWORKS = {
@@ -117,39 +138,56 @@ NETWORKS = {
     "vgg16": Benchmarked(vgg16, 224, "fc7_output", "gluon"),
     "resnet50": Benchmarked(resnet50, 224, "flatten_output", "gluon"),
     "mobilenetv2": Benchmarked(mobilenetv2, 224, "flatten_output", "gluon"),
+    "mobilefacenet": Benchmarked(mobilefacenet, 112, "fc1_output", "insightface"),
+    "ssd": Benchmarked("ssd_512_mobilenet1.0_voc", 512, "output1_output", "gluon", 4),
+    "faster-rcnn": Benchmarked("faster_rcnn_resnet50_v1b_voc", 600, "output1_output", "gluon", 1),
 }
 
 
 def checkpoint(name: str, folder: Path) -> Path:
     """The prefix of this network's checkpoint, which is built on first use."""
     prefix = folder / name / name
-    if not all(path.exists() for path in checkpoint_paths(prefix)):
-        shape = (1, 3, NETWORKS[name].size, NETWORKS[name].size)
-        graph = Graph((NETWORKS[name].build(Net(), Entry(Node("data"))),))
-        write_checkpoint(prefix, graph, seeded_weights(graph, shape))
-        sidecar = json.dumps([{"name": "data", "shape": shape}])
-        prefix.with_name("model-shapes.json").write_text(sidecar)
+    build, size = NETWORKS[name].build, NETWORKS[name].size
+    if all(path.exists() for path in checkpoint_paths(prefix)):
+        return prefix
+    shape = 1, 3, size, size
+    if isinstance(build, str):
+        from benchmarks.gluoncv_networks import export
+
+        export(build, prefix, [shape], pretrained_base=False)
+    else:
+        graph = Graph((build(Net(), Entry(Node("data"))),))
+        save(prefix, graph, seeded_weights(graph, shape), {"data": shape})
     return prefix
 
 
-def seeded_weights(graph: Graph, data: Shape) -> dict[str, Array]:
-    shapes = infer_shapes(graph, {"data": data})
+def save(prefix: Path, graph: Graph, weights: dict[str, Array], inputs: dict[str, Shape]) -> None:
+    write_checkpoint(prefix, graph, weights)
+    sidecar = [{"name": name, "shape": shape} for name, shape in inputs.items()]
+    prefix.with_name("model-shapes.json").write_text(json.dumps(sidecar))
+
+
+def seeded_weights(graph: Graph, data: Shape, **others: Shape) -> dict[str, Array]:
+    inputs = {"data": data, **others}
+    shapes = infer_shapes(graph, inputs)
     random = np.random.default_rng(0)
     return {
         node.name: _seeded(node, graph, shapes[Entry(node)], random)
         for node in graph.variables
-        if node.name != "data"
+        if node.name not in inputs
     }
 
 
 def _seeded(variable: Node, graph: Graph, shape: Shape, random: np.random.Generator) -> Array:
     """Scaled so that activations neither die nor explode on the way down."""
-    (layer,) = graph.readers[variable]
+    layer = graph.readers[variable][0]
     noise = random.standard_normal(shape, np.float32)
+    readers = {reader.op for reader in graph.readers[layer]}
+    ends_a_branch = readers == {"elemwise_add"} or "broadcast_mul" in readers
     if variable.name.endswith("weight"):
-        return noise * np.float32(math.sqrt(2 / math.prod(shape[1:])))
+        gain = 0.125 if ends_a_branch else 2
+        return noise * np.float32(math.sqrt(gain / math.prod(shape[1:])))
     if variable.name.endswith(("gamma", "var")):
-        ends_a_branch = [reader.op for reader in graph.readers[layer]] == ["elemwise_add"]
         damped = ends_a_branch or layer.op == "LeakyReLU"
         size = 0.25 if damped and variable.name.endswith("gamma") else 1
         return np.exp(noise / 10) * np.float32(size)

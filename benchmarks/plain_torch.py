@@ -1,7 +1,10 @@
-"""The GPU benchmark's baseline: its networks and input pipeline, as a PyTorch user writes them."""
+"""The GPU benchmark's baseline: networks and input pipeline, as a careful PyTorch user's."""
 
+import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from multiprocessing.synchronize import Barrier
 from pathlib import Path
 
 import cv2
@@ -9,9 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mxinspect.engines.pytorch.flags import arithmetic
 from mxinspect.types import Array
 
-MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+NORMALISATION = {
+    "resnet50": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    "arcface50": ((127.5,), (128.0,)),
+}
+AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 def conv_norm(channels: int, filters: int, size: int, stride: int = 1) -> nn.Sequential:
@@ -74,23 +82,87 @@ def network(name: str, weights: Mapping[str, Array]) -> nn.Module:
     return built.eval()
 
 
-class Jpegs(torch.utils.data.Dataset[Array]):
-    """Decoded with OpenCV, like ours, and normalised in the workers, as torchvision does it."""
+class Embedder:
+    """Takes bytes, normalises them on the device, and convolves channels-last and autotuned."""
 
-    def __init__(self, folder: Path, name: str) -> None:
-        self.paths, self.name = sorted(folder.iterdir()), name
+    def __init__(
+        self, name: str, weights: Mapping[str, Array], device: str, precision: str
+    ) -> None:
+        self.device, self.precision = torch.device(device), precision
+        self.network = network(name, weights).to(device, memory_format=torch.channels_last)
+        self.mean, self.std = (
+            torch.tensor(numbers, device=device).view(-1, 1, 1) for numbers in NORMALISATION[name]
+        )
+
+    def __call__(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
+        """The rows stay on the device, so that nothing waits for them."""
+        narrow = AUTOCAST.get(self.precision)
+        with (
+            torch.inference_mode(),
+            arithmetic(self.precision == "tf32", autotune=True),
+            torch.autocast(self.device.type, narrow, enabled=narrow is not None),
+        ):
+            for batch in batches:
+                pixels = batch.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
+                yield self.network((pixels - self.mean) / self.std).float()
+
+
+class Jpegs(torch.utils.data.Dataset[Array]):
+    """Decoded with OpenCV, like ours."""
+
+    def __init__(self, paths: list[Path], name: str) -> None:
+        self.paths, self.name = paths, name
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> Array:
         cv2.setNumThreads(1)
-        image = cv2.cvtColor(cv2.imread(str(self.paths[index])), cv2.COLOR_BGR2RGB)
+        image = cv2.imread(str(self.paths[index]))
         if self.name == "arcface50":
-            values = (cv2.resize(image, (112, 112)).astype(np.float32) - 127.5) / 128
+            image = cv2.resize(image, (112, 112))
         else:
             width = 256 * image.shape[1] // image.shape[0]  # the images are landscapes
             left = (width - 224) // 2
-            crop = cv2.resize(image, (width, 256))[16:240, left : left + 224]
-            values = (crop.astype(np.float32) / 255 - MEAN) / STD
-        return np.ascontiguousarray(values.transpose(2, 0, 1))
+            image = cv2.resize(image, (width, 256))[16:240, left : left + 224]
+        return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A process for each device, as torchrun would start, with a DataLoader over its share."""
+
+    name: str
+    weights: Mapping[str, Array]
+    precision: str
+    devices: list[str]
+    batch_size: int
+    cpus: int
+
+    def run(self, images: Path, folder: Path) -> float:
+        """Returns the seconds from the first batch to the last row. Each process saves RANK.npz."""
+        ready = torch.multiprocessing.get_context("spawn").Barrier(len(self.devices))
+        torch.multiprocessing.spawn(self._work, (images, folder, ready), len(self.devices))
+        begun, ended = zip(*(np.load(path)["times"] for path in folder.glob("*.npz")), strict=True)
+        return max(ended) - min(begun)
+
+    def _work(self, rank: int, images: Path, folder: Path, ready: Barrier) -> None:
+        device, count = self.devices[rank], len(self.devices)
+        if device != "cpu":
+            torch.cuda.set_device(device)
+        embed = Embedder(self.name, self.weights, device, self.precision)
+        loader = torch.utils.data.DataLoader(
+            Jpegs(sorted(images.iterdir())[rank::count], self.name),
+            self.batch_size,
+            num_workers=-(-self.cpus // count),
+            pin_memory=device != "cpu",
+            persistent_workers=True,  # so that their end is not timed
+            multiprocessing_context="spawn",
+        )
+        ready.wait()
+        batches = embed(loader)
+        first = next(batches)
+        first.cpu()  # waits for it
+        begun = time.time()
+        rows = torch.cat([first, *batches]).cpu().numpy()
+        np.savez(folder / f"{rank}.npz", rows=rows, times=[begun, time.time()])

@@ -14,13 +14,13 @@ import numpy as np
 from benchmarks.measure import MXINSPECT, WORK, measure
 from benchmarks.networks import checkpoint, jpeg_folder
 from mxinspect.checkpoint.write import write_checkpoint
-from mxinspect.data.sources import open_source
-from mxinspect.extraction.batch import Batch
-from mxinspect.extraction.output.create import create_output
-from mxinspect.extraction.output.layout import Layout
-from mxinspect.extraction.output.writer import Writer
+from mxinspect.data.opening import open_source
+from mxinspect.data.stream import Rows
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
+from mxinspect.store.create import create_output
+from mxinspect.store.layout import Layout
+from mxinspect.store.writer import Writer
 
 OUTPUT = WORK / "scale.h5"
 
@@ -72,7 +72,8 @@ def writer() -> None:
         created = time.perf_counter()
         with Writer(layout) as output:
             for first in range(0, count, size):
-                output.write(Batch(list(range(first, first + size)), [], features, {}))
+                rows = range(first, first + size)
+                output.write(Rows(dict.fromkeys(rows, ""), {}, [*rows], [], features))
         rate = count / (time.perf_counter() - created)
         print(
             f"Rows of {width}: {rate:,.0f} a second, after {created - start:.1f} s to create them"

@@ -21,10 +21,12 @@ from benchmarks.measure import MXINSPECT, WORK, Measurement, measure
 from benchmarks.networks import NETWORKS, checkpoint, jpeg_folder
 from mxinspect.checkpoint.write import write_checkpoint
 from mxinspect.engines.devices import cpu_budget
+from mxinspect.model import view_of
 from mxinspect.types import Array
 
-BATCH = 16  # the baseline's, so that it never binds a second time
 TUNED = {"OMP_NUM_THREADS": str(cpu_budget()), "MXNET_MKLDNN_ENABLED": "1"}
+# MXNet's fused dense layer fails on what MobileFaceNet's last convolution hands it.
+WORKAROUNDS = {"mobilefacenet": {"MXNET_DISABLE_MKLDNN_FC_OPT": "1"}}
 OURS, THEIRS = WORK / "ours.h5", WORK / "theirs.h5"
 
 
@@ -56,8 +58,9 @@ def run_mxnet(prefix: Path, name: str, images: Path) -> Measurement:
     network, started = NETWORKS[name], Path(f"{THEIRS}.started")
     started.unlink(missing_ok=True)
     script = Path(__file__).with_name("baseline.py")
-    arguments = prefix, images, network.layer, network.size, network.preset, THEIRS
-    return measure([sys.executable, script, *arguments], TUNED, started.exists)
+    arguments = prefix, images, network.layer, network.size, network.preset, network.batch, THEIRS
+    settings = TUNED | WORKAROUNDS.get(name, {})
+    return measure([sys.executable, script, *arguments], settings, started.exists)
 
 
 def with_denormals(prefix: Path) -> Path:
@@ -67,7 +70,7 @@ def with_denormals(prefix: Path) -> Path:
     for array in weights.values():
         if array.ndim == 4:
             array[::3] *= np.float32(1e-39)
-    write_checkpoint(copy, model._graph, weights)
+    write_checkpoint(copy, view_of(model).graph, weights)
     shutil.copy(prefix.with_name("model-shapes.json"), copy.parent)
     return copy
 
@@ -91,14 +94,15 @@ def compare(case: Case, rounds: int, seconds: float) -> list[str]:
         flags = ["--no-winograd"] * (case.reference == "direct")
         return run_mxinspect(clean, name, images, THEIRS, *flags)
 
-    count = 4 * BATCH
+    batch = NETWORKS[name].batch  # whole batches, so that the baseline never binds again
+    count = 4 * batch
     while True:  # until the faster side has enough work after its first rows
         trial = ours(jpeg_folder(WORK, count))
         working = trial.seconds - (trial.milestone_seconds or 0)
         if working > seconds / 8:
             break
         count *= 4
-    count = BATCH * math.ceil(1.15 * count * seconds / working / BATCH)
+    count = batch * math.ceil(1.15 * count * seconds / working / batch)
     images = jpeg_folder(WORK, count)
     pairs = [(ours(images), theirs(images)) for _ in range(rounds)]
 

@@ -1,7 +1,17 @@
 """Expected failures. Each message names the cause and, where there is one, the fix."""
 
-from collections.abc import Iterable
+import platform
+import sys
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+
+# scripts/check_wheels.py proves that the other extras do have wheels on these systems.
+_NO_WHEELS = {
+    ("darwin", "arm64"): {"mxnet"},
+    ("darwin", "x86_64"): {"openvino", "torch"},
+    ("win32", "amd64"): {"mxnet"},
+}
+_OLDEST_PYTHON = 3, 11
 
 
 class MxinspectError(Exception):
@@ -44,6 +54,11 @@ class DeviceMemoryError(DeviceError):
     """A device ran out of memory; a smaller batch may fit."""
 
 
+def check_choice(what: str, value: object, choices: Sequence[str]) -> None:
+    if not (isinstance(value, str) and value in choices):
+        raise UsageError(f"There is no {what} {value}. Choose from {', '.join(choices)}.")
+
+
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest choices; empty if none is near."""
     nearest = get_close_matches(name, list(choices), n=3, cutoff=0.5)
@@ -57,5 +72,16 @@ def abridge(names: Iterable[str], most: int = 5) -> str:
     return ", ".join(listed[:most]) + rest
 
 
+def has_wheels(extra: str, system: tuple[str, str], python: tuple[int, int]) -> bool:
+    lacks_numpy_1 = extra == "mxnet" and python >= (3, 13)
+    return not (lacks_numpy_1 or extra in _NO_WHEELS.get(system, ()))
+
+
 def install_hint(extra: str) -> str:
+    """What to do for want of an extra, as a clause in the imperative."""
+    system = sys.platform, platform.machine().lower()
+    if not has_wheels(extra, system, _OLDEST_PYTHON):
+        return f"use Linux on x86-64, as the '{extra}' extra has no wheels for this system"
+    if not has_wheels(extra, system, sys.version_info[:2]):
+        return f"use Python 3.11, as the '{extra}' extra has no wheels for this Python"
     return f"install the '{extra}' extra: pip install '.[{extra}]' in mxinspect's source folder"

@@ -1,16 +1,30 @@
 """Writing a file so that it appears whole or not at all."""
 
+import errno
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from mxinspect.errors import OutputError
 
+# What flock gives on mounts that have none. The last is Linux's own ENOTSUPP.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, 524)
+
+FORMAT_SUFFIXES = frozenset(
+    """.7z .arrow .avi .avif .bmp .bz2 .csv .db .dot .feather .gif .gz .h5 .hdf5 .heic .heif .html
+    .idx .jfif .jp2 .jpeg .jpg .json .jsonl .lst .mar .mat .md .mkv .mov .mp4 .nd .npy .npz .onnx
+    .params .parquet .pb .pbm .pdf .pgm .pickle .pkl .png .pnm .ppm .pt .pth .py .rec .safetensors
+    .sqlite .svg .tar .tflite .tgz .tif .tiff .tsv .txt .webp .xls .xlsx .xml .xz .yaml .yml
+    .zip""".split()
+)
+"""Each promises a format. A command refuses those that it does not write."""
+
 
 @contextmanager
-def written_aside(path: Path, tag: str = "") -> Iterator[Path]:
+def written_aside(path: Path, tag: str = "", advice: str = "") -> Iterator[Path]:
     """Yield a temporary name beside `path`, and move it into place if the block succeeds.
 
     A caller that holds a lock on `path` can fix `tag`, and so find a draft that a kill left.
@@ -18,7 +32,7 @@ def written_aside(path: Path, tag: str = "") -> Iterator[Path]:
     draft = draft_of(path, tag or secrets.token_hex(4))
     if path.exists() and not path.is_file():  # renaming over a device or a pipe would destroy it
         raise OutputError(f"Cannot write {path}: it is not a plain file.")
-    with writing(path):
+    with writing(path, advice):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
@@ -40,4 +54,27 @@ def writing(path: Path, advice: str = "") -> Iterator[None]:
         yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
+        if sys.platform == "win32" and isinstance(error, PermissionError):
+            advice = f" If another program has it open, close that.{advice}"
         raise OutputError(f"Cannot write {path}: {cause}.{advice}") from error
+
+
+def lacks_locks(error: OSError) -> bool:
+    return error.errno in _NO_LOCKS
+
+
+def prove_room(path: Path, size: int) -> None:
+    """Fail now, as a quota or `ulimit -f` would later, unless the file may grow this large."""
+    with path.open("wb") as file:
+        try:
+            os.posix_fallocate(file.fileno(), 0, size)
+        except (AttributeError, OSError) as error:
+            if getattr(error, "errno", None) in (errno.EFBIG, errno.ENOSPC, errno.EDQUOT):
+                raise
+            file.truncate(size)  # all that this system offers
+
+
+def refuse_existing(paths: list[Path], overwrite: bool) -> None:
+    for path in paths:
+        if path.exists() and not overwrite:
+            raise OutputError(f"{path} exists. Choose another output, or pass --overwrite.")

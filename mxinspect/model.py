@@ -4,66 +4,78 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from operator import index
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint
+from mxinspect.checkpoint.view import View
 from mxinspect.errors import CheckpointError, LayerError, UsageError, did_you_mean
+from mxinspect.findings.inputs import announce_guesses
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry
-from mxinspect.ops.shapes import from_legacy, is_known
+from mxinspect.inspection.info import Info, summarise
+from mxinspect.inspection.layers import Layer, list_layers
+from mxinspect.inspection.notebook import model_html
+from mxinspect.ndarrays.stored import StoredArrays
+from mxinspect.ops.shapes import as_shape, from_legacy, is_known
 from mxinspect.types import Arrays, PathLike, Shape, ShapeOption
-
-if TYPE_CHECKING:
-    from mxinspect.analysis.layers import Layer
 
 
 class Model:
     """A checkpoint, or a cut of one, that answers as an MXNet Symbol does. Get one from `load`.
 
-    A Model never changes, and cutting one copies no weights.
+    A Model never changes, and cutting one copies no weights. Pickling or deep-copying it does.
     """
 
+    __match_args__ = ("_view",)
+
     def __init__(self, checkpoint: Checkpoint, graph: Graph | None = None) -> None:
-        self._checkpoint = checkpoint
-        self._graph = graph or checkpoint.graph
+        self._view = View(checkpoint, graph.heads if graph else None)
+
+    @property
+    def path(self) -> Path | None:
+        """The symbol file, the archive that holds it, or the weights that it was built for."""
+        return self._view.checkpoint.symbol_path
 
     def list_arguments(self) -> list[str]:
         """The names of the inputs, labels and learned weights."""
-        return [node.name for node in self._graph.arguments]
+        return [node.name for node in self._view.graph.arguments]
 
     def list_auxiliary_states(self) -> list[str]:
         """The names of the running statistics."""
-        return [node.name for node in self._graph.auxiliary_states]
+        return [node.name for node in self._view.graph.auxiliary_states]
 
     def list_outputs(self) -> list[str]:
         """The name of each output."""
-        return [entry.name for entry in self._graph.heads]
+        return [entry.name for entry in self._view.graph.heads]
 
     def attr_dict(self) -> dict[str, dict[str, str]]:
         """Each node's attributes as written, with no defaults added."""
-        return self._graph.attr_dict()
+        return self._view.graph.attr_dict()
 
     def get_internals(self) -> Model:
         """A Model whose outputs are all the variables and layers of this one."""
-        return Model(self._checkpoint, self._graph.cut(self._graph.internals))
+        return self._cut(self._view.graph.internals)
 
     def __getitem__(self, layer: str | int) -> Model:
         """The Model cut at a layer, given by name or by position among the outputs."""
-        heads = self._graph.heads
+        heads = self._view.graph.heads
         if isinstance(layer, str):
-            return Model(self._checkpoint, self._graph.cut([self._graph.find(layer)]))
+            return self._cut([self._view.graph.find(layer)])
         if not 0 <= layer < len(heads):
             raise _NoSuchOutput(f"There is no output {layer}: the model has {len(heads)}.")
-        return Model(self._checkpoint, self._graph.cut([heads[layer]]))
+        return self._cut([heads[layer]])
+
+    def __contains__(self, layer: object) -> bool:
+        """Whether a layer or variable has this name, in any form that `model[name]` takes."""
+        return isinstance(layer, str) and bool(self._view.graph.labels_for(layer))
 
     def infer_shape(
         self, /, **shapes: Sequence[int]
     ) -> tuple[list[Shape], list[Shape], list[Shape]] | tuple[None, None, None]:
         """The shapes of the arguments, outputs and auxiliary states; all None if any is unknown."""
-        graph = self._graph
+        graph = self._view.graph
         names = {node.name for node in graph.variables}
         for name in sorted(shapes.keys() - names):
             raise UsageError(f"The model has no variable {name}.{did_you_mean(name, names)}")
@@ -83,59 +95,85 @@ class Model:
 
     def get_params(self) -> tuple[Arrays, Arrays]:
         """Copies of the stored arguments and auxiliary states; for a cut, of those it uses."""
-        whole = self._graph is self._checkpoint.graph
-        used = {node.name for node in self._graph.variables}
-        arg_params, aux_params = (
-            {name: stored[name].copy() for name in stored if whole or name in used}
-            for stored in (self._checkpoint.arg_params, self._checkpoint.aux_params)
-        )
-        return arg_params, aux_params
+        view, checkpoint = self._view, self._view.checkpoint
+        if not view.heads:
+            arg_params, aux_params = checkpoint.arg_params, checkpoint.aux_params
+            return dict(StoredArrays.of(arg_params)), dict(StoredArrays.of(aux_params))
+        used = {node.name for node in view.graph.variables}
+        arrays = {name: checkpoint.weights[name] for name in checkpoint.weights if name in used}
+        auxiliary = {name: arrays.pop(name) for name in checkpoint.aux_params if name in used}
+        return arrays, auxiliary
 
-    def layers(self, shape: ShapeOption = None) -> list[Layer]:
-        """The rows of `mxinspect layers`. `shape` is the input's, or a dict of them by name."""
-        from mxinspect.analysis.layers import list_layers
+    def info(self, shape: ShapeOption = None) -> Info:
+        """What `mxinspect info` reports. `shape` is the input's, or a dict of them by name."""
+        found = summarise(self._view, shape)
+        announce_guesses(found.inputs)
+        return found
 
-        return list_layers(self, shape)
+    def layers(self, shape: ShapeOption = None, *, match: str | None = None) -> list[Layer]:
+        """The rows of `mxinspect layers`, or those whose name or operator fits a glob."""
+        return list_layers(self._view, shape, match)
+
+    def attrs(
+        self, node: str | None = None, *, defaults: bool = False
+    ) -> dict[str, dict[str, str]]:
+        """Like `attr_dict`, for one layer or variable or for all, and with any defaults."""
+        graph = self._view.graph
+        nodes = graph.nodes if node is None else graph.nodes_called(node)
+        written, shown = graph.attr_dict(nodes), {}
+        for each in nodes:
+            settings = each.operator.settings if each.operator and defaults else {}
+            values = {key: str(x) for key, x in settings.items()} | written.get(each.name, {})
+            if values or node is not None:
+                shown[each.name] = dict(sorted(values.items()))
+        return shown
 
     def to_torch(self, shape: ShapeOption = None) -> Any:
         """A `torch.nn.Module` that computes this model's outputs. Needs the `torch` extra."""
-        from mxinspect.analysis.torch_module import to_torch
+        from mxinspect.exports.torch_module import to_torch
 
-        return to_torch(self, shape)
+        return to_torch(self._view, shape)
+
+    def _cut(self, heads: Sequence[Entry]) -> Model:
+        return Model(self._view.checkpoint, self._view.graph.cut(heads))
 
     def _repr_html_(self) -> str:
-        from mxinspect.analysis.notebook import model_html
-
-        return model_html(self)
+        return model_html(self._view)
 
     def __repr__(self) -> str:
-        return f"<Model {self._checkpoint.symbol_path}: {len(self._graph.nodes)} nodes>"
+        return f"<Model {self.path}: {len(self._view.graph.nodes)} nodes>"
 
 
 class _NoSuchOutput(LayerError, IndexError):
     """An IndexError too, which ends a loop over a Model's outputs."""
 
 
-def require_model(model: object) -> None:
-    if not isinstance(model, Model):
-        raise UsageError(f"Pass a Model, such as mxinspect.load({model!r:.80}).")
+def view_of(model: Model) -> View:
+    """The record that the rest of the package works on."""
+    match model:
+        case Model(view):
+            return view
+    raise UsageError(f"Pass a Model, such as mxinspect.load({model!r:.80}).")
 
 
-def as_shape(name: str, sizes: Sequence[int]) -> Shape:
-    """A caller's shape as plain integers."""
-    try:
-        return tuple(map(index, sizes))
-    except TypeError:
-        raise UsageError(f"The shape of {name} must be a tuple of integers, not {sizes}.") from None
-
-
-def load(model: PathLike, epoch: int | None = None, *, params: PathLike | None = None) -> Model:
-    """Open a checkpoint. Weights are mapped into memory, not read.
+def load(
+    model: PathLike,
+    epoch: int | None = None,
+    *,
+    params: PathLike | None = None,
+    network: str | None = None,
+) -> Model:
+    """Open a checkpoint. Each weight is read only when it is needed.
 
     `model` is a prefix (`model-0000`, `model`, `model,0`), either file, a folder or an archive.
-    `params` names a weights file that follows no convention.
+    `params` names a weights file that follows no convention. Weights from Gluon's zoos need no
+    symbol: their network is recognised, or named by `network`.
     """
     checkpoint = read_checkpoint(os.fspath(model), epoch, Path(params) if params else None)
+    if network is not None or not checkpoint.graph.heads:
+        from mxinspect.architectures.recognise import recognise  # most models never need it
+
+        checkpoint = recognise(checkpoint, network)
     if mismatch := checkpoint.mismatch:
         raise CheckpointError(mismatch)
     return Model(checkpoint)

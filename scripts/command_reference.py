@@ -5,7 +5,7 @@ from typing import Any
 
 from typer.main import get_command
 
-from mxinspect.cli.main import app
+from mxinspect.cli.app import app
 
 PAGE = Path(__file__).parent.parent / "docs/commands.md"
 MARKER = "<!-- Written by scripts/command_reference.py from here on. -->\n"

@@ -2,7 +2,8 @@
 # environment if need be, installs into it and activates it. PYTHON picks the interpreter.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
-export ORT_DISABLE_TELEMETRY=1 RAY_USAGE_STATS_ENABLED=0
+export ORT_DISABLE_TELEMETRY=1 RAY_USAGE_STATS_ENABLED=0 UV_PYTHON_DOWNLOADS=never
+LIGHT_EXTRAS=heic,parquet,plot,video
 
 use_environment() {
     local folder=$1

@@ -1,5 +1,6 @@
 import os
 from dataclasses import dataclass
+from importlib import import_module
 
 import pytest
 
@@ -16,6 +17,7 @@ os.environ.update(
     MXNET_SUBGRAPH_BACKEND="NONE",
     MXNET_SUBGRAPH_VERBOSE="0",
 )
+os.environ.pop("COLUMNS", None)  # pytest's readline exports it to parallel workers
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +27,12 @@ def mx():
 
     need_module("mxnet")
     return import_mxnet()
+
+
+@pytest.fixture(scope="session")
+def torch():
+    need_module("torch")
+    return import_module("torch")
 
 
 @pytest.fixture(scope="session")

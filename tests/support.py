@@ -11,10 +11,11 @@ import h5py
 import numpy as np
 import pytest
 
-from mxinspect.extraction.output.writer import Writer
+from mxinspect.store.writer import Writer
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "models/samples"
+EXHAUSTIVE = bool(os.environ.get("MXINSPECT_EXHAUSTIVE"))  # scripts/test --exhaustive
 
 _named = os.environ.get("MXINSPECT_CORPUS")
 CORPUS = Path(_named).resolve() if _named and Path(_named).is_dir() else None
@@ -44,10 +45,31 @@ def read_output(path, layer="fc7_output"):
         return file["features"][layer][:], file["status"][:]
 
 
+def datasets(path):
+    """All that an HDF5 file holds, by path."""
+    with h5py.File(path) as file:
+        names = []
+        file.visit(names.append)
+        return {name: file[name][:] for name in names if isinstance(file[name], h5py.Dataset)}
+
+
+def assert_same_output(path, expected_path):
+    """Every dataset, with features up to the rounding that another batch brings."""
+    stored, expected = datasets(path), datasets(expected_path)
+    assert stored.keys() == expected.keys()
+    for name, values in expected.items():
+        if name.startswith("features/"):
+            assert_close(stored[name], values, 1e-5)
+        elif name.endswith("stamps"):  # the rest depends on how lately the file was written
+            assert np.array_equal(stored[name]["checksum"], values["checksum"])
+        else:
+            assert np.array_equal(stored[name], values), name
+
+
 @contextmanager
-def stop_after(monkeypatch, batches):
+def stop_after(monkeypatch, batches, writer=Writer):
     """Interrupt the extraction inside the block once it has written so many batches."""
-    write, written = Writer.write, count()
+    write, written = writer.write, count()
 
     def write_or_stop(self, batch):
         if next(written) == batches:
@@ -55,6 +77,6 @@ def stop_after(monkeypatch, batches):
         write(self, batch)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Writer, "write", write_or_stop)
+        patch.setattr(writer, "write", write_or_stop)
         with pytest.raises(KeyboardInterrupt):
             yield

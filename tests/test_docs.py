@@ -9,21 +9,55 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import pytest
 
 import mxinspect
-from tests.support import ROOT, need, need_module
+from tests.data.videos import write_video
+from tests.support import CORPUS, ROOT, need, need_module
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 REFERENCE = runpy.run_path(str(ROOT / "scripts/command_reference.py"))
 COMMANDS = REFERENCE["commands"]()
-NEEDS = {"torch": "torch", "--ray": "ray", "mxinspect (plot|activations)": "matplotlib"}
+NEEDS = {
+    "torch|--gpus": "torch",
+    "--ray": "ray",
+    "faiss": "faiss",
+    r"\.parquet": "pyarrow",
+    "pandas": "pandas",
+    "mxinspect (plot|activations)": "matplotlib",
+}
+# What stands in the corpus for the reader's own files.
+OWN_FILES = {
+    "mobilefacenet/": "trained/mobilefacenet-y1",
+    "retinaface/": "faces/retinaface-v1",
+    "photos/": "faces/photos",
+    "me.jpg": "faces/photos/a/1.jpg",
+    "cifar_resnet20_v1.params": "gluon/cifar_resnet20_v1.params",
+}
 
 
 def blocks(page):
     """Those that set up an environment are what runs these tests."""
-    found = re.findall(r"^```(sh|console|python)\n(.*?)^```", page.read_text(), re.M | re.S)
+    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)
     return [(kind, text) for kind, text in found if not re.search("scripts/|pip install", text)]
+
+
+def provide_files(text):
+    for name, source in OWN_FILES.items():
+        if name in text and not Path(name).exists():
+            need(CORPUS, "the corpus (set MXINSPECT_CORPUS)")
+            (shutil.copytree if name.endswith("/") else shutil.copy)(CORPUS / source, name)
+    if "film.mp4" in text:
+        photo = cv2.imread(str(CORPUS / OWN_FILES["me.jpg"]))[..., ::-1]
+        write_video(Path("film.mp4"), [cv2.resize(photo, (320, 320))] * 60)
+
+
+def assert_is_quoted(excerpt):
+    """From mxinspect's source, or from source that the page has exported."""
+    files = [*Path().glob("*.py"), *ROOT.glob("mxinspect/**/*.py")]
+    parts = re.split(r"^ *\.\.\.\n+", excerpt, flags=re.M)
+    assert any(all(part in file.read_text("utf-8") for part in parts) for file in files)
 
 
 def check_needs(text):
@@ -55,11 +89,15 @@ def test_the_examples_run(workspace, page):
     names = {}
     for kind, text in blocks(page):
         check_needs(text)
+        provide_files(text)
         if kind == "python":
             exec(text, names)
         elif kind == "sh":
-            shell(text)
-        else:
+            shell(text.replace(" --gpus ", " --allow-soft-placement --gpus "))
+        elif kind == "py":
+            assert_is_quoted(text)
+        elif kind != "text":
+            assert kind == "console"
             for command, printed in re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", text, re.M):
                 assert shell(command).rstrip() == printed.rstrip()
 
@@ -94,7 +132,7 @@ def test_help_groups_the_options_and_ends_with_an_example_that_works(cli, worksp
 
     check_needs(example)
     shutil.copy("models/model-0000.params", "models/model-0010.params")
-    if name == "plot":
+    if name in ("plot", "search", "score"):
         cli("extract")
     if name != "evaluate":  # which needs a face model
         assert cli(*shlex.split(example)[1:]).status == 0

@@ -4,16 +4,19 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from mxinspect.checkpoint.arrays import Stored, StoredArrays, records_of
+from mxinspect.checkpoint.gates import with_gates_joined
 from mxinspect.checkpoint.locate import locate
 from mxinspect.checkpoint.params import read_params
-from mxinspect.checkpoint.sidecars import read_sidecar
+from mxinspect.checkpoint.sidecars import Synset, read_sidecar, read_synset
 from mxinspect.checkpoint.symbol import read_symbol
 from mxinspect.errors import abridge
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Node
 from mxinspect.graph.roles import Role, find_roles
+from mxinspect.graph.states import find_states
+from mxinspect.ndarrays.stored import Stored, StoredArrays
 from mxinspect.types import Array, Shape
 
 _EXPORT = (
@@ -32,12 +35,14 @@ class Checkpoint:
     symbol_path: Path | None = None
     """The file on disk, which for a member of an archive is the archive."""
     params_path: Path | None = None
+    sidecar_path: Path | None = None
+    synset: Synset | None = None
 
     @cached_property
     def weights(self) -> StoredArrays:
-        """Every stored array by variable name."""
-        records = {**records_of(self.arg_params), **records_of(self.aux_params)}
-        return StoredArrays(records, self.params_path)
+        """Every stored array by variable name, with the gates of each recurrent cell joined."""
+        stored = StoredArrays.of(self.arg_params, self.aux_params)
+        return StoredArrays(with_gates_joined(stored.records, self.graph), stored.file)
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:
@@ -46,13 +51,31 @@ class Checkpoint:
 
     @cached_property
     def roles(self) -> dict[str, Role]:
-        return find_roles(self.graph, self.weights)
+        return find_roles(self.graph, self.shapes)
+
+    @cached_property
+    def states(self) -> set[str]:
+        """The inputs that start a recurrence, and so may be left at zero."""
+        return {node.name for node in find_states(self.graph)} & {*self.named(Role.DATA)}
 
     @cached_property
     def varying(self) -> set[Node]:
         """The nodes whose value depends on an input."""
         graph = self.graph
         return graph.downstream(n for n in graph.variables if self.roles[n.name] is not Role.WEIGHT)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The copy holds its weights itself, and so needs no file."""
+        weights = dict(self.arg_params), dict(self.aux_params)
+        return Checkpoint, (
+            self.graph,
+            *weights,
+            self.sidecar_shapes,
+            self.symbol_path,
+            self.params_path,
+            self.sidecar_path,
+            self.synset,
+        )
 
     def named(self, role: Role) -> list[str]:
         return [name for name, found in self.roles.items() if found is role]
@@ -92,6 +115,8 @@ def read_checkpoint(model: str, epoch: int | None = None, params: Path | None = 
         else {},
         files.symbol.path if files.symbol else None,
         files.params.path if files.params else None,
+        files.sidecar.path if files.sidecar else None,
+        read_synset(files.synset, files.is_alone) if files.synset else None,
     )
 
 

@@ -5,8 +5,8 @@ import re
 from itertools import accumulate
 from typing import Any
 
-from mxinspect.checkpoint.contents import cut_off, expect
 from mxinspect.errors import CheckpointError
+from mxinspect.ndarrays.contents import cut_off, expect
 
 MAX_JSON_BYTES = 128 * 2**20
 MAX_JSON_DEPTH = 100
@@ -40,12 +40,10 @@ def parse_json(content: str | bytes | memoryview) -> Any:
 
 def _decode(data: bytes) -> str:
     try:
-        return data.decode(json.detect_encoding(data))
+        return data.decode(json.detect_encoding(data))  # just what json.loads would do
     except UnicodeDecodeError as error:
-        expect(error.end < len(data), cut_off(len(data)))
-        raise CheckpointError(
-            f"it is not text in UTF-8 or UTF-16 (see byte {error.start:,})"
-        ) from None
+        problem = f"it is truncated, or not in UTF-8 or UTF-16 (see byte {error.start:,})"
+        raise CheckpointError(problem) from None
 
 
 def _brackets(text: str) -> str:

@@ -7,29 +7,34 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mxinspect.checkpoint.contents import File, reading
-from mxinspect.checkpoint.params import FILE_MAGIC
 from mxinspect.errors import CheckpointError, UsageError, abridge, did_you_mean
+from mxinspect.ndarrays.contents import File, reading
+from mxinspect.ndarrays.reader import FILE_MAGIC
 from mxinspect.notices import log
 
 _SYMBOL = "-symbol.json"
 _WEIGHTS = (".params", ".nd", ".npz", ".npy")
 _ARCHIVES = (".tar.gz", ".tgz", ".tar", ".tar.bz2", ".tar.xz", ".zip", ".mar", ".model")
+_SAGEMAKER = "model_algo-1"
+_SYNSETS = ("synset.txt", "synset_words.txt")
 
 _Folder = dict[str, File]
 """The files that lie side by side, by name."""
 
 
 @dataclass(frozen=True)
-class Files:
+class ModelFiles:
     """At least one of the symbol and the weights is there."""
 
     symbol: File | None
     params: File | None
     sidecar: File | None = None
+    synset: File | None = None
+    is_alone: bool = True
+    """Whether no other model lies beside it, whose synset that might be."""
 
 
-def locate(model: str, epoch: int | None = None, params: Path | None = None) -> Files:
+def locate(model: str, epoch: int | None = None, params: Path | None = None) -> ModelFiles:
     if params and not os.path.isfile(params):  # noqa: PTH113 (pathlib raises on odd names)
         raise CheckpointError(f"There is no weights file {params}.")
     if not model:
@@ -66,10 +71,10 @@ class _Request:
     epoch: int | None
     params: File | None
 
-    def at(self, path: Path) -> Files | None:
+    def at(self, path: Path) -> ModelFiles | None:
         """The model that `path` names, if there is one."""
         # A whole prefix comes first: resnet-50 is more likely a model than epoch 50 of resnet.
-        if files := self._exactly(path):
+        if files := self.exactly(path):
             return files
         numbered = re.fullmatch(r"(.+?)(?:-([0-9]{1,18})(?:\.params)?|, ?([0-9]{1,18}))", path.name)
         if not numbered:
@@ -78,57 +83,59 @@ class _Request:
         if numbered[3] or Path(f"{prefix}{_SYMBOL}").is_file():
             if self.epoch not in (None, epoch):
                 raise UsageError(f"{path} names epoch {epoch}, but {self.epoch} was asked for.")
-            return replace(self, epoch=epoch)._exactly(prefix)
+            return replace(self, epoch=epoch).exactly(prefix)
         weights = Path(f"{path}.params")
         return self._from_file(weights) if weights.is_file() else None
 
-    def in_folder(self, path: Path) -> Files:
+    def in_folder(self, path: Path) -> ModelFiles:
         files = _list(path).values()
         archives = [file for file in files if file.name.endswith(_ARCHIVES)]
         if len(archives) == 1 and not any(f.name.endswith((_SYMBOL, *_WEIGHTS)) for f in files):
             return self._from_file(archives[0].path)
         return self._among(list(files), path)
 
-    def _exactly(self, path: Path) -> Files | None:
+    def exactly(self, path: Path) -> ModelFiles | None:
         symbol = Path(f"{path}{_SYMBOL}")
         if symbol.is_file():
-            return self._around(File(symbol), _list(symbol.parent))
+            return self.around(File(symbol), _list(symbol.parent))
         if path.is_dir():
             return self.in_folder(path)
         return self._from_file(path) if path.is_file() else None
 
-    def _from_file(self, path: Path) -> Files:
+    def _from_file(self, path: Path) -> ModelFiles:
         file, folder = File(path), _list(path.parent)
         if path.name.endswith(".json"):
-            return self._around(file, folder)
+            return self.around(file, folder)
         with reading(file) as content:
             is_weights = path.name.endswith(_WEIGHTS) or content[:8] == FILE_MAGIC
         if is_weights:
             return self._from_weights(file, folder)
 
-        from mxinspect.checkpoint.archive import is_archive, unpack  # slow to import
+        from mxinspect.checkpoint.unpacking import is_archive, unpack  # slow to import
 
         if not (is_archive(content) or path.name.endswith(_ARCHIVES)):
-            return self._around(file, folder)
+            return self.around(file, folder)
         files = self._among(unpack(file), path)
         beside = folder.get(f"{path.name.partition('.')[0]}-shapes.json")
-        return replace(files, sidecar=files.sidecar or beside)
+        files = replace(files, sidecar=files.sidecar or beside)
+        return files if files.synset else _with_synset(files, path.name.partition(".")[0], folder)
 
-    def _from_weights(self, weights: File, folder: _Folder) -> Files:
+    def _from_weights(self, weights: File, folder: _Folder) -> ModelFiles:
         stem = weights.name.rpartition(".")[0]
         prefix, _, suffix = stem.rpartition("-")
         if self.epoch is not None and not (suffix.isdecimal() and int(suffix) == self.epoch):
             raise UsageError(f"{weights} is not epoch {self.epoch}. Name the model by its prefix.")
         for name in (f"{stem}{_SYMBOL}", f"{prefix}{_SYMBOL}", f"{stem}.json"):
             if name in folder:
-                return _Request(None, self.params or weights)._around(folder[name], folder)
-        return Files(None, self.params or weights)
+                return _Request(None, self.params or weights).around(folder[name], folder)
+        return _with_synset(ModelFiles(None, self.params or weights), stem, folder)
 
-    def _among(self, files: list[File], place: Path) -> Files:
+    def _among(self, files: list[File], place: Path) -> ModelFiles:
         """The one model of a folder or archive."""
         symbols = [file for file in files if file.name.endswith(_SYMBOL)]
         symbols = symbols or [file for file in files if _looks_like_symbol(file)]
         weights = [file for file in files if file.name.endswith(_WEIGHTS[:2])]
+        weights = weights or [f for f in files if _has_no_extension(f) and _looks_like_weights(f)]
         candidates = symbols or weights
         if not candidates:
             raise CheckpointError(f"{place} holds no MXNet model: no symbol and no .params file.")
@@ -137,24 +144,26 @@ class _Request:
             advice = "Unpack it and name one of" if candidates[0].member else "Name one of"
             raise CheckpointError(f"{place} holds several models. {advice} {names}.")
         if not symbols:
-            return self._from_weights(weights[0], {})
+            others = {file.name: file for file in files if file.name.endswith(_SYNSETS)}
+            return self._from_weights(weights[0], others)
 
         home = posixpath.dirname(symbols[0].member)
         folder = {file.name: file for file in files if posixpath.dirname(file.member) == home}
-        found = self._around(symbols[0], folder)
+        found = self.around(symbols[0], folder)
         if found.params is None and len(weights) == 1:
             log.warning("Guessed the weights %s; --params overrides it.", weights[0])
             return replace(found, params=weights[0])
         return found
 
-    def _around(self, symbol: File, folder: _Folder) -> Files:
+    def around(self, symbol: File, folder: _Folder) -> ModelFiles:
         """A symbol with the weights and sidecar that lie beside it."""
         prefix = symbol.name.removesuffix(_SYMBOL).removesuffix(".json")
         sidecars = [f"{prefix}-shapes.json"]
         if sum(name.endswith(_SYMBOL) for name in folder) <= 1:  # so they cannot be another's
             sidecars += ["model-shapes.json", "signature.json"]
         sidecar = next((folder[name] for name in sidecars if name in folder), None)
-        return Files(symbol, self.params or self._weights(prefix, symbol, folder), sidecar)
+        weights = self.params or self._weights(prefix, symbol, folder)
+        return _with_synset(ModelFiles(symbol, weights, sidecar), prefix, folder)
 
     def _weights(self, prefix: str, symbol: File, folder: _Folder) -> File | None:
         pattern = re.compile(re.escape(prefix) + r"-([0-9]{1,18})\.params")
@@ -167,21 +176,38 @@ class _Request:
         return epochs[self.epoch]
 
 
+def _with_synset(files: ModelFiles, prefix: str, folder: _Folder) -> ModelFiles:
+    if own := folder.get(f"{prefix}-synset.txt"):
+        return replace(files, synset=own)
+    kinds = (_SYMBOL,) if files.symbol and not files.symbol.member else (*_WEIGHTS[:2], *_ARCHIVES)
+    is_alone = sum(name.endswith(kinds) for name in folder) <= 1
+    shared = next((folder[name] for name in _SYNSETS if name in folder), None)
+    return replace(files, synset=shared, is_alone=is_alone)
+
+
 def _list(folder: Path) -> _Folder:
     """The files that may belong to a model. A folder of images can be huge."""
     with os.scandir(folder) as entries:
         names = [
             entry.name
             for entry in entries
-            if entry.name.endswith((".json", *_WEIGHTS, *_ARCHIVES))
+            if entry.name.endswith((".json", *_WEIGHTS, *_ARCHIVES, *_SYNSETS, _SAGEMAKER))
             and not entry.name.startswith("._")
             and (entry.is_file() or (entry.is_symlink() and not entry.is_dir()))
         ]
     return {name: File(folder / name) for name in sorted(names)}
 
 
+def _has_no_extension(file: File) -> bool:
+    return not posixpath.splitext(file.name)[1]
+
+
+def _looks_like_weights(file: File) -> bool:
+    return file.content()[:8] == FILE_MAGIC
+
+
 def _looks_like_symbol(file: File) -> bool:
-    if not file.name.endswith(".json"):
+    if not (file.name.endswith(".json") or _has_no_extension(file)):
         return False
     head = bytes(file.content()[:4096]).replace(b"\0", b"")
     return b'"nodes"' in head or b'"arg_nodes"' in head

@@ -9,8 +9,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
-from mxinspect.checkpoint.archive import MAX_UNPACKED_BYTES, TOO_LARGE, unpacking
-from mxinspect.checkpoint.arrays import (
+from mxinspect.checkpoint.unpacking import MAX_UNPACKED_BYTES, TOO_LARGE, unpacking
+from mxinspect.errors import CheckpointError
+from mxinspect.ndarrays.contents import Stream, cut_off, expect
+from mxinspect.ndarrays.stored import (
     MAX_DIMENSIONS,
     Stored,
     byte_size,
@@ -19,8 +21,6 @@ from mxinspect.checkpoint.arrays import (
     dense,
     row_sparse,
 )
-from mxinspect.checkpoint.contents import Stream, cut_off, expect
-from mxinspect.errors import CheckpointError
 
 _HEADER_BYTES = 4096
 _LOCAL_HEADER = struct.Struct("<4s22xHH")

@@ -1,14 +1,35 @@
-"""The input shapes that SageMaker and MXNet Model Server keep beside a model."""
+"""The input shapes and class names that are kept beside a model."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
-from mxinspect.checkpoint.contents import File, expect, reading
 from mxinspect.checkpoint.documents import parse_json
 from mxinspect.errors import CheckpointError, abridge
+from mxinspect.ndarrays.contents import File, expect, reading
 from mxinspect.notices import log
 from mxinspect.ops.shapes import UNKNOWN
 from mxinspect.types import Shape
+
+MAX_SYNSET_BYTES = 64 * 2**20
+
+
+class Synset(NamedTuple):
+    """A file of class names. It is decoded only by the commands that show them."""
+
+    name: str
+    content: bytes
+    is_certain: bool = True
+    """If not, it may belong to another model in the same folder."""
+
+
+def read_synset(file: File, is_certain: bool) -> Synset | None:
+    try:
+        with reading(file) as content:
+            expect(len(content) <= MAX_SYNSET_BYTES, "it is too large for a list of classes")
+            return Synset(str(file), bytes(content), is_certain)
+    except CheckpointError as error:
+        log.warning("%s Going on without its names.", error)
+        return None
 
 
 def read_sidecar(file: File, variables: Collection[str]) -> dict[str, Shape]:

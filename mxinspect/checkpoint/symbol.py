@@ -1,11 +1,11 @@
 """Reading and writing symbol JSON."""
 
+import copyreg
 import json
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mxinspect.checkpoint.contents import File, expect, reading
 from mxinspect.checkpoint.documents import parse_json
 from mxinspect.checkpoint.upgrades import (
     CURRENT_VERSION,
@@ -14,8 +14,9 @@ from mxinspect.checkpoint.upgrades import (
     upgraded_attrs,
 )
 from mxinspect.errors import CheckpointError
-from mxinspect.graph.graph import Graph, walk
+from mxinspect.graph.graph import Graph, Subgraph, walk
 from mxinspect.graph.node import Entry, Node, create_operator
+from mxinspect.ndarrays.contents import File, expect, reading
 from mxinspect.notices import log
 from mxinspect.ops.attributes import MOST_COUNT
 from mxinspect.ops.base import REGISTRY, Operator, Unknown
@@ -33,6 +34,8 @@ _FOREIGN = {
     "payload": "a saved web page",
 }
 
+_AS_IS = CURRENT_VERSION + 1  # needs no upgrade, and may hold settings that 1.9.1 lacks
+
 _Reference = tuple[int, int]
 """A node's position in the file, and one of its outputs."""
 
@@ -45,7 +48,7 @@ class _Record(NamedTuple):
     attrs: dict[str, str]
     inputs: list[_Reference]
     control_deps: list[int]
-    subgraphs: tuple[dict[str, Any], ...]
+    subgraphs: tuple[Subgraph, ...]
 
 
 def read_symbol(file: File) -> Graph:
@@ -53,10 +56,25 @@ def read_symbol(file: File) -> Graph:
         return parse_symbol(content)
 
 
-def parse_symbol(text: str | bytes | memoryview) -> Graph:
+def parse_symbol(text: str | bytes | memoryview, as_is: bool = False) -> Graph:
+    """`as_is` is for what `dump_symbol` wrote, which may hold operators that we cannot check."""
     document = parse_json(text)
     records, heads = _read_structure(document)
-    version = _graph_attribute(document, "mxnet_version", UNVERSIONED)
+    version = _AS_IS if as_is else _graph_attribute(document, "mxnet_version", UNVERSIONED)
+    is_np_shape = bool(_graph_attribute(document, "is_np_shape", 0))
+    return Graph(_connect(records, heads, version), is_np_shape)
+
+
+def _read_subgraph(document: Any) -> Subgraph:
+    records, heads = _read_structure(document)
+    numbered = [
+        record._replace(name=f"{record.name}#{index}") if record.op == "null" else record
+        for index, record in enumerate(records)
+    ]
+    return Subgraph(_connect(numbered, heads, _AS_IS), document=document)
+
+
+def _connect(records: list[_Record], heads: list[_Reference], version: int) -> tuple[Entry, ...]:
     output_counts = Counter[int]()
     for references in (heads, *(record.inputs for record in records)):
         for index, output in references:
@@ -75,7 +93,7 @@ def parse_symbol(text: str | bytes | memoryview) -> Graph:
             nodes[index] = _build(record, inputs, control_deps, output_counts[index], version)
         except CheckpointError as error:
             raise CheckpointError(f"node {record.name}: {error}") from None
-    return Graph(tuple(_entries(heads, nodes)), bool(_graph_attribute(document, "is_np_shape", 0)))
+    return tuple(_entries(heads, nodes))
 
 
 def dump_symbol(graph: Graph) -> str:
@@ -89,7 +107,7 @@ def dump_symbol(graph: Graph) -> str:
         optional = {
             "attrs": dict(node.attrs),
             "control_deps": [positions[dependency] for dependency in node.control_deps],
-            "subgraphs": node.subgraphs,
+            "subgraphs": [subgraph.document for subgraph in node.subgraphs],
         }
         present = {key: value for key, value in optional.items() if value}
         return {"op": node.op, "name": node.name, "inputs": refer(node.inputs), **present}
@@ -102,6 +120,10 @@ def dump_symbol(graph: Graph) -> str:
         "attrs": {"mxnet_version": ["int", CURRENT_VERSION], **mode},
     }
     return json.dumps(document, ensure_ascii=False)  # MXNet refuses \uXXXX escapes
+
+
+# Left to itself, pickle would recurse once per node.
+copyreg.pickle(Graph, lambda graph: (parse_symbol, (dump_symbol(graph), True)))
 
 
 def _read_structure(document: Any) -> tuple[list[_Record], list[_Reference]]:
@@ -137,15 +159,14 @@ def _read_record(node: Any, index: int, count: int) -> _Record:
     )
     control_deps, subgraphs = node.get("control_deps", []), node.get("subgraphs", [])
     expect(isinstance(control_deps, list) and isinstance(subgraphs, list), f"{name} is damaged")
-    for subgraph in subgraphs:
-        _read_structure(subgraph)
     try:
         name.encode()
     except UnicodeEncodeError:
         raise CheckpointError(f"the name of node {index} is not valid Unicode") from None
     _references([[source, 0] for source in control_deps], count, f"a dependency of {name}")
     references = _references(inputs, count, f"an input of {name}")
-    return _Record(name, op, settings | written, references, control_deps, tuple(subgraphs))
+    bodies = tuple(map(_read_subgraph, subgraphs))
+    return _Record(name, op, settings | written, references, control_deps, bodies)
 
 
 def _references(entries: list[Any], count: int, what: str) -> list[_Reference]:

@@ -7,15 +7,17 @@ from typing import BinaryIO
 
 import numpy as np
 
-from mxinspect.checkpoint.params import DENSE, DTYPES, FILE_MAGIC, V2, V3
 from mxinspect.checkpoint.symbol import dump_symbol
 from mxinspect.errors import OutputError
 from mxinspect.files import written_aside
 from mxinspect.graph.graph import Graph
+from mxinspect.ndarrays.reader import DENSE, DTYPES, FILE_MAGIC, V2, V3
 from mxinspect.types import Array
 
 _CPU = (1, 0)
-_FLAGS = {np.dtype(code).name: flag for flag, code in enumerate(DTYPES[:8])}  # 1.9.1 loads these
+DTYPE_FLAGS = {
+    np.dtype(code).name: flag for flag, code in enumerate(DTYPES[:8])
+}  # 1.9.1 loads these
 
 
 def checkpoint_paths(prefix: Path) -> tuple[Path, Path]:
@@ -38,9 +40,9 @@ def write_checkpoint(prefix: Path, graph: Graph, weights: Mapping[str, Array]) -
 
 
 def _write_array(file: BinaryIO, name: str, array: Array, version: int) -> None:
-    if array.dtype.name not in _FLAGS:
+    if array.dtype.name not in DTYPE_FLAGS:
         raise OutputError(f"MXNet 1.9.1 cannot load {name}, whose type is {array.dtype}.")
     shape = array.shape or (() if version == V3 else (1,))
-    header = (version, DENSE, len(shape), *shape, *_CPU, _FLAGS[array.dtype.name])
+    header = (version, DENSE, len(shape), *shape, *_CPU, DTYPE_FLAGS[array.dtype.name])
     file.write(struct.pack(f"<Iii{len(shape)}q3i", *header))
     file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)

@@ -1,31 +1,33 @@
 """The commands that show whether a model's numbers are right."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit
 
 import mxinspect
-from mxinspect.cli import run_options as run
-from mxinspect.cli.options import Json, LayerNames, ModelName, Params, Shapes, parse_shapes
+from mxinspect.cli.flags import Text, option
+from mxinspect.cli.options import (
+    Json,
+    LayerNames,
+    LoadedModel,
+)
 from mxinspect.cli.output import print_json, print_lines, print_table
-from mxinspect.cli.run_options import Text, option
+from mxinspect.cli.run_options import DeviceFlags, EngineName, ImageFlags, PrecisionName
 
 
 def verify(
-    model: ModelName,
+    model: LoadedModel,
+    *,
     inputs: Annotated[
         list[str] | None,
         Argument(metavar="[INPUT]...", help="The first three are run. By default, seeded ones."),
     ] = None,
     layer: LayerNames = None,
-    params: Params = None,
-    shape: Shapes = None,
-    preset: run.Preset = None,
-    engine: run.Engine = "auto",
+    images: ImageFlags,
+    engine: EngineName = "auto",
     device: Annotated[str, option("Devices", "cpu, cuda:0 or mps.", metavar="NAME")] = "cpu",
-    precision: run.Precision = "fp32",
+    precision: PrecisionName = "fp32",
     against: Annotated[
         str, option("Reference", "Its engine; auto is MXNet, if installed.", metavar="ENGINE")
     ] = "auto",
@@ -41,7 +43,7 @@ def verify(
     Example: mxinspect verify model-0000 models/samples
     """
     result = mxinspect.verify(
-        mxinspect.load(model, params=params),
+        model,
         inputs or None,
         layer,
         engine=engine,
@@ -50,12 +52,11 @@ def verify(
         against=against,
         against_device=against_device,
         tolerance=tolerance,
-        shape=parse_shapes(shape),
-        preset=preset,
+        **images,
     )
     first = result.first_divergence
     if as_json:
-        print_json(asdict(result) | {"first_divergence": first and first.layer})
+        print_json(vars(result) | {"first_divergence": first and first.layer})
     else:
         rows = []
         for found in result.differences:
@@ -67,55 +68,30 @@ def verify(
         verdict = f"{first.layer} is the first layer" if first else "No layer is"
         sides = f"Compared {result.subject} with {result.reference}."
         print_lines(["", sides, f"{verdict} beyond {result.tolerance:g} of its largest value."])
-    if first:
+        if result.ignores_input:
+            print("But the model IGNORES ITS INPUT: another one gave the same numbers.")
+    if first or result.ignores_input:
         raise Exit(1)
 
 
 def evaluate(
-    model: ModelName,
+    model: LoadedModel,
+    *,
     pairs: Annotated[Path, Argument(metavar="PAIRS", help="An insightface pack, such as lfw.bin.")],
     layer: Annotated[
         Text, option("Model", "The embedding.", "--layer", "-l", metavar="LAYER")
     ] = None,
-    params: Params = None,
-    shape: Shapes = None,
-    preset: run.Preset = None,
-    size: run.Size = None,
-    resize: run.Resize = None,
-    crop: run.Crop = None,
-    interpolation: run.Interpolation = None,
-    mean: run.Mean = None,
-    std: run.Std = None,
-    scale: run.Scale = None,
-    bgr: run.Bgr = None,
-    gpus: run.Gpus = None,
-    devices: run.Devices = None,
-    engine: run.Engine = "auto",
-    precision: run.Precision = "fp32",
-    batch_size: run.BatchSize = None,
+    images: ImageFlags,
+    devices: DeviceFlags,
     as_json: Json = False,
 ) -> None:
     """Measure face verification accuracy by insightface's 10-fold protocol.
 
     Example: mxinspect evaluate arcface/model-0000 lfw.bin
     """
-    result = mxinspect.evaluate(
-        mxinspect.load(model, params=params),
-        pairs,
-        layer,
-        shape=parse_shapes(shape),
-        preset=preset,
-        preprocess=run.parse_preprocess(
-            size, resize, crop, interpolation, mean, std, scale, bgr, no_exif=False
-        ),
-        gpus=run.parse_gpus(gpus),
-        devices=run.parse_devices(devices),
-        engine=engine,
-        precision=precision,
-        batch_size=batch_size,
-    )
+    result = mxinspect.evaluate(model, pairs, layer, **images, **devices)
     if as_json:
-        print_json(asdict(result))
+        print_json(result)
     else:
         score = f"Accuracy {result.accuracy:.5f} +- {result.std:.5f}"
         print_lines([f"{score} on {result.pairs:,} pairs, with {result.layer}"])

@@ -1,9 +1,9 @@
 """`mxinspect devices`."""
 
-import os
-from dataclasses import asdict
-
-from mxinspect.cli.options import Json
+import mxinspect
+from mxinspect.cli.options import (
+    Json,
+)
 from mxinspect.cli.output import print_json, print_lines, print_table
 
 
@@ -12,32 +12,19 @@ def devices(as_json: Json = False) -> None:
 
     Example: mxinspect devices
     """
-    from mxinspect.engines.devices import cpu_budget
-    from mxinspect.engines.support import SUPPORT, survey_gpus
-
-    usable, total = cpu_budget(), os.cpu_count()
-    gpus, trouble = survey_gpus()
-    mask = os.environ.get("CUDA_VISIBLE_DEVICES")
-    engines = {name: find() for name, find in SUPPORT.items()}
+    found = mxinspect.devices()
     if as_json:
-        print_json(
-            {
-                "cpus": {"usable": usable, "total": total},
-                "gpus": [asdict(gpu) for gpu in gpus],
-                "driver_problem": trouble,
-                "cuda_visible_devices": mask,
-                "engines": {name: asdict(support) for name, support in engines.items()},
-            }
-        )
+        print_json(found)
         return
 
+    gpus, trouble, mask = found.gpus, found.driver_problem, found.cuda_visible_devices
     hidden = sum(gpu.index is None for gpu in gpus)
     effect = "not set"
     if mask is not None:
         effect = f"{mask!r}, which hides {hidden} of {len(gpus)} GPUs; the rest count from 0"
     print_lines(
         [
-            f"CPUs: {usable} usable of {total}",
+            f"CPUs: {found.cpus['usable']} usable of {found.cpus['total']}",
             f"GPUs: {len(gpus) - hidden or 'none'}" + (f" ({trouble})" if trouble else ""),
             f"CUDA_VISIBLE_DEVICES: {effect}",
             "",
@@ -57,7 +44,10 @@ def devices(as_json: Json = False) -> None:
         print()
     print_table(
         ("Engine", "Devices", "Limit"),
-        [(name, ", ".join(s.devices) or "none", s.limit or "") for name, s in engines.items()],
+        [
+            (name, ", ".join(s.devices) or "none", s.limit or "")
+            for name, s in found.engines.items()
+        ],
     )
 
 

@@ -4,26 +4,45 @@ from pathlib import Path
 from typing import Annotated
 
 import mxinspect
-from mxinspect.cli.options import LayerNames, ModelName, Params, Shapes, parse_shapes
+from mxinspect.cli.flags import Group, option
+from mxinspect.cli.options import (
+    L2,
+    Classes,
+    Flip,
+    LayerNames,
+    LoadedModel,
+    Overwrite,
+    Pool,
+    output_option,
+)
 from mxinspect.cli.output import print_lines
-from mxinspect.cli.run_options import Overwrite, option
+from mxinspect.cli.run_options import ImageFlags, Keywords
+
+_RAW_HELP = "ONNX that takes uint8 RGB images of any size, and prepares them itself."
+
+
+def _contents(
+    raw_images: Annotated[bool, option("Output", _RAW_HELP, "--preprocess")] = False,
+    dynamic: Annotated[bool, option("Output", "Free the height and width.", "--dynamic")] = False,
+    classes: Classes = None,
+    overwrite: Overwrite = False,
+    pool: Pool = None,
+    flip: Flip = False,
+    l2: L2 = False,
+) -> Keywords:
+    return locals()
 
 
 def export(
-    model: ModelName,
-    output: Annotated[
-        Path,
-        option("Output", "NAME.onnx, or a checkpoint's prefix.", "--output", "-o", metavar="FILE"),
-    ],
+    model: LoadedModel,
+    *,
+    output: Annotated[Path, output_option("NAME.py, NAME.onnx, or a checkpoint's prefix.")],
     layer: LayerNames = None,
-    params: Params = None,
-    shape: Shapes = None,
-    overwrite: Overwrite = False,
+    contents: Annotated[Keywords, Group(_contents)],
+    images: ImageFlags,
 ) -> None:
-    """Write the model, cut at any layers, as ONNX or as a smaller MXNet checkpoint.
+    """Write the model, cut at any layers, as PyTorch source, ONNX or a smaller MXNet checkpoint.
 
-    Example: mxinspect export model-0000 --layer fc7_output -o net.onnx
+    Example: mxinspect export model-0000 --layer fc7_output --preprocess -o net.onnx
     """
-    loaded = mxinspect.load(model, params=params)
-    paths = mxinspect.export(loaded, output, layer, shape=parse_shapes(shape), overwrite=overwrite)
-    print_lines(map(str, paths))
+    print_lines(map(str, mxinspect.export(model, output, layer, **contents, **images)))

@@ -1,27 +1,36 @@
 """The commands that list what a graph holds."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import mxinspect
-from mxinspect.cli.options import Json, ModelName, Params, Shapes, parse_shapes
+from mxinspect.cli.flags import Text, option
+from mxinspect.cli.options import (
+    MODEL_HELP,
+    Json,
+    LoadedModel,
+    Loader,
+    Shapes,
+)
 from mxinspect.cli.output import print_json, print_lines, print_table
-from mxinspect.errors import LayerError
+from mxinspect.inspection.info import Info
+from mxinspect.inspection.layers import COLUMNS, Totals, cells
 
 
 def layers(
-    model: ModelName,
-    params: Params = None,
-    shape: Shapes = None,
+    model: LoadedModel,
+    *,
+    shape: Shapes,
     match: Annotated[
-        str | None,
-        Option(
+        Text,
+        option(
+            "Output",
+            "Only layers whose name or operator matches, such as 'stage4*'.",
             metavar="GLOB",
-            help="Only layers whose name or operator matches, such as 'stage4*'.",
-            rich_help_panel="Output",
         ),
     ] = None,
     as_json: Json = False,
@@ -30,95 +39,95 @@ def layers(
 
     Example: mxinspect layers model-0000 --match 'fc*'
     """
-    from mxinspect.analysis.layers import COLUMNS, Totals, cells
-
-    rows = mxinspect.load(model, params=params).layers(parse_shapes(shape))
-    if match is not None:
-        rows = [
-            row
-            for row in rows
-            if any(
-                fnmatchcase(text, match)
-                for text in (row.name, row.name.removesuffix("_output"), row.operator)
-            )
-        ]
-        if not rows:
-            raise LayerError(f"No layer matches {match}. For part of a name, try '*{match}*'.")
+    rows = model.layers(shape, match=match)
     if as_json:
-        print_json({"layers": [vars(row) for row in rows], "totals": vars(Totals.of(rows))})
+        print_json({"layers": rows, "totals": Totals.of(rows)})
     else:
         print_table(COLUMNS, map(cells, rows), right=(3, 4, 5))
         print(f"\nTotal: {Totals.of(rows)}")
 
 
 def info(
-    model: ModelName, params: Params = None, shape: Shapes = None, as_json: Json = False
+    model: Annotated[str, Argument(metavar="MODEL", help=f"{MODEL_HELP} Or a feature file.")],
+    *,
+    load: Loader,
+    shape: Shapes,
+    as_json: Json = False,
 ) -> None:
-    """Say what a model takes in, what family it is of, and where to cut it.
+    """Say what a model takes in and where to cut it, or what a feature file holds.
 
     Example: mxinspect info model-0000
     """
-    from mxinspect.analysis.layers import Totals
-    from mxinspect.analysis.summary import input_json, summarise
-    from mxinspect.findings.inputs import announce_guesses
-
-    summary = summarise(mxinspect.load(model, params=params), parse_shapes(shape))
-    announce_guesses(summary.inputs)
-    if as_json:
-        plain = {key: value for key, value in vars(summary).items() if key != "layers"}
-        inputs = [input_json(found) for found in summary.inputs]
-        engines = {name: vars(support) for name, support in summary.engines.items()}
-        totals = vars(Totals.of(summary.layers))
-        print_json({**plain, "inputs": inputs, "engines": engines, "totals": totals})
+    found: Info | mxinspect.Overview | None = _overview(Path(model))
+    if found:
+        fields = vars(found)
     else:
-        print_lines(f"{heading:<14} {text}" for heading, text in summary.facts())
+        found = load(model).info(shape)
+        fields = {k: x for k, x in vars(found).items() if k != "layers"} | {"totals": found.totals}
+    if as_json:
+        print_json(fields)
+    else:
+        print_lines(f"{heading:<14} {text}" for heading, text in found.facts())
+
+
+def _overview(path: Path) -> "mxinspect.Overview | None":
+    """None for a model, which must not pay for h5py. Weights in a .npy have no record beside it."""
+    suffix = path.suffix.lower()
+    if suffix not in (".csv", ".parquet"):
+        try:
+            record = path.with_suffix(".run.h5") if suffix == ".npy" else path
+            if not record.is_file():
+                return None
+            with record.open("rb") as stream:
+                if stream.read(4) != b"\x89HDF":
+                    return None
+        except OSError:  # such as a name that is too long, which loading reports
+            return None
+    from mxinspect.store.reader import Foreign
+
+    with suppress(Foreign), mxinspect.open_features(path) as file:
+        return file.info()
+    return None
 
 
 def arguments(
-    model: ModelName,
-    params: Params = None,
-    aux: Annotated[
-        bool, Option("--aux", help="List the auxiliary states instead.", rich_help_panel="Output")
-    ] = False,
+    model: LoadedModel,
+    *,
+    aux: Annotated[bool, option("Output", "List the auxiliary states instead.", "--aux")] = False,
     as_json: Json = False,
 ) -> None:
     """List the inputs, labels and weights, as MXNet's list_arguments does.
 
     Example: mxinspect arguments model-0000
     """
-    loaded = mxinspect.load(model, params=params)
-    _print_names(loaded.list_auxiliary_states() if aux else loaded.list_arguments(), as_json)
+    _print_names(model.list_auxiliary_states() if aux else model.list_arguments(), as_json)
 
 
-def outputs(model: ModelName, params: Params = None, as_json: Json = False) -> None:
+def outputs(model: LoadedModel, *, as_json: Json = False) -> None:
     """List the outputs, as MXNet's list_outputs does.
 
     Example: mxinspect outputs model-0000
     """
-    _print_names(mxinspect.load(model, params=params).list_outputs(), as_json)
+    _print_names(model.list_outputs(), as_json)
 
 
-def internals(model: ModelName, params: Params = None, as_json: Json = False) -> None:
+def internals(model: LoadedModel, *, as_json: Json = False) -> None:
     """List every variable and layer, as MXNet's get_internals does.
 
     Example: mxinspect internals model-0000
     """
-    _print_names(mxinspect.load(model, params=params).get_internals().list_outputs(), as_json)
+    _print_names(model.get_internals().list_outputs(), as_json)
 
 
 def attrs(
-    model: ModelName,
+    model: LoadedModel,
+    *,
     node: Annotated[
         str | None, Argument(metavar="[NODE]", help="One layer or variable.", show_default=False)
     ] = None,
-    params: Params = None,
     defaults: Annotated[
         bool,
-        Option(
-            "--defaults",
-            help="Add the defaults in force, such as eps and fix_gamma.",
-            rich_help_panel="Output",
-        ),
+        option("Output", "Add the defaults in force, such as eps and fix_gamma.", "--defaults"),
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -126,15 +135,7 @@ def attrs(
 
     Example: mxinspect attrs model-0000 bn1_1 --defaults
     """
-    graph = mxinspect.load(model, params=params)._graph
-    nodes = graph.nodes if node is None else graph.nodes_called(node)
-    written = graph.attr_dict(nodes)
-    shown = {}
-    for each in nodes:
-        settings = each.operator.settings if each.operator and defaults else {}
-        values = {key: str(value) for key, value in settings.items()} | written.get(each.name, {})
-        if values or node is not None:
-            shown[each.name] = dict(sorted(values.items()))
+    shown, written = model.attrs(node, defaults=defaults), model.attrs(node)
     if as_json:
         print_json(shown)
         return

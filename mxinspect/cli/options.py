@@ -1,52 +1,89 @@
-"""The arguments and options that several commands share."""
+"""The flags that name a model, its layers and its shapes."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
+import mxinspect
+from mxinspect.cli.flags import Group, Text, option
 from mxinspect.errors import UsageError
+from mxinspect.model import Model
 from mxinspect.types import Shape, ShapeOption
 
 MODEL_HELP = "A checkpoint: model-0000, model, model,0, either file, a folder or an archive."
 
 ModelName = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP, show_default=False)]
 Params = Annotated[
-    Path | None,
-    Option(
-        metavar="FILE", help="Weights whose name follows no convention.", rich_help_panel="Model"
-    ),
+    Path | None, option("Model", "Weights whose name follows no convention.", metavar="FILE")
 ]
-Shapes = Annotated[
-    list[str] | None,
-    Option(
-        "--shape",
-        metavar="[NAME=]N,C,H,W",
-        help="An input's shape, batch included. Repeat for several inputs.",
-        rich_help_panel="Model",
-    ),
+NetworkName = Annotated[
+    str | None,
+    option("Model", "The Gluon zoo network of weights that have no graph.", metavar="NAME"),
 ]
 LayerNames = Annotated[
     list[str] | None,
-    Option(
+    option(
+        "Model",
+        "A layer, as `layers` names it, or a glob. Repeat for several.",
         "--layer",
         "-l",
         metavar="LAYER",
-        help="A layer, as `layers` names it. Repeat for several.",
-        rich_help_panel="Model",
     ),
 ]
-Json = Annotated[bool, Option("--json", help="Print JSON.", rich_help_panel="Output")]
+FeaturesPath = Annotated[Path, Argument(metavar="FEATURES", help="A file that extract wrote.")]
+StoredLayer = Annotated[
+    str | None, option("Rows", "Where the file has several.", "--layer", "-l", metavar="LAYER")
+]
+Json = Annotated[bool, option("Output", "Print JSON.", "--json")]
+Overwrite = Annotated[bool, option("Output", "Replace an existing output.", "--overwrite")]
+Classes = Annotated[
+    Path | None, option("Output", "A name on each line, as in synset.txt.", metavar="FILE")
+]
+ROWS = "After the network"
+Pool = Annotated[Text, option(ROWS, "Reduce each channel.", metavar="avg|max")]
+Flip = Annotated[bool, option(ROWS, "Sum the embeddings of an image and its mirror.", "--flip")]
+L2 = Annotated[bool, option(ROWS, "Scale each row to length 1.", "--l2")]
 
 
-def parse_shapes(texts: list[str] | None) -> ShapeOption:
+def output_option(help_text: str) -> object:
+    return option("Output", help_text, "--output", "-o", metavar="FILE")
+
+
+def _loader(params: Params = None, network: NetworkName = None) -> Callable[[str], Model]:
+    return partial(mxinspect.load, params=params, network=network)
+
+
+Loader = Annotated[Callable[[str], Model], Group(_loader)]
+
+
+def _model(model: ModelName, load: Loader) -> Model:
+    return load(model)
+
+
+def _shapes(
+    shape: Annotated[
+        list[str] | None,
+        option(
+            "Model",
+            "An input's shape, batch included. Repeat for several inputs.",
+            metavar="[NAME=]N,C,H,W",
+        ),
+    ] = None,
+) -> ShapeOption:
     shapes: dict[str, Shape] = {}
-    for text in texts or ():
+    for text in shape or ():
         name, _, sizes = text.rpartition("=")
         parts = [part.strip() for part in sizes.strip("()[], ").replace("x", ",").split(",")]
         if not all(part.isdecimal() and int(part) > 0 for part in parts):
             raise UsageError(f"--shape {text} must be positive sizes, such as 1,3,224,224.")
         shapes[name] = tuple(map(int, parts))
-    if "" in shapes and len(texts or ()) > 1:
+    if "" in shapes and len(shape or ()) > 1:
         raise UsageError("With several shapes, name each input: --shape data=1,3,224,224.")
     return shapes.get("") or shapes or None
+
+
+LoadedModel = Annotated[Model, Group(_model)]
+Shapes = Annotated[ShapeOption, Group(_shapes)]

@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import is_dataclass
 from typing import Any
 from unicodedata import east_asian_width
 
@@ -14,22 +15,17 @@ from mxinspect.text import escape_controls
 _GAP = "  "
 
 
-def printable(text: str) -> str:
-    """`text` with control characters, and whatever stdout cannot encode, written as escapes."""
-    text = escape_controls(text)
-    if text.isascii():
-        return text
-    encoding = sys.stdout.encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
 def print_lines(lines: Iterable[str]) -> None:
-    sys.stdout.writelines(f"{printable(line)}\n" for line in lines)
+    sys.stdout.writelines(f"{escape_controls(line)}\n" for line in lines)
 
 
 def print_json(value: object) -> None:
-    """Valid JSON: NaN and infinity become null."""
+    """Valid JSON: a record becomes an object, and NaN and infinity become null."""
     print(json.dumps(_finite(value), indent=2))
+
+
+def print_json_line(value: object) -> None:
+    print(json.dumps(_finite(value)), flush=True)
 
 
 def print_table(
@@ -40,11 +36,12 @@ def print_table(
     No cell is ever cut short. Where a terminal is too narrow, a long first cell gets a line to
     itself; a pipe gets one line per row, unless COLUMNS is set.
     """
-    table = [[printable(str(cell)) for cell in row] for row in (header, *rows) if row]
+    table = [[escape_controls(str(cell)) for cell in row] for row in (header, *rows) if row]
     widths = [max(map(_width, column)) for column in zip(*table, strict=True)]
     if widths and (sys.stdout.isatty() or "COLUMNS" in os.environ):
         room = shutil.get_terminal_size().columns - sum(widths[1:]) - len(_GAP) * len(widths[1:])
-        widths[0] = max((_width(row[0]) for row in table if _width(row[0]) <= room), default=0)
+        if room >= 0:  # otherwise the rows wrap either way
+            widths[0] = max((_width(row[0]) for row in table if _width(row[0]) <= room), default=0)
 
     for row in table:
         if _width(row[0]) > widths[0]:
@@ -62,6 +59,8 @@ def _width(text: str) -> int:
 
 
 def _finite(value: Any) -> Any:
+    if is_dataclass(value):
+        return _finite(vars(value))
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

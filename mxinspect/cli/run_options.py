@@ -1,86 +1,112 @@
-"""The options of the commands that run a network."""
+"""The flags of the commands that run a network. Each group gives keywords for the library."""
 
-from __future__ import annotations
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
-
-from typer import Option
-
+import mxinspect
+from mxinspect.cli.flags import Group, Text, option
+from mxinspect.cli.options import Shapes
 from mxinspect.errors import UsageError
 
-if TYPE_CHECKING:
-    from mxinspect.data.preprocessing import Preprocess
+Keywords = dict[str, Any]
+_image, _device = partial(option, "Images"), partial(option, "Devices")
 
-
-def option(panel: str, help_text: str, *names: str, metavar: str | None = None) -> Any:
-    return Option(*names, help=help_text, metavar=metavar, rich_help_panel=panel)
-
-
-Text = str | None
-
-Preset = Annotated[
-    Text,
+EngineName = Annotated[str, _device("auto, onnxruntime, openvino, torch or mxnet.", metavar="NAME")]
+PrecisionName = Annotated[str, _device("fp32, tf32, fp16, bf16 or int8.", metavar="NAME")]
+Root = Annotated[Path | None, _image("Where a list's relative paths start.", metavar="DIR")]
+DetectSize = Annotated[
+    int | None,
     option(
-        "Images",
-        "raw, insightface, gluon, gluoncv, old-resnet, old-vgg or mtcnn. By default the graph "
-        "decides. The options below override parts of it.",
-        metavar="NAME",
+        "Faces and video", "The longest side to look for faces at; 1280 by default.", metavar="PX"
     ),
 ]
-Size = Annotated[Text, option("Images", "The network's input size.", metavar="H[,W]")]
-Resize = Annotated[int | None, option("Images", "The short side before the crop.", metavar="PX")]
-Crop = Annotated[Text, option("Images", "center, or none to stretch.", metavar="MODE")]
-Interpolation = Annotated[
-    Text, option("Images", "nearest, bilinear, bicubic, area or lanczos.", metavar="NAME")
-]
-Mean = Annotated[Text, option("Images", "Subtracted from 0-255 pixels.", metavar="R,G,B")]
-Std = Annotated[Text, option("Images", "Divides them next, in the same units.", metavar="R,G,B")]
-Scale = Annotated[float | None, option("Images", "Multiplies them last.", "--scale", metavar="X")]
-Bgr = Annotated[bool | None, option("Images", "The order of the channels.", "--bgr/--rgb")]
-NoExif = Annotated[bool, option("Images", "Ignore EXIF rotation in image files.", "--no-exif")]
-
-Engine = Annotated[str, option("Devices", "auto, onnxruntime, torch or mxnet.", metavar="NAME")]
-Precision = Annotated[str, option("Devices", "fp32, tf32, fp16, bf16 or int8.", metavar="NAME")]
-Gpus = Annotated[Text, option("Devices", "GPUs as `devices` numbers them, or all.", metavar="0,1")]
-Devices = Annotated[Text, option("Devices", "Any devices, one worker each.", metavar="cpu,cuda:0")]
-BatchSize = Annotated[int | None, option("Devices", "Inputs per pass on a device.", metavar="N")]
-
-Overwrite = Annotated[bool, option("Output", "Replace an existing output.", "--overwrite")]
+_PRESET_HELP = (
+    "raw, insightface, gluon, gluoncv, old-resnet, old-vgg or mtcnn. By default the weights "
+    "decide. The other image options override parts of it."
+)
+_MEAN_HELP = (
+    "Subtracted from 0-255 pixels, in the network's order: R,G,B, or B,G,R if it takes BGR. "
+    "Or a mean image's file."
+)
 
 
-def parse_preprocess(
-    size: Text,
-    resize: int | None,
-    crop: Text,
-    interpolation: Text,
-    mean: Text,
-    std: Text,
-    scale: float | None,
-    bgr: bool | None,
-    no_exif: bool,
-) -> Preprocess:
-    from mxinspect.data.preprocessing import Preprocess
-
-    sides = _numbers("--size", size and size.replace("x", ","), int)
-    return Preprocess(
-        size=sides[0] if sides and len(sides) == 1 else sides,
+def _images(
+    shape: Shapes,
+    preset: Annotated[Text, _image(_PRESET_HELP, metavar="NAME")] = None,
+    size: Annotated[Text, _image("The network's input size, or native.", metavar="H[,W]")] = None,
+    resize: Annotated[int | None, _image("The short side before the crop.", metavar="PX")] = None,
+    crop: Annotated[Text, _image("center, or none to stretch.", metavar="MODE")] = None,
+    interpolation: Annotated[
+        Text, _image("nearest, bilinear, bicubic, area or lanczos.", metavar="NAME")
+    ] = None,
+    mean: Annotated[Text, _image(_MEAN_HELP, metavar="X[,Y,Z]")] = None,
+    std: Annotated[
+        Text, _image("Divides them next, in the same order and units.", metavar="X[,Y,Z]")
+    ] = None,
+    scale: Annotated[float | None, _image("Multiplies them last.", "--scale", metavar="X")] = None,
+    bgr: Annotated[
+        bool | None, _image("The order in which the network takes the channels.", "--bgr/--rgb")
+    ] = None,
+    no_exif: Annotated[bool, _image("Ignore EXIF rotation in image files.", "--no-exif")] = False,
+    fast_decode: Annotated[
+        bool, _image("Decode large JPEGs at a smaller size. Rows change a little.", "--fast-decode")
+    ] = False,
+) -> Keywords:
+    preprocess = mxinspect.Preprocess(
+        size="native"
+        if size == "native"
+        else _numbers("--size", size and size.replace("x", ","), int),
         resize=resize,
         crop=crop,
         interpolation=interpolation,
-        mean=_numbers("--mean", mean, float),
+        mean=_mean(mean),
         std=_numbers("--std", std, float),
         scale=scale,
         bgr=bgr,
         exif=False if no_exif else None,
+        fast_decode=fast_decode or None,
     )
+    return {"shape": shape, "preset": preset, "preprocess": preprocess}
 
 
-def parse_gpus(text: Text) -> tuple[int, ...] | Literal["all"] | None:
-    return "all" if text == "all" else _numbers("--gpus", text, int)
+def _devices(
+    gpus: Annotated[Text, _device("GPUs as `devices` numbers them, or all.", metavar="0,1")] = None,
+    devices: Annotated[Text, _device("Any devices, one worker each.", metavar="cpu,cuda:0")] = None,
+    engine: EngineName = "auto",
+    precision: PrecisionName = "fp32",
+    batch_size: Annotated[int | None, _device("Inputs per pass on a device.", metavar="N")] = None,
+    no_winograd: Annotated[
+        bool, _device("Convolve directly: slower, in less memory.", "--no-winograd")
+    ] = False,
+    gpu_memory_fraction: Annotated[
+        float | None, _device("The share of each GPU's memory to use.", metavar="X")
+    ] = None,
+    allow_soft_placement: Annotated[
+        bool, _device("Go on without missing devices.", "--allow-soft-placement")
+    ] = False,
+    log_placement: Annotated[
+        bool, _device("Print where each layer runs.", "--log-placement")
+    ] = False,
+) -> Keywords:
+    keywords = dict(locals(), gpus="all" if gpus == "all" else _numbers("--gpus", gpus, int))
+    keywords["winograd"] = not keywords.pop("no_winograd")
+    return keywords
 
 
-def parse_devices(text: Text) -> list[str] | None:
-    return None if text is None else [name.strip() for name in text.split(",")]
+ImageFlags = Annotated[Keywords, Group(_images)]
+DeviceFlags = Annotated[Keywords, Group(_devices)]
+
+
+def _mean(text: Text) -> Any:
+    try:
+        return _numbers("--mean", text, float)
+    except UsageError:
+        if text and Path(text).exists():
+            return text
+        raise UsageError(
+            f"--mean takes numbers separated by commas, or a file that exists, not {text!r}."
+        ) from None
 
 
 def _numbers(flag: str, text: Text, kind: type) -> Any:

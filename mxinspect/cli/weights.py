@@ -6,30 +6,33 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from mxinspect.cli.options import Json, ModelName, Params, Shapes, parse_shapes
+import mxinspect
+from mxinspect.cli.options import (
+    Json,
+    ModelName,
+    NetworkName,
+    Params,
+    Shapes,
+)
 from mxinspect.cli.output import print_json, print_lines, print_table
-from mxinspect.errors import CheckpointError
-from mxinspect.notices import log
 
 
 def params(
-    model: ModelName, params: Params = None, shape: Shapes = None, as_json: Json = False
+    model: ModelName,
+    params: Params = None,
+    network: NetworkName = None,
+    *,
+    shape: Shapes,
+    as_json: Json = False,
 ) -> None:
     """List the stored arrays with their statistics, and warn of unsound ones.
 
     Example: mxinspect params model-0000
     """
-    from mxinspect.analysis.health import check_weights
-    from mxinspect.checkpoint.checkpoint import read_checkpoint
-
-    checkpoint = read_checkpoint(model, params=params)
-    if checkpoint.params_path is None:
-        raise CheckpointError(
-            f"There is no .params file for {checkpoint.symbol_path}. Name one with --params."
-        )
-    arrays, problems = check_weights(checkpoint, parse_shapes(shape))
+    found = mxinspect.params(model, params=params, network=network, shape=shape)
+    arrays, problems = found.arrays, found.warnings
     if as_json:
-        print_json({"arrays": [vars(a) for a in arrays], "warnings": [vars(p) for p in problems]})
+        print_json(found)
     else:
         rows = (
             [
@@ -44,8 +47,6 @@ def params(
         count = sum(math.prod(array.shape) for array in arrays)
         print(f"\nTotal: {len(arrays):,} arrays, {count:,} values")
         print_lines(f"Warning: {problem.name}: {problem.message}." for problem in problems)
-    if mismatch := checkpoint.mismatch:
-        log.warning("%s", mismatch)
 
 
 def diff(
@@ -53,20 +54,16 @@ def diff(
     other: Annotated[
         str, Argument(metavar="OTHER", help="The checkpoint to compare with.", show_default=False)
     ],
+    network: NetworkName = None,
     as_json: Json = False,
 ) -> None:
     """Show the layers that differ between two checkpoints, and how far each weight moved.
 
     Example: mxinspect diff model-0000 model-0010
     """
-    from dataclasses import asdict
-
-    from mxinspect.analysis.diff import compare
-    from mxinspect.checkpoint.checkpoint import read_checkpoint
-
-    found = compare(read_checkpoint(model), read_checkpoint(other))
+    found = mxinspect.diff(model, other, network=network)
     if as_json:
-        print_json(asdict(found))
+        print_json(found)
         return
 
     if found.layers is None:

@@ -45,17 +45,20 @@ _ZIP_MEMBER = struct.Struct("<QQQIH")  # the fields of a Member
 
 
 class _Archive(Container):
-    def __init__(self, path: Path) -> None:
+    """The owner of a `shared` sieve reports it, once for all the shards."""
+
+    def __init__(self, path: Path, shared: Sieve | None) -> None:
         super().__init__(path)
         self.ids = self._names = Names()
-        sieve = Sieve()
+        sieve = shared or Sieve()
         try:
             self._list_members(sieve)
         except DAMAGE as error:
             raise InputError(
                 f"{path} is cut off, damaged or not an archive ({error}). Copy it again."
             ) from None
-        sieve.report(path)
+        if not shared:
+            sieve.report(path)
 
         # An archive often wraps everything in one folder, which is then no class.
         first = top_folder(self.ids[0]) + "/" if self.ids else ""
@@ -76,13 +79,13 @@ class _Archive(Container):
 
 
 class Tar(_Archive):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, shared: Sieve | None = None) -> None:
         head = read_head(path)
         opener = next((f for magic, f in DECOMPRESSORS.items() if head.startswith(magic)), None)
         self._open: Callable[[], IO[bytes]] = partial(opener or open_binary, path.absolute())
         self._compressed = LazyFile(self._open) if opener else None
         self._offsets, self._sizes = array("q"), array("q")
-        super().__init__(path)
+        super().__init__(path, shared)
 
     def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
         for row in rows:
@@ -124,9 +127,9 @@ class Tar(_Archive):
 
 
 class Zip(_Archive):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, shared: Sieve | None = None) -> None:
         self._members = bytearray()
-        super().__init__(path)
+        super().__init__(path, shared)
 
     def samples(self, rows: Sequence[int]) -> Iterator[Encoded]:
         for row in rows:

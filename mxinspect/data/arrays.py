@@ -1,4 +1,4 @@
-"""Arrays whose first axis counts the inputs: `.npy`, `.npz` and HDF5, read a block at a time."""
+"""Arrays whose first axis counts the inputs: NumPy's and MXNet's, read a block at a time."""
 
 import math
 import zipfile
@@ -16,11 +16,13 @@ from mxinspect.data.folders import read_head
 from mxinspect.data.names import RowNumbers
 from mxinspect.data.samples import Sample, is_label_name
 from mxinspect.data.source import Container, LazyFile, open_binary
-from mxinspect.errors import InputError, abridge, did_you_mean
-from mxinspect.types import Array
+from mxinspect.errors import CheckpointError, InputError, abridge, did_you_mean
+from mxinspect.ndarrays.contents import File, reading
+from mxinspect.ndarrays.reader import FILE_MAGIC, read_ndarrays
+from mxinspect.types import Array, Arrays
 
 Table: TypeAlias = Any
-"""Has `shape`, `dtype` and slices of rows: an array, an HDF5 dataset or an `_Npy`."""
+"""Has `shape`, `dtype` and slices of rows: an array, an HDF5 dataset or a reader of either."""
 
 NUMERIC = "biuf"
 _NPY: Any = np.lib.format  # which only NumPy 2 has types for
@@ -61,7 +63,7 @@ class ArrayFile(Container):
     """Every numeric array of a file, or only the one called `name`."""
 
     def __init__(self, path: Path, name: str | None = None) -> None:
-        super().__init__(path)
+        super().__init__(path, name or "")
         self._name = name
         with self._reading() as tables:
             try:
@@ -74,6 +76,10 @@ class ArrayFile(Container):
     def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
         with self._reading() as tables:
             yield from read_rows(tables, rows)
+
+    def whole(self) -> Arrays:
+        with self._reading() as tables:
+            return {name: table[0 : len(self)] for name, table in tables.items()}
 
     def content(self) -> Iterator[bytes]:
         yield from super().content()
@@ -126,22 +132,41 @@ class NumpyFile(ArrayFile):
         return usable
 
 
-class Hdf5File(ArrayFile):
+class NDArrayFile(ArrayFile):
+    """What `mx.nd.save` wrote."""
+
     @contextmanager
     def _open(self) -> Iterator[dict[str, Table]]:
-        import h5py
-
-        tables = {}
-
-        def visit(name: str, found: Any) -> None:
-            if isinstance(found, h5py.Dataset) and found.shape:
-                is_encoded = h5py.check_vlen_dtype(found.dtype) == np.uint8
-                if found.dtype.kind in NUMERIC or is_encoded:
-                    tables[name] = found
-
-        with h5py.File(self.path, "r") as file:
-            file.visititems(visit)
+        file = File(self.path)
+        try:
+            with reading(file) as content:
+                stored = read_ndarrays(content)
+                if any(name.startswith(("arg:", "aux:")) for name in stored):
+                    raise InputError(f"{self.path} holds a model's weights, not inputs.")
+                tables = {name: _Mapped(file, each.array) for name, each in stored.items()}
             yield tables
+        except CheckpointError as error:
+            raise InputError(str(error)) from None
+
+
+def read_arrays(path: Path) -> Arrays:
+    """The whole of a small file that NumPy or MXNet saved."""
+    head = read_head(path)
+    if not head.startswith((FILE_MAGIC, _NPY.MAGIC_PREFIX, b"PK")):
+        raise InputError(f"{path} was not saved by mx.nd.save or numpy.save.")
+    return (NDArrayFile if head.startswith(FILE_MAGIC) else NumpyFile)(path).whole()
+
+
+class _Mapped:
+    """An array in a mapped file. Rows are copied out, so that what has been used is let go."""
+
+    def __init__(self, file: File, array: Array) -> None:
+        self._file, self._array = file, array
+        self.shape, self.dtype = array.shape, array.dtype
+
+    def __getitem__(self, rows: slice) -> Array:
+        with reading(self._file), self._file.unchanged():
+            return self._array[rows].copy()
 
 
 class _Npy:

@@ -1,5 +1,6 @@
 """Telling images from other files, and from the clutter that operating systems leave."""
 
+import os
 import re
 from collections.abc import Callable
 
@@ -8,10 +9,13 @@ from mxinspect.notices import log
 
 SIGNATURE_BYTES = 16
 
-# HEIC cannot be decoded. It is listed so that such photos get a failed row and do not vanish.
 _IMAGE_SUFFIXES = tuple(
-    ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif .tiff "
-    ".webp".split()
+    ".avif .bmp .gif .heic .heif .hif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif "
+    ".tiff .webp".split()
+)
+_VIDEO_SUFFIXES = tuple(
+    ".3gp .avi .flv .h264 .h265 .hevc .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .vob "
+    ".webm .wmv".split()
 )
 # These start like a TIFF or a JPEG, but all that would be decoded is a thumbnail.
 _CAMERA_SUFFIXES = tuple(".arw .cr2 .dng .nef .pef .thm".split())
@@ -21,13 +25,19 @@ _CLUTTER = frozenset(
 )
 _SIGNATURE = re.compile(
     rb"\xff\xd8\xff | \x89PNG | GIF8[79]a | II[*+]\0 | MM\0[*+] | BM.{4}\0{4} | RIFF.{4}WEBP"
-    rb"| P[1-6]\s+[\d\#] | \0\0\0\x0cjP | \xff\x4f\xff\x51 | .{4}ftyp(avi[fs]|hei[cx]|mif1)",
+    rb"| P[1-6]\s+[\d\#] | \0\0\0\x0cjP | \xff\x4f\xff\x51 | .{4}ftyp(avi[fs]|hei[cxms]|m[is]f1)",
     re.VERBOSE | re.DOTALL,
 )
 
 
 def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(_IMAGE_SUFFIXES)
+
+
+def is_video(sample: object) -> bool:
+    """Whether it is the path of one, by its extension."""
+    is_path = isinstance(sample, str | os.PathLike)
+    return is_path and str(sample).lower().endswith(_VIDEO_SUFFIXES)
 
 
 def has_image_signature(head: bytes) -> bool:
@@ -43,17 +53,20 @@ def is_clutter(name: str) -> bool:
 class Sieve:
     """Picks the images among the files of a folder or archive, and reports the rest."""
 
-    def __init__(self) -> None:
+    def __init__(self, videos: bool = False) -> None:
+        self._admits_videos = videos
+        self.skipped_videos = False
         self._skipped = 0
         self._examples: list[str] = []
 
     def admits(self, name: str, read_head: Callable[[], bytes]) -> bool:
         """The content decides only where the extension does not say that it is an image."""
-        if has_image_suffix(name):
+        if has_image_suffix(name) or (self._admits_videos and is_video(name)):
             return True
         if not name.lower().endswith(_CAMERA_SUFFIXES) and has_image_signature(read_head()):
             return True
         self._skipped += 1
+        self.skipped_videos |= is_video(name)
         if len(self._examples) < 3:
             self._examples.append(repr(name))
         return False
@@ -62,4 +75,5 @@ class Sieve:
         if self._skipped:
             more = self._skipped - len(self._examples)
             listed = abridge(self._examples) + (f" and {more} more" if more else "")
-            log.warning("Skipped what is not an image in %s: %s.", where, listed)
+            hint = " --every SECONDS takes frames from video files." * self.skipped_videos
+            log.warning("Skipped what is not an image in %s: %s.%s", where, listed, hint)

@@ -11,6 +11,7 @@ from mxinspect.data.labels import NO_CLASS
 from mxinspect.data.names import Ids
 from mxinspect.data.samples import Sample
 from mxinspect.data.source import Source
+from mxinspect.data.stamps import Look
 from mxinspect.notices import log
 from mxinspect.types import Array
 
@@ -44,8 +45,18 @@ class Joined(Source):
             own = [row - start for row in rows if 0 <= row - start < len(part)]
             yield from ((start + row, path) for row, path in part.files(own))
 
+    def look(self, row: int) -> Look:
+        part = bisect_right(self._starts, row) - 1
+        return self._parts[part].look(row - self._starts[part])
+
+    def looks(self) -> Array:
+        return np.concatenate([part.looks() for part in self._parts])
+
     def paths(self) -> list[Path]:
         return list(dict.fromkeys(path for part in self._parts for path in part.paths()))
+
+    def origins(self) -> list[Path]:
+        return [path for part in self._parts for path in part.origins()]
 
     def content(self) -> Iterator[bytes]:
         for part in self._parts:

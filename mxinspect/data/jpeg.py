@@ -1,6 +1,7 @@
 """What must be known of a JPEG besides its pixels: its size, and whether all of it is there."""
 
 import io
+import math
 import re
 import struct
 
@@ -17,9 +18,9 @@ _FILL = (b"\x80", b"\x80\x80\x80")
 _JUNK = bytes(range(1, 255))
 
 
-def read_header(data: bytes) -> tuple[int, int]:
-    """The number of pixels and the offset of the first scan. Raises BadSample if it is cut off."""
-    pixels, position = 0, 2
+def read_header(data: bytes) -> tuple[tuple[int, int], int]:
+    """Its height and width, and the offset of the first scan. Raises BadSample if it is cut off."""
+    size, position = (0, 0), 2
     try:
         while segment := _SEGMENT.search(data, position):
             marker, position = segment[1][0], segment.end()
@@ -27,14 +28,22 @@ def read_header(data: bytes) -> tuple[int, int]:
                 # A thumbnail's end lies before this, and anything may follow the image's own.
                 if data.rfind(_END, position) < 0:
                     break
-                return pixels, position
+                return size, position
             if marker in _FRAMES:
-                height, width = struct.unpack_from(">3xHH", data, position)
-                pixels = max(pixels, height * width)
+                size = max(size, struct.unpack_from(">3xHH", data, position), key=math.prod)
             position += struct.unpack_from(">H", data, position)[0]
     except struct.error:
         pass
     raise BadSample(Reason.TRUNCATED)
+
+
+def reduction(height: int, width: int, least: int) -> int:
+    """The most that libjpeg can divide the sides by, and leave both at `least`.
+
+    The longer side must stay longer, as only that shows whether EXIF has turned the image.
+    """
+    room = min(min(height, width) // least, abs(height - width) or math.inf)
+    return next((factor for factor in (8, 4, 2) if factor <= room), 1)
 
 
 def was_padded(image: Array, data: bytes, scan: int) -> bool:

@@ -35,15 +35,14 @@ class Numbers:
 
 def classify(names: Iterable[str]) -> tuple[Array, list[str]] | tuple[None, None]:
     """Each name's index among the sorted distinct names, and those. An empty name has no class."""
-    codes = {"": 0}
-    composed = (unicodedata.normalize("NFC", name) for name in names)  # macOS decomposes accents
-    coded = np.fromiter((codes.setdefault(name, len(codes)) for name in composed), np.int32)
-    classes = sorted(codes)[1:]
+    codes: dict[str, int] = {}
+    coded = np.fromiter((codes.setdefault(name, len(codes)) for name in names), np.int32)
+    composed = [unicodedata.normalize("NFC", name) for name in codes]  # macOS decomposes accents
+    classes = sorted(set(composed) - {""})
     if not classes:
         return None, None
-    ranks = np.full(len(codes), NO_CLASS, np.int64)
-    ranks[[codes[name] for name in classes]] = np.arange(len(classes))
-    return ranks[coded], classes
+    ranks = {name: rank for rank, name in enumerate(classes)}
+    return np.array([ranks.get(name, NO_CLASS) for name in composed], np.int64)[coded], classes
 
 
 def top_folder(name: str) -> str:

@@ -1,47 +1,52 @@
 """Lists of image files with their labels: `.txt`, im2rec's `.lst`, CSV and TSV."""
 
-import math
+import os
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
 
-import numpy as np
-
-from mxinspect.data.folders import Files, exists
+from mxinspect.data import headers
+from mxinspect.data.encodings import WINDOWS
+from mxinspect.data.folders import ImageFiles, exists
 from mxinspect.data.formats import has_image_suffix
-from mxinspect.data.labels import Numbers, classify
-from mxinspect.data.names import Names, storable
-from mxinspect.data.tables import find_paths, is_number, read_lines, read_rows
+from mxinspect.data.list_labels import JOINT, read_labels
+from mxinspect.data.names import Names
+from mxinspect.data.tables import (
+    LINES_EXAMINED,
+    Row,
+    Text,
+    find_paths,
+    is_number,
+    is_value,
+    read_cells,
+)
 from mxinspect.errors import InputError, abridge
 from mxinspect.notices import log
 
-_LINES_EXAMINED = 200
-_NO_VALUE = frozenset({"", "-", "#n/a", "n/a", "na", "nan", "none", "null"})
-_LABEL_TITLES = (r"labels?[ _-]?\d*", r"(class|category|target)([ _-]?(id|name|index))?|.*label")
-_INDEX_TITLES = re.compile(r"|#|id|idx|index|no\.?|row|unnamed: 0")
-_UNDECODED = re.compile("[\udc80-\udcff]")
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}$")
-_JOINT = "\x1f"
+_is_sheet_error = re.compile(r"#(N/A|[A-Z]+(/0)?[!?])").fullmatch
+_is_pathlike = re.compile(r"\S+|[^\s/]*/.*").fullmatch
+_INSIGHTFACE_WIDTHS = (3, 7, 17)  # aligned, path, label; then a box; then five landmarks
 
 
-class PathList(Files):
+class NoPaths(InputError):
+    """The text is no list, though it may be something else."""
+
+
+class PathList(ImageFiles):
     """One row per listed file. The paths are in whichever column names files."""
 
-    def __init__(self, file: IO[bytes], name: str, base: Path) -> None:
+    def __init__(self, text: Text, base: Path) -> None:
         super().__init__(base, Names())
-        self._name = name
-        lines = read_lines(file)
-        head = list(islice(lines, _LINES_EXAMINED))
-        self._delimiter, self._column = find_paths(head, self._likeness)
-        self._is_im2rec = name.lower().endswith(".lst")
+        self._name, self._encoding = text.name, text.encoding
+        self._delimiter, self._column = find_paths(text.head, self._likeness)
+        self._is_im2rec = text.name.lower().endswith(".lst")
+        self._width = 0
         try:
-            cells = self._read(read_rows(chain(head, lines), self._delimiter))
+            cells = self._read(read_cells(text.lines(), self._delimiter))
         except InputError as error:
-            raise InputError(f"Cannot read the list {name}: {error}.") from None
-        self._set_labels(cells)
+            raise type(error)(f"Cannot read the list {text.name}: {error}.") from None
+        self.labels, self.classes = read_labels(cells, text.name, self._delimiter, self._is_im2rec)
 
     def check_reachable(self) -> None:
         """A list of which nothing exists has the wrong root, which is no fault of its images."""
@@ -55,40 +60,41 @@ class PathList(Files):
         """A file that exists outweighs any number of cells that merely end like an image."""
         path = self._base / self._repaired(cell)
         is_file = exists(path) and path.is_file()
-        return has_image_suffix(cell) + is_file * (_LINES_EXAMINED + 1)
+        return has_image_suffix(cell) + is_file * (LINES_EXAMINED + 1)
 
     def _repaired(self, path: str) -> str:
-        """Undo Windows' slashes and code page, unless a file really has that name."""
-        if ("\\" in path or _UNDECODED.search(path)) and not exists(self._base / path):
-            path = path.replace("\\", "/")
-            return path if exists(self._base / path) else _from_windows(path)
-        return path
+        """Undo Windows' slashes, unless a file really has that name, or the very bytes listed."""
+        if not path.isascii() and self._encoding in WINDOWS:
+            listed = os.fsdecode(path.encode(self._encoding, "surrogateescape"))
+            path = listed if exists(self._base / listed) else path
+        return path.replace("\\", "/") if "\\" in path and not exists(self._base / path) else path
 
     def _path_in(self, cells: list[str]) -> str:
         return cells[self._column] if self._column < len(cells) else ""
 
     def _is_comment(self, cells: list[str]) -> bool:
-        if not cells[0].startswith("#") or exists(self._base / cells[0]):
+        """`#N/A`, `#1.png` and `#ff0000,a.png` are data."""
+        first, path = cells[0], self._path_in(cells)
+        if not first.startswith("#") or _is_sheet_error(first) or exists(self._base / first):
             return False
-        return cells[0].startswith("# ") or not has_image_suffix(cells[0])
+        if first.startswith("# ") or (self._is_im2rec and path != first):
+            return True
+        return not (self._likeness(path) or (len(cells) == self._width and path != first))
 
-    def _read(self, rows: Iterator[tuple[int, list[str]]]) -> Names:
+    def _read(self, rows: Iterator[Row]) -> Names:
         """Collect the paths, and return the label cells of each row, joined."""
-        above: list[list[str]] = []
-        for first in islice(rows, _LINES_EXAMINED):
-            if self._likeness(self._path_in(first[1])) and not self._is_comment(first[1]):
-                break
-            above.append(first[1])
-        else:
-            raise InputError("it names no image files. If they have no extension, check --root")
-        header = next((row for row in reversed(above) if len(row) >= len(first[1])), None)
-        if titles := [row[0] for row in above if row is not header and not self._is_comment(row)]:
-            log.warning("Skipped the top of %s: %s.", self._name, abridge(map(repr, titles), 3))
-        columns = self._label_columns(header, first[1])
+        top = list(islice(rows, LINES_EXAMINED))
+        header, start, usual = self._find_start([cells for _, cells in top])
+        self._width = len(usual)
+        self._choose_column(header, usual)
+        columns = self._label_columns(header, usual)
 
-        labels = Names()
-        for number, cells in chain([first], rows):
-            if cells == header or self._is_comment(cells):
+        labels, comments = Names(), []
+        for number, cells in chain(top[start:], rows):
+            if cells == header:
+                continue
+            if self._is_comment(cells):
+                comments.append(str(number))
                 continue
             path = self._path_in(cells)
             if not path or "\n" in path:
@@ -96,84 +102,99 @@ class PathList(Files):
             self._names.append(self._repaired(path))
             if columns is None:
                 del cells[self._column]
-                labels.append(_JOINT.join(cells[self._is_im2rec :]))
+                labels.append(JOINT.join(cells[self._is_im2rec :]))
             else:
-                labels.append(_JOINT.join(cells[c] if c < len(cells) else "" for c in columns))
+                labels.append(JOINT.join(cells[c] if c < len(cells) else "" for c in columns))
+        if comments:
+            log.warning("Skipped the # comments in %s: line %s.", self._name, abridge(comments, 3))
         return labels
+
+    def _find_start(self, top: list[list[str]]) -> tuple[list[str] | None, int, list[str]]:
+        """The header, the place of the first entry, and an entry that surely is one."""
+        sure = (c for c in top if self._likeness(self._path_in(c)) and not self._is_comment(c))
+        if (usual := next(sure, None)) is None:
+            raise NoPaths("it names no image files. If they have no extension, check --root")
+        first = start = top.index(usual)
+        titled = next((p for p in range(first) if self._is_header(top[p], usual)), first)
+        for place in reversed(range(first)):
+            if self._is_comment(top[place]):
+                continue
+            if not self._is_entry(top[place], usual, top[first:], is_below_header=place > titled):
+                break
+            start = place
+
+        above = top[:start]
+        header = next((row for row in reversed(above) if len(row) >= len(usual)), None)
+        is_sure = header is not None and self._is_header(header, usual)
+        skipped = [r[0] for r in above if not (self._is_comment(r) or (r is header and is_sure))]
+        if skipped:
+            log.warning("Skipped the top of %s: %s.", self._name, abridge(map(repr, skipped), 3))
+        return header, start, list(usual)
+
+    def _is_header(self, cells: list[str], usual: list[str]) -> bool:
+        if len(cells) < len(usual) or self._is_comment(cells):
+            return False
+        path = self._path_in(cells)
+        others = {c: cell for c, cell in enumerate(cells) if cell != path}
+        is_titled = headers.names_paths(path) or headers.label_columns(others)
+        is_data = any(map(is_number, others.values()))
+        return headers.is_numbering(cells) or bool(is_titled and not is_data)
+
+    def _is_entry(
+        self, cells: list[str], usual: list[str], later: list[list[str]], is_below_header: bool
+    ) -> bool:
+        """For a row above the first that names an image: its file may just be missing."""
+        path = self._path_in(cells)
+        if not path or path.startswith("sep=") or self._is_header(cells, usual):
+            return False
+        others = [(c, cell) for c, cell in enumerate(cells[: len(usual)]) if cell != path]
+        if any(is_number(usual[c]) and not is_value(cell) for c, cell in others):
+            return False
+        if is_below_header or _is_sheet_error(path):
+            return True
+        if len(cells) != len(usual) or headers.names_paths(path):
+            return False
+        if not others:  # a title, or the number of lines that follow
+            return not (path.isdecimal() and has_image_suffix(usual[0])) and bool(
+                _is_pathlike(path)
+            )
+        recurs = any(is_number(x) or any(r[c : c + 1] == [x] for r in later) for c, x in others)
+        return bool(_is_pathlike(path) and (recurs or re.search(r"[\d/\\]", path)))
+
+    def _choose_column(self, header: list[str] | None, usual: list[str]) -> None:
+        """Where several columns name files, as in `mask,image`, their titles decide."""
+        columns = [c for c, cell in enumerate(usual) if self._likeness(cell)]
+        if len(columns) < 2:
+            return
+        found = self._column % len(usual)
+        ranks = {c: headers.image_rank(header[c]) if header else 0 for c in columns}
+        if (best := max(columns, key=lambda c: (ranks[c], c == found))) != found:
+            self._column = best
+        if list(ranks.values()).count(ranks[best]) > 1:
+            log.warning(
+                "%d columns of %s name files; column %d is read. To choose, title just one image.",
+                len(columns),
+                self._name,
+                best + 1,
+            )
 
     def _label_columns(self, header: list[str] | None, first: list[str]) -> list[int] | None:
         """None stands for all that a row has besides its path and, in an .lst, its index."""
         path_column = self._column % len(first)
+        is_flagged = path_column == 1 and first[0] in ("0", "1") and not header
+        if self._is_im2rec and is_flagged and len(first) in _INSIGHTFACE_WIDTHS:
+            self._is_im2rec = False
+            return [2]
         if path_column < len(first) - 1 or len(first) == 1:
             self._is_im2rec = False
         elif self._delimiter == "\t" and len(first) > 2 and not header:
             self._is_im2rec |= first[0].isdecimal()
         if header is None or self._is_im2rec:
             return None
-        titles = {c: title.lower() for c, title in enumerate(header) if c != path_column}
-        for rank, pattern in enumerate(_LABEL_TITLES):
-            if columns := [c for c, title in titles.items() if re.fullmatch(pattern, title)]:
-                return columns[:1] if rank else columns
-        others = [c for c, title in titles.items() if not _INDEX_TITLES.fullmatch(title)]
+        titles = {c: title for c, title in enumerate(header) if c != path_column}
+        if columns := headers.label_columns(titles):
+            return columns
+        others = [c for c, title in titles.items() if not headers.is_index(title)]
         if len(others) > 1:
             log.warning("No column of %s is called label, so no labels are kept.", self._name)
         return others if len(others) == 1 else []
-
-    def _set_labels(self, joined: Names) -> None:
-        numbers = Numbers()
-        try:
-            for cells in joined:
-                numbers.append(self._numbers(cells.split(_JOINT)) if cells else ())
-        except ValueError as text:
-            if any(_JOINT in cells for cells in joined):
-                log.warning(
-                    "%s has several columns of labels, and %s is not a number, so none is kept. "
-                    "A header can name one column label.",
-                    self._name,
-                    text,
-                )
-            else:
-                texts = (_from_windows(joined.exact(row)) for row in range(len(joined)))
-                self.labels, self.classes = classify(map(storable, texts))
-                self._warn_of_slips(self.classes or ())
-            return
-        self.labels = table = numbers.padded(np.float32 if self._is_im2rec else np.float64)
-        if self._delimiter == ";" and (unclear := next(filter(_THOUSANDS.match, joined), None)):
-            log.warning("The point in the label %s of %s is read as decimal.", unclear, self._name)
-        if table is not None and not self._is_im2rec and (table == table.round()).all():
-            self.labels = table.astype(np.int64)
-
-    def _warn_of_slips(self, classes: Sequence[str]) -> None:
-        """Labels are kept as they are written, which may not be how they were meant."""
-        words = [name for name in classes if not is_number(name)]
-        if 0 < 2 * len(words) <= len(classes):
-            log.warning(
-                "%r is not a number, so all labels of %s are taken as names.", words[0], self._name
-            )
-        seen: dict[str, str] = {}
-        for name in classes:
-            other = seen.setdefault(
-                unicodedata.normalize("NFKC", name).casefold().rstrip("."), name
-            )
-            if other != name:
-                log.warning("%r and %r in %s are two classes.", other, name, self._name)
-                break
-
-    def _numbers(self, cells: Sequence[str]) -> list[float]:
-        numbers = []
-        for cell in cells:
-            # Spreadsheets that separate with semicolons write decimal commas.
-            text = cell.replace(",", ".") if self._delimiter == ";" or self._is_im2rec else cell
-            if text.lower() in _NO_VALUE:
-                numbers.append(math.nan)
-            elif is_number(text) and abs(float(text)) < 2**53:
-                numbers.append(float(text))
-            else:
-                raise ValueError(repr(cell))
-        return numbers
-
-
-def _from_windows(text: str) -> str:
-    if not _UNDECODED.search(text):
-        return text
-    return text.encode(errors="surrogateescape").decode("cp1252", "surrogateescape")

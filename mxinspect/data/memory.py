@@ -25,7 +25,7 @@ class HeldArrays(Source):
         return read_rows(self._arrays, rows)
 
     def content(self) -> Iterator[bytes]:
-        return _content(self._arrays)
+        return content_of(self._arrays)
 
 
 class HeldSamples(Source):
@@ -40,7 +40,7 @@ class HeldSamples(Source):
 
     def content(self) -> Iterator[bytes]:
         for sample in self._samples:
-            yield from _content(sample)
+            yield from content_of(sample)
 
 
 def is_pil_image(value: object) -> bool:
@@ -86,14 +86,14 @@ def snapshot(sample: Sample) -> Sample:
     return sample.copy() if is_reusable else sample
 
 
-def _content(sample: Sample) -> Iterator[bytes]:
+def content_of(sample: Sample) -> Iterator[bytes]:
     if isinstance(sample, bytes):
         yield b"%d" % len(sample)
         yield sample
     elif isinstance(sample, Mapping):
         for name in sorted(sample):
             yield name.encode()
-            yield from _content(sample[name])
+            yield from content_of(sample[name])
     elif is_pil_image(sample):
         try:
             yield repr((sample.mode, sample.size, sample.getpalette())).encode()

@@ -8,6 +8,7 @@ from mxinspect.data.samples import BadSample, Reason
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _CHUNK = struct.Struct(">I4s")
+_DEPTH, _COLOUR_TYPE, _ALPHA = 24, 25, 0b100  # two offsets in the file, and a bit of the second
 _PIXEL_CHUNKS = frozenset(b"IHDR PLTE tRNS IDAT IEND eXIf".split())
 _GAMMA_CHUNKS = frozenset(b"gAMA cHRM sRGB".split())  # they bear on turning colour into grey
 _SRGB_CHUNK = b"\0\0\0\1sRGB\0" + zlib.crc32(b"sRGB\0").to_bytes(4)
@@ -40,3 +41,19 @@ def essentials(data: bytes, grey: bool) -> tuple[int, bytes]:
         raise BadSample(Reason.CORRUPT)
     width, height = struct.unpack_from(">8xII", kept[1])
     return width * height, data if sum(map(len, kept)) == len(data) else b"".join(kept)
+
+
+def has_16_bits(data: bytes) -> bool:
+    return data[_DEPTH] == 16
+
+
+def has_transparency(data: bytes) -> bool:
+    return bool(data[_COLOUR_TYPE] & _ALPHA) or _precedes_pixels(b"tRNS", data)
+
+
+def is_animated(data: bytes) -> bool:
+    return _precedes_pixels(b"\0\0\0\x08acTL", data)
+
+
+def _precedes_pixels(chunk: bytes, data: bytes) -> bool:
+    return data.find(chunk, 0, data.find(b"IDAT")) >= 0

@@ -52,11 +52,20 @@ class RecordFile(Container):
             scan.add(scan.file_size)
 
         records = np.flatnonzero(scan.is_image)
+        if others := len(scan.offsets) - len(records):
+            log.warning(
+                "Left out %d records of %s, which describe identities and hold no image.",
+                others,
+                path,
+            )
         self._offsets = np.asarray(scan.offsets)[records]
         self.ids = Names(map(keys.at, records) if keys else map(str, scan.distinct_ids(records)))
         self.labels = scan.labels.padded(np.float32)
-        if len(records) < len(scan.offsets) and self.labels is not None and self.labels.ndim > 1:
+        if others and self.labels is not None and self.labels.ndim > 1:
             self.labels = self.labels[:, 0].copy()  # insightface's class
+
+    def origins(self) -> list[Path]:
+        return [self.path, *_indexes_of(self.path)]
 
     def samples(self, rows: Sequence[int]) -> Iterator[Encoded]:
         for row in rows:
@@ -164,9 +173,13 @@ class _Scan:
         self.has_image = self.has_image or has_image_signature(record[start:])
 
 
+def _indexes_of(path: Path) -> Iterator[Path]:
+    return filter(Path.is_file, map(path.with_suffix, (".idx", ".IDX")))
+
+
 def _read_index(path: Path, scan: _Scan) -> tuple[Names | None, int]:
     """The key of each record if an .idx fits the file, and how many it lists past the end."""
-    index = next(filter(Path.is_file, map(path.with_suffix, (".idx", ".IDX"))), None)
+    index = next(_indexes_of(path), None)
     if index is None:
         return None, 0
     keys, listed = Names(), array("q")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -19,12 +19,6 @@ MAX_BYTES = 2**30
 """The limits on one image, decoded and encoded. Both are checked before memory is spent."""
 
 
-class Item(NamedTuple):
-    row: int
-    id: str
-    sample: Sample
-
-
 class Reason(IntEnum):
     """Why a row failed. The numbers are stored in output files, so they never change."""
 
@@ -36,6 +30,12 @@ class Reason(IntEnum):
     TOO_LARGE = 5
     CORRUPT = 6
     UNSUPPORTED = 7
+    TOO_FEW_CHANNELS = 8
+    OUT_OF_MEMORY = 9
+    HEIC_EXTRA_MISSING = 10
+    SIZE_DOES_NOT_FIT = 11
+    NOT_A_VIDEO = 12
+    VIDEO_AMONG_IMAGES = 13
 
     def __str__(self) -> str:
         return self.name.lower().replace("_", " ")
@@ -47,6 +47,11 @@ class BadSample(InputError):
     def __init__(self, reason: Reason) -> None:
         super().__init__(reason)
         self.reason = reason
+
+
+def check_size(pixels: int) -> None:
+    if pixels > MAX_PIXELS:
+        raise BadSample(Reason.TOO_LARGE)
 
 
 @dataclass(frozen=True, slots=True)

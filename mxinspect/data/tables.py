@@ -1,46 +1,61 @@
-"""Reading a text table of paths, however an editor, a spreadsheet or a shell saved it."""
+"""Reading a text table, however an editor, a spreadsheet or a shell saved it."""
 
-import codecs
 import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, TypeAlias
 
+from mxinspect.data.encodings import encoding_of
+from mxinspect.data.formats import has_image_suffix
 from mxinspect.errors import InputError
 
 is_number = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?").fullmatch
 WHOLE_LINE, SPACES = "", " "
+LINES_EXAMINED = 200
+NO_VALUE = frozenset({"", "-", "#n/a", "n/a", "na", "nan", "none", "null"})
+
+Row: TypeAlias = tuple[int, list[str]]
+"""A line's number and its cells."""
 
 _DELIMITERS = ("\t", ",", ";", "|", WHOLE_LINE, SPACES)
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _BLANKS = " \t\r\n\xa0\u200b\ufeff\x1a"  # with the marks that end or begin a file on Windows
 
 
-def read_lines(file: IO[bytes]) -> Iterator[str]:
-    """Bytes that are not UTF-8 survive as surrogates, as they do in file names."""
-    head = file.read(256)
-    file.seek(0)
-    encoding = next((e for mark, e in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
-    for name, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-        if not encoding and high_bytes.count(0) > len(head) / 4:
-            encoding = name
-    errors = "replace" if encoding else "surrogateescape"
-    with io.TextIOWrapper(file, encoding or "utf-8-sig", errors) as text:
-        if encoding or b"\0" not in head or b"\n" in head:
-            yield from text
-        else:  # as from find -print0
-            yield from text.read().split("\0")
+class Text:
+    """A file's lines. A byte that is no character survives as it does in a file name."""
+
+    def __init__(self, content: Path | bytes, name: str) -> None:
+        self._content, self.name = content, name
+        with self._open() as file:
+            self.encoding = encoding_of(file.read())
+        self.head = list(islice(self.lines(), LINES_EXAMINED))
+
+    def lines(self) -> Iterator[str]:
+        with io.TextIOWrapper(self._open(), self.encoding, "surrogateescape") as text:
+            try:
+                if "\0" in (first := text.readline()):  # as from find -print0
+                    yield from (first + text.read()).split("\0")
+                else:
+                    yield from chain([first], text)
+            except UnicodeError:
+                raise InputError(f"{self.name} is not whole {self.encoding} text") from None
+
+    def _open(self) -> IO[bytes]:
+        content = self._content
+        return io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
 
 
-def read_rows(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The line number and cells of each row that is not blank, less empty cells at its end."""
+def is_value(cell: str) -> bool:
+    """Whether it is a number, or says that one is missing."""
+    return bool(is_number(cell.replace(",", ".")) or (cell and cell.lower() in NO_VALUE))
+
+
+def read_cells(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    """Each row that is not blank, less empty cells at its end."""
     tidied = (line.strip(_BLANKS.replace("\t", "")) + "\n" for line in lines)
     for number, row in _split(tidied, delimiter):
         cells = [_unquoted(cell.strip(_BLANKS)) for cell in row]
@@ -60,7 +75,7 @@ def find_paths(head: list[str], likeness: Callable[[str], int]) -> tuple[str, in
         # Line by line, so that a stray quote is reported when the rows are read, not here.
         for line in head:
             try:
-                for _, cells in read_rows([line], delimiter):
+                for _, cells in read_cells([line], delimiter):
                     for column, cell in enumerate(cells):
                         scores[delimiter, column] += likeness(cell)
                     lasts += likeness(cells[-1])
@@ -72,7 +87,7 @@ def find_paths(head: list[str], likeness: Callable[[str], int]) -> tuple[str, in
     return min(tied, key=lambda key: _DELIMITERS.index(key[0])) if best else (WHOLE_LINE, 0)
 
 
-def _split(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _split(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
     if delimiter == WHOLE_LINE:
         yield from enumerate(([line] for line in lines), 1)
     elif delimiter == SPACES:
@@ -89,13 +104,15 @@ def _split(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str
 
 
 def _split_off_numbers(line: str) -> list[str]:
-    """Caffe's `a photo.jpg 7`: only numbers are cells of their own, as paths may hold spaces."""
+    """Caffe's `a photo.jpg 7`. Paths may hold spaces, so only numbers and extensions end a cell."""
     words = re.split(r"(\s+)", line.strip())
     texts = [index for index in range(0, len(words), 2) if not is_number(words[index])]
     if not texts:
         return words[::2]
     first, last = texts[0], texts[-1]
-    return [*words[:first:2], "".join(words[first : last + 1]), *words[last + 2 :: 2]]
+    end = next((i for i in reversed(texts) if has_image_suffix(words[i].rstrip("\"'"))), last)
+    spans = ("".join(words[first : end + 1]), "".join(words[end + 2 : last + 1]))
+    return [*words[:first:2], *filter(None, spans), *words[last + 2 :: 2]]
 
 
 def _unquoted(cell: str) -> str:

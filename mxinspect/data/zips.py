@@ -9,6 +9,8 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
+from mxinspect.data.encodings import encoding_of
+
 _END = struct.Struct("<12xII2x")  # the directory's size and offset
 _END_64 = struct.Struct("<40xQQ20x")  # the same, with the locator that follows
 _ENTRY = struct.Struct("<4s4xHH4xIIIHHH8xI")
@@ -16,7 +18,7 @@ _EXTRA = struct.Struct("<HH")  # kind, length
 _LOCAL_HEADER = struct.Struct("<26xHH")  # lengths of the name and extra field that follow
 _LONGEST_COMMENT = 0xFFFF
 _SEE_EXTRA, _EXTRA_64 = 0xFFFFFFFF, 1
-_ENCRYPTED = 0x1
+_ENCRYPTED, _UTF_8 = 0x1, 0x800
 
 
 class Member(NamedTuple):
@@ -37,6 +39,18 @@ class Member(NamedTuple):
 
 def list_members(file: IO[bytes]) -> Iterator[tuple[str, bool, Member]]:
     """Each member's name, whether it is encrypted, and its place. The caller may move `file`."""
+    # Many tools write UTF-8 without saying so, and some on Windows write backslashes.
+    unmarked = bytearray()
+    for name, flags, _ in _entries(file):
+        if not (flags & _UTF_8 or name.isascii()):
+            unmarked += name + b"\n"
+    encoding = encoding_of(bytes(unmarked), ["cp437"])
+    for name, flags, member in _entries(file):
+        text = name.decode("utf-8" if flags & _UTF_8 else encoding, "surrogateescape")
+        yield text.replace("\\", "/"), bool(flags & _ENCRYPTED), member
+
+
+def _entries(file: IO[bytes]) -> Iterator[tuple[bytes, int, Member]]:
     position, end, shift = _find_directory(file)
     while position < end:
         file.seek(position)
@@ -48,8 +62,7 @@ def list_members(file: IO[bytes]) -> Iterator[tuple[str, bool, Member]]:
         name, extra, _comment = map(file.read, lengths)
         position += _ENTRY.size + sum(lengths)
         size, packed_size, offset = _widened((size, packed_size, offset), extra)
-        member = Member(size, packed_size, offset + shift, crc, method)
-        yield _decoded(name), bool(flags & _ENCRYPTED), member
+        yield name, flags, Member(size, packed_size, offset + shift, crc, method)
 
 
 def _find_directory(file: IO[bytes]) -> tuple[int, int, int]:
@@ -76,12 +89,3 @@ def _widened(numbers: tuple[int, ...], extra: bytes) -> list[int]:
         extra = extra[_EXTRA.size + header[1] :]
     wide = iter(struct.unpack_from(f"<{numbers.count(_SEE_EXTRA)}Q", extra, _EXTRA.size))
     return [next(wide) if number == _SEE_EXTRA else number for number in numbers]
-
-
-def _decoded(name: bytes) -> str:
-    """Many tools write UTF-8 without saying so, and some on Windows write backslashes."""
-    try:
-        text = name.decode()
-    except UnicodeDecodeError:
-        text = name.decode("cp437")
-    return text.replace("\\", "/")

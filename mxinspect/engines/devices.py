@@ -37,6 +37,10 @@ def cpu_budget() -> int:
     return min([allowed, *_cpu_quotas()])
 
 
+def cuda_names(count: int) -> list[str]:
+    return [f"cuda:{index}" for index in range(count)]
+
+
 def cuda_gpus() -> list[Gpu]:
     """The driver's own list, so it has CUDA's order and honours CUDA_VISIBLE_DEVICES.
 

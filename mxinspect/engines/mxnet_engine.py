@@ -10,24 +10,35 @@ from dataclasses import replace
 from typing import Any
 
 from mxinspect.checkpoint.symbol import dump_symbol
-from mxinspect.engines.base import Engine, EngineOptions
+from mxinspect.checkpoint.write import DTYPE_FLAGS
+from mxinspect.engines.base import Engine, Reach
+from mxinspect.engines.devices import cuda_names
 from mxinspect.engines.mxnet_import import fusion_off, import_mxnet
-from mxinspect.engines.network import Feed, Network
+from mxinspect.engines.network import Feed, Network, Precision
+from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, DeviceMemoryError, UsageError
-from mxinspect.graph.node import Node
+from mxinspect.graph.node import Entry, Node
+from mxinspect.ops.base import Unknown
+from mxinspect.ops.undescribed import ONLY_IN_MXNET
 from mxinspect.types import Array, Arrays, Shape
 
 # MXNet's Python front end is not thread-safe. It computes asynchronously, outside this lock.
 _FRONT_END = threading.Lock()
+_NOT_IN_MXNET = ("Custom", "CuDNNBatchNorm")
 
 
 class MxnetEngine(Engine):
-    def __init__(self, network: Network, device: str, options: EngineOptions) -> None:
-        super().__init__(network, device, options)
+    name = "mxnet"
+    runs_programs = False
+
+    def __init__(
+        self, network: Network, precision: Precision, device: str, resources: Resources
+    ) -> None:
+        super().__init__(network, precision, device, resources)
         self._mx = mx = import_mxnet()
         self._context = mx.cpu()
         if device != "cpu":
-            if options.memory_fraction is not None:
+            if resources.gpu_memory_fraction is not None:
                 raise UsageError("MXNet cannot cap its GPU memory. Use --engine torch.")
             # MXNet has no switch of its own for TF32, which cuDNN uses unless told not to.
             os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
@@ -39,6 +50,27 @@ class MxnetEngine(Engine):
                 name: mx.nd.array(array, mx.cpu(), dtype=array.dtype)
                 for name, array in network.weights.items()
             }
+
+    @classmethod
+    def find_devices(cls) -> Reach:
+        try:
+            mx = import_mxnet()
+        except DeviceError as error:
+            return Reach((), str(error).rstrip("."))
+        if not mx.runtime.Features().is_enabled("CUDA"):
+            fix = "its CUDA builds, such as mxnet-cu117, end at CUDA 11.7"
+            return Reach(("cpu",), f"version {mx.__version__} is built without CUDA; {fix}")
+        try:
+            count = mx.context.num_gpus()
+        except mx.MXNetError:
+            count = 0
+        return Reach(("cpu", *cuda_names(count)), None if count else "it finds no GPU")
+
+    @classmethod
+    def computes(cls, node: Node) -> bool:
+        if isinstance(node.operator, Unknown):
+            return node.op in ONLY_IN_MXNET
+        return node.op not in _NOT_IN_MXNET
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
         mx = self._mx
@@ -108,13 +140,12 @@ def _bindable(network: Network) -> Network:
     """With one variable per name, each declared as the array that it will hold, and no float16."""
     arrays: dict[str, Array | Feed] = {**network.weights, **network.feeds}
     mx = import_mxnet()
-    flags = {np_type: flag for np_type, flag in mx.nd._DTYPE_NP_TO_MX.items() if np_type}
     variables: dict[str, Node] = {}
 
     def adapt(node: Node) -> Node:
         if node.name in arrays and node.is_variable:
             array = arrays[node.name]
-            attrs = {"__dtype__": str(flags[array.dtype.type])}
+            attrs = {"__dtype__": str(DTYPE_FLAGS[array.dtype.name])}
             if node.name in network.weights:
                 attrs["__shape__"] = str(array.shape)
             return variables.setdefault(node.name, Node(node.name, attrs=attrs))
@@ -126,6 +157,30 @@ def _bindable(network: Network) -> Network:
         if hints and node.op in mx.operator.get_all_registered_operators():
             for key in hints - set(mx.operator.get_operator_arguments(node.op).names):
                 del attrs[key]
-        return replace(node, attrs=attrs)
+        return _in_stock_operators(replace(node, attrs=attrs))
 
     return replace(network, graph=network.graph.rewritten(adapt))
+
+
+def _in_stock_operators(node: Node) -> Node:
+    """What MXNet would refuse, or get wrong, in terms that it takes."""
+    if node.op == "_contrib_ROIAlign":
+        return replace(node, inputs=(node.inputs[0], _off_the_map(node.inputs[1], node.name)))
+    if node.op == "_square_sum":
+        return replace(node, op="sum", inputs=(Node.apply("square", node.name, *node.inputs),))
+    if "BatchNorm" in node.op and node.operator and not node.operator.unrecognised:
+        plain = replace(node, attrs={k: v for k, v in node.attrs.items() if k != "act_type"})
+        if activation := node.setting("activation"):
+            return Node.apply("Activation", node.name, Entry(plain), act_type=activation).node
+        return plain
+    return node
+
+
+def _off_the_map(regions: Entry, name: str) -> Entry:
+    """A region of image -1, as feature pyramids use, must give 0. The CPU kernel skips it."""
+    image = Node.apply("slice_axis", name, regions, axis=1, begin=0, end=1)
+    box = Node.apply("slice_axis", name, regions, axis=1, begin=1, end=5)
+    is_absent = Node.apply("_lesser_equal_scalar", name, image, scalar=-1)
+    shift = Node.apply("_mul_scalar", name, is_absent, scalar=-1e6)
+    moved = Node.apply("broadcast_add", name, box, shift)
+    return Node.apply("Concat", name, Node.apply("relu", name, image), moved, dim=1, num_args=2)

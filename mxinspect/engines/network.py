@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mxinspect.checkpoint.symbol import dump_symbol, parse_symbol
 from mxinspect.errors import ShapeError, UnsupportedError
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.inference import infer_shapes
@@ -39,6 +38,21 @@ class Feed:
 
     def shape_at(self, rows: int) -> Shape:
         return resized(self.shape, self.batch_axis, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Precision:
+    name: str = "fp32"
+    ranges: Mapping[str, Sequence[float]] | None = None
+    """From calibration: the lowest and highest number seen in each value that is rounded."""
+    gains: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """What the channels of some values are multiplied by first, to even them out."""
+    cosines: Mapping[str, float] | None = None
+    """From calibration too: how near each layer stays to fp32."""
+
+    @property
+    def needs_calibration(self) -> bool:
+        return self.name == "int8" and self.ranges is None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,6 +93,8 @@ class Network:
         """The shapes at several batch sizes; None if the graph is tied to its own."""
         if self.pinned or {feed.rows for feed in self.feeds.values()} != {self.rows}:
             return None
+        if any(node.operator.measures_batch for node in self.fed if node.operator):
+            return None  # a row must not depend on which others happen to share its batch
         try:
             trials = {
                 rows: self._infer({name: feed.shape_at(rows) for name, feed in self.feeds.items()})
@@ -109,15 +125,19 @@ class Network:
             return error
         return None
 
-    def __reduce__(self) -> tuple[Callable[..., Network], tuple[object, ...]]:
-        # Pickle would recurse once per node.
-        return _restore, (
-            dump_symbol(self.graph),
-            self.names,
-            self.weights,
-            self.feeds,
-            self.pinned,
-        )
+    def accepts(self, shapes: Mapping[str, Shape]) -> bool:
+        """Whether an engine for this Network can be fed arrays of these shapes."""
+        if all(shapes[name] == feed.shape for name, feed in self.feeds.items()):
+            return True
+        name, first = next(iter(self.feeds.items()))
+        if self.fixed_rows or len(shapes[name]) != len(first.shape):
+            return False
+        rows = shapes[name][first.batch_axis]
+        return rows > 1 and all(shapes[n] == feed.shape_at(rows) for n, feed in self.feeds.items())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what is cached."""
+        return Network, (self.graph, self.names, self.weights, self.feeds, self.pinned)
 
     @cached_property
     def _dynamic_program(self) -> Program | None:
@@ -163,10 +183,6 @@ class Network:
             if lost_batch_axis and kept_elements and after[0] == few[Entry(node)][0] == self.rows:
                 return True
         return False
-
-
-def _restore(symbol: str, *fields: Any) -> Network:
-    return Network(parse_symbol(symbol), *fields)
 
 
 def without_labels(graph: Graph) -> Graph:

@@ -3,37 +3,99 @@
 import os
 import re
 from collections.abc import Sequence
-from importlib import import_module
-from importlib.util import find_spec
 from numbers import Integral
-from typing import Literal
+from typing import Any
 
 from mxinspect.engines.base import Engine
+from mxinspect.engines.devices import Gpu, NoDriver, cuda_gpus
+from mxinspect.engines.mxnet_engine import MxnetEngine
 from mxinspect.engines.network import Network
-from mxinspect.engines.support import SUPPORT, visible_gpus
-from mxinspect.errors import DeviceError, UnsupportedError, UsageError, install_hint
+from mxinspect.engines.onnx_engine import OnnxEngine
+from mxinspect.engines.openvino_engine import OpenvinoEngine
+from mxinspect.engines.resources import Resources
+from mxinspect.engines.torch_engine import TorchEngine
+from mxinspect.errors import DeviceError, UnsupportedError, UsageError, check_choice, install_hint
 from mxinspect.notices import log
 
-ENGINES = {
-    "onnxruntime": "onnx_engine.OnnxEngine",
-    "torch": "torch_engine.TorchEngine",
-    "mxnet": "mxnet_engine.MxnetEngine",
+# `auto` takes the first that can do the run.
+ENGINES: dict[str, type[Engine]] = {
+    e.name: e for e in (OpenvinoEngine, OnnxEngine, TorchEngine, MxnetEngine)
 }
-# The engine that `auto` takes on the CPU for each precision.
-_CPU_ENGINES = {
-    "fp32": "onnxruntime",
-    "tf32": "torch",
-    "fp16": "torch",
-    "bf16": "torch",
-    "int8": "onnxruntime",
-}
+PRECISIONS = list(dict.fromkeys(name for engine in ENGINES.values() for name in engine.precisions))
 
 
-def choose_devices(
-    gpus: Sequence[int] | Literal["all"] | None, devices: Sequence[str] | None, soft: bool
-) -> list[str]:
+def place(
+    gpus: Sequence[int] | str | None = None,
+    devices: Sequence[str] | None = None,
+    allow_soft_placement: bool = False,
+    engine: str = "auto",
+    **others: Any,
+) -> Resources:
+    """The Resources for a caller's options."""
+    check_choice("engine", engine, ["auto", *ENGINES])
+    found = _choose_devices(_requested(gpus, devices), allow_soft_placement)
+    return Resources(devices=tuple(found), engine=engine, **others)
+
+
+def choose_engine(network: Network, precision: str, resources: Resources) -> type[Engine]:
+    is_named, devices = resources.engine != "auto", dict.fromkeys(resources.devices)
+    willing = (engine for engine in ENGINES.values() if engine.volunteers(network, precision))
+    engines = [ENGINES[resources.engine]] if is_named else list(willing)
+    preface = ""
+    if obstacle := network.obstacle:
+        engines, preface = [e for e in engines if not e.runs_programs], f"{obstacle} "
+        if not engines:
+            raise obstacle
+        if not is_named and not engines[0].is_installed():
+            raise UnsupportedError(f"{obstacle} {_way_past(network, engines[0])}")
+
+    if not (able := [engine for engine in engines if precision in engine.precisions]):
+        other = " or ".join(name for name, e in ENGINES.items() if precision in e.precisions)
+        raise UsageError(
+            f"The {engines[0].name} engine has no {precision}; it offers "
+            f"{', '.join(engines[0].precisions)}. {precision} needs --engine {other}."
+        )
+    if not is_named and [*devices] != ["cpu"] and not (able := [e for e in able if e.uses_gpus]):
+        raise UsageError(f"{precision} runs on the CPU alone. On a GPU, use --precision fp16.")
+    if not is_named and not obstacle and len(able) == 1:
+        preface = f"{precision} needs {able[0].name}. "
+
+    refusals = []
+    for engine in able:
+        reach = engine.reach()
+        if not (beyond := [device for device in devices if device not in reach.devices]):
+            return engine
+        cause = reach.limit or f"it has only {', '.join(reach.devices)}"
+        refusals.append(f"The {engine.name} engine cannot use {', '.join(beyond)}: {cause}.")
+    raise DeviceError(preface + "\n".join(refusals))
+
+
+def _way_past(network: Network, engine: type[Engine]) -> str:
+    """Installing an engine is no help if it would refuse the graph too."""
+    for node in network.graph.nodes:
+        if node.operator and (node.operator.unrecognised or not engine.computes(node)):
+            return f"MXNet 1.9.1 cannot load {node} either: it needs the code that trained it."
+    return f"To go further, {install_hint(engine.name)}."
+
+
+def visible_gpus() -> tuple[list[Gpu], str | None]:
+    """The GPUs that `--gpus` counts, and the trouble with NVIDIA's driver if that leaves none."""
+    try:
+        return cuda_gpus(), None
+    except NoDriver as error:
+        trouble = str(error)
+    # A ROCm build of torch offers AMD's cards under CUDA's names.
+    count = sum(name.startswith("cuda") for name in TorchEngine.reach().devices)
+    if not count:
+        return [], trouble
+    import torch
+
+    cards = [torch.cuda.get_device_properties(index) for index in range(count)]
+    return [Gpu(index, card.name, "", card.total_memory) for index, card in enumerate(cards)], None
+
+
+def _choose_devices(wanted: list[str], soft: bool) -> list[str]:
     """One name per worker, such as `cpu` or `cuda:1`."""
-    wanted = _requested(gpus, devices)
     if set(wanted) == {"cpu"}:
         return wanted
     visible, trouble = visible_gpus()
@@ -41,7 +103,7 @@ def choose_devices(
     if wanted == ["all"]:
         wanted = list(present) or ["cuda:0"]
     known = {"cpu", *present}
-    if "mps" in wanted and "mps" in SUPPORT["torch"]().devices:
+    if "mps" in wanted and "mps" in TorchEngine.reach().devices:
         known.add("mps")
     missing = [name for name in dict.fromkeys(wanted) if name not in known]
     if not missing:
@@ -64,46 +126,6 @@ def choose_devices(
     return remaining
 
 
-def choose_engine(wanted: str, network: Network, devices: Sequence[str], precision: str) -> str:
-    if wanted != "auto" and wanted not in ENGINES:
-        raise UsageError(f"There is no engine {wanted}. Choose from auto, {', '.join(ENGINES)}.")
-    if precision not in _CPU_ENGINES:
-        raise UsageError(f"There is no precision {precision}. Choose {', '.join(_CPU_ENGINES)}.")
-    on_cpu = set(devices) == {"cpu"}
-    if precision == "int8" and not on_cpu:
-        raise UsageError("int8 runs on the CPU alone. On a GPU, use --precision fp16.")
-
-    if wanted != "auto":
-        if wanted != "mxnet" and network.obstacle:
-            raise network.obstacle
-        name = _first_able([wanted], devices)
-    elif network.obstacle:
-        if not find_spec("mxnet"):
-            raise UnsupportedError(f"{network.obstacle} To go further, {install_hint('mxnet')}.")
-        name = _first_able(["mxnet"], devices, f"{network.obstacle} ")
-        log.warning("%s Running on MXNet instead.", network.obstacle)
-    elif on_cpu:
-        name = _CPU_ENGINES[precision]
-        _first_able([name], devices, f"{precision} needs {name}. ")
-    else:
-        name = _first_able(["torch", "mxnet"], devices)
-
-    if precision not in (offered := engine_class(name).precisions):
-        raise UsageError(
-            f"The {name} engine has no {precision}; it offers {', '.join(offered)}. "
-            f"{precision} needs --engine {_CPU_ENGINES[precision]}."
-        )
-    if precision == "tf32" and not any(device.startswith("cuda") for device in devices):
-        log.warning("tf32 exists only on NVIDIA GPUs, so this run computes in fp32.")
-    return name
-
-
-def engine_class(name: str) -> type[Engine]:
-    module, _, kind = ENGINES[name].partition(".")
-    engine: type[Engine] = getattr(import_module(f"mxinspect.engines.{module}"), kind)
-    return engine
-
-
 def _requested(gpus: Sequence[int] | str | None, devices: Sequence[str] | None) -> list[str]:
     if gpus is not None and devices is not None:
         raise UsageError("Pass --gpus or --devices, not both.")
@@ -122,16 +144,3 @@ def _device_name(text: str) -> str:
     if not match:
         raise UsageError(f"{text!r} is not a device. Use cpu, cuda:0, cuda:1, ... or mps.")
     return match[1] or f"cuda:{int(match[2] or 0)}"
-
-
-def _first_able(engines: Sequence[str], devices: Sequence[str], preface: str = "") -> str:
-    """The first engine that can use all the devices."""
-    refusals = []
-    for name in engines:
-        support = SUPPORT[name]()
-        beyond = [device for device in dict.fromkeys(devices) if device not in support.devices]
-        if not beyond:
-            return name
-        cause = support.limit or f"it has only {', '.join(support.devices)}"
-        refusals.append(f"The {name} engine cannot use {', '.join(beyond)}: {cause}.")
-    raise DeviceError(preface + "\n".join(refusals))

@@ -1,7 +1,10 @@
-"""Telling the user how far a run is."""
+"""Telling the user how far a run is, and where its time goes."""
 
+import threading
 import time
-from collections.abc import Generator, Iterable
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 from rich.console import Console
@@ -15,9 +18,26 @@ from rich.progress import (
 )
 from rich.text import Text
 
-from mxinspect.extraction.batch import Batch
+from mxinspect.data.stream import Rows
 
 _LOG_SECONDS = 30
+
+
+class Stopwatch:
+    """Seconds spent in each stage, summed over threads."""
+
+    def __init__(self) -> None:
+        self.seconds: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def timing(self, stage: str, within: str | None = None) -> Iterator[None]:
+        """`within` is a stage that is being timed meanwhile, and should not count this."""
+        start = time.perf_counter()
+        yield
+        spent = time.perf_counter() - start
+        with self._lock:
+            self.seconds.update({stage: spent, within: -spent} if within else {stage: spent})
 
 
 class _Rate(ProgressColumn):
@@ -25,7 +45,7 @@ class _Rate(ProgressColumn):
         return Text(f"{task.speed or 0:,.1f} inputs/s")
 
 
-def with_progress(batches: Iterable[Batch], done: int, total: int) -> Generator[Batch, None, None]:
+def with_progress(batches: Iterable[Rows], done: int, total: int) -> Generator[Rows, None, None]:
     """A bar on a terminal; in a log file, a line now and then."""
     console = Console(stderr=True)
     columns = BarColumn(), MofNCompleteColumn(), _Rate(), TimeRemainingColumn(), "left"
@@ -36,7 +56,7 @@ def with_progress(batches: Iterable[Batch], done: int, total: int) -> Generator[
         logged = time.monotonic()
         for batch in batches:
             yield batch
-            bar.advance(identifier, len(batch.rows))
+            bar.advance(identifier, batch.finished)
             if bar.disable and time.monotonic() - logged > _LOG_SECONDS:
                 logged = time.monotonic()
                 left = timedelta(seconds=round(task.time_remaining or 0))

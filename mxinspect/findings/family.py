@@ -3,10 +3,11 @@
 from enum import StrEnum
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.findings.detectors import detector_side
 from mxinspect.findings.normalisation import normalising_steps
+from mxinspect.findings.strides import total_stride, trunk
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Node
-from mxinspect.model import Model
 
 FAMILY_ATTRIBUTE = "__family__"
 """`export` puts it on a cut's inputs, since the layers that showed the family may be gone."""
@@ -27,9 +28,7 @@ class Family(StrEnum):
     UNKNOWN = "unknown"
 
 
-def find_family(model: Model) -> Family:
-    """The family of the whole checkpoint, however the model is cut."""
-    checkpoint = model._checkpoint
+def find_family(checkpoint: Checkpoint) -> Family:
     graph, steps = checkpoint.graph, normalising_steps(checkpoint)
     for variable in graph.variables:
         if variable.attrs.get(FAMILY_ATTRIBUTE) in list(Family):
@@ -49,12 +48,20 @@ def find_family(model: Model) -> Family:
     return Family.OLD_VGG if _is_old_classifier(checkpoint) else Family.UNKNOWN
 
 
-def customary_side(model: Model) -> int | None:
+def customary_side(checkpoint: Checkpoint) -> int | None:
     """The image size that the model's family is trained at, if it has one."""
-    family, graph = find_family(model), model._checkpoint.graph
+    family, graph = find_family(checkpoint), checkpoint.graph
     first = next(iter(_convolutions(graph)), None)
     if family is Family.MTCNN:
         return _MTCNN_SIDES.get(first.setting("num_filter")) if first else None
+    if side := detector_side(checkpoint):
+        return side
+    if family in (Family.UNKNOWN, Family.GLUON) and (stride := _stride_before_pooling(checkpoint)):
+        kernels = checkpoint.shapes.get(first.inputs[1].name, ()) if first else ()
+        if stride <= 4:  # no photograph is taken so finely
+            return 28 if kernels[1:2] == (1,) else 32
+        if stride == 16 and family is Family.UNKNOWN:
+            return 112
     if family is Family.UNKNOWN:
         return None
     if first and first.setting("kernel") == (11, 11):
@@ -62,6 +69,21 @@ def customary_side(model: Model) -> int | None:
     if any(node.name.startswith("cifar") for node in graph.nodes):  # GluonCV's CIFAR models
         return 32
     return 112 if family is Family.INSIGHTFACE else 224
+
+
+def _stride_before_pooling(checkpoint: Checkpoint) -> float | None:
+    """For a network of some depth that ends in a global pooling and a dense layer."""
+    path = trunk(checkpoint, checkpoint.graph.heads[0].node)
+    weighted = [
+        node
+        for node in path
+        if node.setting("kernel") or node.setting("num_hidden") or node.setting("global_pool")
+    ]
+    pool = next((node for node in weighted if not node.setting("num_hidden")), None)
+    if pool and pool is not weighted[0] and pool.setting("global_pool"):
+        stride = total_stride(checkpoint, pool.inputs[0].node)
+        return stride if stride > 1 else None
+    return None
 
 
 def _is_mtcnn(graph: Graph) -> bool:

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import islice
 
+from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import UsageError, abridge
 from mxinspect.findings.family import customary_side
 from mxinspect.findings.solver import Solver
-from mxinspect.findings.stem import Layout, Stem, find_batch_axis, find_stem
+from mxinspect.findings.stem import ImageLayout, Stem, find_batch_axis, find_stem
 from mxinspect.graph.inference import declared_shape
 from mxinspect.graph.node import Node
 from mxinspect.graph.roles import Role
-from mxinspect.model import Model, as_shape
 from mxinspect.notices import log
-from mxinspect.ops.shapes import UNKNOWN, Partial, is_known, resized, show
+from mxinspect.ops.shapes import UNKNOWN, Partial, as_shape, is_known, resized, show
 from mxinspect.types import Shape, ShapeOption
 
 _IMAGE_CHANNELS = (1, 3)
@@ -26,6 +26,8 @@ class Origin(StrEnum):
     GIVEN = "given"
     SIDECAR = "sidecar"
     DECLARED = "__shape__"
+    STORED = "stored batch"
+    """Training left a batch among the weights."""
     SOLVED = "solved"
     """The weights or the graph refuse very different sizes, though close ones may fit too."""
     GUESSED = "guessed"
@@ -33,20 +35,24 @@ class Origin(StrEnum):
 
 
 @dataclass(frozen=True)
-class Input:
+class ModelInput:
     name: str
     role: Role
     shape: Shape | None
     """With the batch axis, at a batch size that the graph accepts."""
     origin: Origin
     batch_axis: int = 0
-    layout: Layout | None = None
+    layout: ImageLayout | None = None
     """None unless the input takes images."""
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """For images: by the letter of each axis, in their order."""
+        return dict(zip(self.layout or "", self.shape or (), strict=False))
 
-def find_inputs(model: Model, shape: ShapeOption = None) -> list[Input]:
-    """The data inputs and then the labels of the whole checkpoint, however the model is cut."""
-    checkpoint = model._checkpoint
+
+def find_inputs(checkpoint: Checkpoint, shape: ShapeOption = None) -> list[ModelInput]:
+    """The data inputs and then the labels."""
     variables = {node.name: node for node in checkpoint.graph.variables}
     data = checkpoint.named(Role.DATA)
     stems = {name: find_stem(checkpoint, variables[name]) for name in data[:_MOST_SEARCHES]}
@@ -55,9 +61,10 @@ def find_inputs(model: Model, shape: ShapeOption = None) -> list[Input]:
     solver = Solver(checkpoint)
     solver.settled.update(given)
 
-    found: dict[str, Input] = {}
+    found: dict[str, ModelInput] = {}
     guessing = False
-    for name in sorted(names, key=lambda name: not stems.get(name)):  # the others may follow
+    # Those with a stem come first, since the others may follow from them.
+    for name in sorted(names, key=lambda name: (name in checkpoint.states, not stems.get(name))):
         variable, role, stem = variables[name], checkpoint.roles[name], stems.get(name)
         axis = find_batch_axis(checkpoint.graph, variable)
         size: Shape | None
@@ -66,17 +73,17 @@ def find_inputs(model: Model, shape: ShapeOption = None) -> list[Input]:
         elif any(solver.settled.values()) and is_known(implied := solver.implied(variable)):
             size, origin = implied, Origin.SOLVED
         else:
-            size, origin = _find_shape(model, solver, variable, stem, axis)
+            size, origin = _find_shape(checkpoint, solver, variable, stem, axis)
             solver.settled[name] = size
         guessing |= origin is Origin.GUESSED
         if guessing and origin is Origin.SOLVED:  # it follows from a guess
             origin = Origin.GUESSED
         layout = _layout(stem, size) if role is Role.DATA else None
-        found[name] = Input(name, role, size, origin, axis, layout)
+        found[name] = ModelInput(name, role, size, origin, axis, layout)
     return [found[name] for name in names]
 
 
-def announce_guesses(inputs: Iterable[Input]) -> None:
+def announce_guesses(inputs: Iterable[ModelInput]) -> None:
     """Say which shapes the files did not state, and how to override them."""
     data = [found for found in inputs if found.role is Role.DATA]
     for found in data:
@@ -104,13 +111,15 @@ def _given_shapes(shape: ShapeOption, names: list[str]) -> dict[str, Shape]:
 
 
 def _find_shape(
-    model: Model, solver: Solver, variable: Node, stem: Stem | None, axis: int
+    checkpoint: Checkpoint, solver: Solver, variable: Node, stem: Stem | None, axis: int
 ) -> tuple[Shape | None, Origin]:
     """What the files state if that fits, else what can be found to fit, else the nearest miss."""
-    checkpoint, name = model._checkpoint, variable.name
+    name = variable.name
     stated, source = checkpoint.sidecar_shapes.get(name), Origin.SIDECAR
     if stated is None:
         stated, source = declared_shape(variable, checkpoint.graph), Origin.DECLARED
+    if stated is None:
+        stated, source = checkpoint.shapes.get(name), Origin.STORED
     batches = _batches(stated, source, axis, solver)
     for shape in batches:
         if solver.fits(name, shape):
@@ -118,14 +127,21 @@ def _find_shape(
 
     if stem:
         hint = resized(stated, axis, UNKNOWN) if stated and axis < len(stated) else None
-        candidates = solver.candidates(name, stem, customary_side(model), axis)
+        side = customary_side(checkpoint)
+        candidates = solver.candidates(name, stem, side, axis)
         tried = []
         for shape in candidates if batches else _completed(hint, candidates):
             if solver.fits(name, shape):
                 if batches:
                     log.warning("Ignoring the %s's %s, which does not fit.", source, show(stated))
-                forced = solver.is_forced(name, shape, axis)
-                return shape, Origin.SOLVED if forced else Origin.GUESSED
+                if solver.is_spelled(stem, shape):
+                    return shape, Origin.SOLVED
+                if not solver.is_forced(name, shape, axis):
+                    return shape, Origin.GUESSED
+                is_settled = hint or side in shape[-2:]
+                return shape if is_settled else solver.best_neighbour(
+                    name, stem, shape
+                ), Origin.SOLVED
             tried.append(shape)
         # A bad weight must not hide the layers before it.
         misfits = {shape: solver.misfits(name, shape) for shape in islice(tried, 24) if not batches}
@@ -158,7 +174,7 @@ def _completed(hint: Partial, candidates: Iterable[Shape]) -> Iterable[Shape]:
             yield tuple(b if a == UNKNOWN else a for a, b in zip(hint, shape, strict=True))
 
 
-def _layout(stem: Stem | None, shape: Shape | None) -> Layout | None:
+def _layout(stem: Stem | None, shape: Shape | None) -> ImageLayout | None:
     convolves = stem is not None and stem.spatial_rank == 2
     last = stem is not None and convolves and stem.channels_last
     if shape is None:
@@ -168,6 +184,6 @@ def _layout(stem: Stem | None, shape: Shape | None) -> Layout | None:
         channels = shape[-1 if last else 1]
     else:
         return None
-    if channels not in _IMAGE_CHANNELS:
+    if channels not in _IMAGE_CHANNELS and not (convolves and channels == 4):
         return None
     return "NHWC" if last else "NCHW"

@@ -3,7 +3,6 @@
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.graph.node import Node
 from mxinspect.graph.roles import Role
-from mxinspect.model import Model
 
 # Operators that move or convert the input without rescaling it.
 _NEUTRAL = frozenset(
@@ -27,15 +26,15 @@ _NORMALISERS = frozenset(
 )
 
 
-def find_normalisation(model: Model) -> str | None:
+def find_normalisation(checkpoint: Checkpoint) -> str | None:
     """Such as `(data - 127.5) * 0.0078125` or `bn_data(data)`; None if there is none.
 
     This does not imply raw pixels: Gluon's ResNet v2 has a BatchNorm on normalised images.
     """
-    steps = normalising_steps(model._checkpoint)
+    steps = normalising_steps(checkpoint)
     if not steps:
         return None
-    text = model._checkpoint.named(Role.DATA)[0]
+    text = checkpoint.named(Role.DATA)[0]
     is_sum = False
     for node in steps:
         sign = _SIGNS.get(node.op)

@@ -13,7 +13,7 @@ from mxinspect.graph.node import Node
 from mxinspect.ops.base import SameShape
 from mxinspect.types import Shape
 
-Layout = Literal["NCHW", "NHWC"]
+ImageLayout = Literal["NCHW", "NHWC"]
 
 _SWAPS = ("transpose", "SwapAxis", "_np_transpose", "_npi_transpose")
 _KEEP_AXES = ("Embedding", "Concat", "BatchNorm", "LayerNorm", "LeakyReLU", "broadcast_")

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import TypeVar
+from glob import has_magic
+from typing import Any, TypeVar
 
 from mxinspect.errors import LayerError, abridge, did_you_mean
 from mxinspect.graph.node import Entry, Node
@@ -95,28 +97,49 @@ class Graph:
         """The nodes of this name, or else the one that computes this layer."""
         return [node for node in self.nodes if node.name == name] or [self.find(name).node]
 
-    def find(self, layer: str) -> Entry:
-        """The entry for `fc7_output`, `fc7` or, where a name repeats, `relu_output#2`."""
-        entries = self._entries_by_label
-        if layer in entries:
-            return entries[layer]
+    def labels_for(self, layer: str) -> list[str]:
+        """The labels that a name can stand for."""
+        if layer in self._entries_by_label:
+            return [layer]
         name, mark, occurrence = layer.partition("#")
-        matches = [
+        return [
             label
-            for label, entry in entries.items()
+            for entry, label in self.labels.items()
             if name in (entry.name, entry.node.name)
             and (not mark or label.endswith(f"#{occurrence}"))
         ]
+
+    def find(self, layer: str) -> Entry:
+        """The entry for `fc7_output`, `fc7` or, where a name repeats, `relu_output#2`."""
+        entries, matches = self._entries_by_label, self.labels_for(layer)
         if len(matches) == 1:
             return entries[matches[0]]
         if matches:
             raise LayerError(f"The layer {layer} is ambiguous. Choose from {abridge(matches)}.")
         operators = [label for label, entry in entries.items() if not entry.node.is_variable]
+        name = layer.partition("#")[0]
         wanted = name if name.endswith("output") else f"{name}_output"
         raise LayerError(
             f"There is no layer {layer}.{did_you_mean(wanted, operators)}"
             " `mxinspect layers` lists them all."
         )
+
+    def find_all(self, layers: Iterable[str]) -> list[Entry]:
+        """Like `find`, but a name that no layer has may be a glob, such as `stage*_relu`."""
+        entries = []
+        for layer in layers:
+            if self.labels_for(layer) or not has_magic(layer):
+                entries.append(self.find(layer))
+            elif matches := [
+                entry
+                for entry, label in self.labels.items()
+                if not entry.node.is_variable
+                and any(fnmatchcase(name, layer) for name in (label, entry.node.name))
+            ]:
+                entries += matches
+            else:
+                raise LayerError(f"No layer matches {layer}. `mxinspect layers` lists them all.")
+        return entries
 
     def cut(self, heads: Iterable[Entry]) -> Graph:
         return replace(self, heads=tuple(heads))
@@ -134,6 +157,14 @@ class Graph:
         for node in self.nodes:
             copies[node] = rewrite(replace(node, inputs=copied(node.inputs), control_deps=()))
         return self.cut(copied(self.heads))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Subgraph(Graph):
+    """The body of a loop or a fused node. A variable is called `name#n`, as names may repeat."""
+
+    document: Mapping[str, Any]
+    """Its JSON, which is written back as it came: stored hashes of graphs depend on that."""
 
 
 def _sources(entries: Iterable[Entry]) -> list[Node]:

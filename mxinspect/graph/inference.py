@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import partial
 
 from mxinspect.errors import CheckpointError, ShapeError
 from mxinspect.graph.graph import Graph
-from mxinspect.graph.node import Entry, Node, create_operator
+from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.attributes import Ints, parse
-from mxinspect.ops.control import Foreach
+from mxinspect.ops.control import ControlFlow, Shapes
 from mxinspect.ops.shapes import UNKNOWN, Partial, from_legacy, is_known, require, show, unify
 from mxinspect.types import Shape
 
@@ -60,8 +60,9 @@ def _apply_rules(node: Node, shapes: dict[Entry, Shape]) -> list[Entry]:
         return [shapes.get(entry) for entry in entries]
 
     try:
-        if isinstance(operator, Foreach):
-            demanded, results = _through_body(operator, current(node.inputs))
+        if isinstance(operator, ControlFlow):
+            bodies = [partial(_through_body, body) for body in node.subgraphs]
+            demanded, results = operator.infer_through(bodies, current(node.inputs))
             return _refine(shapes, node.inputs, demanded) + _refine(shapes, outputs, results)
         demanded = operator.infer_inputs(current(node.inputs), current(outputs))
         changed = _refine(shapes, node.inputs, demanded)
@@ -77,35 +78,15 @@ def _apply_rules(node: Node, shapes: dict[Entry, Shape]) -> list[Entry]:
     return changed
 
 
-def _through_body(loop: Foreach, inputs: list[Partial]) -> tuple[Sequence[Partial], list[Partial]]:
-    """What one step of a loop demands of the loop's inputs, and the shapes of its outputs."""
-    body = _body_of(loop.subgraphs[0])
-    variables = [body.variables[place] for place in loop.places]
-    seeds = zip(variables, loop.one_step(inputs), strict=True)
-    found = infer_shapes(body, {node.name: shape for node, shape in seeds if shape})
-    sequences = len(loop.in_data_locs)
-    demanded = [None] * sequences + [found.get(Entry(node)) for node in variables[sequences:]]
-    return demanded, loop.all_steps(inputs, [found.get(head) for head in body.heads])
+def infer_body(body: Graph, variables: Shapes) -> dict[Entry, Shape]:
+    """The shapes in a subgraph, given those of its variables in order."""
+    seeds = zip(body.variables, variables, strict=True)
+    return infer_shapes(body, {node.name: shape for node, shape in seeds if shape is not None})
 
 
-def _body_of(subgraph: Mapping[str, Any]) -> Graph:
-    """Variables are named by position, since a body's own names may repeat."""
-    nodes: list[Node] = []
-
-    def entries(references: Sequence[Sequence[int]]) -> tuple[Entry, ...]:
-        return tuple(Entry(nodes[index], output) for index, output, *_ in references)
-
-    try:
-        for record in subgraph["nodes"]:
-            op, attrs, inputs = record["op"], record.get("attrs", {}), entries(record["inputs"])
-            if op == "null":
-                nodes.append(Node(f"{record['name']}#{len(nodes)}", attrs=attrs))
-            else:
-                inner = create_operator(op, attrs, len(inputs), 1, record.get("subgraphs", ()))
-                nodes.append(Node(record["name"], op, inner, attrs, inputs))
-        return Graph(entries(subgraph["heads"]))
-    except (TypeError, AttributeError):
-        raise ShapeError("its subgraph is malformed") from None
+def _through_body(body: Graph, variables: Shapes) -> tuple[Shapes, Shapes]:
+    found = infer_body(body, variables)
+    return [found.get(Entry(node)) for node in body.variables], [*map(found.get, body.heads)]
 
 
 def _refine(

@@ -1,6 +1,7 @@
 """Translating a graph, at fixed shapes, into a Program."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -8,12 +9,16 @@ import numpy as np
 
 from mxinspect.errors import UnsupportedError
 from mxinspect.graph.graph import Graph
+from mxinspect.graph.inference import infer_body
 from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.base import Operator, Target, Unknown, supported
 from mxinspect.ops.shapes import is_known
 from mxinspect.program.builder import Builder, Value
 from mxinspect.program.program import Program
 from mxinspect.types import Array, Shape
+
+# Loops are written out, and an engine takes minutes to open a longer Program.
+_MOST_STEPS = 100_000
 
 
 class Obstacle(UnsupportedError):
@@ -30,9 +35,10 @@ def lower(
     shapes: Mapping[Entry, Shape],
     weights: Mapping[str, Array],
     dtypes: Mapping[str, np.dtype[Any]],
+    builder: Builder | None = None,
 ) -> Program:
     """`dtypes` describes the inputs; every other variable that is read must be in `weights`."""
-    builder = Builder()
+    builder = builder or Builder()
     variables: dict[str, Value] = {}
     values: dict[Entry, Value] = {}
     for node in graph.computed:
@@ -78,9 +84,24 @@ def _lower_node(
     outputs = (Entry(node, i) for i in range(len(operator.outputs) + len(operator.hidden)))
     known = list(takewhile(lambda entry: is_known(shapes.get(entry)), outputs))
     supported(known, "an output whose shape cannot be inferred")
-    results = operator.lower(Target(builder, [shapes[entry] for entry in known]), *inputs)
+    bodies = [partial(_lower_body, body, builder) for body in node.subgraphs]
+    builder.sources = [value for value in inputs if value]
+    results = operator.lower(Target(builder, [shapes[entry] for entry in known], bodies), *inputs)
     listed = [results] if isinstance(results, Value) else results
     return {entry: value.shaped(shapes[entry]) for entry, value in zip(known, listed, strict=False)}
+
+
+def _lower_body(body: Graph, builder: Builder, variables: Sequence[Value]) -> list[Value]:
+    supported(builder.step_count < _MOST_STEPS, f"a loop of over {_MOST_STEPS:,} operations")
+    shapes = infer_body(body, [value.shape for value in variables])
+    values = dict(zip(map(Entry, body.variables), variables, strict=True))
+    for node in body.computed:
+        if node.operator:
+            try:
+                values |= _lower_node(node, node.operator, builder, values, shapes)
+            except UnsupportedError as error:
+                raise UnsupportedError(f"at {node}, {error}") from None
+    return [_value_of(head, values) for head in body.heads]
 
 
 def _value_of(entry: Entry, values: Mapping[Entry, Value]) -> Value:

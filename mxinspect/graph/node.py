@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mxinspect.errors import CheckpointError
 from mxinspect.ops.base import REGISTRY, Operator, Unknown
+
+if TYPE_CHECKING:  # graphs hold nodes, which hold graphs
+    from mxinspect.graph.graph import Subgraph
 
 
 class Entry(NamedTuple):
@@ -38,7 +41,7 @@ class Node:
     """As written in the file, after MXNet's upgrades."""
     inputs: tuple[Entry, ...] = ()
     control_deps: tuple[Node, ...] = ()
-    subgraphs: tuple[Mapping[str, Any], ...] = ()
+    subgraphs: tuple[Subgraph, ...] = ()
 
     @classmethod
     def apply(cls, op: str, name: str, *inputs: Entry, **attrs: object) -> Entry:
@@ -87,13 +90,14 @@ def create_operator(
     attrs: Mapping[str, str],
     input_count: int,
     output_count: int = 1,
-    subgraphs: Sequence[Mapping[str, Any]] = (),
+    subgraphs: Sequence[Subgraph] = (),
 ) -> Operator:
     """The counts matter only to an operator that is not registered."""
     if op not in REGISTRY:
         return Unknown(input_count, max(output_count, 1))
+    inner = [(node.op, node.attrs) for subgraph in subgraphs for node in subgraph.nodes]
     try:
-        operator = REGISTRY[op].kind(attrs, subgraphs)
+        operator = REGISTRY[op].kind(attrs, inner)
         _ = operator.window  # MXNet, too, refuses a kernel and dilation of different ranks on load
     except CheckpointError as error:
         raise CheckpointError(f"{op}: {error}") from None

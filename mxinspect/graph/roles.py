@@ -1,36 +1,60 @@
 """Telling data, labels and weights apart by how the graph uses them."""
 
-from collections.abc import Collection, Iterable
-from enum import Enum
+import re
+from collections.abc import Collection, Iterable, Mapping
+from enum import StrEnum
 
 from mxinspect.graph.graph import Graph, walk
 from mxinspect.graph.node import Node
+from mxinspect.graph.states import find_states
 from mxinspect.ops.base import Unknown
+from mxinspect.types import Shape
 
 # Heads that only training reads: a loss, or a value set aside for a metric.
 _TRAINING_HEADS = frozenset({"MakeLoss", "make_loss", "BlockGrad"})
+_INPUT_NAMES = re.compile(r"(data|inputs?)_?\d*")
+_WEIGHT_SUFFIXES = ("weight", "bias", "gamma", "beta", "moving_mean", "moving_var")
 
 
-class Role(Enum):
+class Role(StrEnum):
     DATA = "data"
     LABEL = "label"
     WEIGHT = "weight"
 
 
-def find_roles(graph: Graph, stored: Collection[str]) -> dict[str, Role]:
-    """The role of each variable, in listing order. `stored` names the checkpoint's arrays.
+def find_roles(graph: Graph, stored: Mapping[str, Shape]) -> dict[str, Role]:
+    """The role of each variable, in listing order. `stored` has the checkpoint's arrays.
 
-    A label is an input that no learned layer sees and that ends up in a loss.
+    Training can leave its last batch among the weights, so not all that is stored is learned.
     """
-    weights = _find_weights(graph, stored)
+    states = {
+        node
+        for node, batch_axis in find_states(graph).items()
+        if not _is_learned_state(node, stored.get(node.name), batch_axis)
+    }
+    saved = {node for node in graph.variables if node.name in stored}
+    inputs = states | {node for node in saved if _INPUT_NAMES.fullmatch(node.name)}
+    evident = _evident_weights(graph) - inputs
+    doubtful = saved - inputs - evident
+    roles = _roles_given(graph, evident | doubtful, stored)
+    if not any(roles[node.name] is Role.DATA for node in graph.variables if node not in states):
+        return _roles_given(graph, evident | (doubtful - _main_sources(graph)), stored)
+    return roles
+
+
+def _roles_given(graph: Graph, weights: set[Node], stored: Collection[str]) -> dict[str, Role]:
+    """A label is an input that no learned layer sees and that ends up in a loss."""
     learned = [node for node in graph.nodes if any(e.node in weights for e in node.inputs)]
     heads = {entry.node for entry in graph.heads}
     features = _feeding(learned)
     results = _feeding(node for node in heads if node.op not in _TRAINING_HEADS)
     targets = _feeding(n for node in graph.nodes for n in _label_inputs(node, node in heads))
 
+    def is_learned(node: Node) -> bool:
+        return node.name in stored and not node.name.endswith("label")
+
     def role(node: Node) -> Role:
-        if node in weights and (node.name in stored or node in features or node not in targets):
+        if node in weights and (is_learned(node) or node in features or node not in targets):
             return Role.WEIGHT
         if node in features:
             return Role.DATA
@@ -39,9 +63,24 @@ def find_roles(graph: Graph, stored: Collection[str]) -> dict[str, Role]:
     return {node.name: role(node) for node in graph.variables}
 
 
-def _find_weights(graph: Graph, stored: Collection[str]) -> set[Node]:
-    """The weights, and the nodes that only rearrange them, such as those of a fused RNN."""
-    weights = {node for node in graph.variables if node.name in stored or _is_parameter(node)}
+def _is_learned_state(state: Node, stored: Shape | None, batch_axis: int) -> bool:
+    """One that is stored with many rows belongs to the inputs of some batch of training."""
+    if stored is None:
+        return _is_gluon_parameter(state)
+    return _is_gluon_parameter(state) or stored[batch_axis : batch_axis + 1] in ((), (1,))
+
+
+def _main_sources(graph: Graph) -> set[Node]:
+    """What the outputs and the learned layers come from, by way of first inputs alone."""
+    ends = [entry.node for entry in graph.heads if not entry.node.is_variable]
+    ends += filter(_weight_inputs, graph.nodes)
+    sources = walk(ends, lambda node: [entry.node for entry in node.inputs[:1]])
+    return {n for n in sources if n.is_variable and not n.name.endswith(_WEIGHT_SUFFIXES)}
+
+
+def _evident_weights(graph: Graph) -> set[Node]:
+    """What the graph itself shows to be weights, and the nodes that only rearrange them."""
+    weights = {node for node in graph.variables if _is_parameter(node, graph)}
     as_weight = {source for node in graph.nodes for source in _weight_inputs(node)}
     prepared = set[Node]()
     for node in reversed(graph.nodes):
@@ -53,10 +92,17 @@ def _find_weights(graph: Graph, stored: Collection[str]) -> set[Node]:
     return weights | prepared
 
 
-def _is_parameter(variable: Node) -> bool:
+def _is_parameter(variable: Node, graph: Graph) -> bool:
     """Whether it is marked as learned: by an initialiser, or as Gluon marks its parameters."""
-    attrs = variable.attrs
-    return "__init__" in attrs or ("__lr_mult__" in attrs and "__shape__" in attrs)
+    initialiser = variable.attrs.get("__init__")
+    if initialiser and "bilinear" in initialiser:
+        # MXNet marks UpSampling's second input so even in nearest mode, where it is another map.
+        return all(node.setting("sample_type") != "nearest" for node in graph.readers[variable])
+    return initialiser is not None or _is_gluon_parameter(variable)
+
+
+def _is_gluon_parameter(variable: Node) -> bool:
+    return "__lr_mult__" in variable.attrs and "__shape__" in variable.attrs
 
 
 def _weight_inputs(node: Node) -> list[Node]:
@@ -64,9 +110,8 @@ def _weight_inputs(node: Node) -> list[Node]:
         return []
     if isinstance(node.operator, Unknown):
         # With no description of the operator, the names that MXNet gives are the only evidence.
-        suffixes = ("weight", "bias", "gamma", "beta", "moving_mean", "moving_var")
         sources = (entry.node for entry in node.inputs[1:])
-        return [n for n in sources if n.is_variable and n.name.endswith(suffixes)]
+        return [n for n in sources if n.is_variable and n.name.endswith(_WEIGHT_SUFFIXES)]
     return [entry.node for entry in node.inputs_named(node.operator.weights).values()]
 
 

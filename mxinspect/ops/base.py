@@ -1,9 +1,10 @@
 """The Operator base class and the registry of operators by MXNet name."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeAlias, TypeVar, get_type_hints
 
 from mxinspect.errors import CheckpointError, UnsupportedError
 from mxinspect.ops.attributes import parse
@@ -22,6 +23,9 @@ _WEIGHT_INPUTS = frozenset(
     "weight bias gamma beta parameters min_weight max_weight min_bias max_bias".split()
 )
 
+InnerNode: TypeAlias = tuple[str, Mapping[str, str]]
+"""The operator's name and the attributes of a node in a subgraph."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -29,6 +33,8 @@ class Target:
 
     builder: Builder
     shapes: Sequence[Shape]
+    bodies: Sequence[Callable[[Sequence[Value]], list[Value]]] = ()
+    """For each subgraph, a function that records it once: from its variables to its heads."""
 
     @property
     def shape(self) -> Shape:
@@ -51,10 +57,8 @@ class Operator:
     plain class attribute or, where the answer depends on the settings, a property.
     """
 
-    def __init__(
-        self, attrs: Mapping[str, str], subgraphs: Sequence[Mapping[str, Any]] = ()
-    ) -> None:
-        """`subgraphs` are the node's, as the JSON has them."""
+    def __init__(self, attrs: Mapping[str, str], inner: Sequence[InnerNode] = ()) -> None:
+        """`inner` are the nodes of its subgraphs."""
         declared = self.declared()
         for key, kind in declared.items():
             if key in attrs:
@@ -65,7 +69,6 @@ class Operator:
             elif not hasattr(self, key):
                 raise CheckpointError(f"the attribute {key} is required")
         self._written = attrs
-        self.subgraphs = subgraphs
 
     @classmethod
     @cache
@@ -116,6 +119,24 @@ class Operator:
 
         False is always safe: extraction then finds out by running the network.
         """
+        return False
+
+    def keeps_rows_at(self, rank: int) -> bool:
+        """`keeps_rows` for a first input of this rank, which settles what a negative axis means."""
+        settled = copy(self)
+        for key in self.declared().keys() & {"axis", "dim"}:
+            if isinstance(axis := getattr(self, key), int) and axis < 0:
+                setattr(settled, key, axis + rank)
+        return self.keeps_rows or settled.keeps_rows
+
+    @property
+    def shape_only(self) -> Sequence[str]:
+        """The inputs of which inference takes the shape, and no value."""
+        return ()
+
+    @property
+    def measures_batch(self) -> bool:
+        """Whether it takes a range from the whole batch, which makes rows depend on each other."""
         return False
 
     @property

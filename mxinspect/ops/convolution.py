@@ -100,36 +100,6 @@ class Deconvolution(Filtering):
         return self.in_layout(data.op("ConvTranspose", weight, *bias, **settings), data.ndim)
 
 
-@operator("_contrib_DeformableConvolution")
-class DeformableConvolution(Convolution):
-    num_deformable_group: int = 1
-
-    ignored = ("im2col_step",)
-    is_lowered = False
-
-    @property
-    def fields(self) -> dict[str, int]:
-        """The inputs that adjust the kernel, each with its number of values per tap."""
-        return {"offset": 2}
-
-    @property
-    def inputs(self) -> Sequence[str]:
-        return ("data", *self.fields, *super().inputs[1:])
-
-    def parameter_shapes(self, data: Shape) -> Sequence[Shape]:
-        rows, _, *sizes = self.infer(data)
-        taps = self.num_deformable_group * math.prod(self.kernel)
-        fields = [(rows, taps * count, *sizes) for count in self.fields.values()]
-        return (*fields, *super().parameter_shapes(data))
-
-
-@operator("_contrib_ModulatedDeformableConvolution")
-class ModulatedDeformableConvolution(DeformableConvolution):
-    @property
-    def fields(self) -> dict[str, int]:
-        return {"offset": 2, "mask": 1}
-
-
 class Patches(Dilated):
     """Moving between images and columns is a convolution with one filter per tap."""
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from mxinspect.ops.activation import Activation
 from mxinspect.ops.base import Operator, Target, operator, supported
 from mxinspect.ops.shapes import Partial, axis_of, is_known, require, resized
 from mxinspect.program.builder import Value
@@ -52,6 +53,17 @@ class BatchNorm(WithStatistics):
     def channel_axis(self) -> int:
         return self.axis
 
+    @property
+    def activation(self) -> str | None:
+        """NVIDIA's fork of MXNet fuses one into the layer."""
+        written = self._written.get("act_type")
+        return written if written in ("relu", "sigmoid", "tanh", "softrelu") else None
+
+    @property
+    def unrecognised(self) -> list[str]:
+        is_understood = self.activation or self._written.get("act_type") == "None"
+        return [key for key in super().unrecognised if key != "act_type" or not is_understood]
+
     def parameter_shapes(self, data: Shape) -> Sequence[Shape]:
         return [(data[axis_of(self.axis, len(data))],)] * 4
 
@@ -66,7 +78,10 @@ class BatchNorm(WithStatistics):
             gamma = gamma.like(np.ones(gamma.shape))
         moved = data.moveaxis(self.axis, 1)
         result = moved.op("BatchNormalization", gamma, beta, mean, var, epsilon=self.eps)
-        return self.results(result.shaped(moved.shape).moveaxis(1, self.axis), mean, var)
+        result = result.shaped(moved.shape).moveaxis(1, self.axis)
+        if self.activation:
+            result = Activation({"act_type": self.activation}).lower(out, result)
+        return self.results(result, mean, var)
 
     def results(self, normalised: Value, mean: Value, var: Value) -> list[Value]:
         """What inference leaves in the outputs, which is where the variants differ."""

@@ -73,6 +73,8 @@ class Pooling(Sliding):
         if self.pool_type == "avg" and far == self.pads and self._never_empty(far):
             counted = int(self.count_include_pad is not False)
             return data.op("AveragePool", pads=far * 2, count_include_pad=counted, **geometry)
+        if data.builder.is_elastic and self._averages_pixels_alone and self._never_empty(far):
+            return data.op("AveragePool", pads=self.pads + far, count_include_pad=0, **geometry)
         means = data.op("Pad", (0, 0, *self.pads, 0, 0, *far)).op("AveragePool", **geometry)
         divisors = self._divisors(data.shape[2:], counts) if self.pool_type == "avg" else 1
         return means * means.like(math.prod(self.kernel) / divisors)
@@ -87,8 +89,19 @@ class Pooling(Sliding):
 
     def _far_pads(self, data: Value, near: Ints, counts: Shape) -> Ints:
         """ONNX's ceil_mode drops a last window that "full" keeps, so this padding is explicit."""
+        if data.builder.is_elastic and self.pooling_convention == "full":
+            far = tuple(p + s - 1 for p, s in zip(near, self.strides, strict=True))  # rounds up
+            is_plain = self.pool_type == "max" or self._averages_pixels_alone
+            supported(
+                (is_plain and self._never_empty(far)) or far == near, "this overhang at any size"
+            )
+            return far
         axes = zip(data.shape[2:], counts, self.kernel, self.strides, near, strict=True)
         return tuple(max(p, (count - 1) * s + k - n - p) for n, count, k, s, p in axes)
+
+    @property
+    def _averages_pixels_alone(self) -> bool:
+        return self.pool_type == "avg" and (self.count_include_pad is False or not any(self.pads))
 
     def _never_empty(self, far: Ints) -> bool:
         return all(pad < size for pad, size in zip(far, self.kernel, strict=True))
@@ -109,6 +122,8 @@ class Pooling(Sliding):
 @operator("Pooling_v1")
 class OldPooling(Pooling):
     """It pads with zeros even for the maximum, and averages over the whole kernel."""
+
+    _averages_pixels_alone = False
 
     def _largest(self, data: Value, near: Ints, counts: Shape) -> Value:
         margins = (0, 0, *near)

@@ -1,153 +1,107 @@
-"""Quantised operators and MKLDNN's fused ones: their names and shapes. Only MXNet computes them.
+"""Ordinary operators on quantised tensors, as MXNet's MKLDNN kernels compute them."""
 
-Each is an ordinary operator that also takes, and gives, the ranges of its integers.
-"""
+import math
+from collections.abc import Sequence
+from typing import Any
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+import numpy as np
 
-from mxinspect.errors import CheckpointError
 from mxinspect.ops.activation import Activation
-from mxinspect.ops.base import REGISTRY, Operator, SameShape, numbered, operator
+from mxinspect.ops.base import SameShape, Target, operator, supported
 from mxinspect.ops.convolution import Convolution
 from mxinspect.ops.dense import Embedding, FullyConnected
+from mxinspect.ops.integers import Range, product_range, rounded, steps, stored
 from mxinspect.ops.joining import Concat
 from mxinspect.ops.normalisation import BatchNorm
+from mxinspect.ops.numerics import real, trunc
 from mxinspect.ops.pooling import Pooling
+from mxinspect.ops.ranged import EachRanged, Ranged, Ranges, prefixed, suffixed
 from mxinspect.ops.recurrent import Rnn
 from mxinspect.ops.reshape import Flatten
-from mxinspect.ops.sequence import SelfAttentionScores, SelfAttentionValues
-from mxinspect.ops.shapes import Partial
-from mxinspect.types import Shape
-
-_BOUND = (1,)
+from mxinspect.program.builder import Value
+from mxinspect.types import Array, Shape
 
 
-def _prefixed(*names: str) -> list[str]:
-    return [f"{end}_{name}" for name in names for end in ("min", "max")]
+@operator("_contrib_quantized_act")
+class QuantisedActivation(Ranged, Activation):
+    def compute(self, out: Target, operands: Sequence[Value], ranges: Ranges) -> Sequence[Value]:
+        supported(operands[0].dtype == np.int8, "a uint8 input, which MXNet misreads as int8,")
+        return super().compute(out, operands, ranges)
 
 
-def _suffixed(*names: str) -> list[str]:
-    return [f"{name}_{end}" for name in names for end in ("min", "max")]
+@operator("_contrib_quantized_flatten")
+class QuantisedFlatten(Ranged, Flatten):
+    pass
 
 
-class Ranged(Operator):
-    """Goes before the ordinary operator among the bases, and wraps its names and shape rules."""
-
-    min_calib_range: float | None = None
-    max_calib_range: float | None = None
-
-    is_lowered = False
-    keeps_rows = False  # without calibration, a range depends on the whole batch
-
-    @property
-    def operands(self) -> Sequence[str]:
-        return super().inputs
-
-    @property
-    def ranges(self) -> Sequence[str]:
-        return _prefixed("data")
-
-    @property
-    def inputs(self) -> Sequence[str]:
-        return (*self.operands, *self.ranges)
-
-    @property
-    def outputs(self) -> Sequence[str]:
-        return ("output", *_prefixed("output"))
-
-    @property
-    def hidden(self) -> Sequence[str]:
-        return ()
-
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
-        count = len(self.operands)
-        demanded = [*super().infer_inputs(inputs[:count], outputs), *[None] * count]
-        return [*demanded[:count], *[_BOUND] * len(self.ranges)]
-
-    def infer(self, *inputs: Any, **_: Any) -> Any:
-        shapes = super().infer(*inputs[: len(self.operands)])
-        return [shapes[0] if isinstance(shapes, list) else shapes, _BOUND, _BOUND]
+@operator("_contrib_quantized_pooling")
+class QuantisedPooling(Ranged, Pooling):
+    def _divisors(self, sizes: Shape, counts: Shape) -> Array:
+        """Here the overhang of "full" counts like padding."""
+        if self.count_include_pad is False:
+            return super()._divisors(sizes, counts)
+        return np.array(math.prod(self.kernel))
 
 
-class EachRanged(Ranged):
-    @property
-    def ranges(self) -> Sequence[str]:
-        return _prefixed(*self.operands)
+@operator("_contrib_quantized_batch_norm")
+class QuantisedBatchNorm(Ranged, BatchNorm):
+    def compute(self, out: Target, operands: Sequence[Value], ranges: Ranges) -> Sequence[Value]:
+        supported(self.is_calibrated, "a BatchNorm without a calibrated range")
+        data, gamma, beta, mean, var = operands
+        bounds = self.calibrated_range(out)
+        signed = rounded(real(data) * (steps(np.int8) / steps(data.dtype)), np.int8)
+        gain = gamma / (var + self.eps).op("Sqrt")  # here fix_gamma counts for nothing
+        # The kernel then normalises once more, by a variance of 1.
+        slope = gain * ranges[0].reach / bounds.reach / math.sqrt(1 + self.eps)
+        offset = (beta - mean * gain) * bounds.scale(np.int8)
+        result = (signed.moveaxis(self.axis, -1) * slope + offset).moveaxis(-1, self.axis)
+        return stored(result, np.int8), *bounds
 
 
-@operator("_contrib_quantize")
-@operator("_contrib_requantize")
-class Quantise(Ranged, SameShape):
-    out_type: Literal["auto", "int8", "uint8"] | None = None
-
-    ranges = ("min_range", "max_range")
-    outputs = numbered("output", 3)
-
-
-@operator("_contrib_quantize_v2")
-class QuantiseCalibrated(Ranged, SameShape):
-    out_type: Literal["auto", "int8", "uint8"] = "int8"
-
-    ranges = ()
-    outputs = numbered("output", 3)
+@operator("_contrib_quantized_conv")
+class QuantisedConvolution(EachRanged, Convolution):
+    def compute(self, out: Target, operands: Sequence[Value], ranges: Ranges) -> Sequence[Value]:
+        supported(operands[0].dtype == np.uint8, "an int8 input, which only a GPU kernel takes,")
+        sums = self.ordinary(out, *map(real, operands))
+        return stored(sums, np.int32), *product_range(*ranges[:2])
 
 
-@operator("_contrib_quantize_asym")
-class QuantiseAsymmetric(Ranged, SameShape):
-    ranges = ()
-    outputs = ("output", "scale", "shift")
-
-
-@operator("_contrib_dequantize")
-class Dequantise(Ranged, SameShape):
-    ranges = ("min_range", "max_range")
-    outputs = ("output",)
-
-
-def _register_ranged(name: str, ranged: type[Ranged], ordinary: type[Operator]) -> None:
-    operator(f"_contrib_quantized_{name}")(
-        type(f"Quantised{ordinary.__name__}", (ranged, ordinary), {})
-    )
-
-
-_register_ranged("act", Ranged, Activation)
-_register_ranged("batch_norm", Ranged, BatchNorm)
-_register_ranged("flatten", Ranged, Flatten)
-_register_ranged("pooling", Ranged, Pooling)
-_register_ranged("conv", EachRanged, Convolution)
-_register_ranged("fully_connected", EachRanged, FullyConnected)
+@operator("_contrib_quantized_fully_connected")
+class QuantisedFullyConnected(EachRanged, FullyConnected):
+    def compute(self, out: Target, operands: Sequence[Value], ranges: Ranges) -> Sequence[Value]:
+        data, weight, *biases = operands
+        scale = ranges[0].scale(data.dtype) * ranges[1].scale(np.int8)
+        biases = [trunc(real(b) * (scale * ranges[2].reach / steps(np.int8))) for b in biases]
+        sums = self.ordinary(out, real(data), real(weight), *biases)
+        return stored(sums, np.int32), *product_range(ranges[1], ranges[0], data.dtype)
 
 
 @operator("_contrib_quantized_embedding")
 class QuantisedEmbedding(Ranged, Embedding):
-    ranges = _prefixed("weight")
+    ranges = prefixed("weight")
+
+    def compute(self, out: Target, operands: Sequence[Value], ranges: Ranges) -> Sequence[Value]:
+        return self.ordinary(out, *operands), *ranges[0]
 
 
 @operator("_contrib_quantized_concat")
 class QuantisedConcat(Ranged, Concat):
     @property
     def ranges(self) -> Sequence[str]:
-        return _suffixed(*self.operands)
+        return suffixed(*self.operands)
 
-
-@operator("_contrib_quantized_elemwise_add")
-@operator("_contrib_quantized_elemwise_mul")
-class QuantisedElementwise(Ranged, SameShape):
-    enable_float_output: bool = False
-
-    operands = ("lhs", "rhs")
-    ranges = _suffixed("lhs", "rhs")
-
-    @property
-    def outputs(self) -> Sequence[str]:
-        return ("output",) if self.enable_float_output else super().outputs
+    def compute(self, out: Target, operands: Sequence[Value], ranges: Ranges) -> Sequence[Value]:
+        lows, highs = zip(*ranges, strict=True)
+        bounds = Range(lows[0].op("Min", *lows[1:], 0), highs[0].op("Max", *highs[1:], 0))
+        dtype = _common_type(operands)
+        parts = _rescaled(operands, ranges, bounds.scale(dtype))
+        return stored(self.ordinary(out, *parts), dtype), *bounds
 
 
 @operator("_contrib_quantized_rnn")
 class QuantisedRnn(Ranged, Rnn):
+    is_lowered = False  # MXNet 1.9.1's own kernel fails, so there is nothing to compare with
+
     @property
     def outputs(self) -> Sequence[str]:
         states = ("state_output", "statecell_ouput")  # MXNet's spelling
@@ -157,76 +111,48 @@ class QuantisedRnn(Ranged, Rnn):
         return Rnn.infer(self, *inputs)
 
 
-class Fused(Ranged):
-    """Its subgraph holds the ordinary operator, whose settings it takes, and what follows it."""
+class QuantisedPair(Ranged, SameShape):
+    operands = ("lhs", "rhs")
+    ranges = suffixed("lhs", "rhs")
 
-    quantized: bool = False
+
+@operator("_contrib_quantized_elemwise_add")
+class QuantisedSum(QuantisedPair):
+    def compute(self, out: Target, operands: Sequence[Value], ranges: Ranges) -> Sequence[Value]:
+        if self.is_calibrated:
+            bounds, dtype = self.calibrated_range(out), _common_type(operands)
+        else:
+            bounds, dtype = Range.around_zero(ranges[0].reach + ranges[1].reach), "int32"
+        terms = _rescaled(operands, ranges, bounds.scale(dtype))
+        if operands[0].dtype != operands[1].dtype:  # the unsigned one is first stored as int8
+            unsigned = int(operands[1].dtype == np.uint8)
+            terms[unsigned] = rounded(terms[unsigned], np.int8)
+        return stored(terms[0] + terms[1], dtype), *bounds
+
+
+@operator("_contrib_quantized_elemwise_mul")
+class QuantisedProduct(QuantisedPair):
     enable_float_output: bool = False
 
-    def __init__(self, attrs: Mapping[str, str], subgraphs: Sequence[Any] = ()) -> None:
-        try:
-            settings = next(
-                {key: str(text) for key, text in node["attrs"].items()}
-                for node in subgraphs[0]["nodes"]
-                if node["op"] in REGISTRY and isinstance(self, REGISTRY[node["op"]].kind)
-            )
-        except (StopIteration, LookupError, TypeError, AttributeError):
-            raise CheckpointError("its subgraph lacks the operator that it fuses") from None
-        super().__init__({**settings, **attrs}, subgraphs)
-
-    @property
-    def quantised_ranges(self) -> Sequence[str]:
-        return _prefixed(*self.operands)
-
-    @property
-    def ranges(self) -> Sequence[str]:
-        return self.quantised_ranges if self.quantized else ()
-
     @property
     def outputs(self) -> Sequence[str]:
-        return super().outputs if self.quantized and not self.enable_float_output else ("output",)
+        return ("output",) if self.enable_float_output else super().outputs
+
+    def compute(self, out: Target, operands: Sequence[Value], ranges: Ranges) -> Sequence[Value]:
+        product = real(operands[0]) * real(operands[1])
+        left, right = (each.scale(np.int8) for each in ranges)
+        if self.enable_float_output:
+            return [product / (left * right)]
+        if not self.is_calibrated:
+            return product.cast(np.int32), *product_range(*ranges[:2])
+        bounds = self.calibrated_range(out)
+        scaled = product * (bounds.scale(np.int8) / left / right)
+        return scaled.cast(np.int32).cast(np.int8), *bounds  # this kernel truncates, and wraps
 
 
-@operator("_sg_mkldnn_conv")
-class FusedConvolution(Fused, Convolution):
-    with_bn: bool = False
-    with_sum: bool = False
-
-    auxiliary = ("mean", "var")
-
-    @property
-    def operands(self) -> Sequence[str]:
-        norm = ("gamma", "beta", *self.auxiliary) if self.with_bn else ()
-        return (*super().operands, *norm, *(("sum",) if self.with_sum else ()))
-
-    @property
-    def quantised_ranges(self) -> Sequence[str]:
-        return _suffixed("data", "sum") if self.with_sum else _suffixed("data")
-
-    @property
-    def outputs(self) -> Sequence[str]:
-        return ("output", *_suffixed("output"))[: len(super().outputs)]
-
-    def parameter_shapes(self, data: Shape) -> Sequence[Shape]:
-        weight, per_filter = super().parameter_shapes(data)
-        special = {"weight": weight, "sum": Convolution.infer(self, data)}
-        return [special.get(name, per_filter) for name in self.operands[1:]]
+def _common_type(operands: Sequence[Value]) -> str:
+    return "uint8" if all(each.dtype == np.uint8 for each in operands) else "int8"
 
 
-@operator("_sg_mkldnn_fully_connected")
-class FusedFullyConnected(Fused, FullyConnected):
-    channel_wise_quantize: bool | None = None
-
-    @property
-    def quantised_ranges(self) -> Sequence[str]:
-        return _prefixed("data") if self.channel_wise_quantize else super().quantised_ranges
-
-
-@operator("_sg_mkldnn_selfatt_qk")
-class FusedAttentionScores(Fused, SelfAttentionScores):
-    quantised_ranges = _prefixed("qkv")
-
-
-@operator("_sg_mkldnn_selfatt_valatt")
-class FusedAttentionValues(Fused, SelfAttentionValues):
-    quantised_ranges = _prefixed("qkv", "attention")
+def _rescaled(operands: Sequence[Value], ranges: Ranges, scale: Value) -> list[Value]:
+    return [real(x) * (scale / r.scale(x.dtype)) for x, r in zip(operands, ranges, strict=True)]

@@ -132,6 +132,7 @@ def _countable(x: Value) -> Value:
 
 _define_legacy("sum _sparse_sum sum_axis", _onnx("ReduceSum"))
 _define_legacy("mean _sparse_mean", _mean)
+_define_legacy("_square_sum", lambda x, axes: _onnx("ReduceSum")(x * x, axes))
 _define_legacy("prod", _onnx("ReduceProd"))
 _define_legacy("max max_axis", _onnx("ReduceMax"))
 _define_legacy("min min_axis", _onnx("ReduceMin"))

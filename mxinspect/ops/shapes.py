@@ -1,9 +1,10 @@
 """Shapes that may be only partly known, and the checks that shape rules share."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
+from operator import index
 from typing import TypeAlias, TypeGuard
 
-from mxinspect.errors import ShapeError
+from mxinspect.errors import ShapeError, UsageError
 from mxinspect.types import Shape
 
 UNKNOWN = -1
@@ -87,3 +88,11 @@ def broadcast(*shapes: Shape) -> Shape:
     if any(len(choices) > 1 for choices in sizes):
         raise ShapeError(f"shapes {' and '.join(map(show, shapes))} do not broadcast")
     return tuple(size for (size,) in sizes)
+
+
+def as_shape(name: str, sizes: Sequence[int]) -> Shape:
+    """A caller's shape as plain integers."""
+    try:
+        return tuple(map(index, sizes))
+    except TypeError:
+        raise UsageError(f"The shape of {name} must be a tuple of integers, not {sizes}.") from None

@@ -82,6 +82,7 @@ class SliceLike(Slicing):
     axes: Ints = ()
 
     inputs = ("data", "shape_like")
+    shape_only = ("shape_like",)
     shown = ("axes",)
     keeps_rows = True
 

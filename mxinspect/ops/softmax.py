@@ -1,11 +1,11 @@
 """Softmax and its variants."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from mxinspect.ops.base import Operator, Target, operator, supported
+from mxinspect.ops.base import InnerNode, Operator, Target, operator, supported
 from mxinspect.ops.shapes import Partial, axis_of, is_known, resized, unify
 from mxinspect.program.builder import Builder, Value
 from mxinspect.types import Shape
@@ -72,9 +72,9 @@ class SoftmaxActivation(Operator):
 
     shown = ("mode",)
 
-    def __init__(self, attrs: Mapping[str, str], subgraphs: Sequence[Any] = ()) -> None:
+    def __init__(self, attrs: Mapping[str, str], inner: Sequence[InnerNode] = ()) -> None:
         # The earliest releases called the mode `type`.
-        super().__init__({"mode" if key == "type" else key: attrs[key] for key in attrs}, subgraphs)
+        super().__init__({"mode" if key == "type" else key: attrs[key] for key in attrs}, inner)
 
     @property
     def keeps_rows(self) -> bool:

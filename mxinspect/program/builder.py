@@ -60,7 +60,7 @@ class Value:
 
     def reshape(self, shape: Sequence[int]) -> Value:
         """Give every size; one that follows the batch is made dynamic afterwards."""
-        if tuple(shape) == self.known_shape:
+        if tuple(shape) == self.known_shape and not self.builder.is_elastic:
             return self
         empty = {"allowzero": 1} if 0 in shape else {}  # otherwise ONNX reads 0 as "unchanged"
         return self.op("Reshape", shape, **empty).shaped(shape)
@@ -70,7 +70,9 @@ class Value:
 
     def expand(self, shape: Sequence[int]) -> Value:
         """Broadcast to `shape`."""
-        return self if tuple(shape) == self.known_shape else self.op("Expand", shape).shaped(shape)
+        if tuple(shape) == self.known_shape and not self.builder.is_elastic:
+            return self
+        return self.op("Expand", shape).shaped(shape)
 
     def gather(self, indices: Value, axis: int) -> Value:
         axis %= self.ndim
@@ -97,7 +99,7 @@ class Value:
         """Python's slicing rules along one axis."""
         axis %= self.ndim
         taken = range(self.shape[axis])[start:stop:step] or range(0)
-        if taken == range(self.shape[axis]):
+        if taken == range(self.shape[axis]) and not (self.builder.is_elastic and (start or stop)):
             return self
         # In ONNX a stop of -1 counts from the end, so "before the first" is spelled differently.
         end = taken.stop if taken.stop >= 0 else np.iinfo(np.int64).min
@@ -153,9 +155,14 @@ class Value:
 
 
 class Builder:
+    is_elastic = False
+    """Whether the steps must be the same whatever the sizes, so that they can become dynamic."""
+
     def __init__(self) -> None:
         self.layer = ""
         """The MXNet node being lowered, which names the steps recorded meanwhile."""
+        self.sources: Sequence[Value] = ()
+        """That node's inputs."""
         self._inputs: list[str] = []
         self._steps: list[Step] = []
         self._constants: dict[str, Array] = {}
@@ -163,6 +170,10 @@ class Builder:
         self._types: dict[str, TensorType] = {}
         self._labels: dict[str, str] = {}
         self._count = 0
+
+    @property
+    def step_count(self) -> int:
+        return len(self._steps)
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape) -> Value:
         self._inputs.append(name)
@@ -223,20 +234,26 @@ class Builder:
         return value
 
     def finish(self, outputs: Mapping[str, Value]) -> Program:
+        return self.whole_program(outputs).pruned()
+
+    def final_name(self, value: str) -> str:
+        return self._labels.get(value, value)
+
+    def whole_program(self, outputs: Mapping[str, Value]) -> Program:
         def named(*values: str) -> tuple[str, ...]:
-            return tuple(self._labels.get(value, value) for value in values)
+            return tuple(map(self.final_name, values))
 
         return Program(
             inputs=tuple(self._inputs),
-            outputs={name: named(value.name)[0] for name, value in outputs.items()},
+            outputs={name: self.final_name(value.name) for name, value in outputs.items()},
             steps=tuple(
                 replace(step, inputs=named(*step.inputs), outputs=named(*step.outputs))
                 for step in self._steps
             ),
-            constants={named(name)[0]: array for name, array in self._constants.items()},
+            constants={self.final_name(name): array for name, array in self._constants.items()},
             weights=frozenset(self._weights),
-            types={named(name)[0]: kind for name, kind in self._types.items()},
-        ).pruned()
+            types={self.final_name(name): kind for name, kind in self._types.items()},
+        )
 
     def _fresh_name(self, stem: str) -> str:
         self._count += 1
@@ -255,6 +272,6 @@ class Builder:
 def _result_dtype(op: str, index: int, usual: DTypeLike) -> np.dtype[Any]:
     if op in COMPARISONS:
         return np.dtype(np.bool_)
-    if op in ("ArgMax", "ArgMin", "Shape") or (op, index) == ("TopK", 1):
+    if op in ("ArgMax", "ArgMin", "NonMaxSuppression", "Shape") or (op, index) == ("TopK", 1):
         return np.dtype(np.int64)
     return np.dtype(usual)

@@ -4,7 +4,7 @@ Lowerings work with plain numbers. Comparing their results at several batch size
 integer constants follow the batch, so no operator has to know that the batch is dynamic.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,20 +20,20 @@ def with_dynamic_batch(programs: Mapping[int, Program], data: str, axis: int) ->
 
     Returns None when they differ by more than integer constants that are linear in the batch.
     """
-    first, *others = programs.values()
-    if any(_outline(other) != _outline(first) for other in others):
+    first, *_ = trials = list(programs.values())
+    if not are_alike(trials):
         return None
 
     constants = dict(first.constants)
     prologue: list[Step] = []
-    for name, array in first.constants.items():
-        if all(_same(array, other.constants[name]) for other in others):
+    for name in first.constants:
+        if not varies(name, trials):
             continue
         line = _fit_line({rows: program.constants[name] for rows, program in programs.items()})
         if line is None:
             return None
         slope, offset = line
-        if np.count_nonzero(slope) == 1 and _is_reshape_target(first, name):
+        if np.count_nonzero(slope) == 1 and is_reshape_target(first, name):
             constants[name] = np.where(slope, -1, offset)
             continue
         del constants[name]
@@ -48,12 +48,23 @@ def with_dynamic_batch(programs: Mapping[int, Program], data: str, axis: int) ->
         Step("Shape", (data,), (f"{_BATCH}/shape",)),
         Step("Gather", (f"{_BATCH}/shape", f"{_BATCH}/axis"), (_BATCH,), {"axis": 0}),
     )
-    types = {
-        name: _merge_types([program.types[name] for program in programs.values()])
-        for name in first.types
-    }
     steps = (*measure, *prologue, *first.steps)
-    return replace(first, steps=steps, constants=constants, types=types).pruned()
+    return replace(first, steps=steps, constants=constants, types=merged_types(trials)).pruned()
+
+
+def are_alike(programs: Sequence[Program]) -> bool:
+    """Whether they differ in nothing but their constants and sizes."""
+    first, *others = map(_outline, programs)
+    return all(other == first for other in others)
+
+
+def varies(constant: str, programs: Sequence[Program]) -> bool:
+    first, *others = (program.constants[constant] for program in programs)
+    return not all(_same(first, other) for other in others)
+
+
+def merged_types(programs: Sequence[Program]) -> dict[str, TensorType]:
+    return {name: _merge_types([p.types[name] for p in programs]) for name in programs[0].types}
 
 
 def _outline(program: Program) -> object:
@@ -75,7 +86,7 @@ def _fit_line(samples: Mapping[int, Array]) -> tuple[Array, Array] | None:
     return (slope, offset) if fits else None
 
 
-def _is_reshape_target(program: Program, name: str) -> bool:
+def is_reshape_target(program: Program, name: str) -> bool:
     """Whether nothing else sees the constant, so that -1 can stand for one of its sizes."""
     as_target = all(s.op == "Reshape" and s.inputs[0] != name for s in program.readers[name])
     is_result = name in program.outputs.values()

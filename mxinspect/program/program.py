@@ -22,8 +22,9 @@ ELEMENTWISE = COMPARISONS | frozenset(
 OPERATORS = ELEMENTWISE | frozenset(
     """ArgMax ArgMin AveragePool BatchNormalization Concat Conv ConvTranspose CumSum Expand GRU
     Gather GatherElements GatherND Gemm GlobalAveragePool GlobalMaxPool GridSample LRN LSTM
-    LayerNormalization LogSoftmax MatMul MaxPool Pad RNN Range ReduceMax ReduceMean ReduceMin
-    ReduceProd ReduceSum Reshape Resize ScatterND Shape Slice Softmax Tile TopK Transpose""".split()
+    LayerNormalization LogSoftmax MatMul MaxPool MaxRoiPool NonMaxSuppression Pad RNN Range
+    ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Reshape Resize RoiAlign ScatterND Shape
+    Slice Softmax Tile TopK Transpose Unique""".split()
 )
 
 
@@ -47,7 +48,7 @@ class Step:
 class TensorType:
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...]
-    """None marks an axis whose size follows the batch."""
+    """None marks an axis whose size follows the batch, or the size of the images."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Writing a Program as an ONNX model."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,21 @@ def to_onnx(program: Program, external: Mapping[str, Mapping[str, str]]) -> onnx
         producer_name="mxinspect",
         producer_version=__version__,
     )
+
+
+def inferred_types(program: Program) -> dict[str, TensorType]:
+    """Those of the values within layers too, wherever the rank is certain."""
+    large = {n: {"location": ""} for n, x in program.constants.items() if x.nbytes > INLINE_BYTES}
+    model = to_onnx(replace(program, outputs={}), large)
+    known = program.types.keys() & program.producers.keys()
+    model.graph.value_info.extend(_value_info(name, program.types[name]) for name in known)
+    types = {}
+    for value in onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info:
+        if (found := value.type.tensor_type).HasField("shape"):
+            shape = (x.dim_value if x.HasField("dim_value") else None for x in found.shape.dim)
+            dtype = helper.tensor_dtype_to_np_dtype(found.elem_type)
+            types[value.name] = TensorType(dtype, tuple(shape))
+    return types | dict(program.types)
 
 
 def _node(step: Step, rename: Callable[[str], str]) -> onnx.NodeProto:

@@ -32,7 +32,7 @@ def write_files(folder, contents):
 
 
 def rgb(sample, exif=True):
-    image, is_bgr = decode(sample, False, exif)
+    image, is_bgr, *_ = decode(sample, False, exif)
     if image.ndim == 2:
         return np.dstack([image] * 3)
     return image[..., ::-1] if is_bgr else image

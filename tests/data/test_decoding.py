@@ -1,6 +1,8 @@
 import io
 import os
 import struct
+import subprocess
+import sys
 import zlib
 
 import cv2
@@ -8,10 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from mxinspect.data import decoding
+from mxinspect.data import folders
 from mxinspect.data.decoding import decode
 from mxinspect.data.samples import BadSample, Encoded, Reason
 from tests.data.files import encoded, outcome, picture, png, rgb, write_files
+from tests.support import ROOT, need_module
 
 PHOTO = picture(0, 96, 128)
 
@@ -84,6 +87,52 @@ def test_other_formats_decode_whole_and_fail_when_cut(kind):
     assert failure(data[: len(data) // 2]) in (Reason.TRUNCATED, Reason.CORRUPT)
 
 
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_tiff_is_turned_only_if_exif_counts(compression, orientation):
+    data = saved(picture(0), "TIFF", exif=turned(orientation), compression=compression)
+    assert np.array_equal(rgb(data), rgb(saved(picture(0), "PNG", exif=turned(orientation))))
+    assert np.array_equal(rgb(data, exif=False), picture(0))
+
+
+def test_32_bit_integers_that_fit_a_byte_are_pixels():
+    grey = picture(0)[..., 0]
+    assert np.array_equal(rgb(saved(grey.astype(np.int32), "TIFF"))[..., 0], grey)
+
+
+@pytest.mark.parametrize("kind", ["HEIC", "AVIF"])
+def test_what_phones_write_is_decoded_upright(kind):
+    smooth = cv2.resize(picture(0, 2, 3), (96, 64))
+    if kind == "HEIC":
+        need_module("pillow_heif")
+        from pillow_heif import from_pillow
+
+        image = Image.fromarray(smooth)
+        from_pillow(image).save(file := io.BytesIO(), quality=90, exif=turned(6).tobytes())
+        data = file.getvalue()
+    else:
+        data = saved(smooth, kind, quality=90, exif=turned(6))
+    assert cv2.absdiff(rgb(data), np.rot90(smooth, -1)).mean() < 3
+    assert failure(data[: len(data) // 2]) in (Reason.TRUNCATED, Reason.CORRUPT, Reason.UNSUPPORTED)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(("progressive", "spare_bytes"), [(False, 1), (True, 4)])
+def test_a_sound_jpeg_is_not_called_corrupt_when_memory_runs_out(progressive, spare_bytes):
+    flat = Image.new("RGB", (4000, 4000), "red")
+    script = f"""if True:
+        import resource, sys
+        from tests.data.files import outcome
+        data = sys.stdin.buffer.read()
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + {spare_bytes} * 4000**2,) * 2)
+        print(outcome(data))
+    """
+    data = saved(flat, "JPEG", progressive=progressive)
+    found = subprocess.check_output([sys.executable, "-c", script], input=data, cwd=ROOT)
+    assert found.strip() == b"out of memory"
+
+
 def test_a_gif_gives_the_colours_of_its_palette():
     image = Image.fromarray(picture(0)).quantize()
     assert np.array_equal(rgb(saved(image, "GIF", transparency=3)), image.convert("RGB"))
@@ -144,7 +193,8 @@ def test_the_size_is_checked_before_decoding(monkeypatch):
 
 
 def test_each_unusable_file_has_its_reason(tmp_path, monkeypatch):
-    monkeypatch.setattr(decoding, "MAX_BYTES", 1000)
+    monkeypatch.setattr(folders, "MAX_BYTES", 1000)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
     write_files(
         tmp_path,
         {
@@ -164,7 +214,7 @@ def test_each_unusable_file_has_its_reason(tmp_path, monkeypatch):
         "page": Reason.NOT_AN_IMAGE,
         "script": Reason.NOT_AN_IMAGE,
         "pipe": Reason.NOT_AN_IMAGE,
-        "phone": Reason.UNSUPPORTED,
+        "phone": Reason.HEIC_EXTRA_MISSING,
         "video": Reason.TOO_LARGE,
         "loop": Reason.UNREADABLE,
     }

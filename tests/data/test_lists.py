@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mxinspect.data.lists import PathList
+from mxinspect.data.opening import open_source
 from mxinspect.data.samples import Reason
-from mxinspect.data.sources import open_source
+from mxinspect.data.tables import Text
 from mxinspect.errors import InputError
 from tests.data.files import outcomes, png, write_files
 
@@ -78,6 +79,65 @@ def test_the_encodings_of_windows_are_recognised(listed, encoding):
     assert (source.labels.tolist(), source.classes) == ([1, 0, -1], ["café", "thé"])
 
 
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1251", "кошка птица собака"),
+        ("gbk", "狗 猫 鸟类"),
+        *(("cp1252", words) for words in ("España año niño", "Ærø élève œuf", "5€ Größe Straße")),
+    ],
+)
+@pytest.mark.parametrize("repeats", [1, 30])
+def test_a_code_page_is_recognised_and_named(listed, caplog, encoding, words, repeats):
+    rows = "".join(f"{{2}},{word}\n" for word in words.split())
+    assert listed("path,label\n" + rows * repeats, encoding=encoding).classes == sorted(
+        words.split()
+    )
+    assert "If names look wrong, save it as UTF-8" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "ids", "classes"),
+    [
+        ("#ff0000,{1}\n#N/A,{2}\n#00ff00,lost\n", [1, 2, "lost"], "#ff0000 #N/A #00ff00"),
+        ("path,label\n#N/A,a\n{1},b\n#REF!,a\n", ["#N/A", 1, "#REF!"], "a b a"),
+        ("lost\ngone\n{2}\n", ["lost", "gone", 2], ""),
+        ("Holiday photos\nimage_001\n{2}\n", ["image_001", 2], ""),
+        ("lost,a\n{1},b\n{2},a\n", ["lost", 1, 2], "a b a"),
+        ("Datei,Art\nlost,c\n{1},b\n", ["lost", 1], "c b"),
+        ("zdjęcie,rodzaj\n{1},b\n", [1], "b"),
+        ("0,1\n{1},b\n", [1], "b"),
+        ("image,2019,2020\n{1},1,0\n", [1], ""),
+        ("image1,age,town\n{1},3,Rome\n", [1], ""),
+        ("path (relative/absolute),kind\n{1},b\n", [1], "b"),
+        ("2\n{1}\n{2}\n", [1, 2], ""),
+        ("图片\n{1}\n", [1], ""),
+        ("mask,image,label\n{2},{1},a\n{2},lost.png,b\n", [1, "lost.png"], "a b"),
+        ("{1},007\n{2},07\n{2},7\n", [1, 2, 2], "007 07 7"),
+        ("{0} cat\n{1}  big_dog\n{2} cat\n", [0, 1, 2], "cat big_dog cat"),
+    ],
+)
+def test_every_entry_keeps_its_row_and_its_class(listed, text, ids, classes):
+    source = listed(text)
+    assert list(source.ids) == [NAMES[id] if isinstance(id, int) else id for id in ids]
+    labels = () if source.labels is None else source.labels
+    assert [source.classes[label] for label in labels] == classes.split()
+
+
+def test_a_plain_list_is_read_without_a_word(listed, caplog):
+    assert (len(listed("path,label\n{2},cat\n")), caplog.messages) == (1, [])
+
+
+def test_codes_that_stay_apart_are_numbers(listed):
+    assert listed("{1},007\n{2},010\n").labels.tolist() == [7, 10]
+
+
+@pytest.mark.parametrize("rest", ["", "\t9" * 14])
+def test_insightfaces_aligned_flag_is_no_label(listed, rest):
+    source = listed(f"1\t{{1}}\t5{rest}\n0\t{{2}}\t6{rest}\n", "face.lst")
+    assert (outcomes(source), source.labels.tolist()) == ([1, 2], [5, 6])
+
+
 def test_rows_with_fewer_labels_are_padded(listed):
     labels = listed("0\t1\t2\t3\t{0}\n1\t4\t{1}\n2\t5\t6\t{2}\n", "a.lst").labels
     np.testing.assert_equal(labels, [[1, 2, 3], [4, np.nan, np.nan], [5, 6, np.nan]])
@@ -100,6 +160,10 @@ def test_columns_that_cannot_be_told_apart_give_no_labels_and_a_warning(listed, 
         ('{1},1\n{2},"1,500"\n', "'1,500' is not a number"),
         ("{1};1\n{2};1.500\n", "1.500 of .* is read as decimal"),
         ("{1},cat\n{2},Cat.\n", "'Cat.' and 'cat' .* are two classes"),
+        ("{1};1,5\n{2};2.000,5\n", "'2.000,5' is not a number"),
+        ("{1},007\n{2},7\n", "'7' and '007' differ"),
+        ("{1},{2},1\n", "2 columns of .* name files; column 1 is read"),
+        ("{1},1\n# {2},2\n", "Skipped the # comments in .*: line 2"),
     ],
 )
 def test_a_likely_slip_in_the_labels_is_named(listed, caplog, text, warning):
@@ -120,7 +184,7 @@ def test_missing_and_repeated_files_keep_their_rows(listed):
     ("text", "message"),
     [
         ("", "names no image files"),
-        ("a,b\n1,2\n", "names no image files"),
+        ("a,b\nc,d\n", "names no image files"),
         ('{1},1\n{2},"2\n{2},3\n', "line 2 has a stray quote"),
         ("{1},1\n,2\n", "line 2 has no path"),
         ("elsewhere/a.png\n", "None of the files .* exists.*--root"),
@@ -151,8 +215,7 @@ def test_a_list_on_stdin_is_relative_to_the_current_folder(tmp_path, monkeypatch
 @pytest.mark.parametrize("name", ["classification", "detection", "transfer"])
 def test_corpus_lists_equal_mxnets_reading(mx, corpus, name):
     (path,) = corpus.glob(f"formats/rec-{name}/*.lst")
-    with path.open("rb") as file:
-        source = PathList(file, path.name, path.parent)
+    source = PathList(Text(path.read_bytes(), path.name), path.parent)
     reader = object.__new__(mx.image.ImageIter)
     reader.next = lambda: None  # the constructor would load images, which the corpus lacks
     reader.__init__(1, (3, 8, 8), path_imglist=str(path), path_root="", aug_list=[])
@@ -191,9 +254,7 @@ def test_any_lst_comes_back(tmp_path_factory, rows):
     lines = [
         "\t".join(map(str, [i, *labels, f"{stem}.jpg"])) for i, (stem, labels) in enumerate(rows)
     ]
-    source = PathList(
-        io.BytesIO("\n".join(lines).encode()), "a.lst", tmp_path_factory.getbasetemp()
-    )
+    source = PathList(Text("\n".join(lines).encode(), "a.lst"), tmp_path_factory.getbasetemp())
     assert list(source.ids) == [f"{stem}.jpg" for stem, _ in rows]
     found = [row[~np.isnan(row)].tolist() for row in source.labels.reshape(len(rows), -1)]
     assert found == [labels for _, labels in rows]
@@ -205,7 +266,7 @@ def test_any_lst_comes_back(tmp_path_factory, rows):
 )
 def test_any_bytes_give_storable_ids_or_a_message(tmp_path_factory, pieces):
     try:
-        source = PathList(io.BytesIO(b"".join(pieces)), "a.txt", tmp_path_factory.getbasetemp())
+        source = PathList(Text(b"".join(pieces), "a.txt"), tmp_path_factory.getbasetemp())
     except InputError:
         return
     assert all(name.encode() and "\0" not in name for name in source.ids)

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mxinspect.data.opening import open_source
 from mxinspect.data.recordio import read_record
 from mxinspect.data.samples import Reason
-from mxinspect.data.sources import open_source
 from mxinspect.errors import InputError
 from tests.data.files import MAGIC, framed, outcomes, png, record, rgb, write_rec
 
@@ -24,7 +24,7 @@ def test_corpus_records_equal_mxnets(mx, corpus, name):
     source = open_source(path)
     reader = mx.recordio.MXIndexedRecordIO(str(path.with_suffix(".idx")), str(path), "r")
     assert list(source.ids) == [str(key) for key in reader.keys]
-    for row, key, sample in source.items(range(len(source))):
+    for row, key, sample, *_ in source.inputs(range(len(source))):
         header, image = mx.recordio.unpack(reader.read_idx(int(key)))
         labels = np.atleast_1d(source.labels[row])
         assert np.array_equal(labels[~np.isnan(labels)], np.atleast_1d(header.label))
@@ -69,8 +69,8 @@ def test_any_keys_labels_and_images_come_back(tmp_path_factory, rows, index):
     records = {key: record(labels, key, png(0) + tail) for key, (labels, tail) in rows.items()}
     source = open_source(write_rec(tmp_path_factory.mktemp("rec") / "a.rec", records, index))
     assert list(source.ids) == list(map(str, rows))
-    for item, (labels, tail) in zip(source.items(range(len(rows))), rows.values(), strict=True):
-        found = np.atleast_1d(source.labels[item.row])
+    for item, (labels, tail) in zip(source.inputs(range(len(rows))), rows.values(), strict=True):
+        found = np.atleast_1d(source.labels[item.position])
         assert found[: len(labels)].tolist() == labels
         assert np.isnan(found[len(labels) :]).all()
         assert item.sample.read() == png(0) + tail
@@ -106,7 +106,8 @@ def test_a_damaged_byte_never_moves_a_row(tmp_path_factory, position, value):
         found = outcomes(open_source(path))
     except InputError:
         return
-    assert all(isinstance(got, Reason) or got == key for got, key in zip(found, RECORDS))  # noqa: B905
+    assert found[0] == 7  # it lies before the damage
+    assert all(isinstance(x, Reason) or x == key for x, key in zip(found, RECORDS, strict=True))
 
 
 def test_a_cut_file_is_reported(tmp_path, caplog):

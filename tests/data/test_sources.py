@@ -15,11 +15,11 @@ import pytest
 from PIL import Image
 
 import mxinspect
+from mxinspect.data.opening import iterate, open_source
 from mxinspect.data.samples import Reason
-from mxinspect.data.sources import open_source, stream
 from mxinspect.errors import InputError
+from tests.checkpoint.making import tar_bytes, zip_bytes
 from tests.data.files import framed, outcome, outcomes, picture, png, record, write_files, write_rec
-from tests.inspecting.making import tar_bytes, zip_bytes
 from tests.support import SAMPLES, assert_close
 
 IMAGES = {"cat/a.png": png(0), "cat/old/B.JPG": png(1), "dog/no suffix": png(2), "猫.png": png(3)}
@@ -215,7 +215,7 @@ def test_inputs_of_several_kinds_are_joined_in_order(tmp_path, monkeypatch):
     assert (list(source.ids), outcomes(source)) == (ids, [0, 1, Reason.MISSING, 2, 3, 4])
     assert (source.labels.tolist(), source.classes) == ([1, -1, -1, 0, 1, -1], ["cat", "dog"])
     assert outcomes(source, [1, 4]) == [1, 3]
-    assert [(item.row, item.id) for item in stream(iter(inputs))] == list(enumerate(ids))
+    assert [(item.position, item.id) for item in iterate(iter(inputs))] == list(enumerate(ids))
 
 
 def test_shards_are_joined_with_their_labels_padded(tmp_path, monkeypatch):
@@ -276,7 +276,7 @@ def test_an_array_of_objects_is_never_unpickled(tmp_path):
 
 def test_a_stream_takes_only_what_is_asked_for():
     endless = (form for s in itertools.count() for form in (png(s), Image.fromarray(picture(s))))
-    items = list(itertools.islice(stream(endless), 3))
+    items = list(itertools.islice(iterate(endless), 3))
     assert [(item.id, outcome(item.sample)) for item in items] == [("0", 0), ("1", 0), ("2", 1)]
 
 
@@ -313,6 +313,7 @@ def test_opening_a_source_takes_little_memory_an_input(tmp_path, kind):
         frames = [framed(record(0, row, b"\xff\xd8\xff")) for row in rows]
         path.write_bytes(b"".join(frames))
         path.with_suffix(".idx").write_text("".join(f"{r}\t{r * len(frames[0])}\n" for r in rows))
+    open_source(path)  # so that imports do not count
     tracemalloc.start()
     try:
         open_source(path)

@@ -1,18 +1,12 @@
 from dataclasses import dataclass, field
-from importlib import import_module
 from subprocess import CompletedProcess
 from uuid import UUID
 
 import pytest
 
-from mxinspect.engines import devices, support
-from tests.support import need_module
-
-
-@pytest.fixture(scope="session")
-def torch():
-    need_module("torch")
-    return import_module("torch")
+from mxinspect.engines import devices
+from mxinspect.engines.base import Reach
+from mxinspect.engines.placement import ENGINES
 
 
 @dataclass
@@ -56,7 +50,7 @@ def offer(monkeypatch):
     """`offer(engine, *devices, limit=...)` decides what an engine says that it can use."""
 
     def set_support(engine, *names, limit=None):
-        monkeypatch.setitem(support.SUPPORT, engine, lambda: support.Support(names, limit))
+        monkeypatch.setattr(ENGINES[engine], "reach", lambda: Reach(names, limit))
 
     return set_support
 

@@ -5,7 +5,7 @@ import onnxruntime
 
 from mxinspect.program.program import Program, Step, TensorType
 from mxinspect.program.to_onnx import to_onnx
-from tests.engines.models import noise
+from tests.networks import noise
 
 X, Y, IMAGE = noise(2, 3, 4), noise(3, 1, seed=1), noise(2, 4, 7, 6)
 WHOLE = np.round(X * 2)
@@ -35,6 +35,9 @@ UNARY = """Abs Asinh Atan Ceil Cos Cosh Elu Erf Exp Floor Identity LeakyRelu Log
     GlobalAveragePool GlobalMaxPool"""
 WINDOW = {"kernel_shape": (3, 2), "strides": (2, 1)}
 PADS = (1, 1, 1, 1), (0, 1, 2, 0), (2, 1, 2, 1)
+REGIONS = np.float32([[0.3, 1, 4.5, 6], [-3, 2, 9, 2.4], [7, 8, 20, 20]])
+CROWD = np.tile(noise(2, 700, 2), 2) * 4 + np.float32([0, 0, 1, 2])  # more than a block of boxes
+RANKS = np.abs(noise(2, 2, 700) * 90).round()
 
 CASES = [
     *(case(op, X) for op in UNARY.split()),
@@ -102,6 +105,13 @@ CASES = [
     resize("nearest", "asymmetric", nearest_mode="floor"),
     resize("nearest", "half_pixel"),
     case("Resize", IMAGE, None, np.float32([1, 1, 3, 2]), mode="nearest"),
+    case("Unique", np.int64(WHOLE)),
+    *(case("NonMaxSuppression", CROWD, RANKS, [n], *np.float32([0.3, 9])) for n in (5, 700)),
+    case("MaxRoiPool", IMAGE, np.insert(REGIONS.round(), 0, [1, 0, 1], 1), pooled_shape=(2, 3)),
+    *(
+        case("RoiAlign", IMAGE, REGIONS, [1, 0, 1], output_width=3, sampling_ratio=n)
+        for n in (0, 2)
+    ),
     recurrent("LSTM", 4, 1),
     recurrent("LSTM", 4, 2),
     recurrent("GRU", 3, 2, linear_before_reset=1),

@@ -6,18 +6,30 @@ import pytest
 
 import mxinspect
 from mxinspect.engines import devices, placement
-from mxinspect.engines.base import Engine, EngineOptions
-from mxinspect.engines.placement import choose_devices, choose_engine
+from mxinspect.engines.base import Engine
+from mxinspect.engines.network import Precision
+from mxinspect.engines.placement import place
+from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, UsageError
-from mxinspect.extraction.binding import Cut
-from tests.engines.models import apply, model_of, variable
+from mxinspect.extraction.cut import Cut
+from mxinspect.model import view_of
+from tests.networks import apply, model_of, variable
 
 BOTH = ["cuda:0", "cuda:1"]
 
 
+def choose_devices(gpus, names, soft):
+    return list(place(gpus, names, soft).devices)
+
+
+def choose_engine(engine, network, names, precision):
+    resources = Resources(engine=engine, devices=tuple(names))
+    return placement.choose_engine(network, precision, resources).name
+
+
 @pytest.fixture(scope="module")
 def network(demo):
-    return Cut(demo, ["fc7"]).bind()
+    return Cut(view_of(demo), ["fc7"]).bind()
 
 
 def test_devices_lists_gpus_in_cuda_order_then_hidden_ones(machine, cli, monkeypatch):
@@ -33,6 +45,12 @@ def test_devices_lists_gpus_in_cuda_order_then_hidden_ones(machine, cli, monkeyp
     assert "torch cpu it is built without CUDA" in lines
 
 
+def test_a_long_limit_leaves_each_engine_on_one_line(machine, offer, cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    offer("torch", limit="x" * 80)
+    assert ["torch", "none", "x" * 80] in map(str.split, cli("devices").out.splitlines())
+
+
 def test_devices_reports_a_failing_driver(machine, cli):
     machine.status = 803
     report = json.loads(cli("devices", "--json").out)
@@ -42,7 +60,7 @@ def test_devices_reports_a_failing_driver(machine, cli):
 
 def test_devices_works_without_a_driver_or_nvidia_smi(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(devices, "_DRIVER", str(tmp_path / "absent.so"))
-    monkeypatch.setattr("mxinspect.engines.support.find_spec", lambda name: None)
+    monkeypatch.setattr(placement.ENGINES["torch"], "is_installed", lambda: False)
     monkeypatch.setenv("PATH", str(tmp_path))
     report = json.loads(cli("devices", "--json").out)
     assert (report["gpus"], report["driver_problem"]) == ([], "no NVIDIA driver is installed")
@@ -137,12 +155,12 @@ def test_gpus_that_no_engine_can_use_are_an_error(machine, network):
 
 
 def test_an_unlowered_operator_does_not_move_a_gpu_run_to_the_cpu(machine, offer, monkeypatch):
-    monkeypatch.setattr(placement, "find_spec", lambda name: True)
+    monkeypatch.setattr("mxinspect.engines.base.find_spec", lambda name: True)
     offer("torch", "cpu", *BOTH)
     offer("mxnet", "cpu", limit="it is built without CUDA")
     model = model_of(apply("Mystery", "odd", variable("data")))
     with pytest.raises(DeviceError, match=r"odd \(Mystery\).*mxnet engine cannot use cuda:0"):
-        choose_engine("auto", Cut(model, None, (1, 3)).bind(), BOTH, "fp32")
+        choose_engine("auto", Cut(view_of(model), None, (1, 3)).bind(), BOTH, "fp32")
 
 
 def test_half_precision_on_the_cpu_takes_torch_or_says_so(offer, network, torch):
@@ -157,8 +175,6 @@ def test_half_precision_on_the_cpu_takes_torch_or_says_so(offer, network, torch)
     [
         ("onnxruntime", ["cpu"], "fp16", "fp16 needs --engine torch"),
         ("auto", BOTH, "int8", "CPU alone"),
-        ("auto", ["cpu"], "fp8", "no precision fp8"),
-        ("jax", ["cpu"], "fp32", "no engine jax"),
     ],
 )
 def test_an_impossible_choice_is_explained(network, engine, names, precision, message):
@@ -169,8 +185,8 @@ def test_an_impossible_choice_is_explained(network, engine, names, precision, me
 @pytest.mark.parametrize(("size", "expected"), [(28, 256), (160, 128), (4000, 1)])
 def test_the_default_gpu_batch_shrinks_as_rows_grow(size, expected):
     class Idle(Engine):
-        run = None
+        run = find_devices = None
 
     model = model_of(apply("Activation", "relu", variable("data"), act_type="relu"))
-    network = Cut(model, None, (1, 3, size, size)).bind()
-    assert Idle(network, "cuda:0", EngineOptions()).batch_size == expected
+    network = Cut(view_of(model), None, (1, 3, size, size)).bind()
+    assert Idle(network, Precision(), "cuda:0", Resources()).batch_size == expected

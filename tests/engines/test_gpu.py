@@ -5,10 +5,9 @@ import pytest
 
 import mxinspect
 from benchmarks.networks import NETWORKS, checkpoint
-from mxinspect.engines.support import survey_gpus
 from mxinspect.errors import DeviceError
-from tests.engines.models import apply, dense, forward, model_of, noise, variable
 from tests.engines.onnx_cases import CASES, assert_torch_agrees
+from tests.networks import apply, dense, forward, model_of, noise, variable
 from tests.support import SAMPLES, assert_close
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cuda")]
@@ -29,7 +28,7 @@ def embed(model, layer, inputs, **options):
 
 
 def test_discovery_agrees_with_torch(cuda):
-    names = [gpu.name for gpu in survey_gpus()[0] if gpu.index is not None]
+    names = [gpu.name for gpu in mxinspect.devices().gpus if gpu.index is not None]
     assert names == [cuda.get_device_name(index) for index in range(cuda.device_count())]
 
 
@@ -39,16 +38,36 @@ def test_operator_equals_onnx_runtime(case):
 
 
 @pytest.mark.parametrize("name", ["resnet50", "arcface50"])
-def test_each_precision_is_near_the_cpu(name, tmp_path, caplog):
-    caplog.set_level("INFO", "mxinspect")
+def test_each_precision_is_near_the_cpu(name, tmp_path, cuda, monkeypatch):
+    replays, replay = [], cuda.CUDAGraph.replay
+    monkeypatch.setattr(cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
     model, spec = mxinspect.load(checkpoint(name, tmp_path)), NETWORKS[name]
-    # Enough batches for each lane to warm up, capture and replay, and then a partial one.
+    # Enough batches for each lane to warm up, capture and replay. The last is filled up.
     images = list(np.random.default_rng(0).integers(0, 256, (27, 120, 140, 3), np.uint8))
     expected = embed(model, spec.layer, images, preset=spec.preset)
     for precision, tolerance in {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}.items():
         options = {"gpus": [0], "batch_size": 4, "precision": precision, "preset": spec.preset}
         assert_close(embed(model, spec.layer, images, **options), expected, tolerance)
-    assert "without CUDA graphs" not in caplog.text
+        assert len(replays) == 7 - 2
+        replays.clear()
+
+
+@pytest.mark.parametrize("op", ["FullyConnected", "Convolution"])
+def test_tf32_takes_effect_and_only_when_asked_for(cuda, op):
+    if cuda.get_device_capability(0) < (8, 0):
+        pytest.skip("needs a card with tf32")
+    is_dense = op == "FullyConnected"
+    settings = {"num_hidden": 256} if is_dense else {"num_filter": 256, "kernel": (3, 3)}
+    weight = noise(256, 256) if is_dense else noise(256, 256, 3, 3)
+    layer = apply(op, "layer", variable("data"), variable("weight"), no_bias=True, **settings)
+    model = model_of(layer, weight=weight)
+    rows = list(noise(256, 256) if is_dense else noise(256, 256, 10, 10))
+    exact = embed(model, "layer", rows, winograd=False)
+    fp32, tf32 = (
+        np.abs(embed(model, "layer", rows, gpus=[0], precision=name) - exact).max() / exact.max()
+        for name in ("fp32", "tf32")
+    )
+    assert fp32 < 3e-5 < tf32 < 1e-2
 
 
 def test_an_overflow_names_its_layer():

@@ -10,12 +10,14 @@ import pytest
 
 import mxinspect
 from mxinspect.checkpoint.checkpoint import Checkpoint
-from mxinspect.engines.base import EngineOptions
-from mxinspect.engines.placement import engine_class
+from mxinspect.engines.network import Precision
+from mxinspect.engines.placement import ENGINES
+from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, DeviceMemoryError, UsageError
-from mxinspect.extraction.binding import Cut
+from mxinspect.extraction.cut import Cut
 from mxinspect.graph.graph import Graph
-from tests.engines.models import apply, dense, forward, model_of, noise, variable
+from mxinspect.model import view_of
+from tests.networks import apply, dense, forward, model_of, noise, variable
 from tests.support import ROOT, SAMPLES, assert_close
 
 pytestmark = pytest.mark.usefixtures("mx")
@@ -91,12 +93,14 @@ def test_a_gpu_worker_binds_on_its_own_context(mx, demo, monkeypatch):
     asked = []
     monkeypatch.setattr(mx, "gpu", lambda index: asked.append(index) or mx.cpu(index))
     monkeypatch.setattr(os, "environ", os.environ.copy())
-    network, options = Cut(demo, ["fc7"]).bind(), EngineOptions()
-    rows = engine_class("mxnet")(network, "cuda:3", options).run({"data": DIGITS})["fc7_output"]
+    network, options = Cut(view_of(demo), ["fc7"]).bind(), Resources()
+    rows = ENGINES["mxnet"](network, Precision(), "cuda:3", options).run({"data": DIGITS})[
+        "fc7_output"
+    ]
     assert asked == [3]
     assert_close(rows, forward(demo["fc7"], {"data": DIGITS})[0])
     with pytest.raises(UsageError, match="cannot cap its GPU memory"):
-        engine_class("mxnet")(network, "cuda:3", replace(options, memory_fraction=0.5))
+        ENGINES["mxnet"](network, Precision(), "cuda:3", replace(options, gpu_memory_fraction=0.5))
 
 
 def test_mxnet_running_out_of_memory_is_recognised(mx, demo, monkeypatch):
@@ -107,3 +111,12 @@ def test_mxnet_running_out_of_memory_is_recognised(mx, demo, monkeypatch):
     extractor = mxinspect.Extractor(demo, "fc7", engine="mxnet")
     with extractor, pytest.raises(DeviceMemoryError, match="cudaMalloc failed"):
         extractor.embed(SAMPLES)
+
+
+@pytest.mark.parametrize("engine", ["mxnet", "onnxruntime"])
+def test_a_region_of_no_image_gives_zeros_and_spoils_no_other(engine):
+    settings = {"pooled_size": (2, 2), "spatial_scale": 0.5}
+    model = model_of(apply("_contrib_ROIAlign", "roi", *map(variable, ["x", "rois"]), **settings))
+    inputs = {"x": np.ones((1, 3, 8, 8)), "rois": np.float32([[0, 2, 2, 9, 9], *[[-1] * 5] * 3])}
+    (pooled,) = forward(model, inputs, engine=engine)
+    assert_close(pooled, np.broadcast_to(np.reshape([1, 0, 0, 0], (4, 1, 1, 1)), (4, 3, 2, 2)))

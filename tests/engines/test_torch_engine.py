@@ -7,10 +7,11 @@ import pytest
 
 import mxinspect
 from mxinspect.errors import DeviceError, DeviceMemoryError
-from mxinspect.extraction.binding import Cut
+from mxinspect.extraction.cut import Cut
+from mxinspect.model import view_of
 from mxinspect.program.program import OPERATORS
-from tests.engines.models import apply, dense, forward, model_of, noise, variable
 from tests.engines.onnx_cases import CASES, assert_torch_agrees
+from tests.networks import apply, dense, forward, model_of, noise, variable
 from tests.support import SAMPLES, assert_close
 
 pytestmark = pytest.mark.usefixtures("torch")
@@ -43,8 +44,11 @@ def test_the_engine_and_its_cases_cover_exactly_the_operators_of_a_program():
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
 def test_operator_equals_onnx_runtime_and_stays_on_its_device(case):
+    from mxinspect.engines.pytorch.operators import WAITING
+
     assert_torch_agrees(case, "cpu")
-    assert_torch_agrees(case, "meta")
+    if case[0] not in WAITING:  # which read values, and this device has none
+        assert_torch_agrees(case, "meta")
 
 
 def test_intermediates_are_freed_after_their_last_use(demo, functions):
@@ -117,11 +121,10 @@ def test_an_overflow_names_its_layer_and_a_wider_precision():
     assert_close(forward(model, inputs, precision="bf16")[0], inputs["data"], 1e-2)
 
 
-def test_placement_gives_each_layer_the_precision_that_it_runs_in(demo):
-    with mxinspect.Extractor(demo, "softmax", precision="bf16") as extractor:
+def test_placement_gives_each_layer_the_precision_that_it_runs_in(demo, caplog):
+    with mxinspect.Extractor(demo, "softmax", precision="bf16", log_placement=True) as extractor:
         extractor.embed([SAMPLES / "0/002.png"])
-        (pipeline,) = extractor._pipelines.values()
-        lines = {line.split()[0]: line.partition(": ")[2] for line in pipeline.placement()}
+    lines = {x.split()[0]: x.partition(": ")[2] for x in caplog.messages[-1].splitlines()}
     layers = {"centre": "fp32", "conv1_1": "bf16", "bn1_1": "bf16", "softmax": "fp32"}
     assert {name: lines[name] for name in layers} == {
         name: f"torch on cpu in {precision}" for name, precision in layers.items()
@@ -168,7 +171,7 @@ def test_sizes_that_follow_the_batch_are_calculated_on_the_host(torch):
     data = variable("data")
     column = apply("Reshape", "column", data, shape=(-1, 1, 1))
     spread = apply("broadcast_to", "spread", column, shape=(0, 2, 3))
-    program = Cut(model_of(spread), None, (1, 4)).bind().program
+    program = Cut(view_of(model_of(spread)), None, (1, 4)).bind().program
     assert "Shape" in {step.op for step in program.steps}
     interpreter = Interpreter(program)
     assert interpreter.stays_on_device

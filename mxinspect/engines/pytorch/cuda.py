@@ -1,11 +1,14 @@
 """All that is particular to CUDA: streams, pinned memory, graphs and the memory cap."""
 
+import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,6 +28,15 @@ _ISSUER = ThreadPoolExecutor(1, "mxinspect-cuda")
 _fractions: dict[torch.device, list[float]] = {}
 
 
+_NO_MEMORY = re.compile("out of memory|can't allocate memory|ALLOC(ATION)?_FAILED")
+# cuDNN says these when no algorithm has room for its workspace, but also when none suits the card.
+NO_ALGORITHM = re.compile("unable to find an engine|Unable to find a valid cuDNN algorithm")
+
+
+def may_be_out_of_memory(error: Exception) -> bool:
+    return any(words.search(str(error)) for words in (_NO_MEMORY, NO_ALGORITHM))
+
+
 @dataclass(frozen=True)
 class _Recording:
     graph: Any
@@ -32,9 +44,31 @@ class _Recording:
     outputs: Tensors
 
 
+class _Staging:
+    """Pinned memory that one lane keeps.
+
+    Freeing it records an event on the lane's stream, so only the lane's holder may: the stream
+    could otherwise be capturing.
+    """
+
+    def __init__(self) -> None:
+        self._buffers: Tensors = {}
+
+    def like(self, name: str, x: Tensor) -> Tensor:
+        if name not in self._buffers or len(self._buffers[name]) < x.numel():
+            self._buffers[name] = _pinned(x.numel(), x.dtype)
+        return self._buffers[name][: x.numel()].view(x.shape)
+
+
+def _pinned(size: int, dtype: torch.dtype) -> Tensor:
+    return torch.empty(size, dtype=dtype, device="cpu", pin_memory=True)
+
+
 @dataclass
 class _Lane:
     stream: Any
+    inbound: _Staging = field(default_factory=_Staging)
+    outbound: _Staging = field(default_factory=_Staging)
     is_warm: bool = False
     recording: _Recording | None = None
 
@@ -44,7 +78,7 @@ class CudaRunner:
 
     def __init__(self, device: torch.device, lanes: int, memory_fraction: float | None) -> None:
         self._device, self._fraction = device, memory_fraction
-        self._may_record = True
+        self._may_record = self._may_hold_graphs = True
         self._lanes = self.issue(lambda: [_Lane(cuda.Stream(device)) for _ in range(lanes)])
         self._free: SimpleQueue[_Lane] = SimpleQueue()
         for lane in self._lanes:
@@ -71,32 +105,43 @@ class CudaRunner:
 
         `repeats` promises the same work on the same shapes as every other pass that says so.
         """
-        with cuda.device(self._device):
-            pinned = {name: x.pin_memory() for name, x in inputs.items()}
-        lane = self._free.get()
-        try:
-            outputs, arrived = self.issue(lambda: self._start(lane, forward, pinned, repeats))
-            arrived.synchronize()
-        finally:
-            self._free.put(lane)
-        # Pinned memory is scarce, so the caller gets an ordinary copy.
-        return {name: torch.from_numpy(x.numpy().copy()) for name, x in outputs.items()}
-
-    def release_memory(self) -> None:
-        """Give up the graphs, each of which keeps a whole pass's memory, for good."""
-
-        def release() -> None:
-            cuda.synchronize()
-            self._may_record = False
-            for lane in self._lanes:
-                lane.recording = None
-            cuda.empty_cache()
-
-        self.issue(release)
+        if self._may_hold_graphs:
+            try:
+                return self._run(forward, inputs, repeats)
+            except RuntimeError as error:
+                if not may_be_out_of_memory(error):
+                    raise
+            # Only here is the error gone, and with it the tensors of the pass that failed.
+            self.issue(self._drop_graphs)
+        return self._run(forward, inputs, repeats)
 
     def close(self) -> None:
-        self.issue(self._uncap_memory)
-        self.release_memory()
+        for release in (self._uncap_memory, self._drop_graphs):
+            # After some errors every call to the device fails, which must not hide the first.
+            with suppress(RuntimeError):
+                self.issue(release)
+
+    def _run(self, forward: Forward, inputs: Tensors, repeats: bool) -> Tensors:
+        """NumPy copies on the host, as torch would start a team of threads for each caller."""
+        lane = self._free.get()
+        try:
+            with cuda.device(self._device):
+                pinned = {name: lane.inbound.like(name, x) for name, x in inputs.items()}
+            for name, x in inputs.items():
+                np.copyto(pinned[name].numpy(), x.numpy())
+            outputs, arrived = self.issue(lambda: self._start(lane, forward, pinned, repeats))
+            arrived.synchronize()
+            return {name: torch.from_numpy(x.numpy().copy()) for name, x in outputs.items()}
+        finally:
+            self._free.put(lane)
+
+    def _drop_graphs(self) -> None:
+        """For good: each keeps a whole pass's memory."""
+        cuda.synchronize()
+        self._may_record = self._may_hold_graphs = False
+        for lane in self._lanes:
+            lane.recording = None
+        cuda.empty_cache()
 
     def _start(
         self, lane: _Lane, forward: Forward, pinned: Tensors, repeats: bool
@@ -115,7 +160,8 @@ class CudaRunner:
                 outputs = forward(inputs)
                 lane.is_warm |= repeats
             copies = {
-                name: x.to("cpu", non_blocking=True, copy=True) for name, x in outputs.items()
+                name: lane.outbound.like(name, x).copy_(x, non_blocking=True)
+                for name, x in outputs.items()
             }
             arrived = cuda.Event(blocking=True)  # the waiting thread sleeps rather than spins
             arrived.record(lane.stream)

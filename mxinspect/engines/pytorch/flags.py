@@ -51,8 +51,12 @@ def _switches(tf32: bool, autotune: bool) -> list[tuple[Any, str, object]]:
     # torch 2.9 replaced allow_tf32, and refuses to read the old switch once the new one is set.
     if not hasattr(cudnn, "conv"):
         return switches + [(owner, "allow_tf32", tf32) for owner in (cudnn, matmul)]
-    on_gpu = "tf32" if tf32 else "ieee"
-    switches += [(owner, "fp32_precision", on_gpu) for owner in (cudnn.conv, cudnn.rnn, matmul)]
-    return switches + [
-        (owner, "fp32_precision", "ieee") for owner in (cpu.conv, cpu.rnn, cpu.matmul)
+    # A switch that is unset reads as its parent, and putting that back would cut it off from its
+    # parent for good. So parents go first, and a child that still differs has a value of its own.
+    on_gpu = [cudnn, cudnn.conv, cudnn.rnn, matmul]  # the first is the parent of all CUDA's
+    precisions = [
+        (backends, "none"),
+        *((owner, "tf32" if tf32 else "ieee") for owner in on_gpu),
+        *((owner, "ieee") for owner in (cpu.conv, cpu.rnn, cpu.matmul)),
     ]
+    return switches + [(owner, "fp32_precision", value) for owner, value in precisions]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mxinspect.engines.pytorch.operators import FUNCTIONS, HOST_INPUTS
+from mxinspect.engines.pytorch.operators import FUNCTIONS, HOST_INPUTS, WAITING
 from mxinspect.program.program import Program, Step
 from mxinspect.types import Array
 
@@ -76,7 +76,8 @@ class Interpreter:
         self._literals = {name: np.array(program.constants[name]) for name in read_on_host & fixed}
         self.needs = [n for n in program.constants if n in read_on_device or n not in fixed]
         downloads = read_on_host - self._on_host - fixed - {""}
-        self.stays_on_device = not downloads and not read_on_device & self._on_host
+        waits = any(step.op in WAITING for step in self._steps)
+        self.stays_on_device = not (downloads or waits or read_on_device & self._on_host)
         """Whether a pass copies nothing to or from the host, as a CUDA graph requires."""
 
         last_use = {name: i for i, s in enumerate(self._steps) for name in (*s.inputs, *s.outputs)}

@@ -1,39 +1,57 @@
 """A Network as a torch.nn.Module."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from mxinspect.engines.network import Network
-from mxinspect.engines.pytorch.interpreter import Interpreter, folded
+from mxinspect.engines.pytorch import batches
+from mxinspect.engines.pytorch.children import Layer, by_layer
+from mxinspect.engines.pytorch.interpreter import folded
+from mxinspect.engines.pytorch.marking import marked, own_name
 from mxinspect.engines.pytorch.tensors import torch_dtype
 from mxinspect.errors import InputError, ShapeError
+from mxinspect.graph.node import Node
+from mxinspect.program.program import Program
+
+
+class _Call(NamedTuple):
+    child: str
+    reads: Sequence[str]
+    writes: Sequence[str]
+    spent: Sequence[str]
+    """The values that nothing needs afterwards."""
 
 
 class MxnetModule(nn.Module):
     """An MXNet graph in inference mode: BatchNorm is frozen and Dropout is off, even in `train()`.
 
     Call it with the inputs in order or by name. It returns a tensor, or a tuple of several.
+    Its children are the layers, and it holds their weights itself, under MXNet's names.
     """
 
     _probe: Tensor
 
-    def __init__(self, network: Network, row_axes: Mapping[str, int] | None) -> None:
+    def __init__(self, network: Network, row_axes: Sequence[int] | None) -> None:
         """With `row_axes`, a graph that is tied to one batch size takes others piece by piece."""
         super().__init__()
+        network = marked(network)
         program = folded(network.program, network.program.weights)
-        self._interpreter = Interpreter(program, program.weights)
         self._feeds, self._outputs = dict(network.feeds), network.names
+        self._results = [program.outputs[name] for name in network.names]
         self._fixed_rows, self._row_axes = network.fixed_rows, row_axes
         self._paths: dict[str, str] = {}
-        # Follows `.to()`, and so shows the device and precision even where there is no weight.
+        self._calls: list[_Call] = []
         self.register_buffer("_probe", torch.empty(0, dtype=torch.float32), persistent=False)
 
         statistics = {node.name for node in network.graph.auxiliary_states}
-        for index, name in enumerate(self._interpreter.needs):
+        held = (x for x in program.constants if x in program.weights or x in self._results)
+        for index, name in enumerate(held):
             tensor = torch.from_numpy(np.array(program.constants[name], order="C"))
             is_stored = name in program.weights
             owner, path = self._place(name if is_stored else f"_constant{index}")
@@ -42,24 +60,21 @@ class MxnetModule(nn.Module):
             else:
                 owner.register_buffer(path[-1], tensor, persistent=is_stored)
             self._paths[name] = ".".join(path)
+        self._add_layers({node.name: node for node in network.graph.computed}, program)
 
-    def forward(self, /, *inputs: Tensor, **named: Tensor) -> Tensor | tuple[Tensor, ...]:
+    def forward(self, /, *inputs: Any, **named: Tensor) -> Any:
+        if isinstance(inputs, fx.Proxy):
+            return self._traced([inputs[index] for index in range(len(self._feeds))])
         given = dict(zip(self._feeds, inputs, strict=False)) | named
         if given.keys() != self._feeds.keys() or len(inputs) + len(named) != len(given):
             found = ", ".join([f"{len(inputs)} by position", *named])
             raise InputError(f"The inputs are {', '.join(self._feeds)}, but it was given {found}.")
-        rows = self._count_rows(given)
-        for name, feed in self._feeds.items():
-            dtype = self._probe.dtype if feed.dtype.kind == "f" else torch_dtype(feed.dtype)
-            given[name] = given[name].to(dtype)
-
-        fixed = self._fixed_rows
-        if fixed and self._row_axes and rows != fixed:
-            outputs = self._in_pieces(given, rows, fixed, self._row_axes)
-        else:
-            outputs = self._run(given)
-        results = tuple(outputs[name].contiguous() for name in self._outputs)
-        return results[0] if len(results) == 1 else results
+        self._check_shapes(given)
+        tensors = self._converted([given[name] for name in self._feeds])
+        if self._fixed_rows and self._row_axes:
+            axes = [feed.batch_axis for feed in self._feeds.values()]
+            return batches.in_batches(self._run, tensors, self._fixed_rows, axes, self._row_axes)
+        return self._run(*tensors)
 
     def extra_repr(self) -> str:
         return f"{', '.join(self._feeds)} -> {', '.join(self._outputs)}"
@@ -80,7 +95,34 @@ class MxnetModule(nn.Module):
             leaf += "_"
         return owner, [*path, leaf]
 
-    def _count_rows(self, given: Mapping[str, Tensor]) -> int:
+    def _add_layers(self, nodes: Mapping[str, Node], program: Program) -> None:
+        """A name that a weight, `nn.Module` or an earlier layer has taken gains a number."""
+        parts, repeats = dict(by_layer(program)), Counter[str]()
+        last_reader = {value: layer for layer, part in parts.items() for value in part.inputs}
+        for layer, part in parts.items():
+            name = stem = own_name(layer).replace(".", "_") or "layer"
+            while hasattr(self, name):
+                repeats[stem] += 1
+                name = f"{stem}_{repeats[stem] + 1}"
+            self.add_module(name, Layer(nodes.get(layer, Node("", "Shape")), part))
+            spent = [x for x in part.inputs if last_reader[x] == layer and x not in self._results]
+            self._calls.append(_Call(name, part.inputs, tuple(part.outputs), spent))
+
+    def _traced(self, inputs: Sequence[Any]) -> Any:
+        """For torch.fx, which cannot follow a choice: a fixed batch stays fixed."""
+        for x, feed in zip(inputs, self._feeds.values(), strict=True):
+            sizes: list[int | None] = list(feed.shape)
+            sizes[feed.batch_axis] = feed.rows if self._fixed_rows else None
+            batches.check_shape(x, sizes)
+        return self._run(*self._converted(inputs))
+
+    def _converted(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return [
+            x.to(self._probe.dtype if feed.dtype.kind == "f" else torch_dtype(feed.dtype))
+            for x, feed in zip(inputs, self._feeds.values(), strict=True)
+        ]
+
+    def _check_shapes(self, given: Mapping[str, Tensor]) -> None:
         rows = 0
         for name, feed in self._feeds.items():
             if not isinstance(given[name], Tensor):
@@ -95,22 +137,15 @@ class MxnetModule(nn.Module):
                     f"{name} has the shape {found}, but this module takes {expected}. "
                     "For another size, pass it to to_torch(shape=...)."
                 )
-        return rows
 
-    def _run(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        held = {name: attrgetter(path)(self) for name, path in self._paths.items()}
-        return self._interpreter.run({**held, **inputs}, self._probe.device, self._probe.dtype)
-
-    def _in_pieces(
-        self, inputs: Mapping[str, Tensor], rows: int, size: int, axes: Mapping[str, int]
-    ) -> dict[str, Tensor]:
-        pieces = []
-        for start in range(0, rows, size):
-            # The last piece is filled up with copies of the last row.
-            taken = torch.arange(start, start + size, device=self._probe.device).clamp(max=rows - 1)
-            piece = {n: x.index_select(self._feeds[n].batch_axis, taken) for n, x in inputs.items()}
-            pieces.append(self._run(piece))
-        return {
-            name: torch.cat([piece[name] for piece in pieces], axis).narrow(axis, 0, rows)
-            for name, axis in axes.items()
-        }
+    def _run(self, *inputs: Tensor) -> Any:
+        values = {name: attrgetter(path)(self) for name, path in self._paths.items()}
+        values |= zip(self._feeds, inputs, strict=True)
+        for child, reads, writes, spent in self._calls:
+            results = getattr(self, child)(*(values[name] for name in reads))
+            for index, name in enumerate(writes):
+                values[name] = results[index] if len(writes) > 1 else results
+            for name in spent:
+                del values[name]
+        results = tuple(values[name].contiguous() for name in self._results)
+        return results[0] if len(results) == 1 else results

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from mxinspect.engines.pytorch import layers, recurrent, tensors
+from mxinspect.engines.pytorch import detection, layers, recurrent, tensors
 
 _NAMED_ALIKE = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Greater IsNaN
     Less Log MatMul Mul Neg Relu Round Sigmoid Sign Sin Sinh Sqrt Sub Tan Tanh Tile Where""".split()
@@ -48,8 +48,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "LogSoftmax": lambda x, *, axis=-1: x.log_softmax(axis),
     "Max": lambda *operands: reduce(torch.maximum, operands),
     "MaxPool": layers.max_pool,
+    "MaxRoiPool": detection.max_roi_pool,
     "Min": lambda *operands: reduce(torch.minimum, operands),
     "Mod": tensors.modulo,
+    "NonMaxSuppression": detection.non_max_suppression,
     "Not": torch.logical_not,
     "Or": torch.logical_or,
     "PRelu": layers.prelu,
@@ -58,12 +60,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "RNN": recurrent.rnn,
     "Range": tensors.arange,
     "ReduceMax": tensors.reduction(lambda x, axes: x.amax(axes, keepdim=True)),
-    "ReduceMean": tensors.reduction(tensors.mean),
+    "ReduceMean": tensors.reduction(tensors.mean_over),
     "ReduceMin": tensors.reduction(lambda x, axes: x.amin(axes, keepdim=True)),
-    "ReduceProd": tensors.reduction(tensors.product),
+    "ReduceProd": tensors.reduction(tensors.product_over),
     "ReduceSum": tensors.reduction(lambda x, axes: x.sum(axes, keepdim=True)),
     "Reshape": tensors.reshape,
     "Resize": layers.resize,
+    "RoiAlign": detection.roi_align,
     "ScatterND": tensors.scatter_nd,
     "Shape": tensors.shape,
     "Slice": tensors.slice_,
@@ -71,6 +74,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Softplus": functional.softplus,
     "TopK": tensors.top_k,
     "Transpose": tensors.transpose,
+    "Unique": lambda x: x.unique(),
     "Xor": torch.logical_xor,
 }
 
@@ -79,5 +83,9 @@ HOST_INPUTS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys("CumSum Expand Reshape Tile TopK".split(), (1,)),
     **dict.fromkeys("ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum".split(), (1,)),
     **dict.fromkeys("Clip Pad Resize Slice".split(), (1, 2, 3, 4)),
+    "NonMaxSuppression": (2, 3, 4),
     "Range": (0, 1, 2),
 }
+
+# How much work these do depends on their inputs' values, so they wait for the device.
+WAITING = frozenset("MaxRoiPool NonMaxSuppression RoiAlign Unique".split())

@@ -10,21 +10,23 @@ from torch import Tensor
 # cuDNN says this on each call, because the gates are reordered into tensors of their own.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single", module=__name__)
 
+# Where ONNX keeps each of torch's gates. An LSTM's are input, forget, cell and output in torch,
+# and input, output, forget and cell in ONNX. A GRU's reset and update gates change places.
+GATE_ORDERS = {"LSTM": (0, 2, 3, 1), "GRU": (1, 0, 2), "RNN": (0,)}
+
 
 def lstm(*inputs: Any, **attrs: Any) -> tuple[Tensor, ...]:
-    # ONNX orders the gates input, output, forget, cell; torch input, forget, cell, output.
-    return _recur(torch.lstm, (0, 2, 3, 1), *inputs, **attrs)
+    return _recur(torch.lstm, GATE_ORDERS["LSTM"], *inputs, **attrs)
 
 
 def gru(*inputs: Any, linear_before_reset: int = 0, **attrs: Any) -> tuple[Tensor, ...]:
     assert linear_before_reset, "torch, like MXNet, applies the reset gate after the bias"
-    # ONNX orders the gates update, reset, new; torch reset, update, new.
-    return _recur(torch.gru, (1, 0, 2), *inputs, **attrs)
+    return _recur(torch.gru, GATE_ORDERS["GRU"], *inputs, **attrs)
 
 
 def rnn(*inputs: Any, activations: Sequence[str] = ("Tanh",), **attrs: Any) -> tuple[Tensor, ...]:
     kernel = {"Tanh": torch.rnn_tanh, "Relu": torch.rnn_relu}[activations[0]]
-    return _recur(kernel, (0,), *inputs, **attrs)
+    return _recur(kernel, GATE_ORDERS["RNN"], *inputs, **attrs)
 
 
 def _recur(

@@ -56,14 +56,14 @@ def reduction(along: Callable[[Tensor, list[int]], Tensor]) -> Callable[..., Ten
     return operator
 
 
-def mean(x: Tensor, axes: list[int]) -> Tensor:
+def mean_over(x: Tensor, axes: list[int]) -> Tensor:
     if x.is_floating_point():
         return x.mean(axes, keepdim=True)
     count = math.prod(x.shape[axis] for axis in axes)
     return x.sum(axes, keepdim=True).div(count, rounding_mode="trunc")
 
 
-def product(x: Tensor, axes: list[int]) -> Tensor:
+def product_over(x: Tensor, axes: list[int]) -> Tensor:
     return reduce(lambda partial, axis: partial.prod(axis, keepdim=True), axes, x)
 
 
@@ -109,7 +109,12 @@ def transpose(x: Tensor, *, perm: Ints | None = None) -> Tensor:
 
 
 def expand(x: Tensor, sizes: Ints) -> Tensor:
-    return x.expand(np.broadcast_shapes(tuple(x.shape), sizes))
+    """A size of 1 leaves an axis as it is."""
+    wanted, own = (
+        (1,) * (x.ndim - len(sizes)) + tuple(sizes),
+        (1,) * (len(sizes) - x.ndim) + x.shape,
+    )
+    return x.expand([old if new == 1 else new for old, new in zip(own, wanted, strict=True)])
 
 
 def slice_(

@@ -4,25 +4,32 @@ Its own PRelu branches on every element, and has no kernel in the blocked layout
 costs a reordering of the map before and after.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from mxinspect.program.passes.rewriting import Rewrite
 from mxinspect.program.program import Program, Step
 from mxinspect.types import Array
 
+_NEGLIGIBLE = np.float32(2**-26)  # beside 1
+
 
 def expand_prelu(program: Program, blocked: bool) -> Program:
     """With `blocked`, the products are depthwise 1×1 convolutions, which keep that layout."""
     rewrite = Rewrite(program)
+    rescaled: dict[Step, Step] = {}
     for step in program.steps:
-        slopes = channel_slopes(step, rewrite)
+        slopes, name = channel_slopes(step, rewrite), step.output
         if slopes is None:
-            rewrite.steps.append(step)
-        elif blocked:
-            kernel = slopes.reshape(-1, 1, 1, 1)
-            _emit_sum(rewrite, step.output, step.inputs[0], kernel, "Conv", group=len(slopes))
+            rewrite.steps.append(rescaled.get(step, step))
+        elif not blocked:
+            emit_prelu(rewrite, name, step.inputs[0], slopes.reshape(-1, 1, 1))
+        elif (conv := program.only_reader(name)) and conv.op == "Conv" and rewrite.parameters(conv):
+            rescaled[conv] = _emit_before(rewrite, conv, step.inputs[0], slopes)
         else:
-            emit_prelu(rewrite, step.output, step.inputs[0], slopes.reshape(-1, 1, 1))
+            kernel = slopes.reshape(-1, 1, 1, 1)
+            _emit_sum(rewrite, name, step.inputs[0], kernel, "Conv", group=len(slopes))
     return rewrite.finish()
 
 
@@ -30,10 +37,11 @@ def channel_slopes(step: Step, rewrite: Rewrite) -> Array | None:
     """One slope for each channel, if the step is a PRelu over a batch of images."""
     if step.op != "PRelu" or not (given := rewrite.parameters(step)):
         return None
-    shape, slopes = rewrite.image_shape(step.inputs[0]), given[0]
-    if shape is None or slopes.shape[-3:] != (slopes.size, 1, 1):
+    kind, slopes = rewrite.program.types.get(step.inputs[0]), given[0]
+    channels = kind.shape[1] if kind and len(kind.shape) == 4 else None
+    if channels is None or slopes.shape[-3:] != (slopes.size, 1, 1):
         return None
-    return np.broadcast_to(slopes.ravel(), shape[0])
+    return np.broadcast_to(slopes.ravel(), channels)
 
 
 def emit_prelu(rewrite: Rewrite, name: str, x: str, slopes: Array) -> None:
@@ -49,3 +57,15 @@ def _emit_sum(rewrite: Rewrite, name: str, x: str, slopes: Array, times: str, **
     positive = rewrite.emit("Relu", f"{name}/positive", x)
     rest = rewrite.emit(times, f"{name}/rest", positive, 1 - slopes, **attrs)
     rewrite.emit("Add", name, rewrite.emit(times, f"{name}/scaled", x, slopes, **attrs), rest)
+
+
+def _emit_before(rewrite: Rewrite, conv: Step, x: str, slopes: Array) -> Step:
+    """That sum over (1 − slope), which saves a product, and `conv` with that in its weights."""
+    name, weight = conv.inputs[0], rewrite.constants[conv.inputs[1]]
+    factors = np.where(slopes == 1, _NEGLIGIBLE, 1 - slopes)
+    kernel = (slopes / factors).reshape(-1, 1, 1, 1)
+    scaled = rewrite.emit("Conv", f"{name}/scaled", x, kernel, group=len(slopes))
+    rewrite.emit("Add", name, scaled, rewrite.emit("Relu", f"{name}/positive", x))
+    by_group = factors.reshape(-1, weight.shape[1], 1, 1)
+    rewrite.constants[f"{name}/weight"] = weight * by_group.repeat(len(weight) // len(by_group), 0)
+    return replace(conv, inputs=(name, f"{name}/weight", *conv.inputs[2:]))

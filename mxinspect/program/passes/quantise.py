@@ -3,7 +3,7 @@
 ONNX Runtime fuses each pair with the step between them into an integer kernel.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
@@ -16,61 +16,81 @@ from mxinspect.types import Array
 _WEIGHT_LIMIT = 63
 
 
-def quantised_values(program: Program) -> list[str]:
-    """The values whose ranges `quantise` needs."""
+def integer_steps(program: Program) -> dict[Step, tuple[str, str]]:
+    """Those that can run in integers, each with the two values that must be rounded for that."""
+    return {
+        step: (step.inputs[0], _activated(step, program).output)
+        for step in program.steps
+        if _has_integer_kernel(step, program)
+    }
+
+
+def quantised_values(program: Program, exact: Set[str] = frozenset()) -> list[str]:
+    """The values whose ranges `quantise` needs, if those in `exact` are not to be rounded."""
     values: dict[str, None] = {}
+    ends = integer_steps(program)
     for step in program.steps:
-        if _has_integer_kernel(step, program):
-            values |= dict.fromkeys([step.inputs[0], _activated(step, program).output])
+        if step in ends and exact.isdisjoint(ends[step]):
+            values |= dict.fromkeys(ends[step])
         elif step.op == "MaxPool" and step.inputs[0] in values:
             values[step.output] = None
         elif step.op == "Add" and values.keys() >= set(step.inputs):
             values[_activated(step, program).output] = None
-    return list(values)
+    return [value for value in values if value not in exact]
 
 
-def with_range_outputs(program: Program) -> Program:
-    """A Program that returns each such value's minimum and maximum, under the value's name."""
+def with_range_outputs(program: Program, ranks: Mapping[str, int]) -> Program:
+    """A Program that returns the lowest and the highest number in each of `quantised_values`.
+
+    It returns them for each channel of the values whose rank is given.
+    """
     rewrite = Rewrite(program)
     values = quantised_values(program)
     wanted = set(values)
     for value in wanted & {*program.inputs, *program.constants}:
-        _emit_range(rewrite, value)
+        _emit_range(rewrite, value, None)
     for step in program.steps:
         rewrite.steps.append(step)
         for value in wanted.intersection(step.outputs):
-            _emit_range(rewrite, value)
+            _emit_range(rewrite, value, ranks.get(value))
     outputs = {f"{value}/range": f"{value}/range" for value in values}
-    pair = TensorType(np.dtype(np.float32), (2,))
-    types = {**program.types, **dict.fromkeys(outputs, pair)}
+    ends = TensorType(np.dtype(np.float32), (2, None))
+    types = {**program.types, **dict.fromkeys(outputs, ends)}
     rewrite.program = replace(program, outputs=outputs, types=types)
     return rewrite.finish()
 
 
 def quantise(program: Program, ranges: Mapping[str, Sequence[float]]) -> Program:
-    rewrite = Rewrite(program)
+    """A step stays in fp32 unless `ranges` has both its input and its result."""
+    rewrite, ends = Rewrite(program), integer_steps(program)
     grids: dict[str, tuple[Array, Array]] = {}
 
-    def round_trip(value: str, source: str) -> None:
-        low, high = min(ranges[value][0], 0), max(ranges[value][1], 0)
-        scale = np.array((high - low) / 255 or 1, np.float32)
-        grid = grids.get(source) or (scale, np.array(round(-low / float(scale)), np.uint8))
+    def round_trip(value: str, grid: tuple[Array, Array]) -> None:
         integers = rewrite.emit("QuantizeLinear", f"{value}/uint8", value, *grid)
         rewrite.emit("DequantizeLinear", f"{value}/rounded", integers, *grid)
         grids[value] = grid
 
     for value in (*program.inputs, *program.constants):
         if value in ranges:
-            round_trip(value, "")
+            round_trip(value, _grid(*ranges[value]))
     for step in program.steps:
         inputs = [f"{name}/rounded" if name in grids else name for name in step.inputs]
-        if _has_integer_kernel(step, program):
+        if step in ends and ranges.keys() >= set(ends[step]):
             inputs[1:] = _emit_parameters(rewrite, step, grids[step.inputs[0]][0])
         rewrite.steps.append(replace(step, inputs=tuple(inputs)))
         for value in step.outputs:
-            if value in ranges:  # max pooling stays in integers only on its input's own grid
-                round_trip(value, step.inputs[0] if step.op == "MaxPool" else "")
+            if step.op == "MaxPool" and step.inputs[0] in grids:
+                round_trip(value, grids[step.inputs[0]])  # only so does it stay in integers
+            elif value in ranges:
+                round_trip(value, _grid(*ranges[value]))
     return rewrite.finish()
+
+
+def _grid(low: float, high: float) -> tuple[Array, Array]:
+    """The step between 256 levels that cover a range, and the level that stands for zero."""
+    low, high = min(low, 0), max(high, 0)
+    scale = np.array((high - low) / 255 or 1, np.float32)
+    return scale, np.array(round(-low / float(scale)), np.uint8)
 
 
 def _has_integer_kernel(step: Step, program: Program) -> bool:
@@ -84,10 +104,15 @@ def _activated(step: Step, program: Program) -> Step:
     return reader if reader and reader.op in ("Relu", "Clip") else step
 
 
-def _emit_range(rewrite: Rewrite, value: str) -> None:
-    flat = rewrite.emit("Reshape", f"{value}/all", value, [-1])
-    ends = [rewrite.emit(op, f"{value}/{op}", flat) for op in ("ReduceMin", "ReduceMax")]
-    rewrite.emit("Concat", f"{value}/range", *ends, axis=0)
+def _emit_range(rewrite: Rewrite, value: str, rank: int | None) -> None:
+    axes = [[0, *range(2, rank)]] if rank else []
+    high = rewrite.emit("ReduceMax", f"{value}/highest", value, *axes)
+    if (step := rewrite.program.producers.get(value)) and step.op == "Relu":
+        low = rewrite.emit("Sub", f"{value}/lowest", high, high)
+    else:
+        low = rewrite.emit("ReduceMin", f"{value}/lowest", value, *axes)
+    rows = [rewrite.emit("Reshape", f"{end}/row", end, [1, -1]) for end in (low, high)]
+    rewrite.emit("Concat", f"{value}/range", *rows, axis=0)
 
 
 def _emit_parameters(rewrite: Rewrite, step: Step, input_scale: Array) -> list[str]:

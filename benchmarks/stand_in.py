@@ -1,0 +1,40 @@
+"""Cards that compute in no time, so that all that is left to measure is the pipeline."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from mxinspect.engines import placement
+from mxinspect.engines.base import Engine, Reach
+from mxinspect.engines.devices import Gpu, cuda_names
+from mxinspect.types import Array, Arrays
+
+CARDS, WIDTH = 8, 512
+
+
+class StandIn(Engine):
+    """Each row is its image's first bytes."""
+
+    name, lanes = "stand-in", 2
+
+    @classmethod
+    def reach(cls) -> Reach:
+        return cls.find_devices()
+
+    @classmethod
+    def find_devices(cls) -> Reach:
+        return Reach(("cpu", *cuda_names(CARDS)))
+
+    def run(self, inputs: Mapping[str, Array]) -> Arrays:
+        (pixels,) = inputs.values()
+        (name,), (head,) = self.network.names, self.network.graph.heads
+        width = self.network.shapes[head][1]
+        return {name: pixels.reshape(len(pixels), -1)[:, :width].astype(np.float32)}
+
+
+def cards() -> list[Gpu]:
+    return [Gpu(index, "Stand-in", "", 0) for index in range(CARDS)]
+
+
+def install() -> None:
+    placement.ENGINES[StandIn.name], placement.cuda_gpus = StandIn, cards

@@ -1,1 +1,0 @@
-"""Questions about a model or its results: summaries, comparisons and pictures."""

@@ -1,0 +1,1 @@
+"""The public functions. Each turns a Model and keywords into the records that do the work."""

@@ -1,0 +1,48 @@
+"""`verify` and `evaluate`."""
+
+from pathlib import Path
+from typing import Unpack
+
+from mxinspect.api.options import Options, configure
+from mxinspect.checks.evaluate import Verification, score_pairs
+from mxinspect.checks.verify import Comparison, compare_engines
+from mxinspect.data.opening import Inputs
+from mxinspect.data.preprocess import Preprocess
+from mxinspect.engines.placement import place
+from mxinspect.extraction.recipe import Recipe
+from mxinspect.model import Model, view_of
+from mxinspect.types import Layers, PathLike, ShapeOption
+
+
+def verify(
+    model: Model,
+    inputs: Inputs | None = None,
+    layers: Layers = None,
+    *,
+    engine: str = "auto",
+    device: str = "cpu",
+    precision: str = "fp32",
+    against: str = "auto",
+    against_device: str = "cpu",
+    tolerance: float | None = None,
+    shape: ShapeOption = None,
+    preset: str | None = None,
+    preprocess: Preprocess | None = None,
+) -> Comparison:
+    """Compare `layers`, and all that leads to them, with an fp32 reference.
+
+    It runs the first few `inputs`, or seeded ones. The reference is MXNet where that is installed.
+    """
+    recipe = Recipe(shape=shape, preset=preset, preprocess=preprocess, precision=precision)
+    sides = place(None, [device], engine=engine), place(None, [against_device], engine=against)
+    return compare_engines(view_of(model), inputs, layers, recipe, *sides, tolerance)
+
+
+def evaluate(
+    model: Model, pairs: PathLike, layer: str | None = None, **options: Unpack[Options]
+) -> Verification:
+    """Score `layer` on an insightface `.bin` pack. `options` are those of `Extractor`.
+
+    As in insightface, the embeddings of an image and its mirror are added, then L2-normalised.
+    """
+    return score_pairs(Path(pairs), *configure(model, layer, {"flip": True, **options}))

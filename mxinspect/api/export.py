@@ -1,0 +1,76 @@
+"""`export`."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+
+from mxinspect.data.preprocess import Preprocess
+from mxinspect.errors import OutputError, UsageError, install_hint
+from mxinspect.exports.mxnet_files import export_checkpoint
+from mxinspect.exports.onnx_file import export_onnx
+from mxinspect.exports.subject import Subject, prepare, unsized
+from mxinspect.extraction.cut import Cut
+from mxinspect.extraction.recipe import Recipe
+from mxinspect.files import FORMAT_SUFFIXES
+from mxinspect.findings.inputs import announce_guesses
+from mxinspect.model import Model, view_of
+from mxinspect.types import Layers, PathLike, ShapeOption
+
+_OTHER_FORMATS = FORMAT_SUFFIXES - {".json", ".onnx", ".params", ".py"}
+
+
+def export(
+    model: Model,
+    output: PathLike,
+    layers: Layers = None,
+    *,
+    shape: ShapeOption = None,
+    overwrite: bool = False,
+    raw_images: bool = False,
+    dynamic: bool = False,
+    preset: str | None = None,
+    preprocess: Preprocess | None = None,
+    pool: Literal["avg", "max"] | None = None,
+    flip: bool = False,
+    l2: bool = False,
+    classes: PathLike | None = None,
+) -> list[Path]:
+    """Write the model cut at `layers`, or whole, check it, and return the files written.
+
+    An `output` that ends in `.py` gets PyTorch source, with its weights beside it. `.onnx` gets
+    ONNX, which with `raw_images` takes uint8 RGB images of any size. `dynamic` frees the network's
+    height and width. `classes` is a file of names, and the other keywords are those of `Extractor`.
+
+    Any other `output` is the prefix of an MXNet checkpoint that holds only the weights it needs.
+    """
+    path, cut = Path(output).expanduser(), Cut(view_of(model), layers, shape)
+    suffix = path.suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise UsageError(f"export writes .py, .onnx or an MXNet checkpoint, not {path.suffix}.")
+    if isinstance(preprocess, bool):
+        raise UsageError("preprocess is a mxinspect.Preprocess. --preprocess is raw_images=True.")
+    flags = preprocess or Preprocess()
+    recipe = Recipe(shape=shape, preset=preset, preprocess=flags, pool=pool, flip=flip, l2=l2)
+    if flags.size is None:
+        announce_guesses(cut.inputs)
+    if suffix in (".onnx", ".py"):
+        write = export_onnx if suffix == ".onnx" else _source_writer(raw_images)
+        recipe = unsized(cut, recipe, raw_images) if dynamic else recipe
+        subject = prepare(cut, recipe, raw_images, Path(classes) if classes else None)
+        return write(subject, path, dynamic or flags.is_native, overwrite)
+
+    if any((raw_images, dynamic, preset, pool, flip, l2, classes, flags != Preprocess())):
+        raise UsageError("An MXNet checkpoint takes only --layer and --shape. Write .onnx or .py.")
+    name = path.name.removesuffix("-symbol.json").removesuffix(".params").removesuffix("-0000")
+    return export_checkpoint(cut, path.parent / name, bool(layers), overwrite)
+
+
+def _source_writer(raw_images: bool) -> Callable[[Subject, Path, bool, bool], list[Path]]:
+    if raw_images:
+        raise UsageError("--preprocess is for ONNX. A .py file has preprocess() without it.")
+    if not (find_spec("torch") and find_spec("safetensors")):
+        raise OutputError(f"Writing source needs torch and safetensors; {install_hint('torch')}.")
+    from mxinspect.exports.torch_files import export_source
+
+    return export_source

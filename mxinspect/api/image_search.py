@@ -1,0 +1,118 @@
+"""The parts of a search that deal with images: embedding queries, and drawing the sheet."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from mxinspect.data.folders import ImageFiles, exists
+from mxinspect.data.names import Names
+from mxinspect.data.opening import Inputs
+from mxinspect.engines.placement import place
+from mxinspect.errors import CheckpointError, UsageError
+from mxinspect.extraction.guard import protect_inputs
+from mxinspect.extraction.queries import embed_queries
+from mxinspect.model import Model, load, view_of
+from mxinspect.neighbours.searching import Neighbours, Searcher
+from mxinspect.notices import log
+from mxinspect.pictures.sheet import (
+    MOST_MATCHES,
+    MOST_QUERIES,
+    Tile,
+    check_sheet,
+    draw_sheet,
+    sample_finder,
+)
+from mxinspect.store.output import Output
+from mxinspect.types import PathLike
+
+
+class ImageQueries:
+    """Inputs, embedded with a file's own recipe."""
+
+    def __init__(
+        self, file: Output, layer: str, images: Inputs, model: Model | None, faces: Model | None
+    ) -> None:
+        where = json.loads(file.attrs.get("model", "{}"))
+        paths = where.get("symbol"), where.get("params")
+        view = view_of(model or _load(file, "--model", *paths, where.get("network")))
+        if faces and "faces" not in file.attrs:
+            raise UsageError(f"{file.path} was made without --faces, and so are its queries.")
+        if "faces" in file.attrs:
+            faces = faces or _load(file, "--faces", file.attrs["detector"])
+        detector = view_of(faces) if faces else None
+        self._source, self.queries = embed_queries(file, layer, view, detector, images, place())
+        self.read = self._source, view.checkpoint
+
+    def answers(self, searcher: Searcher) -> Iterator[Neighbours]:
+        usable = [query for query in self.queries if query.values is not None]
+        found = searcher.of_values([x.name for x in usable], np.array([x.values for x in usable]))
+        return (Neighbours(x.name) if x.values is None else next(found) for x in self.queries)
+
+    def tile(self, number: int) -> Tile:
+        query = self.queries[number]
+        return Tile(
+            query.name, "query", next(self._source.samples([query.position])), query.details
+        )
+
+
+def with_sheet(
+    found: Iterable[Neighbours],
+    file: Output,
+    asked: ImageQueries | None,
+    sheet: Path,
+    root: PathLike | None,
+) -> Iterator[Neighbours]:
+    """The same results, of which those for `asked` come first. At their end it draws them."""
+    check_sheet(sheet)
+    base = Path(root or json.loads(file.attrs.get("inputs_root", '"."')))
+    find, details = sample_finder(base), file.details
+
+    def stored(name: str, row: int, caption: str) -> Tile:
+        sample = find(file.input_of(name))
+        return Tile(name, caption, sample, {detail: x[row] for detail, x in details.items()})
+
+    protect_inputs([sheet], file.path, *(asked.read if asked else ()))
+    if sheet.exists():  # it may be any of the stored images, drawn or not
+        names = map(file.input_of, file.ids(np.arange(len(file.status))))
+        protect_inputs([sheet], ImageFiles(base, Names(names)))
+
+    lines, undrawn = list[list[Tile]](), 0
+    for number, each in enumerate(found):
+        yield each
+        if each.matches and len(lines) == MOST_QUERIES:
+            undrawn += 1
+        elif each.matches:
+            if each.row is not None:
+                query = stored(each.query, each.row, "query")
+            elif asked and number < len(asked.queries):
+                query = asked.tile(number)
+            else:
+                query = Tile(each.query, "query", None, {})
+            shown = each.matches[:MOST_MATCHES]
+            lines.append([query, *(stored(x.id, x.row, f"{x.score:.3f}") for x in shown)])
+    draw_sheet(lines, sheet, json.loads(file.attrs["preprocessing"]).get("exif", True))
+    log.info(
+        "Drew %d of %d queries that have matches in %s.", len(lines), len(lines) + undrawn, sheet
+    )
+
+
+def _load(
+    file: Output,
+    flag: str,
+    model: str | None,
+    params: str | None = None,
+    network: str | None = None,
+) -> Model:
+    """The model at the paths that the file stores. Its hashes are checked later."""
+    gone = [path for path in (model, params) if path and not exists(Path(path))]
+    if gone or not model:
+        lack = f"was made with {gone[0]}, which is gone" if gone else "does not say where it is"
+        raise CheckpointError(f"Name the model with {flag}: {file.path} {lack}.")
+    params = None if params == model else params
+    if network:  # a zoo's weights may fit several
+        with suppress(UsageError):  # an export of it, which has its own graph
+            return load(model, params=params, network=network)
+    return load(model, params=params)

@@ -1,0 +1,53 @@
+"""`draw_graph` and `draw_activations`."""
+
+from pathlib import Path
+from typing import Unpack
+
+from mxinspect.api.options import Options, configure
+from mxinspect.data.opening import Inputs, open_source
+from mxinspect.errors import UsageError
+from mxinspect.extraction.guard import protect_inputs
+from mxinspect.model import Model, view_of
+from mxinspect.pictures.diagram import diagram_of, render
+from mxinspect.types import Layers, PathLike, ShapeOption
+
+
+def draw_graph(
+    model: Model,
+    output: PathLike = "graph.svg",
+    layers: Layers = None,
+    *,
+    first: str | None = None,
+    last: str | None = None,
+    collapse: bool = False,
+    weights: bool = False,
+    shape: ShapeOption = None,
+) -> Path:
+    """Draw from `first` to `last`, marking `layers` and dimming what they do not need."""
+    protect_inputs([Path(output)], view_of(model).checkpoint)
+    marked = [layers] if isinstance(layers, str) else layers or ()
+    render(
+        diagram_of(view_of(model), marked, (first, last), collapse, weights, shape), Path(output)
+    )
+    return Path(output)
+
+
+def draw_activations(
+    model: Model,
+    image: Inputs,
+    layer: str,
+    output: PathLike = "maps.png",
+    *,
+    channels: int = 24,
+    **options: Unpack[Options],
+) -> Path:
+    """Draw an image beside the `channels` maps of a layer that have the highest mean."""
+    from mxinspect.pictures.activations import draw_maps, feature_maps
+
+    if channels < 1:
+        raise UsageError(f"channels must be at least 1, not {channels}.")
+    cut, recipe, resources = configure(model, layer, options)
+    source = open_source(image, taken=cut.image_shape)
+    protect_inputs([Path(output)], cut.checkpoint, source, recipe)
+    draw_maps(*feature_maps(cut, recipe, resources, source), channels, Path(output))
+    return Path(output)

@@ -1,0 +1,1 @@
+"""Graphs for the weights of Gluon's model zoos, which come with none."""

@@ -1,0 +1,1 @@
+"""One module a family. Each lists its networks in `NETWORKS`."""

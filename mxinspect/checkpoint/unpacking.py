@@ -1,0 +1,151 @@
+"""Unpacking the model files of a tar or zip archive.
+
+They go into one nameless temporary file, so a member's name is never used as a path.
+"""
+
+import bz2
+import gzip
+import lzma
+import posixpath
+import shutil
+import struct
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import IO, Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
+
+from mxinspect.errors import CheckpointError
+from mxinspect.ndarrays.contents import File, Stream, expect, mapped, reading
+from mxinspect.ndarrays.reader import FILE_MAGIC
+
+MAX_UNPACKED_BYTES = 16 * 2**30
+MAX_MEMBERS = 100_000
+MAX_NESTING = 3
+TOO_LARGE = f"it unpacks to more than the limit, {MAX_UNPACKED_BYTES // 2**30} GiB"
+
+_LARGEST_READ = 16 * 2**20
+_MODEL_FILES = (".json", ".params", ".nd", ".npz", "synset.txt", "synset_words.txt")
+_INNER_ARCHIVES = ("model_algo-1", ".zip", ".tar", ".tar.gz", ".tgz", ".mar", ".model")
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZ": bz2.open,
+    b"\xfd7": lzma.open,
+}
+
+
+class _Member(NamedTuple):
+    name: str
+    size: int
+    open: Callable[[], Any] | None
+    """None for a folder, link or device."""
+
+
+def unpack(archive: File) -> list[File]:
+    """The members that may belong to a model, those of archives within included."""
+    files, room = [], MAX_UNPACKED_BYTES
+    waiting = [(archive, 1)]
+    while waiting:
+        outer, depth = waiting.pop()
+        with reading(outer) as content:
+            expect(depth <= MAX_NESTING, f"archives may be nested at most {MAX_NESTING} deep")
+            members, room = _unpack_one(content, room)
+        has_weights = any(name.endswith(".params") for name in members)
+        for name, data in members.items():
+            file = File(archive.path, posixpath.join(outer.member, name), data)
+            if name.endswith(_MODEL_FILES) or not is_archive(data):
+                files.append(file)
+            elif name.endswith(_INNER_ARCHIVES) or not has_weights:
+                waiting.append((file, depth + 1))
+    return files
+
+
+def is_archive(content: memoryview) -> bool:
+    return bytes(content[:2]) in (b"PK", *_DECOMPRESSORS) or bytes(content[257:262]) == b"ustar"
+
+
+@contextmanager
+def unpacking() -> Iterator[None]:
+    """Turn the many ways in which the standard library rejects an archive into one."""
+    try:
+        yield
+    except (
+        *(BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, struct.error),
+        *(EOFError, IndexError, OSError, OverflowError, RuntimeError, ValueError),
+    ) as error:
+        if isinstance(error, OSError) and error.errno:  # the disk's fault, not the archive's
+            raise CheckpointError(
+                f"unpacking it in {tempfile.gettempdir()} failed ({error.strerror}). "
+                "Set TMPDIR to another folder"
+            ) from None
+        detail = str(error).partition("\n")[0][:100]
+        raise CheckpointError(
+            f"the archive is truncated, damaged or encrypted ({detail})"
+        ) from None
+
+
+def _unpack_one(content: memoryview, room: int) -> tuple[dict[str, memoryview], int]:
+    """The wanted members by name, and how much of `room` is left."""
+    spans = {}
+    with unpacking(), tempfile.TemporaryFile() as spool:
+        members = _zip_members(content) if bytes(content[:2]) == b"PK" else _tar_members(content)
+        for count, member in enumerate(members, 1):
+            room -= max(member.size, 0)
+            expect(room >= 0, TOO_LARGE)
+            expect(count <= MAX_MEMBERS, f"it has more members than the limit, {MAX_MEMBERS:,}")
+            name = posixpath.normpath(member.name.replace("\\", "/")).lstrip("/")
+            is_macos_fork = posixpath.basename(name).startswith("._")
+            is_named = name.endswith(_MODEL_FILES + _INNER_ARCHIVES)
+            if not member.open or is_macos_fork or (posixpath.splitext(name)[1] and not is_named):
+                continue
+            with member.open() as source:
+                head = source.read(512)
+                if is_named or _may_be_of_a_model(head):
+                    start = spool.tell()
+                    spool.write(head)
+                    shutil.copyfileobj(source, spool, 2**20)
+                    spans[name] = slice(start, spool.tell())
+        spool.flush()
+        unpacked = mapped(spool)
+    return {name: unpacked[span] for name, span in spans.items()}, room
+
+
+def _may_be_of_a_model(head: bytes) -> bool:
+    """For a member with no extension, such as SageMaker writes."""
+    return head.lstrip().startswith((FILE_MAGIC, b"{")) or is_archive(memoryview(head))
+
+
+def _zip_members(content: memoryview) -> Iterator[_Member]:
+    with ZipFile(Stream(content)) as archive:
+        members = archive.infolist()
+        expect(sum(member.file_size for member in members) <= MAX_UNPACKED_BYTES, TOO_LARGE)
+        expect(
+            not any(member.filename.endswith("/data.pkl") for member in members),
+            "it is a PyTorch checkpoint, not an MXNet file",
+        )
+        for member in members:
+            yield _Member(member.filename, member.file_size, partial(archive.open, member))
+
+
+def _tar_members(content: memoryview) -> Iterator[_Member]:
+    decompress = _DECOMPRESSORS.get(bytes(content[:2]), lambda stream: stream)
+    source: Any = _SmallReads(decompress(Stream(content)))
+    with tarfile.open(fileobj=source, mode="r:") as archive:
+        for member in archive:
+            opener = partial(archive.extractfile, member) if member.isfile() else None
+            yield _Member(member.name, member.size, opener)
+    source.read(_LARGEST_READ)  # a compressed stream's checksum comes after the last member
+
+
+class _SmallReads:
+    """Guards a stream against tarfile, which reads an extended header whole, whatever its size."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self.seek, self.tell = stream, stream.seek, stream.tell
+
+    def read(self, size: int) -> bytes:
+        expect(0 <= size <= _LARGEST_READ, "the archive has a damaged header")
+        return self._stream.read(size)

@@ -1,0 +1,32 @@
+"""`View`: the plain record behind a Model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.graph.graph import Graph
+from mxinspect.graph.node import Entry
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class View:
+    """A checkpoint, seen from its own outputs or from other layers."""
+
+    checkpoint: Checkpoint
+    heads: tuple[Entry, ...] | None = None
+
+    @cached_property
+    def graph(self) -> Graph:
+        whole = self.checkpoint.graph
+        return whole if self.heads is None else whole.cut(self.heads)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        places = {node: place for place, node in enumerate(self.checkpoint.graph.nodes)}
+        heads = [(places[node], output) for node, output in self.heads or ()]
+        return _restore, (self.checkpoint, heads)
+
+
+def _restore(checkpoint: Checkpoint, heads: list[tuple[int, int]]) -> View:
+    entries = tuple(Entry(checkpoint.graph.nodes[place], output) for place, output in heads)
+    return View(checkpoint, entries or None)

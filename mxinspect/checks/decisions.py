@@ -1,0 +1,90 @@
+"""Comparing networks that make decisions, such as which box to keep or which way to round.
+
+A difference in the last bit can tip a decision and change everything after it. So each deciding
+layer is given the reference's own inputs, and those inputs are compared as results themselves.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from mxinspect.engines.network import Feed, Network
+from mxinspect.graph.node import Entry, Node
+from mxinspect.ops.ordering import Argsort
+from mxinspect.ops.ranged import Ranged
+from mxinspect.program.builder import computed_dtype
+from mxinspect.types import Array, Arrays
+
+_DECIDING = re.compile(
+    "nms|MultiBoxDetection|Proposal|ROI|Deformable|arg(max|min|sort)|topk|equal|greater|less"
+)
+
+
+def decides(node: Node) -> bool:
+    return rounds(node) or bool(_DECIDING.search(node.op))
+
+
+def rounds(node: Node) -> bool:
+    """Whether it is a quantised operator."""
+    return isinstance(node.operator, Ranged) and node.setting("quantized") is not False
+
+
+def is_taken_over(reader: Node, entry: Entry) -> bool:
+    return decides(reader) or _is_order(entry)
+
+
+def taken_over(network: Network) -> list[Entry]:
+    """What the reference supplies. A quantised tensor's range is one number, and left out."""
+    nodes = network.graph.computed
+    found = (entry for node in nodes for entry in node.read_inputs if is_taken_over(node, entry))
+    return [
+        entry
+        for entry in dict.fromkeys(found)
+        if entry.node in network.fed
+        and not entry.node.is_variable
+        and network.shapes.get(entry) not in ((), (1,))
+    ]
+
+
+def restarted(
+    network: Network, fed: Arrays, reference: Arrays, labels: Mapping[Entry, str]
+) -> tuple[Network, Arrays]:
+    """The network with its decisions made on `reference`, which holds each layer by its label."""
+    given = {labels[entry]: entry for entry in taken_over(network)}
+    if not given:
+        return network, fed
+    outputs = network.outputs | given
+    whole = network.graph.cut(outputs.values())
+    variables = {entry: Entry(Node(f"{name}/given")) for name, entry in given.items()}
+    originals = iter(whole.nodes)
+
+    def restart(copy: Node) -> Node:
+        node = next(originals)
+        inputs = (
+            variables.get(old, new) if is_taken_over(node, old) else new
+            for old, new in zip(node.inputs, copy.inputs, strict=True)
+        )
+        return replace(copy, inputs=tuple(inputs))
+
+    arrays = {name: fed[name] for name in network.feeds}
+    arrays |= {f"{name}/given": reference[name] for name in given}
+    arrays = {name: x.astype(computed_dtype(x.dtype), copy=False) for name, x in arrays.items()}
+    feeds = {name: Feed(x.shape, dtype=x.dtype) for name, x in arrays.items()}
+    return Network(whole.rewritten(restart), tuple(outputs), network.weights, feeds, True), arrays
+
+
+def comparable(
+    entry: Entry, values: Array, reference: Arrays, labels: Mapping[Entry, str]
+) -> Array:
+    """MXNet sorts equal values in any order, so positions stand for the values that they hold."""
+    if not _is_order(entry) or entry.node.inputs[0] not in labels:
+        return values
+    ranked = reference[labels[entry.node.inputs[0]]]
+    return np.take_along_axis(ranked, values.astype(np.int64), entry.node.setting("axis"))
+
+
+def _is_order(entry: Entry) -> bool:
+    positions = {"indices": 0, "both": 1}.get(entry.node.setting("ret_typ"))
+    return isinstance(entry.node.operator, Argsort) or entry.output == positions

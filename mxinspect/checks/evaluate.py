@@ -1,0 +1,71 @@
+"""insightface's 10-fold face verification accuracy."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mxinspect.data.opening import open_source
+from mxinspect.data.pairs import Pairs
+from mxinspect.engines.resources import Resources
+from mxinspect.errors import InputError, LayerError
+from mxinspect.extraction.calibration import SAMPLE_SIZE, calibrated
+from mxinspect.extraction.cut import Cut
+from mxinspect.extraction.planning import plan
+from mxinspect.extraction.recipe import Recipe
+from mxinspect.extraction.session import Session
+from mxinspect.types import Array
+
+FOLDS = 10
+_THRESHOLDS = np.arange(0, 4, 0.01)
+
+
+@dataclass(frozen=True)
+class Verification:
+    """How well a layer tells pairs of one person from pairs of two."""
+
+    accuracy: float
+    """The mean over the folds, from 0 to 1."""
+    std: float
+    """The population standard deviation over the folds."""
+    threshold: float
+    """The mean of the folds' thresholds on the squared distance between unit embeddings."""
+    pairs: int
+    layer: str
+
+
+def score_pairs(path: Path, cut: Cut, recipe: Recipe, resources: Resources) -> Verification:
+    source = open_source(path)
+    if not isinstance(source, Pairs):
+        raise InputError(f"{path} holds no pairs. Pass an insightface pack, such as lfw.bin.")
+    same = source.same
+    if len(same) < FOLDS:
+        raise InputError(f"{path} holds {len(same)} pairs, too few for {FOLDS} folds.")
+    name, *others = cut.outputs
+    if others:
+        raise LayerError(f"The model has {len(others) + 1} outputs. Pick one with --layer.")
+
+    planned = plan(cut, replace(recipe, l2=True, flatten=True), resources, None)
+    planned = calibrated(planned, source.inputs(range(min(len(source), SAMPLE_SIZE))), resources)
+    parts = []
+    with Session(resources) as session:
+        for batch in session.run(planned, source.inputs(range(len(source)))):
+            for row, reason in batch.failures.items():
+                raise InputError(f"Image {row} of {path} is unusable ({reason}). Copy it again.")
+            parts.append(batch.features[name])
+    rows = np.concatenate(parts, dtype=np.float64)
+    if not np.isfinite(rows).all():
+        raise InputError(f"{name} is not finite for some images. Check --preset and --precision.")
+    accuracies, thresholds = cross_validate(np.square(rows[::2] - rows[1::2]).sum(axis=1), same)
+    return Verification(
+        float(accuracies.mean()), float(accuracies.std()), float(thresholds.mean()), len(same), name
+    )
+
+
+def cross_validate(distances: Array, same: Array) -> tuple[Array, Array]:
+    """For each fold, its accuracy at the first threshold that is best on the others; and those."""
+    right = (distances[:, None] < _THRESHOLDS) == same[:, None]
+    folds = np.array_split(right, FOLDS)
+    hits = np.array([fold.sum(axis=0) for fold in folds])
+    best = (hits.sum(axis=0) - hits).argmax(axis=1)
+    return hits[np.arange(FOLDS), best] / [len(fold) for fold in folds], _THRESHOLDS[best]

@@ -1,0 +1,129 @@
+"""The commands, and the one place where errors become messages."""
+
+import errno
+import inspect
+import io
+import logging
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any, NoReturn, TextIO
+
+import typer
+
+from mxinspect.cli import (
+    checks,
+    devices,
+    export,
+    extract,
+    features,
+    listings,
+    pictures,
+    predict,
+    weights,
+)
+from mxinspect.cli.flags import with_groups
+from mxinspect.cli.help import PlainGroup
+from mxinspect.cli.repeats import Command
+from mxinspect.errors import MxinspectError, UsageError
+from mxinspect.notices import log
+from mxinspect.text import escape_controls
+from mxinspect.version import __version__
+
+app = typer.Typer(
+    cls=PlainGroup, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="rich"
+)
+
+_PANELS: dict[str, list[Any]] = {
+    "Look inside a model": [
+        listings.info,
+        listings.layers,
+        pictures.graph,
+        pictures.activations,
+        weights.params,
+        weights.diff,
+    ],
+    "Run it on your data": [extract.extract, predict.predict, devices.devices],
+    "Use the embeddings": [features.search, features.score, pictures.plot],
+    "Check its numbers": [checks.verify, checks.evaluate],
+    "Leave MXNet": [export.export],
+    "List as MXNet does": [
+        listings.arguments,
+        listings.outputs,
+        listings.internals,
+        listings.attrs,
+    ],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        # Each docstring ends with an example, which reads best after the options.
+        summary, _, example = inspect.cleandoc(command.__doc__ or "").partition("Example:")
+        summary = re.sub(r"(?<=.)\n(?=.)", " ", summary)  # the terminal decides where lines break
+        epilog = f"Example: {example.strip()}"
+        app.command(cls=Command, help=summary, epilog=epilog, rich_help_panel=panel)(
+            with_groups(command)
+        )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"mxinspect {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Inspect MXNet checkpoints and extract embeddings from any layer."""
+
+
+def _tell(message: str) -> None:
+    # sys.stderr is looked up each time, because a progress bar swaps it.
+    try:
+        print(*map(escape_controls, message.split("\n")), sep="\n", file=sys.stderr)
+    except OSError:  # a full log is no reason to lose the run
+        _discard(sys.stderr)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _tell(record.getMessage())
+
+
+def run(arguments: list[str] | None) -> None:
+    log.handlers = [_Notices()]
+    log.setLevel(logging.INFO)
+    sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115 (None if it was closed)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # on Windows a pipe has a code page
+    try:
+        try:
+            # Typer would take --match 'fc*' for files on Windows. Inputs expand their own globs.
+            app(arguments, prog_name="mxinspect", windows_expand_args=False)
+        finally:
+            sys.stdout.flush()
+    except MxinspectError as error:
+        _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+    except MemoryError:
+        _fail("This process ran out of memory.")
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        _discard(sys.stdout)
+    except OSError as error:
+        if error.filename or error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            _fail(f"{error}.")
+        _discard(sys.stdout)
+        _fail(f"Cannot write the output: {error.strerror}.")
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    _tell(f"Error: {message}")
+    sys.exit(status)
+
+
+def _discard(stream: TextIO) -> None:
+    """Or Python would try once more, as it exits, to write what the stream holds."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

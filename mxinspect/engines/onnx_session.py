@@ -1,0 +1,103 @@
+"""ONNX Runtime itself: opening a Program in it, and its errors as ours."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mxinspect.errors import DeviceError, DeviceMemoryError
+from mxinspect.program.passes.sigmoid import expand_sigmoid
+from mxinspect.program.program import Program
+from mxinspect.program.stages import split
+from mxinspect.program.to_onnx import INLINE_BYTES, to_onnx
+from mxinspect.types import Array
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # official builds report usage unless told before import
+
+import onnxruntime
+
+RunOptions = onnxruntime.RunOptions
+
+
+# The time that ONNX Runtime takes to open a model grows faster than the model.
+LONGEST_STAGE = 4000
+
+
+def open_session(program: Program, threads: int, optimised: bool = True) -> Any:
+    """An InferenceSession, or something that runs like one."""
+    program = expand_sigmoid(program)
+    open_stage = partial(_open, threads=threads, optimised=optimised)
+    is_long = len(program.steps) > LONGEST_STAGE
+    return _Relay(program, open_stage) if is_long else open_stage(program)
+
+
+def open_file(model: Path | bytes) -> Any:
+    """An InferenceSession that runs a model just as it is written."""
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = 4
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    with reporting():
+        return onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+
+
+class _Relay:
+    """A session for each stage of a long Program."""
+
+    def __init__(self, program: Program, open_stage: Callable[[Program], Any]) -> None:
+        self._outputs = program.outputs
+        self._stages = [
+            (stage.inputs, list(stage.outputs.values()), open_stage(stage))
+            for stage in split(program, LONGEST_STAGE)
+        ]
+
+    def run(
+        self, names: Sequence[str] | None, inputs: Mapping[str, Array], options: Any = None
+    ) -> list[Array]:
+        values = dict(inputs)
+        for needed, results, session in self._stages:
+            computed = session.run(None, {name: values[name] for name in needed}, options)
+            values.update(zip(results, computed, strict=True))
+        return [values[self._outputs[name]] for name in names or self._outputs]
+
+
+def _open(program: Program, threads: int, optimised: bool) -> onnxruntime.InferenceSession:
+    large = {
+        name: onnxruntime.OrtValue.ortvalue_from_numpy(np.require(array, None, ["C", "A"]))
+        for name, array in program.constants.items()
+        if array.nbytes > INLINE_BYTES
+    }
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    settings.log_severity_level = 4
+    # Its plans of memory are no faster, and take a second block for each lane and each shape.
+    settings.enable_mem_pattern = False
+    if not optimised:
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    settings.add_external_initializers(list(large), list(large.values()))
+    model = to_onnx(program, {name: {"location": "memory"} for name in large})
+    # Only through named sizes can it tell that two maps are alike, and add them in a convolution.
+    for value in model.graph.input:
+        for axis, size in enumerate(value.type.tensor_type.shape.dim):
+            if not size.HasField("dim_value"):
+                size.dim_param = f"{value.name}/{axis}"
+    with reporting():
+        return onnxruntime.InferenceSession(
+            model.SerializeToString(), settings, providers=["CPUExecutionProvider"]
+        )
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors have no common base of their own
+        if isinstance(error, MemoryError) or re.search("Failed to allocate|bad_alloc", str(error)):
+            raise DeviceMemoryError("The CPU ran out of memory. Try a smaller --shape.") from None
+        cause = str(error).strip().partition("\n")[0][:400]
+        raise DeviceError(f"ONNX Runtime failed: {cause} Try another --engine.") from error

@@ -1,0 +1,74 @@
+"""A Program as a sequence of modules, one for each MXNet layer."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, fx, nn
+
+from mxinspect.engines.pytorch.interpreter import Interpreter
+from mxinspect.graph.node import Node
+from mxinspect.program.program import Program, Step
+
+
+class Layer(nn.Module):
+    """It takes the layer's inputs and then its weights, which its parent holds."""
+
+    _probe: Tensor
+
+    def __init__(self, node: Node, program: Program) -> None:
+        super().__init__()
+        self.inputs, self.outputs = program.inputs, tuple(program.outputs)
+        self._interpreter = Interpreter(program)
+        shown = node.operator.shown if node.operator else ()
+        self._op, self._settings = node.op, {key: node.setting(key) for key in shown}
+        # Follows `.to()`, and so shows the device and precision even where there is no weight.
+        self.register_buffer("_probe", torch.empty(0, dtype=torch.float32), persistent=False)
+        for index, name in enumerate(self._interpreter.needs):
+            tensor = torch.from_numpy(np.array(program.constants[name], order="C"))
+            self.register_buffer(f"_constant{index}", tensor, persistent=False)
+
+    def forward(self, *inputs: Any) -> Any:
+        if isinstance(inputs[0], fx.Proxy):  # one node of the trace, as torch's own layers are
+            tracer: Any = inputs[0].tracer
+            return tracer.create_proxy("call_module", tracer.path_of_module(self), inputs, {})
+        values = dict(zip(self.inputs, inputs, strict=True))
+        for index, name in enumerate(self._interpreter.needs):
+            values[name] = getattr(self, f"_constant{index}")
+        results = self._interpreter.run(values, self._probe.device, self._probe.dtype)
+        return results[self.outputs[0]] if len(results) == 1 else tuple(results.values())
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{key}={value}" for key, value in self._settings.items())
+
+    def _get_name(self) -> str:
+        return self._op
+
+
+def by_layer(program: Program) -> Iterator[tuple[str, Program]]:
+    """Each works out for itself the sizes that follow the batch, so that they stay on the host."""
+    layers: dict[str, list[Step]] = defaultdict(list)
+    for step in program.steps:
+        layers[step.layer].append(step)
+    sizing, results = layers.get("", []), set(program.outputs.values())
+    for layer, steps in layers.items():
+        outputs = {
+            value: value
+            for step in steps
+            for value in step.outputs
+            if value in results or (layer and any(x.layer != layer for x in program.readers[value]))
+        }
+        if not outputs:  # the sizes, unless one of them is a result
+            continue
+        own = (*sizing, *steps) if layer else tuple(sizing)
+        kept = replace(program, steps=own, outputs=outputs, constants={}).pruned()
+        in_order = sorted(kept.steps, key=lambda step: not step.layer)
+        read = dict.fromkeys(x for step in in_order for x in step.inputs if x not in kept.producers)
+        fixed = [x for x in read if x in program.constants and x not in program.weights]
+        inputs = sorted(filter(None, read), key=program.weights.__contains__)
+        constants = {name: program.constants[name] for name in fixed}
+        taken = tuple(name for name in inputs if name not in constants)
+        yield layer, replace(kept, inputs=taken, constants=constants)

@@ -1,0 +1,50 @@
+"""`Resources`: all that decides where and how fast a run goes, but not its numbers."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Integral, Real
+
+from mxinspect.engines.devices import cpu_budget
+from mxinspect.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Ray:
+    """A cluster to extract on. By default its workers fill it."""
+
+    address: str = "auto"
+    """HOST:PORT, "auto" for a running cluster, or "local" for a private one."""
+    _: KW_ONLY
+    workers: int | None = None
+    cpus: int | None = None
+    """For each worker, as is `gpus`."""
+    gpus: float = 0
+
+    def __post_init__(self) -> None:
+        if self.gpus < 0 or any(n is not None and n < 1 for n in (self.workers, self.cpus)):
+            raise UsageError("Ray needs at least one worker with one CPU, and 0 or more GPUs.")
+        if self.gpus > 1 and self.gpus % 1:
+            raise UsageError(f"A Ray worker takes whole GPUs or a share of one, not {self.gpus:g}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources:
+    """A caller's options become these through `placement.place`, which looks for the devices."""
+
+    devices: tuple[str, ...] = ("cpu",)
+    engine: str = "auto"
+    batch_size: int | None = None
+    winograd: bool = True
+    gpu_memory_fraction: float | None = None
+    log_placement: bool = False
+    cpus: int = field(default_factory=cpu_budget)
+    many_inputs: bool = False
+    """Whether throughput matters rather than the time that a single pass takes."""
+    optimised: bool = True
+    """False runs the Program exactly as lowered, as a reference for the optimised one."""
+
+    def __post_init__(self) -> None:
+        size, share = self.batch_size, self.gpu_memory_fraction
+        if size is not None and not (isinstance(size, Integral) and size >= 1):
+            raise UsageError(f"The batch size must be a whole number, at least 1, not {size!r}.")
+        if share is not None and not (isinstance(share, Real) and 0 < share <= 1):
+            raise UsageError("The GPU memory fraction must be above 0 and at most 1.")

@@ -1,0 +1,67 @@
+"""Writing a cut of a model as a smaller MXNet checkpoint."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint
+from mxinspect.checkpoint.write import checkpoint_paths, write_checkpoint
+from mxinspect.engines.network import without_labels
+from mxinspect.errors import MxinspectError
+from mxinspect.exports.checking import by_engine, compare, drafted, mismatch, report, seeded_feeds
+from mxinspect.extraction.cut import Cut
+from mxinspect.extraction.guard import protect_inputs
+from mxinspect.files import refuse_existing
+from mxinspect.findings.embedding import CUT_ATTRIBUTE
+from mxinspect.findings.evidence import RECORD_ATTRIBUTE
+from mxinspect.findings.family import FAMILY_ATTRIBUTE, find_family
+from mxinspect.graph.node import Node
+from mxinspect.graph.roles import Role
+from mxinspect.notices import log
+from mxinspect.types import Arrays
+
+
+def export_checkpoint(cut: Cut, prefix: Path, is_chosen: bool, overwrite: bool) -> list[Path]:
+    """Its findings go with it, so that it extracts as its source does."""
+    sidecar = Path(f"{prefix}-shapes.json")
+    paths = [*checkpoint_paths(prefix), sidecar]
+    protect_inputs(paths, cut.checkpoint)
+    refuse_existing(paths, overwrite)
+    stored, family = cut.checkpoint.weights, find_family(cut.checkpoint).value
+    inputs = {found.name: found.shape for found in cut.inputs}
+    chosen = {head.node.name for head in cut.graph.heads} if is_chosen else set()
+    records = {name: {RECORD_ATTRIBUTE: found.record()} for name, found in cut.evidence.items()}
+
+    def marked(node: Node) -> Node:
+        marks = {FAMILY_ATTRIBUTE: family} if node.is_variable and node.name in inputs else {}
+        marks |= records.get(node.name, {}) if node.is_variable else {}
+        marks |= {CUT_ATTRIBUTE: "1"} if node.name in chosen else {}
+        return replace(node, attrs={**node.attrs, **marks})
+
+    learned = stored.keys() & cut.checkpoint.named(Role.WEIGHT)
+    weights = {node.name: stored[node.name] for node in cut.graph.variables if node.name in learned}
+    graph = cut.graph.rewritten(marked)
+    with drafted(paths) as folder:
+        shapes = [{"name": name, "shape": shape} for name, shape in inputs.items() if shape]
+        (folder / sidecar.name).write_text(json.dumps(shapes))
+        write_checkpoint(folder / prefix.name, graph, weights)
+        symbol, params = checkpoint_paths(folder / prefix.name)
+        _check(read_checkpoint(str(symbol), None, params), paths[0], cut, weights)
+    return paths
+
+
+def _check(written: Checkpoint, path: Path, cut: Cut, weights: Arrays) -> None:
+    for name, array in weights.items():
+        if name not in written.weights or written.weights[name].tobytes() != array.tobytes():
+            raise mismatch(path, f"its {name} differs from the source's")
+    try:
+        network = replace(cut.bind(), pinned=True)
+        fed = seeded_feeds(network)
+        expected = by_engine(network, fed)
+    except MxinspectError as error:  # a checkpoint is of use all the same, in MXNet
+        log.info("Checked the weights of %s, but cannot run it: %s", path.name, error)
+        return
+    graph = without_labels(written.graph)
+    arrays = {name: written.weights[name].astype(x.dtype) for name, x in network.weights.items()}
+    results = by_engine(replace(network, graph=graph, weights=arrays), fed)
+    report(path, compare(path, list(results.values()), expected))

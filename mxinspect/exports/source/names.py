@@ -1,0 +1,31 @@
+"""Python identifiers for names that may be any text."""
+
+import builtins
+import keyword
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+_LONGEST = 60
+
+
+class Names:
+    """Gives out each identifier once."""
+
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self._taken = {*keyword.kwlist, *reserved}
+        self._repeats = Counter[str]()
+
+    @classmethod
+    def for_variables(cls, reserved: Iterable[str]) -> "Names":
+        return cls({*dir(builtins), "self", "l", "I", "O", *reserved})  # linters refuse the last
+
+    def take(self, text: str) -> str:
+        """It never starts with an underscore, so it is neither a placeholder nor private."""
+        stem = re.sub("[^A-Za-z0-9_]+", "_", text)[-_LONGEST:].strip("_")
+        name = stem = stem if stem[:1].isalpha() else f"layer_{stem}".rstrip("_")
+        while name in self._taken:
+            self._repeats[stem] += 1
+            name = f"{stem}_{self._repeats[stem] + 1}"
+        self._taken.add(name)
+        return name

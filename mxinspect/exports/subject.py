@@ -1,0 +1,139 @@
+"""`Subject`: what an export to ONNX or PyTorch computes, and what it says of itself."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mxinspect.data.preprocess import Preprocess
+from mxinspect.data.transform import Transform
+from mxinspect.engines.network import Network
+from mxinspect.errors import InputError, ShapeError, UnsupportedError, UsageError, abridge
+from mxinspect.exports.rows import with_rows
+from mxinspect.extraction.cut import Cut
+from mxinspect.extraction.guard import Read
+from mxinspect.extraction.planning import bind
+from mxinspect.extraction.recipe import Recipe
+from mxinspect.findings.classes import class_names
+from mxinspect.findings.detectors import detected_classes
+from mxinspect.findings.preprocessing import choose_preprocessing
+from mxinspect.store.identity import Settings
+from mxinspect.version import __version__
+
+_PORTABLE_INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
+
+
+@dataclass(frozen=True)
+class Subject:
+    cut: Cut
+    recipe: Recipe
+    network: Network
+    transform: Transform | None
+    """None for a model that takes no images."""
+    layout: str
+    """Of the network's first input, if that is an image."""
+    takes_pixels: bool
+    """Whether the network normalises uint8 images itself."""
+    classes: list[str] | None
+    classes_file: Path | None
+
+    @property
+    def sources(self) -> tuple[Read, ...]:
+        return self.cut.checkpoint, self.recipe, self.classes_file
+
+    @property
+    def height_axis(self) -> int | None:
+        """None unless images are the only input."""
+        return self.layout.index("H") if self.layout and len(self.network.feeds) == 1 else None
+
+    def metadata(self) -> dict[str, str]:
+        """Named and written as in the output of `extract`."""
+        values = {
+            "layers": self.network.names,
+            "preprocessing": self.transform and Settings.of(self.transform, ["mean_image"]).values,
+            "postprocessing": {key: getattr(self.recipe, key) for key in ("pool", "flip", "l2")},
+            "classes": self.classes,
+        }
+        written = {key: json.dumps(x, sort_keys=True) for key, x in values.items() if x is not None}
+        return {**self.cut.hashes, **written, "mxinspect_version": __version__}
+
+    def check_resizing(self) -> None:
+        """Before the resizing is written into an export."""
+        if self.transform and self.transform.interpolation not in _PORTABLE_INTERPOLATIONS:
+            raise UnsupportedError(
+                f"Only OpenCV has the interpolation {self.transform.interpolation}. "
+                f"An export can resize with {', '.join(_PORTABLE_INTERPOLATIONS)}."
+            )
+
+
+def unsized(cut: Cut, recipe: Recipe, takes_pixels: bool) -> Recipe:
+    """With images at their own size, as an export whose size is free takes them."""
+    flags = recipe.preprocess or Preprocess()
+    if flags.size is not None and not flags.is_native and takes_pixels:
+        raise UsageError("With --preprocess, --dynamic keeps each image's size. Drop --size.")
+    if flags.size is None and cut.image_shape and cut.image_shape.channels in (1, 3, 4):
+        return replace(recipe, preprocess=replace(flags, size="native"))
+    return recipe
+
+
+def prepare(cut: Cut, recipe: Recipe, takes_pixels: bool, classes: Path | None) -> Subject:
+    for node in cut.graph.computed:
+        if node.operator and not node.operator.is_lowered:
+            raise UnsupportedError(
+                f"{node} has no ONNX form, nor one in torch. Cut before it with --layer."
+            )
+    flags = recipe.preprocess or Preprocess()
+    wants_images = takes_pixels or recipe.flip or recipe.preset or flags != Preprocess()
+    if wants_images and not cut.takes_images:
+        raise UsageError(
+            f"{abridge(cut.outputs)} takes {abridge(x.name for x in cut.required) or 'no input'}, "
+            "not one image. Preprocessing and flipping apply to images."
+        )
+    if not cut.takes_images:
+        network, transform, layout = cut.bind(), None, ""
+    elif takes_pixels:
+        planned = bind(cut, recipe, None)
+        network, transform, layout = planned.network, planned.transform, "NHWC"
+    else:
+        (image,) = cut.required
+        transform, layout = _transform(cut, recipe, bool(wants_images)), image.layout or ""
+        if recipe.flip and transform and transform.mean_image:
+            raise UsageError(
+                "--flip would mirror the mean image too. Write ONNX with --preprocess."
+            )
+        shapes = None
+        if transform and flags.size is not None:
+            layout = layout or "NCHW"
+            shapes = {found.name: found.shape for found in cut.inputs if found.shape}
+            shapes[image.name] = transform.input_shape(layout, image.sizes.get("N", 1))
+        network = cut.bind(shapes)
+    mirrored = (cut.required[0].name, layout.index("W")) if recipe.flip else None
+    network = with_rows(network, recipe, mirrored)
+    names = _classes(cut, network, classes)
+    return Subject(cut, recipe, network, transform, layout, takes_pixels, names, classes)
+
+
+def _transform(cut: Cut, recipe: Recipe, is_needed: bool) -> Transform | None:
+    # An input of 15 channels, say, is laid out like an image and is none.
+    with suppress(*() if is_needed else (ShapeError,)):
+        found = cut.required[0]
+        choice = choose_preprocessing(cut.checkpoint, found, recipe.preset, recipe.preprocess)
+        choice.announce()
+        return choice.transform
+    return None
+
+
+def _classes(cut: Cut, network: Network, file: Path | None) -> list[str] | None:
+    """A model's own names go only with an output that has a score for each."""
+    heads = network.graph.heads
+    scores = heads[1] if len(heads) == 3 else heads[0]  # GluonCV's ids, scores and boxes
+    shape = network.shapes.get(scores, ())
+    is_table = len(heads) == 1 and len(shape) == 2
+    count = shape[1] if is_table else detected_classes(scores, network.shapes)
+    if file is not None:
+        return class_names(cut.checkpoint, file, count)
+    names = class_names(cut.checkpoint)
+    if names and count and len(names) in (count, count + 1):  # the first may be the background
+        with suppress(InputError):
+            return class_names(cut.checkpoint, None, count)
+    return None

@@ -1,0 +1,46 @@
+"""`Model.to_torch`: a model as an ordinary torch.nn.Module."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from mxinspect.checkpoint.view import View
+from mxinspect.engines.network import Network
+from mxinspect.engines.resources import Resources
+from mxinspect.errors import DeviceError, LayerError, install_hint
+from mxinspect.extraction.cut import Cut
+from mxinspect.extraction.session import probe_rows
+from mxinspect.findings.inputs import Origin
+from mxinspect.notices import log
+from mxinspect.types import ShapeOption
+
+if TYPE_CHECKING:
+    import torch
+
+
+def to_torch(view: View, shape: ShapeOption = None) -> torch.nn.Module:
+    """`shape` is the input's, or a dict of them by name. Only the batch size may vary later."""
+    if not find_spec("torch"):
+        raise DeviceError(f"to_torch needs PyTorch; {install_hint('torch')}.")
+    from mxinspect.engines.pytorch.module import MxnetModule
+
+    cut = Cut(view, None, shape)
+    network = cut.bind()
+    for found in cut.inputs:
+        if found.origin is not Origin.GIVEN:
+            assumed = f"{found.name} has the shape {found.shape} ({found.origin})"
+            log.warning("Assuming that %s; to_torch(shape=...) overrides it.", assumed)
+    if network.obstacle:
+        raise network.obstacle
+    return MxnetModule(network, row_axes(network))
+
+
+def row_axes(network: Network) -> list[int] | None:
+    """Where each output has its rows, if the batch is fixed and others can be fed in pieces."""
+    if {feed.rows for feed in network.feeds.values()} == {network.fixed_rows}:
+        try:
+            return [layout.axis for layout in probe_rows(network, Resources()).values()]
+        except LayerError:
+            log.warning("This graph takes only batches of %d.", network.fixed_rows)
+    return None

@@ -1,0 +1,59 @@
+"""Finding the batch size that training left in a graph, as in `Reshape(32, -1)`."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from mxinspect.engines.network import Network
+from mxinspect.errors import ShapeError
+from mxinspect.graph.graph import Graph
+from mxinspect.ops.shapes import is_known
+from mxinspect.types import Shape
+
+_SHAPE_SETTINGS = ("shape", "target_shape", "newshape")
+_LARGEST_BATCH, _MOST_TRIES = 4096, 48
+
+
+def at_baked_batch(network: Network) -> Network | None:
+    """The network at a batch size that the graph spells out, if its own gives no rows."""
+    if not network.feeds or _has_rows(network):
+        return None
+    for rows in islice(dict.fromkeys(_sizes_to_try(network)), _MOST_TRIES):
+        feeds = {name: replace(f, shape=f.shape_at(rows)) for name, f in network.feeds.items()}
+        if _has_rows(other := replace(network, feeds=feeds)) and other.trial_shapes is None:
+            return other
+    return None
+
+
+def _has_rows(network: Network) -> bool:
+    try:
+        shapes = [network.shapes.get(head) for head in network.graph.heads]
+    except ShapeError:
+        return False
+    return all(network.rows in shape for shape in shapes if is_known(shape))
+
+
+def _sizes_to_try(network: Network) -> Iterator[int]:
+    """Leading sizes first. Then their divisors, as a size may be the batch times the steps."""
+    shapes = [*_written_shapes(network.graph), *_stored_shapes(network)]
+    leading = [shape[0] for shape in shapes if shape]
+    sizes = dict.fromkeys(n for n in (*leading, *(n for s in shapes for n in s[1:])) if n > 1)
+    yield from (size for size in sizes if size <= _LARGEST_BATCH)
+    common = math.lcm(*islice(sizes, _MOST_TRIES))
+    yield from (rows for rows in range(1, _LARGEST_BATCH + 1) if common % rows == 0)
+
+
+def _written_shapes(graph: Graph) -> Iterator[Shape]:
+    for node in graph.computed:
+        yield from filter(None, map(node.setting, _SHAPE_SETTINGS))
+        if node.op == "SliceChannel" and node.setting("axis") == 0:
+            yield (node.setting("num_outputs"),)
+
+
+def _stored_shapes(network: Network) -> Iterator[Shape]:
+    """Those of the arrays that are no layer's weight, such as a constant for a whole batch."""
+    for node in network.graph.computed:
+        if node.operator and not node.operator.weights:
+            names = (entry.name for entry in node.inputs if entry.node.is_variable)
+            yield from (network.weights[name].shape for name in names if name in network.weights)

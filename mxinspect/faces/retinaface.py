@@ -1,0 +1,101 @@
+"""What RetinaFace's outputs mean.
+
+Each cell of three grids has two square anchors. For each anchor the network gives the probability
+of a face, and its box and five landmarks as offsets in units of the anchor's side.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mxinspect.types import Array, Arrays
+
+_ANCHOR_SIDES = {32: (512, 256), 16: (128, 64), 8: (32, 16)}  # by stride
+_FIRST_CENTRE = 7.5
+_MOST_OVERLAP = 0.4
+_CHANNELS = {"cls_prob_reshape": 4, "bbox_pred": 8, "landmark_pred": 20}
+
+STRIDE = max(_ANCHOR_SIDES)
+OUTPUTS = {
+    f"face_rpn_{kind}_stride{stride}_output": (channels, stride)
+    for stride in _ANCHOR_SIDES
+    for kind, channels in _CHANNELS.items()
+}
+"""With the channels and the stride of each."""
+
+LANDMARK_SCALES = (1.0, 0.2)
+"""Checkpoints were trained with either, and their graphs are the same."""
+_USUAL_SPREAD = 0.22
+"""How far a face's landmarks lie from their centre, as a share of the side of its box."""
+
+
+class Faces(NamedTuple):
+    """The faces of one image."""
+
+    boxes: Array
+    """(N, 4): x1, y1, x2, y2."""
+    landmarks: Array
+    """(N, 5, 2): x and y of two eyes, the nose and the mouth's corners, each pair from the left."""
+    scores: Array
+
+    def take(self, index: Array) -> "Faces":
+        return Faces(*(field[index] for field in self))
+
+    @property
+    def areas(self) -> Array:
+        return np.asarray((self.boxes[:, 2:] - self.boxes[:, :2] + 1).prod(axis=1))
+
+
+def propose(outputs: Arrays, min_score: float, landmark_scale: float) -> Faces:
+    """What each anchor sees that is sure enough, from the outputs for one image."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        by_stride = list(_proposals(outputs, min_score, landmark_scale))
+    faces = Faces(*map(np.concatenate, zip(*by_stride, strict=True)))
+    return faces.take(np.isfinite(faces.boxes).all(1) & np.isfinite(faces.landmarks).all((1, 2)))
+
+
+def suppress(faces: Faces) -> Faces:
+    """Best first, without those that overlap a better one."""
+    boxes, areas, kept = faces.boxes, faces.areas, []
+    left = np.argsort(-faces.scores, kind="stable")
+    while len(left):
+        best, left = left[0], left[1:]
+        kept.append(best)
+        low = np.maximum(boxes[left, :2], boxes[best, :2])
+        high = np.minimum(boxes[left, 2:], boxes[best, 2:])
+        shared = np.maximum(high - low + 1, 0).prod(axis=1)
+        left = left[shared <= _MOST_OVERLAP * (areas[left] + areas[best] - shared)]
+    return faces.take(np.array(kept, np.int64))
+
+
+def find_landmark_scale(outputs: Arrays) -> float | None:
+    """The one that makes landmarks fit their boxes; None if neither does.
+
+    Any image serves: where there is no face, a trained detector still describes an average one.
+    """
+    faces = propose(outputs, 0, 1)
+    offsets = faces.landmarks - faces.landmarks.mean(axis=1, keepdims=True)
+    spreads = np.sqrt(np.square(offsets).sum(axis=2).mean(axis=1) / faces.areas)
+    spread = np.median(spreads) if len(spreads) else 0
+    return next((x for x in LANDMARK_SCALES if 0.5 < x * spread / _USUAL_SPREAD < 2), None)
+
+
+def _proposals(outputs: Arrays, min_score: float, landmark_scale: float) -> Iterator[Faces]:
+    for stride, sides in _ANCHOR_SIDES.items():
+        scores, boxes, landmarks = (
+            outputs[f"face_rpn_{kind}_stride{stride}_output"][0] for kind in _CHANNELS
+        )
+        grid = scores.shape[1:]
+        anchor, row, column = np.nonzero(scores[2:] >= min_score)
+        side = np.take(sides, anchor)[:, None]
+        origin = np.stack([column, row], axis=1) * stride + _FIRST_CENTRE
+
+        offsets = boxes.reshape(2, 4, *grid)[anchor, :, row, column]
+        centre, reach = origin + offsets[:, :2] * side, (np.exp(offsets[:, 2:]) * side - 1) / 2
+        points = landmarks.reshape(2, 5, 2, *grid)[anchor, :, :, row, column]
+        yield Faces(
+            np.hstack([centre - reach, centre + reach]),
+            origin[:, None] + points * side[:, None] * landmark_scale,
+            scores[2 + anchor, row, column],
+        )

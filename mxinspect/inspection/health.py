@@ -1,0 +1,158 @@
+"""Statistics of each stored array, and signs that it is damaged or does not belong."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.errors import CheckpointError, ShapeError
+from mxinspect.findings.inputs import find_inputs
+from mxinspect.graph.inference import infer_shapes
+from mxinspect.graph.node import Entry
+from mxinspect.graph.roles import Role
+from mxinspect.notices import log
+from mxinspect.ops.shapes import is_known, show
+from mxinspect.types import Array, Shape, ShapeOption
+
+_CHUNK = 2**18
+
+
+@dataclass(frozen=True)
+class ArrayReport:
+    """The statistics cover the finite values, and are None if there are none."""
+
+    name: str
+    kind: str
+    """"arg" or "aux"."""
+    shape: Shape
+    dtype: str
+    storage: str
+    min: float | None
+    max: float | None
+    mean: float | None
+    std: float | None
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Weights:
+    """What `params` finds."""
+
+    arrays: list[ArrayReport]
+    warnings: list[Problem]
+
+
+def check_weights(checkpoint: Checkpoint, shape: ShapeOption = None) -> Weights:
+    if checkpoint.params_path is None:
+        raise CheckpointError(
+            f"There is no .params file for {checkpoint.symbol_path}. Name one with --params."
+        )
+    reports: list[ArrayReport] = []
+    problems: list[Problem] = []
+    uses = _uses(checkpoint)
+    for name, record in checkpoint.weights.records.items():
+        kind = "aux" if name in checkpoint.aux_params else "arg"
+        statistics, oddities = _scan(checkpoint.weights[name])
+        report = ArrayReport(name, kind, record.shape, record.dtype, record.storage, *statistics)
+        reports.append(report)
+        problems += _value_problems(report, oddities, uses[name])
+    if mismatch := checkpoint.mismatch:
+        log.warning("%s", mismatch)
+    else:
+        problems += _fit_problems(checkpoint, shape)
+    return Weights(reports, problems)
+
+
+def chunks(array: Array) -> Iterator[Array]:
+    """The values in pieces, so that arithmetic on a huge array needs little memory."""
+    flat = array.reshape(-1)
+    return (flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK))
+
+
+_Statistics = tuple[float, float, float, float] | tuple[None, None, None, None]
+
+
+@np.errstate(all="ignore")
+def _scan(array: Array) -> tuple[_Statistics, Counter[str]]:
+    """The minimum, maximum, mean and deviation, and how many values are odd in each way."""
+    oddities = Counter[str]()
+    pieces = []
+    for chunk in chunks(array):
+        values = chunk.astype(np.float64)
+        if array.dtype.kind == "f":
+            oddities["nan"] += int(np.isnan(values).sum())
+            oddities["infinity"] += int(np.isinf(values).sum())
+            # Half precision is computed in single, where its denormals are ordinary numbers.
+            tiny = np.finfo(np.promote_types(array.dtype, np.float32)).tiny
+            oddities["denormal"] += int(((np.abs(values) < tiny) & (values != 0)).sum())
+            values = values[np.isfinite(values)]
+        if values.size:
+            pieces.append((values.size, values.min(), values.max(), values.mean(), values.var()))
+    if not pieces:
+        return (None, None, None, None), oddities
+    counts, lows, highs, means, variances = np.array(pieces).T
+    mean = np.average(means, weights=counts)
+    variance = np.average(variances + (means - mean) ** 2, weights=counts)
+    return (float(lows.min()), float(highs.max()), float(mean), math.sqrt(variance)), oddities
+
+
+def _uses(checkpoint: Checkpoint) -> defaultdict[str, set[str]]:
+    """Which arrays are variances, and which are gammas that their BatchNorm ignores."""
+    uses = defaultdict(set)
+    if checkpoint.mismatch:  # with no graph to ask, go by MXNet's names
+        for name in checkpoint.weights:
+            if name.endswith(("moving_var", "running_var")):
+                uses[name].add("moving_var")
+    for node in checkpoint.graph.nodes:
+        for slot in ("moving_var", "gamma") if node.setting("fix_gamma") else ("moving_var",):
+            for entry in node.inputs_named([slot]).values():
+                uses[entry.name].add(slot)
+    return uses
+
+
+def _value_problems(report: ArrayReport, odd: Counter[str], uses: set[str]) -> Iterator[Problem]:
+    name, size, extremes = report.name, math.prod(report.shape), (report.min, report.max)
+    for kind, what in (
+        ("nan", "NaN"),
+        ("infinity", "infinite"),
+        ("denormal", "denormal, which slows a CPU down"),
+    ):
+        if odd[kind]:
+            yield Problem(name, kind, f"{odd[kind]:,} of {size:,} values are {what}")
+    if extremes == (0, 0) and not odd.total():
+        yield Problem(name, "all_zero", "every value is zero")
+    if "moving_var" in uses and report.min is not None and report.min < 0:
+        yield Problem(name, "negative_variance", f"a variance is negative ({report.min:.3g})")
+    if "gamma" in uses and extremes != (1, 1):
+        yield Problem(name, "ignored_gamma", "it is not all ones, but fix_gamma replaces it by 1")
+
+
+def _fit_problems(checkpoint: Checkpoint, shape: ShapeOption) -> Iterator[Problem]:
+    graph, stored = checkpoint.graph, checkpoint.shapes
+    for name in checkpoint.named(Role.WEIGHT):
+        if name not in stored:
+            yield Problem(name, "missing", "the graph needs it, but it is not stored")
+    for name in stored:
+        if name not in checkpoint.roles:
+            yield Problem(name, "unused", "it is stored, but the graph does not use it")
+
+    inputs = {found.name: found.shape for found in find_inputs(checkpoint, shape)}
+    try:
+        needed = infer_shapes(graph, inputs)
+    except ShapeError as error:
+        log.warning("Cannot check the shapes of the weights. %s", error)
+        return
+    for node in graph.variables:
+        wanted = needed.get(Entry(node))
+        if is_known(wanted) and stored.get(node.name, wanted) != wanted:
+            message = f"it is {show(stored[node.name])}, but the graph needs {show(wanted)}"
+            yield Problem(node.name, "misshapen", message)

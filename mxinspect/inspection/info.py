@@ -1,0 +1,139 @@
+"""What `mxinspect info` reports."""
+
+from dataclasses import dataclass
+
+from mxinspect.checkpoint.view import View
+from mxinspect.engines.base import Engine
+from mxinspect.engines.placement import ENGINES
+from mxinspect.errors import abridge
+from mxinspect.findings.embedding import suggest_embedding
+from mxinspect.findings.family import find_family
+from mxinspect.findings.inputs import ModelInput, Origin, find_inputs
+from mxinspect.findings.network import find_network
+from mxinspect.findings.normalisation import find_normalisation
+from mxinspect.findings.preprocessing import Preprocessing, choose_preprocessing
+from mxinspect.findings.task import find_task
+from mxinspect.graph.graph import Graph
+from mxinspect.graph.roles import Role
+from mxinspect.inspection.layers import Layer, Totals, describe_layers
+from mxinspect.ops.shapes import show
+from mxinspect.types import ShapeOption
+
+_ORIGINS = {
+    Origin.GIVEN: "as given",
+    Origin.SIDECAR: "from the sidecar",
+    Origin.DECLARED: "from __shape__",
+    Origin.STORED: "from a batch among the weights",
+    Origin.SOLVED: "solved",
+    Origin.GUESSED: "a guess",
+    Origin.UNKNOWN: "shape unknown",
+}
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How far an engine gets, judged by operators and attribute names alone."""
+
+    installed: bool
+    unsupported: list[str]
+    runs_embedding: bool
+
+    def __str__(self) -> str:
+        runs = "runs" if self.installed else "would run"
+        lacking = f"lacks {abridge(self.unsupported, 3)}"
+        partly = f"{runs} to the embedding; {lacking}" if self.runs_embedding else lacking
+        verdict = partly if self.unsupported else f"{runs} every layer"
+        return verdict if self.installed else f"not installed; {verdict}"
+
+
+@dataclass(frozen=True)
+class Info:
+    """What a model takes in, what family it is of, and where to cut it."""
+
+    symbol: str
+    params: str | None
+    family: str
+    inputs: list[ModelInput]
+    normalisation: str | None
+    outputs: list[str]
+    embedding: str | None
+    layers: list[Layer]
+    engines: dict[str, Coverage]
+    task: str
+    embedding_pool: str | None
+    """"avg" if the embedding is that layer averaged over its positions."""
+    preprocessing: Preprocessing | None
+    """None if it takes no images."""
+    network: str | None = None
+    """The network of Gluon's zoos that the graph was built as."""
+
+    @property
+    def totals(self) -> Totals:
+        return Totals.of(self.layers)
+
+    def facts(self) -> list[tuple[str, str]]:
+        """Headings and their text."""
+        shapes = {layer.name: layer.shape for layer in self.layers}
+        embedding = self.embedding and f"{self.embedding} {show(shapes.get(self.embedding))}"
+        return [
+            ("Symbol", self.symbol),
+            ("Weights", self.params or "none"),
+            *([("Network", self.network)] if self.network else []),
+            ("Family", self.family),
+            ("Task", self.task),
+            *(("Input" if i.role is Role.DATA else "Label", _describe(i)) for i in self.inputs),
+            ("Normalisation", self.normalisation or "none inside the graph"),
+            *([("Images", self.preprocessing.summary)] if self.preprocessing else []),
+            *(("Output", f"{name} {show(shapes.get(name))}") for name in self.outputs),
+            (
+                "Embedding",
+                embedding + ", averaged" * bool(self.embedding_pool)
+                if embedding
+                else "no layer stands out",
+            ),
+            ("Size", str(self.totals)),
+            *((engine, str(support)) for engine, support in self.engines.items()),
+        ]
+
+
+def summarise(view: View, shape: ShapeOption = None) -> Info:
+    checkpoint, graph = view.checkpoint, view.graph
+    inputs, embedding = find_inputs(view.checkpoint, shape), suggest_embedding(view)
+    image = next((found for found in inputs if found.layout and found.shape), None)
+
+    def coverage(engine: type[Engine]) -> Coverage:
+        reaches = embedding is not None and not _unsupported(graph.cut([embedding.entry]), engine)
+        return Coverage(engine.is_installed(), _unsupported(graph, engine), reaches)
+
+    return Info(
+        symbol=str(checkpoint.symbol_path),
+        params=str(checkpoint.params_path) if checkpoint.params_path else None,
+        family=find_family(view.checkpoint).value,
+        inputs=inputs,
+        normalisation=find_normalisation(view.checkpoint),
+        outputs=[graph.labels[head] for head in graph.heads],
+        embedding=graph.labels[embedding.entry] if embedding else None,
+        layers=describe_layers(view, inputs),
+        task=find_task(view).value,
+        embedding_pool="avg" if embedding and embedding.pool else None,
+        preprocessing=choose_preprocessing(checkpoint, image).explained() if image else None,
+        engines={
+            name: coverage(engine) for name, engine in ENGINES.items() if not engine.is_specialist
+        },
+        network=find_network(checkpoint.graph),
+    )
+
+
+def _describe(found: ModelInput) -> str:
+    layout = found.layout or (f"batch on axis {found.batch_axis}" if found.batch_axis else None)
+    parts = [f"{found.name} {show(found.shape)}" if found.shape else found.name, layout]
+    return ", ".join([*filter(None, parts), _ORIGINS[found.origin]])
+
+
+def _unsupported(graph: Graph, engine: type[Engine]) -> list[str]:
+    found = []
+    for node in graph.computed:
+        if operator := node.operator:
+            settings = [f"{node.op}'s {key}" for key in operator.unrecognised]
+            found += settings if engine.computes(node) else [node.op]
+    return list(dict.fromkeys(found))

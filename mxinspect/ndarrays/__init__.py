@@ -1,0 +1,1 @@
+"""Files of arrays as MXNet saves them, which may hold weights, inputs or a mean image."""

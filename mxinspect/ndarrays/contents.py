@@ -1,0 +1,131 @@
+"""A file's bytes, whether it lies on disk or in an archive, and what they appear to be."""
+
+import io
+import mmap
+import os
+import re
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+from mxinspect.errors import CheckpointError
+
+# What turns up in place of a model file, by its first bytes.
+_IMPOSTORS = {
+    rb"\Z": "it is empty. Download or copy it again",
+    rb"version https://git-lfs": (
+        "it is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository"
+    ),
+    rb"/annex/objects/": "it is a git-annex pointer, not the file itself. Run `git annex get`",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|meta|script|\?xml)": (
+        "it is a saved web page. Download the file itself, through the page's raw or download link"
+    ),
+    rb"\x89HDF": "it is an HDF5 file, such as Keras writes, not an MXNet file",
+    rb"\x80[\x02-\x05]": "it is a Python pickle, such as PyTorch writes, not an MXNet file",
+    rb"(?s)\x08[\x03-\x0f][\x12\x3a]": "it looks like an ONNX model, not an MXNet file",
+    rb"\x0a\x23\xd7\xce": "it is a RecordIO data file, not a model",
+    rb"Rar!|7z\xbc\xaf": "it is a RAR or 7z archive. Unpack it first",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class File:
+    path: Path
+    """For a member of an archive, the archive's."""
+    member: str = ""
+    unpacked: memoryview | None = None
+
+    @property
+    def name(self) -> str:
+        return self.member.rpartition("/")[2] or self.path.name
+
+    def content(self) -> memoryview:
+        return self._opened[0] if self.unpacked is None else self.unpacked
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """For copying out of `content`, which follows the disk and kills us past the file's end."""
+        self._check()
+        yield
+        self._check()
+        if isinstance(pages := self.content().obj, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            pages.madvise(mmap.MADV_DONTNEED)  # or they would count as memory beside the copy
+
+    @cached_property
+    def _opened(self) -> tuple[memoryview, IO[bytes], object]:
+        file = self.path.open("rb")
+        weakref.finalize(self, file.close)
+        return mapped(file), file, _stamp(file)
+
+    def _check(self) -> None:
+        if self.unpacked is None:
+            _, file, stamp = self._opened
+            expect(_stamp(file) == stamp, "the file has changed since it was loaded. Load it again")
+
+    def __str__(self) -> str:
+        return f"{self.member} in {self.path}" if self.member else str(self.path)
+
+
+@contextmanager
+def reading(file: File) -> Iterator[memoryview]:
+    """Yield the content, and put the file's name to any failure to make sense of it."""
+    try:
+        content = file.content()
+        head = bytes(content[:512])
+        for pattern, explanation in _IMPOSTORS.items():
+            if re.match(pattern, head):
+                raise CheckpointError(explanation)
+        yield content
+    except CheckpointError as error:
+        raise CheckpointError(f"Cannot read {file}: {error}.") from None
+    except OSError as error:
+        raise CheckpointError(f"Cannot read {file}: {error.strerror or error}.") from None
+
+
+def mapped(file: IO[bytes]) -> memoryview:
+    """A read-only view that stays valid once the file is closed."""
+    if os.fstat(file.fileno()).st_size == 0:
+        return memoryview(b"")
+    return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def _stamp(file: IO[bytes]) -> object:
+    found = os.fstat(file.fileno())
+    return found.st_size, found.st_mtime_ns
+
+
+def expect(holds: object, problem: str) -> None:
+    """Refuse a file. `problem` goes on from "Cannot read FILE: "."""
+    if not holds:
+        raise CheckpointError(problem)
+
+
+def cut_off(size: int) -> str:
+    return f"it is truncated or damaged: it ends after {size:,} bytes. Download or copy it again"
+
+
+class Stream(io.BufferedIOBase):
+    """A file object over a view. Unlike BytesIO, it copies only what is read."""
+
+    def __init__(self, content: memoryview) -> None:
+        self._content, self._offset = content, 0
+
+    def read(self, size: int | None = -1) -> bytes:
+        end = None if size is None or size < 0 else self._offset + size
+        data = bytes(self._content[self._offset : end])
+        self._offset += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        position = offset + (0, self._offset, len(self._content))[whence]
+        if position < 0:
+            raise OSError("an offset points before the start of the file")
+        self._offset = position
+        return position
+
+    def seekable(self) -> bool:
+        return True

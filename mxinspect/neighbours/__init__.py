@@ -1,0 +1,1 @@
+"""Cosine neighbours among stored rows: searching them, and scoring a layer by them."""

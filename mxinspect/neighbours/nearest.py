@@ -1,0 +1,75 @@
+"""Exact nearest neighbours, in one pass over the rows."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mxinspect.neighbours.vectors import Vectors
+from mxinspect.types import Array
+
+_CROWD = 4  # times as many hits as can be kept, beyond which a block is thinned before sorting
+
+
+class Hits(NamedTuple):
+    """Three arrays of one length."""
+
+    queries: Array
+    rows: Array
+    scores: Array
+
+
+def nearest(
+    vectors: Vectors, units: Array, top: int, least: float = -np.inf, own: Array | None = None
+) -> Hits:
+    """Each query's `top` rows that score above `least`: by query, best first, then by row.
+
+    `own` has the row that each query is, which does not count as its neighbour.
+    """
+    best = _Best(len(units), top, least)
+    for rows, scores in cosines_to_others(vectors, units, own):
+        best.offer(rows, scores)
+    return best.settle()
+
+
+def cosines_to_others(
+    vectors: Vectors, units: Array, own: Array | None
+) -> Iterator[tuple[Array, Array]]:
+    """`Vectors.cosines`, with minus infinity where a query meets itself."""
+    for rows, scores in vectors.cosines(units):
+        if own is not None:
+            places = np.minimum(np.searchsorted(rows, own), len(rows) - 1)
+            met = np.flatnonzero(rows[places] == own)
+            scores[met, places[met]] = -np.inf
+        yield rows, scores
+
+
+class _Best:
+    """A running top k. Once it is warm, a block costs one comparison with each query's worst."""
+
+    def __init__(self, queries: int, top: int, least: float) -> None:
+        self._top, self._room = top, queries * top
+        self._floors = np.full((queries, 1), least, np.float32)
+        self._held = [Hits(np.empty(0, int), np.empty(0, int), np.empty(0, np.float32))]
+        self._unsorted = 0
+
+    def offer(self, rows: Array, scores: Array) -> None:
+        passed = scores > self._floors
+        if np.count_nonzero(passed) > _CROWD * self._room:
+            passed &= scores >= np.partition(scores, -self._top, axis=1)[:, -self._top, None]
+        queries, places = np.divmod(np.flatnonzero(passed), len(rows))
+        self._held.append(Hits(queries, rows[places], scores[queries, places]))
+        self._unsorted += len(queries)
+        if self._unsorted >= self._room:
+            self.settle()
+
+    def settle(self) -> Hits:
+        """Drop all but the best, and raise the floors to them."""
+        hits = Hits(*map(np.concatenate, zip(*self._held, strict=True)))
+        order = np.lexsort((hits.rows, -hits.scores, hits.queries))
+        queries = hits.queries[order]
+        ranks = np.arange(len(order)) - np.searchsorted(queries, queries)
+        last, kept = order[ranks == self._top - 1], order[ranks < self._top]
+        self._floors[hits.queries[last], 0] = hits.scores[last]
+        self._held, self._unsorted = [Hits(*(each[kept] for each in hits))], 0
+        return self._held[0]

@@ -1,0 +1,108 @@
+"""The region proposals of the original Faster R-CNN. A box includes its last pixel."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mxinspect.ops import boxes
+from mxinspect.ops.attributes import Floats
+from mxinspect.ops.base import Operator, Target, operator, supported
+from mxinspect.ops.shapes import require
+from mxinspect.program.builder import Value
+from mxinspect.types import Array, Shape
+
+_LAST_PIXEL = (0, 0, 1, 1)
+
+
+@operator("_contrib_MultiProposal")
+class MultiProposal(Operator):
+    rpn_pre_nms_top_n: int = 6000
+    rpn_post_nms_top_n: int = 300
+    threshold: float = 0.7
+    rpn_min_size: int = 16
+    scales: Floats = (4.0, 8.0, 16.0, 32.0)
+    ratios: Floats = (0.5, 1.0, 2.0)
+    feature_stride: int = 16
+    output_score: bool = False
+    iou_loss: bool = False
+
+    inputs = ("cls_prob", "bbox_pred", "im_info")
+    shown = ("rpn_post_nms_top_n", "threshold")
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return ("output", "score") if self.output_score else ("output",)
+
+    @property
+    def hidden(self) -> Sequence[str]:
+        return () if self.output_score else ("score",)
+
+    def parameter_shapes(self, data: Shape) -> Sequence[Shape]:
+        rows, channels, height, width = data
+        return (rows, 2 * channels, height, width), (rows, 3)
+
+    def infer(self, scores: Shape, *_: Shape) -> list[Shape]:
+        return [(scores[0] * self.rpn_post_nms_top_n, width) for width in (5, 1)]
+
+    def lower(self, out: Target, scores: Value, offsets: Value, info: Value) -> list[Value]:
+        table = self._candidates(scores, offsets, info)
+        images, count, _ = table.shape
+        count = min(count, self.rpn_pre_nms_top_n) if self.rpn_pre_nms_top_n > 0 else count
+        table = boxes.rows_at(table, boxes.best(boxes.column(table, 4), count)[1])
+
+        wanted = self.rpn_post_nms_top_n
+        every = out.builder.full((images, count), 1, np.float32)
+        whole = table.slice(2, 0, 4) + table.like(_LAST_PIXEL)
+        kept = boxes.surviving(whole, every, self.threshold, most=wanted)
+        # Too few survivors are repeated from the start.
+        turns = out.builder.arange(wanted).op("Mod", kept.cast(np.int64).reduce("ReduceSum", [1]))
+        table = boxes.rows_at(boxes.compacted(table, kept), turns)
+
+        image = out.builder.arange(images).cast(np.float32).reshape((images, 1, 1))
+        regions = boxes.joined(image.expand((images, wanted, 1)), table.slice(2, 0, 4))
+        return [regions.reshape(out.shape), table.slice(2, 4, 5).reshape(out.shapes[1])]
+
+    def _candidates(self, scores: Value, offsets: Value, info: Value) -> Value:
+        """A box and a score for each anchor: −1 if the box is too small, or beside the image."""
+        images, channels, height, width = scores.shape
+        kinds = len(self.scales) * len(self.ratios)
+        require(channels == 2 * kinds, f"the scales and ratios need {2 * kinds} channels")
+        count = height * width * kinds
+        scores = scores.slice(1, kinds, None).moveaxis(1, -1).reshape((images, count, 1))
+        offsets = offsets.moveaxis(1, -1).reshape((images, count, 4))
+        cells = boxes.cells(height, width).repeat(kinds, 1).reshape(count, 2)
+        centres = offsets.like((cells + 0.5) * self.feature_stride)
+        sizes = offsets.like(np.tile(self._anchor_sizes(), (height * width, 1)))
+        if self.iou_loss:
+            found = boxes.corners(centres, sizes) + offsets
+        else:
+            found = boxes.decoded(offsets, centres, sizes)
+
+        info = info.reshape((images, 1, 3))  # height, width and scale
+        extent = info.gather(info.builder.integers([1, 0]), 2)
+        found = (found - found.like(_LAST_PIXEL)).op("Min", boxes.joined(extent, extent) - 1)
+        found = found.op("Relu")
+        low, high = boxes.halves(found)
+        least = info.slice(2, 2, 3) * self.rpn_min_size
+        small = _either(high - low + 1 < least)
+        beside = _either(offsets.like(cells) >= (extent / self.feature_stride).op("Floor"))
+        found = small.where(found + least * found.like([-0.5, -0.5, 0.5, 0.5]), found)
+        return boxes.joined(found, small.op("Or", beside).where(-1, scores))
+
+    def _anchor_sizes(self) -> Array:
+        ratios = np.array(self.ratios, np.float32)
+        supported((ratios > 0).all(), "a ratio that is not positive")
+        widths = np.floor(np.sqrt(np.floor(np.float32(self.feature_stride) ** 2 / ratios)) + 0.5)
+        sizes = np.stack([widths, np.floor(widths * ratios + 0.5)], 1)
+        return np.asarray(sizes[:, None] * np.array(self.scales)[:, None]).reshape(-1, 2)
+
+
+@operator("_contrib_Proposal")
+class Proposal(MultiProposal):
+    def infer(self, scores: Shape, *_: Shape) -> list[Shape]:
+        require(scores[0] == 1, "it takes one image at a time")
+        return super().infer(scores)
+
+
+def _either(pairs: Value) -> Value:
+    return pairs.slice(2, 0, 1).op("Or", pairs.slice(2, 1, 2))

@@ -1,0 +1,121 @@
+"""A two-dimensional map of an output file's embeddings."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mxinspect.data.rows import unit_length
+from mxinspect.errors import InputError
+from mxinspect.extraction.guard import protect_inputs
+from mxinspect.pictures.figures import figure_at, import_plotting
+from mxinspect.store.layout import Status
+from mxinspect.store.opening import open_output
+from mxinspect.text import escape_controls
+from mxinspect.types import Array, PathLike
+
+_MOST_VALUES = 2**27
+_ROWS_PER_CLASS = 10
+_FEWEST_FOR_TSNE = 30
+_MOST_IN_LEGEND = 20
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    layer: str
+    rows: Array
+    """Flattened, with length 1."""
+    labels: Array
+    """NaN where a row has none."""
+    classes: list[str]
+    total: int
+
+
+def draw_map(
+    features: PathLike,
+    output: PathLike = "map.png",
+    layer: str | None = None,
+    *,
+    sample: int = 2000,
+) -> Path:
+    """Draw up to `sample` rows of an output file in two dimensions, coloured by label."""
+    protect_inputs([Path(output)], Path(features))
+    with figure_at(Path(output), (8.5, 7)) as figure:
+        found = read_sample(Path(features), layer, sample)
+        method, points = _project(found.rows)
+        count = f"{len(points):,}" + (f" of {found.total:,}" if len(points) < found.total else "")
+        title = f"{escape_controls(found.layer)}: {method} of {count} rows"
+        if (accuracy := neighbour_accuracy(found.rows, found.labels)) is not None:
+            title += f"\nleave-one-out nearest-neighbour accuracy {accuracy:.1%} (cosine)"
+        axes = figure.subplots()
+        axes.set(title=title, xticks=[], yticks=[])
+        _scatter(axes, points, found)
+    return Path(output)
+
+
+def read_sample(path: Path, layer: str | None, most: int) -> Embeddings:
+    """Up to `most` finished rows. Among many classes it takes a few whole, so rows have kin."""
+    with open_output(path) as file:
+        stored = file.features(name := file.find(layer))
+        labels, classes = file.class_numbers(), file.classes
+        done = np.flatnonzero(file.status == Status.DONE)
+
+        most = min(most, _MOST_VALUES // max(1, math.prod(stored.shape[1:])))
+        random, chosen = np.random.default_rng(0), done
+        kinds, counts = np.unique(labels[done], return_counts=True)
+        if len(done) > most and len(kinds) > most / _ROWS_PER_CLASS:
+            order = random.permutation(len(kinds))
+            enough = np.cumsum(np.minimum(counts[order], _ROWS_PER_CLASS)) <= most
+            chosen = done[np.isin(labels[done], kinds[order[enough]])]
+        chosen = np.sort(random.permutation(chosen)[:most])
+        rows = np.array([stored[row].ravel() for row in chosen], np.float32, ndmin=2)
+
+    finite = np.isfinite(rows).all(axis=1)
+    if finite.sum() < 2:
+        raise InputError(f"{path} has fewer than two finished rows, so there is nothing to map.")
+    return Embeddings(name, unit_length(rows[finite]), labels[chosen[finite]], classes, len(done))
+
+
+def neighbour_accuracy(units: Array, labels: Array) -> float | None:
+    """The share of labelled rows whose nearest other labelled row has the same label."""
+    known = ~np.isnan(labels)
+    units, labels = units[known], labels[known]
+    if len(np.unique(labels)) < 2:
+        return None
+    hits = 0
+    for start in range(0, len(units), 1024):
+        similarity = units[start : start + 1024] @ units.T
+        np.fill_diagonal(similarity[:, start:], -np.inf)
+        hits += int((labels[similarity.argmax(axis=1)] == labels[start : start + 1024]).sum())
+    return hits / len(units)
+
+
+def _project(units: Array) -> tuple[str, Array]:
+    """t-SNE needs a crowd; a handful of rows gets its principal components."""
+    padded = np.pad(units, ((0, 0), (0, max(0, 2 - units.shape[1]))))
+    pca = import_plotting("sklearn.decomposition").PCA(min(50, *padded.shape), random_state=0)
+    with np.errstate(invalid="ignore"):  # equal rows have no variance to explain
+        reduced = pca.fit_transform(padded)
+    if len(units) < _FEWEST_FOR_TSNE or not reduced.any():
+        return "PCA", reduced[:, :2]
+    # The default rate, at least 50, flings single points far out of a small sample.
+    settings = {"perplexity": min(30, len(units) / 5), "learning_rate": max(10, len(units) / 48)}
+    tsne = import_plotting("sklearn.manifold").TSNE(random_state=0, **settings)
+    return "t-SNE", tsne.fit_transform(reduced)
+
+
+def _scatter(axes: Any, points: Array, sample: Embeddings) -> None:
+    known = ~np.isnan(sample.labels)
+    kinds, codes = np.unique(sample.labels[known], return_inverse=True)
+    palette = import_plotting("matplotlib").colormaps["tab10" if len(kinds) <= 10 else "tab20"]
+    dots = {"s": np.clip(5000 / len(points), 7, 45), "linewidths": 0}
+    axes.scatter(*points[~known].T, color="grey", **dots)
+    axes.scatter(*points[known].T, color=palette(codes % palette.N), **dots)
+    if 0 < len(kinds) <= _MOST_IN_LEGEND:
+        names = [sample.classes[int(kind)] if sample.classes else f"{kind:.0f}" for kind in kinds]
+        keys = [axes.scatter([], [], color=palette(code)) for code in range(len(kinds))]
+        legend = axes.figure.legend(keys, ["label"] * len(keys), loc="outside right center")
+        for text, name in zip(legend.get_texts(), names, strict=True):
+            text.set_text(escape_controls(name)[:40])  # passed directly, "_name" would be hidden

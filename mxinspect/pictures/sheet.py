@@ -1,0 +1,117 @@
+"""A contact sheet: each query beside its matches."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image, ImageDraw, ImageFont
+
+from mxinspect.data.decoding import decode
+from mxinspect.data.folders import exists
+from mxinspect.data.formats import is_video
+from mxinspect.data.opening import open_source
+from mxinspect.data.samples import Sample
+from mxinspect.data.source import Source
+from mxinspect.data.stream import SECOND
+from mxinspect.errors import MxinspectError, UsageError
+from mxinspect.files import written_aside
+from mxinspect.notices import log
+from mxinspect.text import escape_controls
+from mxinspect.types import Array, Arrays
+
+MOST_QUERIES, MOST_MATCHES = 50, 20
+_SUFFIXES = (".png", ".jpg", ".jpeg")
+_SIDE, _GAP, _LINE = 144, 8, 14
+_BOX_MARGIN = 0.2
+
+
+class Tile(NamedTuple):
+    name: str
+    caption: str
+    sample: Sample | None
+    """None if it was not found."""
+    details: Arrays
+    """Which face or frame of it is meant."""
+
+
+def check_sheet(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise UsageError(f"A sheet must end in one of {', '.join(_SUFFIXES)}, unlike {path}.")
+
+
+def sample_finder(root: Path) -> Callable[[str], Sample | None]:
+    """Finds an input by its id, read as a path that may lead into an archive or a list."""
+
+    @cache
+    def opened(container: Path) -> tuple[Source, dict[str, int]]:
+        source = open_source(container)
+        return source, {name: row for row, name in enumerate(source.ids)}
+
+    def find(name: str) -> Sample | None:
+        path = root / name
+        nearest = next(filter(exists, (path, *path.parents)), None)
+        if nearest == path:
+            return path
+        if nearest and nearest.is_file():
+            with suppress(MxinspectError, KeyError):
+                source, rows = opened(nearest)
+                return next(source.samples([rows[path.relative_to(nearest).as_posix()]]))
+        return None
+
+    return find
+
+
+def draw_sheet(lines: Sequence[Sequence[Tile]], path: Path, exif: bool) -> None:
+    """The first tile of each line is its query."""
+    across, down = _SIDE + _GAP, _SIDE + 2 * _LINE + _GAP
+    size = max(map(len, lines), default=1) * across + 3 * _GAP, len(lines) * down + _GAP
+    sheet, font = Image.new("RGB", size, "white"), ImageFont.load_default(_LINE - 3)
+    pen, lost = ImageDraw.Draw(sheet), []
+    for line, tiles in enumerate(lines):
+        for place, tile in enumerate(tiles):
+            left, top = _GAP + place * across + 2 * _GAP * bool(place), _GAP + line * down
+            pen.rectangle((left, top, left + _SIDE - 1, top + _SIDE - 1), "#eee")
+            if picture := _thumbnail(tile, exif):
+                margins = (_SIDE - picture.width) // 2, (_SIDE - picture.height) // 2
+                sheet.paste(picture, (left + margins[0], top + margins[1]))
+            else:
+                lost.append(tile.name)
+            name = escape_controls(tile.name)[-80:]
+            while font.getlength(name) > _SIDE:
+                name = "…" + name[2:]
+            pen.text((left, top + _SIDE + 1), tile.caption, "black", font)
+            pen.text((left, top + _SIDE + _LINE), name, "#555", font)
+    if lost:
+        log.warning(
+            "%d pictures are blank, such as %r. If they moved, pass --root.", len(lost), lost[0]
+        )
+    with written_aside(path) as draft:
+        sheet.save(draft)
+
+
+def _frame(video: Path, time: int) -> Array:
+    from mxinspect.data.video import Video
+
+    return next(frame for frame in Video(video).play(time) if frame.end > time).pixels()
+
+
+def _thumbnail(tile: Tile, exif: bool) -> Image.Image | None:
+    if tile.sample is None or getattr(tile.sample, "dtype", "uint8") != "uint8":
+        return None
+    try:
+        sample = tile.sample
+        if "times" in tile.details and is_video(sample):
+            sample = _frame(sample, round(tile.details["times"][0] * SECOND))
+        pixels, is_bgr, *_ = decode(sample, grey=False, exif=exif)
+    except (MxinspectError, StopIteration):
+        return None
+    picture = Image.fromarray(pixels[..., ::-1] if is_bgr and pixels.ndim == 3 else pixels)
+    if "boxes" in tile.details:
+        left, top, right, bottom = tile.details["boxes"].tolist()
+        margin = _BOX_MARGIN * max(right - left, bottom - top) + 1
+        picture = picture.crop((left - margin, top - margin, right + margin, bottom + margin))
+    scale = _SIDE / max(picture.size)
+    width, height = (max(1, round(side * scale)) for side in picture.size)
+    return picture.resize((width, height), reducing_gap=2)

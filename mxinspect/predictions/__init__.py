@@ -1,0 +1,1 @@
+"""Running a model to its outputs, and reading them as classes, boxes or values."""

@@ -1,0 +1,158 @@
+"""Writing and reading Parquet. Its metadata has the recipe, so that the file stands alone."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mxinspect.data.labels import classify
+from mxinspect.data.stream import DETAILS
+from mxinspect.errors import OutputError, install_hint
+from mxinspect.store.columns import blocks_of
+from mxinspect.store.layout import RAGGED_VERSION
+from mxinspect.store.output import Output, Progress
+from mxinspect.store.reader import OutputFile
+from mxinspect.types import Array, Arrays, Shape
+
+_KEY = b"mxinspect"
+_GROUP_VALUES = 2**22
+
+
+def import_pyarrow() -> tuple[Any, Any]:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError as error:
+        raise OutputError(f"Parquet needs pyarrow ({error}); {install_hint('parquet')}.") from None
+    return pyarrow, pyarrow.parquet
+
+
+def write_parquet(path: Path, file: OutputFile) -> None:
+    arrow, parquet = import_pyarrow()
+
+    def column(values: Array) -> Any:
+        if values.ndim > 1:
+            return arrow.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+        return arrow.array(values, arrow.string() if values.dtype == object else None)
+
+    about = {
+        "attrs": file.attrs,
+        "shapes": {layer: file.features(layer).shape[1:] for layer in file.layers},
+        "progress": file.progress(),
+    }
+    metadata = {_KEY: json.dumps(about, default=lambda number: number.item())}
+    tables = (
+        arrow.table({name: column(x) for name, x in block.items()}, metadata=metadata)
+        for block in blocks_of(file, _GROUP_VALUES)
+    )
+    first = next(tables)
+    with parquet.ParquetWriter(path, first.schema, use_dictionary=["label"]) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+class ParquetOutput(Output):
+    """It may have been filtered or sorted since, by a tool that kept its metadata."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, (self._arrow, parquet) = path, import_pyarrow()
+        try:
+            self._file = parquet.ParquetFile(path)
+        except (OSError, self._arrow.ArrowException):
+            fault = "is not a whole Parquet file" if path.exists() else "does not exist"
+            raise OutputError(f"{path} {fault}.") from None
+        schema = self._file.schema_arrow
+        if _KEY not in (schema.metadata or ()):
+            self.close()
+            raise OutputError(f"{path} has no recipe: mxinspect did not write it, or not last.")
+        self._about, self._columns = json.loads(schema.metadata[_KEY]), schema.names
+        self.attrs = self._about["attrs"]
+        self.is_ragged = self.attrs["format_version"] == RAGGED_VERSION
+        groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
+        self.bounds: Array = np.cumsum([0, *(group.num_rows for group in groups)])
+
+    @cached_property
+    def status(self) -> Array:
+        return self.column("status")
+
+    @property
+    def labels(self) -> Array | None:
+        return self._labels[0]
+
+    @property
+    def classes(self) -> list[str]:
+        return self._labels[1] or []
+
+    @property
+    def details(self) -> Arrays:
+        present = (name for name in DETAILS if name in self._columns)
+        return {name: self.column(name).reshape(-1, *DETAILS[name][1]) for name in present}
+
+    def ids(self, rows: Array) -> list[str]:
+        return list(self._ids.take(np.asarray(rows, np.int64)).to_pylist())
+
+    def features(self, layer: str) -> Any:
+        return _Layer(self, layer, tuple(self._about["shapes"][layer]))
+
+    def progress(self) -> Progress:
+        return Progress(*self._about["progress"])
+
+    def close(self) -> None:
+        self._file.close()
+
+    def column(self, name: str, group: int | None = None) -> Array:
+        """Of the whole file or of one row group. Lists make a second axis."""
+        values = self._read(name, group).combine_chunks()
+        if not hasattr(values, "flatten"):
+            return np.asarray(values.to_numpy(zero_copy_only=False))
+        flat = values.flatten().to_numpy(zero_copy_only=False)
+        return np.asarray(flat).reshape(len(values), -1 if len(values) else 0)
+
+    @cached_property
+    def _ids(self) -> Any:
+        return self._read("id")
+
+    @cached_property
+    def _labels(self) -> tuple[Array | None, list[str] | None]:
+        if "label" not in self._columns:
+            return None, None
+        labels = self.column("label")
+        return classify(x or "" for x in labels) if labels.dtype == object else (labels, None)
+
+    def _read(self, name: str, group: int | None = None) -> Any:
+        if name not in self._columns:
+            raise OutputError(f"{self.path} has lost its column {name}.")
+        try:
+            groups = range(self._file.num_row_groups) if group is None else [group]
+            return self._file.read_row_groups(groups, [name])[name]
+        except (OSError, self._arrow.ArrowException) as error:
+            raise OutputError(f"{self.path} is damaged: {error}.") from None
+
+
+class _Layer:
+    """Indexed like a dataset, by a row or a slice. It holds one row group at a time."""
+
+    def __init__(self, file: ParquetOutput, name: str, row_shape: Shape) -> None:
+        self._file, self._name = file, name
+        self.shape, self.dtype = (int(file.bounds[-1]), *row_shape), np.dtype(np.float32)
+        self._held: dict[int, Array] = {}
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: int | slice) -> Array:
+        if not isinstance(index, slice):
+            return np.asarray(self[index : index + 1][0])
+        (start, stop, _), bounds = index.indices(len(self)), self._file.bounds
+        rows = np.empty((max(0, stop - start), *self.shape[1:]), self.dtype)
+        for group in np.flatnonzero((bounds[:-1] < stop) & (bounds[1:] > start)).tolist():
+            if group not in self._held:
+                self._held = {group: self._file.column(self._name, group)}
+            first = bounds[group]
+            part = self._held[group][max(0, start - first) : stop - first]
+            at = max(0, first - start)
+            rows[at : at + len(part)] = part.reshape(len(part), *self.shape[1:])
+        return rows

@@ -1,0 +1,58 @@
+"""Each operator's source against the engine, which the operator tests compare with MXNet.
+
+A sample runs by default, and every case of every operator with `scripts/test --exhaustive`.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from mxinspect.exports.checking import by_engine
+from mxinspect.exports.subject import Subject
+from mxinspect.extraction.recipe import Recipe
+from tests.exports.source.written import assert_passes_ruff, results_of
+from tests.mkldnn import assert_within_a_step
+from tests.ops.cases import covered_operators, draw_cases
+from tests.ops.test_operators import network_of, with_more_rows
+from tests.support import EXHAUSTIVE, assert_close, need_module
+
+DRAWS, STRIDE = (12, 1) if EXHAUSTIVE else (1, 5)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    made = tmp_path_factory.mktemp("source")
+    yield made
+    assert_passes_ruff(made)
+
+
+@pytest.mark.parametrize("op", covered_operators()[::STRIDE])
+def test_source_equals_the_engine(op, torch, folder):
+    need_module("safetensors")
+    from mxinspect.engines.pytorch.marking import marked
+    from mxinspect.exports.source.file import write_source
+
+    for index, case in enumerate(draw_cases(op, DRAWS)):
+        network = network_of(op, case)
+        subject = Subject(None, Recipe(), network, None, "", False, None, None)
+        text, state = write_source(subject, marked(network), None, None)
+        print(case.attrs, text)
+        (folder / f"{abs(hash((op, index)))}.py").write_text(text)
+        exec(text, written := {"__file__": "net.py", "__name__": "net"})
+        module = written["Net"]().eval()
+        module.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
+
+        for each in filter(None, (case, with_more_rows(case, network))):
+            arrays = {f"in{index}": array for index, array in enumerate(each.inputs)}
+            fed = {name: arrays[name].astype(feed.dtype) for name, feed in network.feeds.items()}
+            feeds = {n: replace(feed, shape=fed[n].shape) for n, feed in network.feeds.items()}
+            expected = by_engine(replace(network, feeds=feeds, pinned=True), fed).values()
+            for ours, theirs in zip(results_of(module, *fed.values()), expected, strict=True):
+                assert ours.dtype == theirs.dtype
+                if theirs.dtype.kind == "f":
+                    assert_close(ours, theirs)
+                elif case.is_mkldnn:
+                    assert_within_a_step(ours, theirs)
+                else:
+                    np.testing.assert_array_equal(ours, theirs, strict=True)

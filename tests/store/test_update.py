@@ -1,0 +1,437 @@
+"""Inputs that change under an output: plain reruns, --update, and kills during either."""
+
+import os
+import shutil
+import time
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import cv2
+import h5py
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+import mxinspect
+from mxinspect.data import stamps
+from mxinspect.store import appending, changes, writer
+from tests.support import ROOT, SAMPLES, assert_close, need_module, read_output, stop_after
+
+EXHAUSTIVE = bool(os.environ.get("MXINSPECT_EXHAUSTIVE"))
+LAYER = "fc7_output"
+DIGITS = [cv2.imread(str(path), 0) for path in sorted(SAMPLES.glob("*/*"))]
+
+
+def put(path, digit):
+    """As a bitmap, so that all files have one size and only their content tells them apart."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(cv2.imencode(".bmp", DIGITS[digit])[1])
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for digit in range(10):
+        put(tmp_path / f"photos/{'ab'[digit % 2]}/{digit}.bmp", digit)
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def run(demo, tmp_path):
+    def extract(inputs, name="f.h5", **options):
+        return mxinspect.extract(demo, inputs, LAYER, tmp_path / name, **options)
+
+    return extract
+
+
+@pytest.fixture
+def settled(monkeypatch):
+    """Files count as older than a tick of the clock, and there is a list of those that are read."""
+    read, checksum, now = [], changes.checksum, time.time_ns
+    monkeypatch.setattr(stamps.time, "time_ns", lambda: now() + 10**10)
+    monkeypatch.setattr(changes, "checksum", lambda x: read.append(x) or checksum(x))
+    return read
+
+
+def content(path):
+    with mxinspect.open_features(path) as file:
+        labels = None if file.labels is None else file.labels.tolist()
+        details = {name: values.tolist() for name, values in file.details.items()}
+        facts = file.ids, labels, file.classes, file.done.tolist(), details, file.info().failures
+        return facts, file[LAYER]
+
+
+def assert_same(path, other):
+    (facts, rows), (expected_facts, expected) = content(path), content(other)
+    assert facts == expected_facts
+    assert_close(rows, expected)
+
+
+def assert_as_fresh(run, summary, inputs, **options):
+    fresh = run(inputs, f"fresh{summary.path.suffix}", overwrite=True, **options)
+    assert_same(summary.path, fresh.path)
+
+
+def test_replaced_files_are_recomputed_even_with_their_old_size_and_time(run, folder, settled):
+    run(folder)
+    time.sleep(0.02)  # a tick of the real clock, which `settled` no longer allows for
+    for digit, path in enumerate(sorted(folder.glob("*/*"))[2:], 50):
+        before = path.stat()
+        put(path, digit)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    summary = run(folder)
+    assert (summary.computed, len(settled)) == (8, 8)
+    assert_as_fresh(run, summary, folder)
+
+
+def test_a_rerun_says_how_many_changed(cli, folder, tmp_path):
+    command = "extract", "model-0000", folder, "-l", LAYER, "-o", tmp_path / "f.h5"
+    cli(*command)
+    put(folder / "a/0.bmp", 50)
+    put(folder / "b/1.bmp", 51)
+    assert "2 inputs changed, and will be computed again: 'a/0.bmp', 'b/1.bmp'" in cli(*command).err
+    assert "already complete" in cli(*command).err
+    put(folder / "a/new.bmp", 52)
+    refused = cli(*command)
+    assert (refused.status, "pass --update" in refused.err) == (1, True)
+    assert "1 of 11 rows are left" in cli(*command, "--update").err
+    assert "--update" not in cli(*command, "--l2", "--update").err
+
+
+def test_a_copied_folder_is_read_once_and_a_moved_one_not_at_all(run, folder, tmp_path, settled):
+    run(folder)
+    moved = folder.rename(tmp_path / "moved")
+    assert (run(moved).computed, len(settled)) == (0, 0)
+    copied = shutil.copytree(moved, tmp_path / "copied")
+    assert (run(copied).computed, len(settled)) == (0, 10)
+    assert (run(copied).computed, len(settled)) == (0, 10)
+
+
+def test_a_file_written_within_a_tick_of_the_clock_has_no_look(tmp_path, monkeypatch):
+    (path := tmp_path / "a").touch()
+    for age, size in ((10**6, 0), (10**10, 1)):
+        path.write_text("x")
+        monkeypatch.setattr(stamps.time, "time_ns", partial(int, path.stat().st_ctime_ns + age))
+        assert stamps.look_at(path)[0] == stamps.looks_at([path])[0, 0] == size
+
+
+@pytest.mark.parametrize("kind", ["npy", "linked", "held", "tar"])
+def test_changed_rows_of_a_container_are_recomputed(run, tmp_path, settled, kind):
+    def saved(digits):
+        rows = np.stack([DIGITS[digit] for digit in digits])
+        if kind == "npy":
+            np.save(tmp_path / "x.npy", rows)
+            return tmp_path / "x.npy"
+        if kind == "linked":
+            with h5py.File(tmp_path / "far.h5", "w") as file:
+                file["x"] = rows
+            if not (tmp_path / "x.h5").exists():
+                with h5py.File(tmp_path / "x.h5", "w") as file:
+                    file["x"] = h5py.ExternalLink("far.h5", "x")
+            return tmp_path / "x.h5"
+        for row, digit in enumerate(digits):
+            put(tmp_path / f"x/{row}.bmp", digit)
+        return rows if kind == "held" else shutil.make_archive(tmp_path / "x", kind, tmp_path / "x")
+
+    inputs = saved(range(8))
+    run(inputs)
+    assert run(inputs).computed == 0
+    assert len(settled) == (8 if kind in ("linked", "held") else 0)
+    summary = run(inputs := saved([0, 1, 52, 3, 4, 55, 6, 7]))
+    assert summary.computed == 2
+    assert_as_fresh(run, summary, inputs)
+    summary = run(inputs := saved([60, 7, 0, 1, 52, 3, 4, 55, 6]), update=True)
+    assert summary.computed == 1
+    assert_as_fresh(run, summary, inputs)
+
+
+def test_another_array_of_the_same_file_is_not_taken_for_this_one(run, tmp_path, settled):
+    np.savez(tmp_path / "x.npz", a=DIGITS[:5], b=DIGITS[5:10])
+    run(f"{tmp_path}/x.npz:a")
+    with pytest.raises(mxinspect.MxinspectError, match="other content"):
+        run(f"{tmp_path}/x.npz:b")
+
+
+@pytest.mark.parametrize("options", [{}, {"every": 1}, {"dtype": "float16"}])
+def test_an_update_computes_only_what_is_new_or_changed(run, folder, options):
+    run(folder, **options).path.chmod(0o640)
+    (folder / "a/0.bmp").unlink()
+    (folder / "a/2.bmp").rename(folder / "b/moved.bmp")
+    put(folder / "0/new.bmp", 50)
+    put(folder / "b/3.bmp", 51)
+    summary = run(folder, update=True, **options)
+    assert (summary.rows, summary.computed) == (10, 2)
+    assert summary.path.stat().st_mode & 0o777 == 0o640
+    assert {path.name for path in folder.parent.iterdir()} == {"photos", "f.h5"}
+    assert_as_fresh(run, summary, folder, **options)
+    assert run(folder, **options).computed == 0
+
+
+@pytest.mark.parametrize("loss", ["removed", "unmounted", "other names", "same names"])
+def test_an_update_that_would_lose_most_rows_needs_overwrite(run, folder, tmp_path, loss):
+    inputs, paths = folder, sorted(folder.glob("*/*"))
+    if loss == "unmounted":
+        (inputs := tmp_path / "list.txt").write_text("\n".join(map(str, paths)))
+    before = run(inputs).path.read_bytes()
+    for digit, path in enumerate(paths[4 * (loss != "same names") :], 50):
+        path.unlink()
+        if loss.endswith("names"):
+            put(path if loss == "same names" else path.with_stem(f"x{digit}"), digit)
+    with pytest.raises(mxinspect.MxinspectError, match="--overwrite"):
+        run(inputs, update=True)
+    assert (tmp_path / "f.h5").read_bytes() == before
+    summary = run(inputs, update=True, overwrite=True)
+    assert summary.computed == {"removed": 0, "same names": 10}.get(loss, 6)
+    assert_as_fresh(run, summary, inputs)
+
+
+def test_a_plain_rerun_keeps_the_rows_of_files_that_are_gone(run, folder, caplog):
+    paths = sorted(folder.glob("*/*"))
+    rows, _ = read_output(run(paths).path)
+    paths[3].unlink()
+    assert np.array_equal(read_output(run(paths).path)[0], rows)
+    assert "1 input can no longer be read" in caplog.text
+    assert run(paths, update=True).failed == 1
+
+
+def test_a_changed_row_is_withdrawn_before_anything_is_computed(run, folder, monkeypatch):
+    path = run(folder).path
+    put(folder / "a/2.bmp", 50)
+    with stop_after(monkeypatch, batches=0):
+        run(folder)
+    rows, status = read_output(path)
+    assert (
+        np.flatnonzero(status != 1).tolist() == np.flatnonzero(np.isnan(rows[:, 0])).tolist() == [1]
+    )
+
+
+def test_inputs_that_are_listed_many_times_are_not_taken_for_lost(run, folder):
+    first, *others = sorted(folder.glob("*/*"))
+    run(others * 3)
+    summary = run([first, *others * 3], update=True)
+    assert summary.computed == 1
+    assert_as_fresh(run, summary, [first, *others * 3])
+
+
+def test_an_update_does_not_drop_what_a_user_added(run, folder):
+    with h5py.File(run(folder).path, "r+") as file:
+        file["notes"] = range(10)
+    put(folder / "a/new.bmp", 50)
+    with pytest.raises(mxinspect.MxinspectError, match="notes, which an update would lose"):
+        run(folder, update=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("plain.h5", {}), ("rows.npy", {"dtype": "float16"})]
+)
+@pytest.mark.parametrize("update", [False, True])
+def test_a_released_file_keeps_its_rows_and_says_so_once(
+    run, tmp_path, caplog, name, options, update
+):
+    shutil.copytree(ROOT / "tests/fixtures/5fe081c", tmp_path, dirs_exist_ok=True)
+    folder = shutil.copytree(SAMPLES / "0", tmp_path / "zeros")
+    with mxinspect.open_features(tmp_path / name) as file:
+        left = file.info().pending
+    if update:
+        put(folder / "000.bmp", 50)
+    assert run(folder, name, update=update, **options).computed == left + update
+    assert run(folder, name, **options).computed == 0
+    assert caplog.text.count("has no record of the content") == 1
+    put(folder / "002.png", 51)
+    assert run(folder, name, **options).computed == 1
+
+
+def test_a_file_without_stamps_is_not_updated_from_another_folder_with_its_names(run, tmp_path):
+    for digit in range(40):
+        put(tmp_path / f"one/{digit}.bmp", digit)
+        put(tmp_path / f"other/{digit}.bmp", 50 + digit)
+    with h5py.File(run(tmp_path / "one").path, "r+") as file:
+        del file["stamps"], file.attrs["inputs_listing"]
+    put(tmp_path / "other/00.bmp", 99)
+    with pytest.raises(mxinspect.MxinspectError, match="other content"):
+        run(tmp_path / "other", update=True)
+    assert run(tmp_path / "other", update=True, overwrite=True).computed == 41
+
+
+def put_video(path, digits):
+    import av
+
+    with av.open(path, "w") as file:
+        stream = file.add_stream("ffv1", 1, width=28, height=28, pix_fmt="gray")
+        for digit in digits:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(DIGITS[digit], "gray")))
+        file.mux(stream.encode())
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_video_that_changed_loses_all_its_rows(run, tmp_path, monkeypatch, finished):
+    need_module("av")
+    (folder := tmp_path / "films").mkdir()
+    put_video(folder / "a.mkv", range(3))
+    put_video(folder / "b.mkv", range(10, 18))
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        write, calls = appending.Appender.write, count()
+
+        def write_some(self, batch):
+            if next(calls) == 3 and not finished:
+                raise KeyboardInterrupt
+            write(self, batch)
+
+        patch.setattr(appending.Appender, "write", write_some)
+        run(folder, every=1, batch_size=2)
+    assert len(content(tmp_path / "f.h5")[1]) == (11 if finished else 5)
+    put_video(folder / "b.mkv", range(20, 25))
+    summary = run(folder, every=1)
+    assert summary.computed == 1
+    assert_as_fresh(run, summary, folder, every=1)
+    put_video(folder / "0.mkv", range(30, 32))
+    summary = run(folder, every=1, update=True)
+    assert summary.computed == 1
+    assert_as_fresh(run, summary, folder, every=1)
+
+
+@contextmanager
+def killed_at(step, folder):
+    """Leave the folder as it was just before that many changes to the disk: no handler has run."""
+    steps, snapshot = count(), folder.with_name("snapshot")
+
+    def mortal(change):
+        def change_or_die(*arguments, **keywords):
+            if next(steps) == step:
+                shutil.copytree(folder, snapshot)
+            return change(*arguments, **keywords)
+
+        return change_or_die
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("replace", "rename", "unlink", "mkdir"):
+            patch.setattr(Path, name, mortal(getattr(Path, name)))
+        for module in (writer, appending):
+            patch.setattr(module, "write_whole", mortal(writer.write_whole))
+        patch.setattr(writer, "COMMIT_SECONDS", 60)  # so that only one thread writes at a time
+        yield
+    if snapshot.exists():
+        shutil.rmtree(folder)
+        snapshot.rename(folder)
+
+
+CHANGES = st.lists(
+    st.tuples(
+        st.sampled_from(["edit", "add", "remove", "rename", "swap", "spoil"]), st.integers(0, 99)
+    ),
+    max_size=3,
+)
+
+
+def change(folder, kind, number, unused):
+    paths = sorted(folder.glob("*/*"))
+    path, other = paths[number % len(paths)], paths[number // 10 % len(paths)]
+    new = folder / "abc"[number % 3] / f"{number}-{(digit := next(unused))}.bmp"
+    new.parent.mkdir(exist_ok=True)
+    if kind in ("edit", "add"):
+        put(path if kind == "edit" else new, digit)
+    elif kind == "remove":
+        path.unlink()
+    elif kind == "spoil":
+        path.write_text("no image")
+    else:
+        path.rename(new)
+        if kind == "swap" and other != path:
+            other.rename(path)
+            new.rename(other)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("f.h5", {}), ("f.npy", {"every": 1}), ("f.csv", {})]
+    + [("f.npy", {}), ("f.h5", {"every": 1})] * EXHAUSTIVE,
+)
+@settings(
+    max_examples=25 if EXHAUSTIVE else 2,
+    deadline=None,
+    database=None,
+    phases=[Phase.generate],  # shrinking would take minutes
+    derandomize=not EXHAUSTIVE,
+    suppress_health_check=list(HealthCheck),
+)
+@given(rounds=st.lists(st.tuples(CHANGES, st.integers(0, 60)), min_size=2, max_size=3))
+def test_any_changes_and_kills_end_equal_to_a_fresh_run(
+    demo, tmp_path_factory, name, options, rounds
+):
+    base = tmp_path_factory.mktemp("library")
+    folder, output, unused = base / "photos", base / "out" / name, count(24)
+    for digit in range(24):
+        put(folder / f"{'ab'[digit % 2]}/{digit}.bmp", digit)
+
+    def run(path, **more):
+        return mxinspect.extract(demo, folder, LAYER, path, batch_size=4, **options, **more)
+
+    run(output)
+    known = [content(output)[0][0]]
+    for edits, step in rounds:
+        for kind, number in edits:
+            change(folder, kind, number, unused)
+        with killed_at(step, output.parent):
+            run(output, update=True)
+            known.append(content(output)[0][0])
+        if name == "f.h5" and not options:  # whole, and either the old file or a new one
+            assert content(output)[0][0] in known
+    run(output, update=True)
+    run(fresh := base / name)
+    assert_same(output, fresh)
+    assert {path.name for path in output.parent.iterdir()} == {x.name for x in base.glob("f.*")}
+    if name != "f.h5":
+        ids = [x.with_suffix(".ids.txt") if name == "f.npy" else x for x in (output, fresh)]
+        ours, theirs = ([x.split(",")[0] for x in path.read_text().splitlines()] for path in ids)
+        assert ours == theirs
+
+
+@pytest.mark.skipif(not EXHAUSTIVE, reason="set MXINSPECT_EXHAUSTIVE")
+@pytest.mark.parametrize("options", [{}, {"every": 1}])
+@pytest.mark.parametrize("name", ["f.h5", "f.npy", "f.parquet"])
+def test_a_kill_at_each_step_of_an_update_costs_no_row(run, folder, tmp_path, name, options):
+    need_module("pyarrow")
+    run(folder, f"begun/{name}", **options)
+    put(folder / "a/00.bmp", 50)
+    put(folder / "b/3.bmp", 51)
+    fresh = run(folder, name, **options).path
+    for step in range(80):
+        shutil.rmtree(tmp_path / "out", ignore_errors=True)
+        shutil.copytree(tmp_path / "begun", tmp_path / "out")
+        with killed_at(step, tmp_path / "out"):
+            run(folder, f"out/{name}", update=True, **options)
+        summary = run(folder, f"out/{name}", update=True, **options)
+        assert summary.computed <= 2
+        assert_same(summary.path, fresh)
+    assert summary.computed == 0  # the steps reached the end
+
+
+@pytest.mark.parametrize("files", [1, 3])
+def test_a_tiny_folder_may_have_all_its_photos_replaced(run, tmp_path, files):
+    def fill(first):
+        for number in range(files):
+            put(tmp_path / f"few/{number}.bmp", first + number)
+        return tmp_path / "few"
+
+    run(fill(0))
+    if files > 1:
+        with pytest.raises(mxinspect.MxinspectError, match="replaced or reordered, pass --update"):
+            run(fill(50))
+    summary = run(fill(50), update=files > 1)
+    assert summary.computed == files
+    assert_as_fresh(run, summary, tmp_path / "few")
+
+
+@pytest.mark.parametrize("update", [False, True])
+def test_a_file_without_stamps_redoes_what_its_witnesses_show_changed(run, folder, update):
+    with h5py.File(run(folder).path, "r+") as file:
+        del file["stamps"], file.attrs["inputs_listing"]
+    for digit, path in enumerate(sorted(folder.glob("*/*"))[:6], 50):
+        put(path, digit)
+    if update:
+        put(folder / "a/00.bmp", 60)
+    summary = run(folder, update=update)
+    assert summary.computed == 6 + update
+    assert_as_fresh(run, summary, folder)
