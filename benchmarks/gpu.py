@@ -25,7 +25,7 @@ import torch
 
 import mxinspect
 from benchmarks import plain_torch
-from benchmarks.measure import WORK
+from benchmarks.measure import WORK, seconds_of
 from benchmarks.networks import NETWORKS, checkpoint, jpeg_folder
 from mxinspect.engines.devices import cpu_budget
 
@@ -54,12 +54,6 @@ def seconds_after(milestone: Path, work: Callable[[], object]) -> float:
         start = time.perf_counter()
         running.result()
         return time.perf_counter() - start
-
-
-def seconds_of(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def race(sides: Sequence[Callable[[], float]], images: int, rounds: int) -> str:

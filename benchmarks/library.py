@@ -7,8 +7,6 @@ import argparse
 import os
 import shutil
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
@@ -16,7 +14,7 @@ import h5py
 import numpy as np
 
 import mxinspect
-from benchmarks.measure import MXINSPECT, WORK, measure
+from benchmarks.measure import MXINSPECT, WORK, measure, seconds_of
 from benchmarks.networks import NETWORKS, checkpoint, jpeg_folder
 from mxinspect.data.checksums import Stamping
 from mxinspect.data.folders import read_file
@@ -46,12 +44,6 @@ numpy.save(sys.argv[3], index.search(queries, 5)[1])
 """
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def check(scale: float) -> None:
     """A call that finds nothing to do, against os.walk with an os.stat for each file."""
     count, model = int(FILES * scale), mxinspect.load(MODELS / "model")
@@ -72,7 +64,9 @@ def check(scale: float) -> None:
 
     extract()
     assert not extract()
-    ours, plain = np.median([(seconds(extract), seconds(list_and_stat)) for _ in range(5)], axis=0)
+    ours, plain = np.median(
+        [(seconds_of(extract), seconds_of(list_and_stat)) for _ in range(5)], axis=0
+    )
     print(f"Checking {count:,} files: {ours:.2f} s, {ours / plain:.2f} times list and stat")
 
 
@@ -80,7 +74,7 @@ def stamps(scale: float) -> None:
     """Their own work, timed alone on one thread: it is far below the noise of two whole runs."""
     folder, output = jpeg_folder(WORK / "jpegs", max(8, int(PHOTOS * scale))), WORK / "stamps.h5"
     model, layer = mxinspect.load(checkpoint("mobilenetv2", WORK)), NETWORKS["mobilenetv2"].layer
-    run = seconds(lambda: mxinspect.extract(model, folder, layer, output, overwrite=True))
+    run = seconds_of(lambda: mxinspect.extract(model, folder, layer, output, overwrite=True))
     source = open_source(folder)
     inputs = list(source.inputs(range(len(source))))
 
@@ -95,7 +89,7 @@ def stamps(scale: float) -> None:
         for each in inputs:
             read_file(os.fspath(each.sample))
 
-    cost = median(seconds(read_and_stamp) - seconds(read) for _ in range(5))
+    cost = median(seconds_of(read_and_stamp) - seconds_of(read) for _ in range(5))
     print(f"Stamping {len(inputs):,} JPEGs: {cost:.3f} s, {cost / run:.2%} of a MobileNetV2 run")
 
 

@@ -1,4 +1,4 @@
-"""Timing a command as a whole process."""
+"""Timing a command as a whole process, or a call within this one."""
 
 import os
 import subprocess
@@ -58,3 +58,9 @@ _, status, usage = os.wait4(child, 0)
 print(time.perf_counter() - start, usage.ru_maxrss)
 sys.exit(status != 0)
 """
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start

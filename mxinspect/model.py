@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint
 from mxinspect.checkpoint.view import View
@@ -14,12 +14,13 @@ from mxinspect.findings.inputs import announce_guesses
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry
-from mxinspect.inspection.info import Info, summarise
 from mxinspect.inspection.layers import Layer, list_layers
-from mxinspect.inspection.notebook import model_html
 from mxinspect.ndarrays.stored import StoredArrays
 from mxinspect.ops.shapes import as_shape, from_legacy, is_known
 from mxinspect.types import Arrays, PathLike, Shape, ShapeOption
+
+if TYPE_CHECKING:
+    from mxinspect.inspection.info import Info
 
 
 class Model:
@@ -106,6 +107,8 @@ class Model:
 
     def info(self, shape: ShapeOption = None) -> Info:
         """What `mxinspect info` reports. `shape` is the input's, or a dict of them by name."""
+        from mxinspect.inspection.info import summarise  # and so the engines and the evidence
+
         found = summarise(self._view, shape)
         announce_guesses(found.inputs)
         return found
@@ -138,6 +141,8 @@ class Model:
         return Model(self._view.checkpoint, self._view.graph.cut(heads))
 
     def _repr_html_(self) -> str:
+        from mxinspect.inspection.notebook import model_html
+
         return model_html(self._view)
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ from mxinspect.data.opening import Inputs, open_source
 from mxinspect.engines.resources import Ray, Resources
 from mxinspect.errors import InputError, UsageError
 from mxinspect.extraction.guard import protect_inputs
-from mxinspect.extraction.planning import plan, suited, takes_clips, tensor_shapes
+from mxinspect.extraction.planning import plan, suited, takes_videos, tensor_shapes
 from mxinspect.extraction.processes import ProcessSession
 from mxinspect.extraction.run import Summary, fill
 from mxinspect.extraction.session import Session
@@ -52,7 +52,7 @@ def extract(
     cut, recipe, resources = configure_pieces(model, layers, options, continued)
     if is_npy(path) and len(cut.outputs) > 1:
         raise UsageError("A .npy file holds one layer. Write several to an .h5 file.")
-    source = open_source(inputs, root, cut.image_shape, bool(recipe.every) or takes_clips(cut))
+    source = open_source(inputs, root, cut.image_shape, takes_videos(cut, recipe))
     first = next(source.samples([0]))
     planned = plan(cut, suited(cut, recipe, first), resources, tensor_shapes(cut, first))
     layout = Layout(path, len(source), planned.row_shapes, np.dtype(dtype), planned.details)

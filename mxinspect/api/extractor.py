@@ -21,7 +21,7 @@ from mxinspect.extraction.batch import Batch, ByLayer, numbered, regrouped, watc
 from mxinspect.extraction.calibration import SAMPLE_SIZE, calibrated, fitted
 from mxinspect.extraction.cut import Cut
 from mxinspect.extraction.plan import Plan
-from mxinspect.extraction.planning import TensorShapes, plan, suited, takes_clips, tensor_shapes
+from mxinspect.extraction.planning import TensorShapes, plan, suited, takes_videos, tensor_shapes
 from mxinspect.extraction.recipe import Recipe
 from mxinspect.extraction.session import Session
 from mxinspect.model import Model
@@ -113,7 +113,7 @@ class Extractor:
         `inputs` is a folder, list, record file or archive, or any iterable of paths, encoded
         bytes, arrays or PIL images. An unusable image gives a row of NaN and a warning.
         """
-        videos = bool(self._recipe.every) or takes_clips(self._cut)
+        videos = takes_videos(self._cut, self._recipe)
         remaining = iterate(inputs, self._cut.image_shape, videos=videos)
         if not (
             head := list(islice(remaining, SAMPLE_SIZE if self._precision.needs_calibration else 1))

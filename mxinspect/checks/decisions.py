@@ -13,7 +13,6 @@ import numpy as np
 from mxinspect.engines.network import Feed, Network
 from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.ordering import Argsort
-from mxinspect.ops.ranged import Ranged
 from mxinspect.program.builder import computed_dtype
 from mxinspect.types import Array, Arrays
 
@@ -28,7 +27,7 @@ def decides(node: Node) -> bool:
 
 def rounds(node: Node) -> bool:
     """Whether it is a quantised operator."""
-    return isinstance(node.operator, Ranged) and node.setting("quantized") is not False
+    return node.operator is not None and node.operator.is_quantised
 
 
 def is_taken_over(reader: Node, entry: Entry) -> bool:

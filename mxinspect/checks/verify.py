@@ -14,7 +14,8 @@ from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.placement import choose_engine
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, InputError, LayerError, UsageError, abridge
-from mxinspect.extraction.calibration import cosine, fitted
+from mxinspect.extraction.agreement import cosine, finite_values, relative_error
+from mxinspect.extraction.calibration import fitted
 from mxinspect.extraction.cut import Cut
 from mxinspect.extraction.planning import bind, tensor_shapes
 from mxinspect.extraction.recipe import Recipe
@@ -207,15 +208,9 @@ def _run_reference(
 def _compare(
     layer: str, optimised: bool, actual: Array, expected: Array, limit: float, is_quantised: bool
 ) -> Difference:
-    if actual.shape != expected.shape:
+    if (values := finite_values(actual, expected)) is None:
         return Difference(layer, optimised, np.inf, 0.0, diverges=True)
-    ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
-    finite = np.isfinite(theirs) & np.isfinite(ours)
-    if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
-        return Difference(layer, optimised, np.inf, 0.0, diverges=True)
-    ours, theirs = ours[finite], theirs[finite]
-    apart = np.abs(ours - theirs).max(initial=0)
-    error = float(apart / (np.abs(theirs).max(initial=0) or 1))
-    is_one_step = is_quantised and expected.dtype.kind != "f" and apart <= 1
+    (ours, theirs), error = values, relative_error(*values)
+    is_one_step = is_quantised and expected.dtype.kind != "f" and (abs(ours - theirs) <= 1).all()
     diverges = error > limit and not is_one_step
     return Difference(layer, optimised, error, cosine(ours, theirs), diverges)

@@ -17,7 +17,6 @@ from mxinspect.cli.options import (
     Shapes,
 )
 from mxinspect.cli.output import print_json, print_lines, print_table
-from mxinspect.inspection.info import Info
 from mxinspect.inspection.layers import COLUMNS, Totals, cells
 
 
@@ -58,7 +57,7 @@ def info(
 
     Example: mxinspect info model-0000
     """
-    found: Info | mxinspect.Overview | None = _overview(Path(model))
+    found: mxinspect.Info | mxinspect.Overview | None = _overview(Path(model))
     if found:
         fields = vars(found)
     else:
@@ -72,17 +71,11 @@ def info(
 
 def _overview(path: Path) -> "mxinspect.Overview | None":
     """None for a model, which must not pay for h5py. Weights in a .npy have no record beside it."""
-    suffix = path.suffix.lower()
-    if suffix not in (".csv", ".parquet"):
-        try:
-            record = path.with_suffix(".run.h5") if suffix == ".npy" else path
-            if not record.is_file():
-                return None
-            with record.open("rb") as stream:
-                if stream.read(4) != b"\x89HDF":
-                    return None
-        except OSError:  # such as a name that is too long, which loading reports
-            return None
+    from mxinspect.data.folders import read_head
+    from mxinspect.store.layout import HDF5_SIGNATURE, is_table, record_of
+
+    if not (is_table(path) or read_head(record_of(path)).startswith(HDF5_SIGNATURE)):
+        return None
     from mxinspect.store.reader import Foreign
 
     with suppress(Foreign), mxinspect.open_features(path) as file:

@@ -1,5 +1,6 @@
 """`Transform`: preprocessing with every choice made."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -48,6 +49,20 @@ class Transform:
     def normalises(self) -> bool:
         return self.subtracted().any().item() or any(std != self.scale for std in self.std)
 
+    @property
+    def colours(self) -> str:
+        return "grey" if self.channels == 1 else ("BGRA" if self.bgr else "RGBA")[: self.channels]
+
+    def arithmetic(self) -> Iterator[tuple[str, str, tuple[float, ...]]]:
+        """The steps that change a value, after any mean image: in words, a sign, and numbers."""
+        for words, sign, numbers, neutral in (
+            ("minus", "-", self.mean, 0),
+            ("divided by", "/", self.std, 1),
+            ("times", "*", (self.scale,), 1),
+        ):
+            if set(numbers) != {neutral}:
+                yield words, sign, numbers
+
     def resized(self, height: int, width: int) -> tuple[int, int]:
         """The size of an image before any crop or stretch."""
         short = min(height, width)
@@ -72,13 +87,7 @@ class Transform:
         geometry = f"{short}, centre {size}" if self.resize else f"stretched to {size}"
         if self.native:
             geometry = short if self.resize else "at their own size"
-        colours = ("BGRA" if self.bgr else "RGBA")[: self.channels]
-        steps = [
-            "grey" if self.channels == 1 else colours,
-            self.describe_values(),
-            geometry,
-            self.interpolation,
-        ]
+        steps = [self.colours, self.describe_values(), geometry, self.interpolation]
         unusual = {"EXIF ignored": not self.exif, "large JPEGs decoded small": self.fast_decode}
         return ", ".join([*steps, *filter(unusual.get, unusual)])
 
@@ -86,12 +95,7 @@ class Transform:
         if not self.normalises:
             return "0–255"
         steps = [f"minus {self.mean_image}"] if self.mean_image else []
-        for words, numbers, neutral in (
-            ("minus", self.mean, 0),
-            ("divided by", self.std, 1),
-            ("times", (self.scale,), 1),
-        ):
-            if any(number != neutral for number in numbers):
-                steps.append(" ".join([words, *(f"{number:g}" for number in numbers)]))
+        for words, _, numbers in self.arithmetic():
+            steps.append(" ".join([words, *(f"{number:g}" for number in numbers)]))
         text = ", ".join(steps)
         return _RANGES.get(text, text)

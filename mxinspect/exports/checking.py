@@ -17,6 +17,7 @@ from mxinspect.engines.resources import Resources
 from mxinspect.errors import OutputError
 from mxinspect.exports.sizes import FreeSize
 from mxinspect.exports.subject import Subject
+from mxinspect.extraction.agreement import finite_values, relative_error
 from mxinspect.extraction.row_layout import seeded_inputs
 from mxinspect.extraction.session import Session
 from mxinspect.files import writing, written_aside
@@ -135,12 +136,7 @@ def _largest_error(results: Sequence[Array], expected: Arrays) -> tuple[float, s
     """As a share of the layer's largest value."""
     errors = []
     for actual, (layer, wanted) in zip(results, expected.items(), strict=True):
-        if (actual.shape, actual.dtype) != (wanted.shape, wanted.dtype):
+        if actual.dtype != wanted.dtype or (values := finite_values(actual, wanted)) is None:
             return np.inf, layer
-        finite = np.isfinite(actual) & np.isfinite(wanted)
-        if not np.array_equal(actual[~finite], wanted[~finite], equal_nan=True):
-            return np.inf, layer
-        ours, theirs = (x[finite].astype(np.float64) for x in (actual, wanted))
-        apart = np.abs(ours - theirs).max(initial=0)
-        errors.append((float(apart / (np.abs(theirs).max(initial=0) or 1)), layer))
+        errors.append((relative_error(*values), layer))
     return max(errors)

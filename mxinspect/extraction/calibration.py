@@ -17,6 +17,7 @@ from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.placement import choose_engine
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import InputError, UnsupportedError, abridge
+from mxinspect.extraction.agreement import cosine
 from mxinspect.extraction.plan import Plan
 from mxinspect.extraction.sensitivity import values_to_round
 from mxinspect.extraction.session import Session
@@ -25,7 +26,7 @@ from mxinspect.program.passes import optimise
 from mxinspect.program.passes.equalise import Link, choose_gains, find_links
 from mxinspect.program.passes.quantise import integer_steps, with_range_outputs
 from mxinspect.program.program import Program
-from mxinspect.types import Array, Arrays
+from mxinspect.types import Arrays
 
 _T = TypeVar("_T")
 
@@ -77,9 +78,9 @@ def calibrated(plan: Plan, sample: Iterable[Input], resources: Resources) -> Pla
         if 1 - min(cosines.values()) > _LOSS_AIMED_AT:
             precision = _sparing(precision, plan, _spread(pieces, _INPUTS_PER_TRIAL))
             cosines = judge.cosines(precision)
-    for layer, cosine in cosines.items():
-        measured = f"int8 keeps a mean cosine of {cosine:.4f} to fp32 for {layer}"
-        if cosine >= _POOR_COSINE:
+    for layer, mean in cosines.items():
+        measured = f"int8 keeps a mean cosine of {mean:.4f} to fp32 for {layer}"
+        if mean >= _POOR_COSINE:
             log.info("%s, on %d inputs that calibration did not see.", measured, len(held_out))
         else:
             log.warning("%s. That is poor: prefer --precision fp32.", measured)
@@ -183,10 +184,3 @@ def _sparing(precision: Precision, plan: Plan, pieces: Sequence[Piece]) -> Preci
         counted = f"{len(spared)} of {len(steps)} layers"
         log.info("int8 leaves %s in fp32, as rounding hurts them: %s.", counted, abridge(spared))
     return rounding(value for value in ranges if value in kept)
-
-
-def cosine(left: Array, right: Array) -> float:
-    """1 for two arrays of zeros, which agree."""
-    a, b = (np.asarray(array, np.float64).ravel() for array in (left, right))
-    lengths = np.linalg.norm(a) * np.linalg.norm(b)
-    return float(a @ b / lengths) if lengths else float(np.array_equal(a, b))

@@ -75,7 +75,6 @@ class Worker:
         )
         self._plan, self._source = plan, source
         self._lock = threading.Lock()
-        self._reported = Counter[str]()
         self._paused: dict[int, Iterator[Rows]] = {}
         size = self._session.batch_size(plan)
         return self._session.engine, 1 if plan.sampling else size * resources.cpus
@@ -94,10 +93,7 @@ class Worker:
             ):
                 self._paused[part.key] = running
                 break
-        with self._lock:
-            seconds = self._session.stopwatch.seconds - self._reported
-            self._reported += seconds
-        return batches, seconds, part.key in self._paused
+        return batches, self._session.stopwatch.report(), part.key in self._paused
 
 
 @dataclass(eq=False)

@@ -39,9 +39,13 @@ def takes_clips(cut: Cut) -> bool:
     return shape is not None and len(shape) == 5 and shape[1] == 3
 
 
+def takes_videos(cut: Cut, recipe: Recipe) -> bool:
+    return bool(recipe.every) or takes_clips(cut)
+
+
 def suited(cut: Cut, recipe: Recipe, first: Sample) -> Recipe:
     """If the first input is a video, the run is one for videos."""
-    if recipe.every or takes_clips(cut) or not is_video(first):
+    if takes_videos(cut, recipe) or not is_video(first):
         return recipe
     cut.tell_once("Taking a frame of video every second; --every overrides it.")
     return replace(recipe, every=_USUAL_SECONDS)

@@ -123,7 +123,7 @@ class _Worker:
     def __init__(self, send: Send) -> None:
         self._send, self._has_job = send, False
         self._pool = ThreadPoolExecutor(_RANGES_PER_PROCESS)
-        self._lock, self._reported = threading.Lock(), Counter[str]()
+        self._lock = threading.Lock()
         handler = QueueHandler(SimpleNamespace(put_nowait=send))
         log.addHandler(handler)
         log.setLevel(logging.INFO)
@@ -154,7 +154,4 @@ class _Worker:
         with self._lock:
             inputs = list(self._source.inputs(positions))
         found = list(self._session.run(self._plan, inputs, stamps=True))
-        with self._lock:
-            seconds = self._session.stopwatch.seconds - self._reported
-            self._reported += seconds
-        return found, seconds
+        return found, self._session.stopwatch.report()

@@ -28,6 +28,7 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.seconds: Counter[str] = Counter()
+        self._reported: Counter[str] = Counter()
         self._lock = threading.Lock()
 
     @contextmanager
@@ -38,6 +39,13 @@ class Stopwatch:
         spent = time.perf_counter() - start
         with self._lock:
             self.seconds.update({stage: spent, within: -spent} if within else {stage: spent})
+
+    def report(self) -> Counter[str]:
+        """The seconds since the last report, for a worker to pass on."""
+        with self._lock:
+            seconds = self.seconds - self._reported
+            self._reported += seconds
+        return seconds
 
 
 class _Rate(ProgressColumn):

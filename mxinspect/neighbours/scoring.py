@@ -39,10 +39,7 @@ def score_layer(name: str, vectors: Vectors, labels: Array, far: float) -> Layer
     _, kinds, sizes = np.unique(labels[rows], return_inverse=True, return_counts=True)
     if len(sizes) < 2 or sizes.max() < 2:
         return None
-    right = 0
-    for own, units in _in_parts(vectors, rows, vectors.queries_at_once):
-        hits = nearest(vectors, units, 1, own=own)
-        right += int(np.sum(labels[hits.rows] == labels[own[hits.queries]]))
+    accuracy = nearest_accuracy(vectors, labels, rows)
     chance = float(sizes @ (sizes - 1)) / (len(rows) * (len(rows) - 1))
 
     # Rows that have kin come first, so that a sample of mostly lone rows still has pairs.
@@ -51,8 +48,16 @@ def score_layer(name: str, vectors: Vectors, labels: Array, far: float) -> Layer
     sample = np.sort(order[: max(_FEWEST_QUERIES, _SCORES_AT_ONCE // len(rows))])
     allowed = int(far * np.sum(len(rows) - sizes[kinds[sample]]))
     precision, accepted = _retrieval(vectors, labels, rows, rows[sample], allowed)
-    accuracy = right / len(rows)
     return LayerScore(name, accuracy, chance, precision, accepted, far, len(rows), len(sample))
+
+
+def nearest_accuracy(vectors: Vectors, labels: Array, rows: Array) -> float:
+    """The share of these rows whose nearest other row has the same label."""
+    right = 0
+    for own, units in _in_parts(vectors, rows, vectors.queries_at_once):
+        hits = nearest(vectors, units, 1, own=own)
+        right += int(np.sum(labels[hits.rows] == labels[own[hits.queries]]))
+    return right / len(rows)
 
 
 def _retrieval(

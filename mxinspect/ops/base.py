@@ -135,6 +135,10 @@ class Operator:
         return ()
 
     @property
+    def is_quantised(self) -> bool:
+        return False
+
+    @property
     def measures_batch(self) -> bool:
         """Whether it takes a range from the whole batch, which makes rows depend on each other."""
         return False

@@ -43,6 +43,10 @@ class Fused(Ranged):
         self._strangers = [op for op, _ in inner if op not in REGISTRY and op != "null"]
 
     @property
+    def is_quantised(self) -> bool:
+        return self.quantized
+
+    @property
     def quantised_ranges(self) -> Sequence[str]:
         return prefixed(*self.operands)
 

@@ -64,6 +64,10 @@ class Ranged(Operator):
         return [shapes[0] if isinstance(shapes, list) else shapes, _BOUND, _BOUND]
 
     @property
+    def is_quantised(self) -> bool:
+        return True
+
+    @property
     def is_calibrated(self) -> bool:
         return self.min_calib_range is not None and self.max_calib_range is not None
 

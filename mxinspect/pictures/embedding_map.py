@@ -10,6 +10,8 @@ import numpy as np
 from mxinspect.data.rows import unit_length
 from mxinspect.errors import InputError
 from mxinspect.extraction.guard import protect_inputs
+from mxinspect.neighbours.scoring import nearest_accuracy
+from mxinspect.neighbours.vectors import Vectors
 from mxinspect.pictures.figures import figure_at, import_plotting
 from mxinspect.store.layout import Status
 from mxinspect.store.opening import open_output
@@ -81,15 +83,9 @@ def read_sample(path: Path, layer: str | None, most: int) -> Embeddings:
 def neighbour_accuracy(units: Array, labels: Array) -> float | None:
     """The share of labelled rows whose nearest other labelled row has the same label."""
     known = ~np.isnan(labels)
-    units, labels = units[known], labels[known]
-    if len(np.unique(labels)) < 2:
+    if len(np.unique(labels[known])) < 2:
         return None
-    hits = 0
-    for start in range(0, len(units), 1024):
-        similarity = units[start : start + 1024] @ units.T
-        np.fill_diagonal(similarity[:, start:], -np.inf)
-        hits += int((labels[similarity.argmax(axis=1)] == labels[start : start + 1024]).sum())
-    return hits / len(units)
+    return nearest_accuracy(Vectors(units, known), labels, np.flatnonzero(known))
 
 
 def _project(units: Array) -> tuple[str, Array]:

@@ -12,8 +12,8 @@ import h5py
 import numpy as np
 
 from mxinspect.data.stream import Rows, Span
-from mxinspect.files import draft_of, prove_room, writing, written_aside
-from mxinspect.store.create import DRAFT, id_room, write_ids, write_npy_header
+from mxinspect.files import draft_of, writing, written_aside
+from mxinspect.store.create import DRAFT, id_room, new_record, write_ids, write_npy_header
 from mxinspect.store.layout import Layout, Status
 from mxinspect.store.reader import OutputFile
 from mxinspect.store.shards import ShardFormat
@@ -90,26 +90,22 @@ def compact(layout: Layout) -> None:
 
 def _write_record(path: Path, old: OutputFile) -> None:
     rows, count = old.ragged, len(old.ragged.owners)
-    prove_room(path, _most_bytes(old))  # HDF5 does not survive a failed write
-    try:
-        with h5py.File(path, "w", locking=False) as new:
-            new.attrs.update(old.attrs)
-            for name in old.record.keys() - {*_OF_ROWS, *rows.layout.details}:
-                old.record.copy(name, new)
-            new["inputs/status"][:], new["inputs/reason"][:] = rows.status, rows.reasons
-            new.update(rows.details, input=rows.owners, status=np.full(count, Status.DONE, "u1"))
-            if (labels := old.labels) is not None:
-                new["labels"] = labels
-            ids = new.create_dataset("ids", (count,), h5py.string_dtype())
-            for block in _blocks(count):
-                ids[block] = old.ids(np.arange(block.start, block.stop))
-            for layer in rows.layout.row_shapes:
-                source = old.features(layer)
-                copy = new.create_dataset(f"features/{layer}", source.shape, source.dtype)
-                for block in _blocks(count, rows.layout.row_bytes(layer)):
-                    copy[block] = source[block]
-    except RuntimeError as error:  # how h5py reports a failure to flush
-        raise OSError(str(error)) from error
+    with new_record(path, _most_bytes(old)) as new:
+        new.attrs.update(old.attrs)
+        for name in old.record.keys() - {*_OF_ROWS, *rows.layout.details}:
+            old.record.copy(name, new)
+        new["inputs/status"][:], new["inputs/reason"][:] = rows.status, rows.reasons
+        new.update(rows.details, input=rows.owners, status=np.full(count, Status.DONE, "u1"))
+        if (labels := old.labels) is not None:
+            new["labels"] = labels
+        ids = new.create_dataset("ids", (count,), h5py.string_dtype())
+        for block in _blocks(count):
+            ids[block] = old.ids(np.arange(block.start, block.stop))
+        for layer in rows.layout.row_shapes:
+            source = old.features(layer)
+            copy = new.create_dataset(f"features/{layer}", source.shape, source.dtype)
+            for block in _blocks(count, rows.layout.row_bytes(layer)):
+                copy[block] = source[block]
 
 
 def _most_bytes(old: OutputFile) -> int:

@@ -7,7 +7,7 @@ An output of format 2 starts with its inputs and no rows.
 
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -56,18 +56,24 @@ def create_output(layout: Layout, source: Source, attrs: Mapping[str, Any]) -> N
     with ExitStack() as stack:
         # The record is entered first and so renamed last: it vouches for the other files.
         record, *others = (stack.enter_context(written_aside(p, DRAFT)) for p in layout.paths)
-        # HDF5 does not survive a failed write: it crashes the process as it closes the file.
-        prove_room(record, _most_record_bytes(layout, source, attrs))
-        try:
-            with h5py.File(record, "w", locking=False) as file:  # no one else knows the draft
-                _write_record(file, layout, source, attrs)
-        except RuntimeError as error:  # how h5py reports a failure to flush
-            raise OSError(str(error)) from error
+        with new_record(record, _most_record_bytes(layout, source, attrs)) as file:
+            _write_record(file, layout, source, attrs)
         if layout.is_npy:
             _write_npy(others[0], layout)
             write_ids(others[1], () if layout.is_ragged else source.ids)
             layout.record_path.unlink(missing_ok=True)
         layout.shards_path.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_record(draft: Path, most_bytes: int) -> Iterator[h5py.File]:
+    # HDF5 does not survive a failed write: it crashes the process as it closes the file.
+    prove_room(draft, most_bytes)
+    try:
+        with h5py.File(draft, "w", locking=False) as file:  # no one else knows the draft
+            yield file
+    except RuntimeError as error:  # how h5py reports a failure to flush
+        raise OSError(str(error)) from error
 
 
 def add_stamps(layout: Layout, attrs: Mapping[str, Any]) -> None:

@@ -41,11 +41,10 @@ def in_words(steps: Transform) -> str:
     geometry = f"{short}, then the centre {size}" if steps.resize else f"stretched to {size}"
     if steps.native:
         geometry = short if steps.resize else "at their own size"
-    colours = "grey" if steps.channels == 1 else ("BGRA" if steps.bgr else "RGBA")[: steps.channels]
     values = ["0 to 255", *["minus a mean image"] * bool(steps.mean_image)]
-    for words, _, numbers in _arithmetic(steps):
+    for words, _, numbers in steps.arithmetic():
         values.append(" ".join([words, *(f"{number:.7g}" for number in numbers)]))
-    return f"{geometry} ({steps.interpolation}); {colours}; {', '.join(values)}"
+    return f"{geometry} ({steps.interpolation}); {steps.colours}; {', '.join(values)}"
 
 
 def body(steps: Transform, layout: str, dtype: np.dtype[np.generic]) -> Iterator[str]:
@@ -63,7 +62,7 @@ def body(steps: Transform, layout: str, dtype: np.dtype[np.generic]) -> Iterator
     yield "x = x.float()"
     if steps.mean_image:
         yield 'x = x - safe_open(WEIGHTS, "pt").get_tensor("mean_image").to(x.device)'
-    for _, sign, numbers in _arithmetic(steps):
+    for _, sign, numbers in steps.arithmetic():
         yield f"x = x {sign} {_per_channel(numbers)}"
     order = ".permute(0, 2, 3, 1)" if layout == "NHWC" else ""
     cast = "" if dtype == np.float32 else f".to({literal(dtype)})"
@@ -87,16 +86,6 @@ def _geometry(steps: Transform) -> Iterator[str]:
         yield f"x = x[:, :, top : top + {high}, left : left + {wide}]"
     if not fits:
         yield f"x = resized(x, {size})"
-
-
-def _arithmetic(steps: Transform) -> Iterator[tuple[str, str, tuple[float, ...]]]:
-    for words, sign, numbers, neutral in (
-        ("minus", "-", steps.mean, 0),
-        ("divided by", "/", steps.std, 1),
-        ("times", "*", (steps.scale,), 1),
-    ):
-        if set(numbers) != {neutral}:
-            yield words, sign, numbers
 
 
 def _per_channel(numbers: tuple[float, ...]) -> str:

@@ -8,7 +8,6 @@ import numpy as np
 from mxinspect.engines.network import Network
 from mxinspect.engines.pytorch.interpreter import folded
 from mxinspect.graph.node import Node
-from mxinspect.ops.ranged import Ranged
 from mxinspect.program.program import Program
 from mxinspect.types import Array
 
@@ -54,9 +53,7 @@ def stored_values(network: Network, program: Program) -> dict[str, Stored]:
 def _trained(network: Network) -> set[str]:
     """No gradient passes a quantised layer's rounding, so such a network has none."""
     graph = network.graph
-    if any(
-        isinstance(x.operator, Ranged) and x.setting("quantized") is not False for x in graph.nodes
-    ):
+    if any(node.operator.is_quantised for node in graph.nodes if node.operator):
         return set()
     floats = {name for name, array in network.weights.items() if array.dtype.kind == "f"}
     return floats & {node.name for node in graph.arguments if not _is_frozen(node)}
