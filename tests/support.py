@@ -2,9 +2,12 @@
 
 import json
 import os
+import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from importlib.util import find_spec
 from itertools import count
+from multiprocessing import get_context
 from pathlib import Path
 
 import h5py
@@ -64,6 +67,23 @@ def assert_same_output(path, expected_path):
             assert np.array_equal(stored[name]["checksum"], values["checksum"])
         else:
             assert np.array_equal(stored[name], values), name
+
+
+def peak_memory(function, *arguments):
+    """The most bytes that a call holds at once, and its result.
+
+    It runs in a new process: tracemalloc counts every thread, and also tables such as that of
+    interned strings, which grow in steps that depend on the tests that ran before.
+    """
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_traced, function, *arguments).result()
+
+
+def _traced(function, *arguments):
+    function(*arguments)  # so that imports do not count
+    tracemalloc.start()
+    result = function(*arguments)
+    return tracemalloc.get_traced_memory()[1], result
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import json
 import pickle
 import shutil
 import tempfile
+import typing
 from contextlib import chdir, redirect_stdout, suppress
 from pathlib import Path
 
@@ -22,13 +23,20 @@ from mxinspect.cli.app import app
 from mxinspect.cli.main import main
 
 MODELS = Path(__file__).parent.parent / "models"
-PROTOCOLS = {"__enter__", "__exit__", "__getitem__", "__contains__", "_repr_html_"}
+FACES = Path(__file__).parent / "fixtures/86ae135"
+PROTOCOLS = {"__enter__", "__exit__", "__getitem__", "__contains__", "__len__", "_repr_html_"}
 PRINT_JSON = [
     *(f"{command} model" for command in ("info", "layers", "params", "verify")),
     "params other",
     "diff model other",
     "evaluate model pairs.bin",
     "devices",
+    "info out.h5",
+    "predict model samples/0/002.png broken.png",
+    "predict values samples/0/002.png",
+    "predict detector photos/001.png",
+    "search out.h5 samples/0/002.png",
+    "score out.h5",
 ]
 
 
@@ -45,7 +53,8 @@ def parameters(owner, function):
 
 def members(owner, kind):
     fields = [f.name for f in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    for name in {*fields, *vars(kind)}:
+    keywords = kind.__annotations__ if typing.is_typeddict(kind) else ()
+    for name in {*fields, *keywords, *vars(kind)}:
         if not name.startswith("_") or name in PROTOCOLS:
             yield f"{owner}.{name}"
             if inspect.isfunction(method := getattr(kind, name, None)) and name[0] != "_":
@@ -65,7 +74,7 @@ def library():
     comparison = mxinspect.verify(model)
     results = {
         "layers()[0]": model.layers()[0],
-        "extract()": mxinspect.extract(model, "samples/0", "fc7", "out.h5"),
+        "extract()": mxinspect.extract(model, "samples", "fc7", "out.h5"),
         "evaluate()": mxinspect.evaluate(model, "pairs.bin"),
         "verify()": comparison,
         "verify().differences[0]": comparison.differences[0],
@@ -105,7 +114,10 @@ def printed():
     for line in PRINT_JSON:
         with redirect_stdout(io.StringIO()) as text, suppress(SystemExit):
             main([*line.split(), "--json"])
-        found = keys(f"mxinspect {line.split()[0]} --json ", json.loads(text.getvalue()))
+        command, output = line.split()[0], text.getvalue()
+        documents = output.splitlines() if command in ("predict", "search") else [output]
+        prefix = f"mxinspect {command} --json "
+        found = (key for each in documents for key in keys(prefix, json.loads(each)))
         yield from (key for key in found if ".gpus[]" not in key)
 
 
@@ -119,6 +131,11 @@ def surface():
         Path("other-0000.params").write_bytes(weights)
         images = [path.read_bytes() for path in sorted(Path("samples").glob("[01]/*"))]
         Path("pairs.bin").write_bytes(pickle.dumps((images, [True, False] * 5)))
+        Path("broken.png").touch()
+        mxinspect.export(mxinspect.load("model"), "values", "fc7")
+        shutil.copytree(FACES / "photos", "photos")
+        for path in FACES.glob("detector-*"):
+            shutil.copy(path, ".")
         return {*library(), *flags(), *printed()}
 
 

@@ -1,17 +1,18 @@
 """What a release promised: its programs keep working, and its files can be continued."""
 
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
 import mxinspect
-from mxinspect.store.reader import OutputFile
-from tests.support import ROOT, SAMPLES, assert_close, datasets, need_module
+from tests.support import ROOT, SAMPLES, assert_close, need_module
 from tests.surface import surface
 
 FIXTURES = ROOT / "tests/fixtures"
+FACES = {"faces": "detector"}
 
 
 def test_every_released_name_signature_flag_and_key_is_still_there():
@@ -68,24 +69,55 @@ def test_a_graph_with_a_subgraph_keeps_its_hash(released):
     assert_continues(model, tensors, "_foreach0", released / "loop.h5", 5)
 
 
-@pytest.mark.parametrize(
-    ("name", "options", "rows_done", "left"),
-    [("photos", {}, 3, 3), ("films", {"every": 0.4}, 2, 1)],
-)
-def test_files_of_format_2_are_read_and_continued(tmp_path, name, options, rows_done, left):
-    if name == "films":
-        need_module("av")
-    folder = shutil.copytree(FIXTURES / "format-2", tmp_path / "released")
-    finished, unfinished = folder / f"{name}.h5", folder / f"{name}-unfinished.h5"
-    expected = datasets(finished)
-    with OutputFile(unfinished) as file:
-        assert_close(file.features("fc_output")[:], expected["features/fc_output"][:rows_done], 0)
+RUNS = {
+    **{f"images{suffix}": ("photos", {}) for suffix in (".h5", ".npy", ".parquet", ".csv")},
+    **{f"faces{suffix}": ("photos", FACES) for suffix in (".h5", ".npy", ".parquet", ".csv")},
+    "films.h5": ("films", FACES | {"every": 0.4}),
+    "int8.h5": ("photos", {"precision": "int8"}),
+}
+"""The inputs and options of the outputs that 86ae135 wrote, once to the end and once halfway."""
 
-    model, options = mxinspect.load(folder / "model"), options | {"faces": folder / "detector"}
-    for path, computed in ((finished, 0), (unfinished, left)):
-        assert mxinspect.extract(model, folder / name, "fc", path, **options).computed == computed
-    continued = datasets(unfinished)
-    for key in ("ids", "input", "inputs/status"):
-        assert np.array_equal(continued[key], expected[key])
-    for key in expected.keys() & {"features/fc_output", "boxes", "landmarks", "scores", "times"}:
-        assert_close(continued[key], expected[key], 1e-3)
+
+def contents(path):
+    with mxinspect.open_features(path) as file:
+        arrays = {"rows": file["fc"], **file.details}
+        return np.array(file.ids)[file.done].tolist(), {k: x[file.done] for k, x in arrays.items()}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_every_file_type_of_86ae135_is_read_and_continued(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "86ae135", tmp_path / "released"))
+    need_module("av" if "films" in name else "pyarrow" if "parquet" in name else "h5py")
+    (inputs, options), model = RUNS[name], mxinspect.load("model")
+    finished, unfinished = Path("finished", name), Path("unfinished", name)
+    ids, expected = contents(finished)
+    first_ids, first = contents(unfinished)
+    assert 0 < len(first_ids) < len(ids)
+    assert first_ids == ids[: len(first_ids)]
+
+    assert mxinspect.extract(model, inputs, "fc", finished, **options).computed == 0
+    left = 1 if inputs == "films" else 3
+    assert mxinspect.extract(model, inputs, "fc", unfinished, **options).computed == left
+    for path in (finished, unfinished):
+        assert path.exists()
+        found_ids, found = contents(path)
+        assert (found_ids, found.keys()) == (ids, expected.keys())
+        for key, values in found.items():
+            assert np.array_equal(values[: len(first_ids)], first[key])
+            assert_close(values, expected[key], 1e-3)
+    if finished.suffix == ".npy":
+        assert_close(np.load(unfinished), expected["rows"], 1e-3)
+        assert unfinished.with_suffix(".ids.txt").read_text().splitlines() == ids
+
+
+@pytest.mark.parametrize("name", ["images.h5", "faces.parquet"])
+def test_a_file_of_86ae135_is_searched_with_a_new_image(name):
+    need_module("pyarrow")
+    folder = FIXTURES / "86ae135"
+    models = {"model": mxinspect.load(folder / "model")}
+    if name.startswith("faces"):
+        models["faces"] = mxinspect.load(folder / "detector")
+    with mxinspect.open_features(folder / "finished" / name) as file:
+        (found,) = file.search(folder / "photos/001.png", top=1, **models)
+    assert found.matches[0].id.startswith("001.png")
+    assert found.matches[0].score == pytest.approx(1)

@@ -5,7 +5,6 @@ import itertools
 import pickle
 import shutil
 import tarfile
-import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from mxinspect.data.samples import Reason
 from mxinspect.errors import InputError
 from tests.checkpoint.making import tar_bytes, zip_bytes
 from tests.data.files import framed, outcome, outcomes, picture, png, record, write_files, write_rec
-from tests.support import SAMPLES, assert_close
+from tests.support import SAMPLES, assert_close, peak_memory
 
 IMAGES = {"cat/a.png": png(0), "cat/old/B.JPG": png(1), "dog/no suffix": png(2), "猫.png": png(3)}
 CLUTTER = dict.fromkeys(
@@ -301,6 +300,10 @@ def test_every_form_of_the_same_images_embeds_alike(demo, tmp_path):
             assert_close(extractor.embed(form)["fc7_output"], expected)
 
 
+def count_inputs(path):
+    return len(open_source(path))
+
+
 @pytest.mark.parametrize("kind", ["csv", "rec", "zip"])
 def test_opening_a_source_takes_little_memory_an_input(tmp_path, kind):
     rows, path = range(10_000), write_files(tmp_path, {"a.png": b""}) / f"a.{kind}"
@@ -313,10 +316,6 @@ def test_opening_a_source_takes_little_memory_an_input(tmp_path, kind):
         frames = [framed(record(0, row, b"\xff\xd8\xff")) for row in rows]
         path.write_bytes(b"".join(frames))
         path.with_suffix(".idx").write_text("".join(f"{r}\t{r * len(frames[0])}\n" for r in rows))
-    open_source(path)  # so that imports do not count
-    tracemalloc.start()
-    try:
-        open_source(path)
-        assert tracemalloc.get_traced_memory()[1] < 150 * len(rows)
-    finally:
-        tracemalloc.stop()
+    peak, count = peak_memory(count_inputs, path)
+    assert count >= len(rows)
+    assert peak < 150 * len(rows)

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tracemalloc
 from importlib import import_module
 
 import cv2
@@ -15,7 +14,7 @@ from mxinspect.store.appending import Appender
 from tests.data.videos import numbered, write_lossless, write_video
 from tests.faces import toys
 from tests.networks import apply, model_of, variable
-from tests.support import ROOT, assert_close, datasets, need, need_module, stop_after
+from tests.support import ROOT, assert_close, datasets, need, need_module, peak_memory, stop_after
 
 ROWS = "features/seen_output"
 
@@ -235,19 +234,18 @@ def test_faces_in_a_video_carry_their_times(tmp_path):
     assert_close(np.concatenate([x.features["pre_fc1"] for x in batches]), toys.rows_for(crops))
 
 
-def test_memory_does_not_grow_with_the_film(tmp_path):
-    def peak(count):
-        frames = (numbered(index, (240, 320)) for index in range(count))
-        path = write_video(tmp_path / f"{count}.mp4", frames, preset="ultrafast")
-        tracemalloc.start()
-        with mxinspect.Extractor(seeing(3, 64, 64), "seen", every=0.04) as extractor:
-            for _ in extractor.batches([path]):
-                pass
-        most = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return most
+def count_rows(path):
+    with mxinspect.Extractor(seeing(3, 64, 64), "seen", every=0.04) as extractor:
+        return sum(len(batch.ids) for batch in extractor.batches([path]))
 
-    assert peak(1000) < 1000 * 240 * 320 * 3 / 8
+
+def test_memory_does_not_grow_with_the_film(tmp_path):
+    frames = (numbered(index, (240, 320)) for index in range(1000))
+    peak, rows = peak_memory(
+        count_rows, write_video(tmp_path / "a.mp4", frames, preset="ultrafast")
+    )
+    assert rows == 1000
+    assert peak < 1000 * 240 * 320 * 3 / 8
 
 
 def test_the_missing_extra_is_named(tmp_path):

@@ -14,6 +14,7 @@ import mxinspect
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checks.decisions import comparable, is_taken_over, restarted, rounds, taken_over
 from mxinspect.engines.network import Precision
+from mxinspect.engines.openvino_engine import OPERATORS
 from mxinspect.engines.placement import ENGINES
 from mxinspect.engines.resources import Resources
 from mxinspect.extraction.cut import Cut
@@ -201,8 +202,8 @@ def test_layers_equal_mxnet(mx, corpus, name, engine):
     assert rows == 1 or max(dependence_on_the_input(x, rows) for x in batched[-3:]) > 1e-2
 
     network = Cut(view_of(model), list(expected)).bind({n: x.shape for n, x in inputs.items()})
-    if not ENGINES[engine].volunteers(network, "fp32"):
-        pytest.skip("not for this engine")
+    if engine == "openvino" and (lacking := {x.op for x in network.program.steps} - OPERATORS):
+        pytest.skip(f"the openvino engine refuses {', '.join(sorted(lacking))}")
     with mxinspect.Extractor(model, list(expected), engine=engine) as extractor:
         actual = extractor.forward(inputs)
     for layer, output in expected.items():

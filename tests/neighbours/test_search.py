@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tracemalloc
 
 import h5py
 import numpy as np
@@ -14,7 +13,7 @@ from mxinspect.checkpoint.write import write_checkpoint
 from mxinspect.model import view_of
 from mxinspect.neighbours import vectors
 from mxinspect.neighbours.nearest import nearest
-from tests.support import ROOT, SAMPLES, stop_after
+from tests.support import ROOT, SAMPLES, peak_memory, stop_after
 
 SEVEN = SAMPLES / "7/027.png"
 
@@ -53,17 +52,17 @@ def test_blocks_give_what_one_matrix_does(monkeypatch, top, least):
         )
 
 
+def nearest_of_equal_rows(path, shape):
+    with h5py.File(path, "w") as file:
+        rows = file.create_dataset("x", shape, "f", fillvalue=1)
+        queries = np.eye(10, shape[1], dtype="f")
+        return nearest(vectors.Vectors(rows, np.ones(len(rows), bool)), queries, 3).rows.tolist()
+
+
 def test_memory_does_not_grow_with_the_rows(tmp_path):
-    with h5py.File(tmp_path / "big.h5", "w") as file:
-        rows = file.create_dataset("x", (100_000, 256), "f", fillvalue=1)
-        tracemalloc.start()
-        hits = nearest(
-            vectors.Vectors(rows, np.ones(len(rows), bool)), np.eye(10, 256, dtype="f"), 3
-        )
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert hits.rows.tolist() == [0, 1, 2] * 10  # equals come in the order of the file
-        assert peak < rows.nbytes / 10
+    peak, hits = peak_memory(nearest_of_equal_rows, tmp_path / "big.h5", (100_000, 256))
+    assert hits == [0, 1, 2] * 10  # equals come in the order of the file
+    assert peak < 100_000 * 256 * 4 / 10
 
 
 def test_an_image_finds_itself_and_an_id_does_not(cli, stored):

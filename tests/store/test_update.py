@@ -388,7 +388,6 @@ def test_any_changes_and_kills_end_equal_to_a_fresh_run(
         assert ours == theirs
 
 
-@pytest.mark.skipif(not EXHAUSTIVE, reason="set MXINSPECT_EXHAUSTIVE")
 @pytest.mark.parametrize("options", [{}, {"every": 1}])
 @pytest.mark.parametrize("name", ["f.h5", "f.npy", "f.parquet"])
 def test_a_kill_at_each_step_of_an_update_costs_no_row(run, folder, tmp_path, name, options):
