@@ -8,7 +8,7 @@ from unittest import mock
 from benchmarks.networks import save, seeded_weights
 from mxinspect.checkpoint.symbol import parse_symbol
 from mxinspect.engines.mxnet_import import import_mxnet
-from mxinspect.findings.heads import head_of
+from mxinspect.findings.role.final_layers import head_of
 from mxinspect.graph.graph import Graph
 from mxinspect.types import Array, Shape
 from scripts.check_zoo import zoos

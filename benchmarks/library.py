@@ -16,9 +16,9 @@ import numpy as np
 import mxinspect
 from benchmarks.measure import MXINSPECT, WORK, measure, seconds_of
 from benchmarks.networks import NETWORKS, checkpoint, jpeg_folder
-from mxinspect.data.checksums import Stamping
-from mxinspect.data.folders import read_file
-from mxinspect.data.opening import open_source
+from mxinspect.inputs.checksums import Stamping
+from mxinspect.inputs.opening import open_source
+from mxinspect.inputs.sources.folders import read_file
 from mxinspect.store.layout import Layout
 from mxinspect.store.writer import Ledger
 

@@ -26,8 +26,8 @@ from benchmarks.networks import NETWORKS, checkpoint
 from mxinspect.engines.network import Precision
 from mxinspect.engines.placement import choose_engine
 from mxinspect.engines.resources import Resources
-from mxinspect.extraction.cut import Cut
 from mxinspect.model import view_of
+from mxinspect.planning.cut import Cut
 from mxinspect.types import Array
 
 BATCHES = (1, 4, 8)

@@ -20,9 +20,9 @@ import mxinspect
 from benchmarks import stand_in
 from benchmarks.measure import WORK
 from mxinspect.checkpoint.checkpoint import Checkpoint
-from mxinspect.extraction.processes import FEWEST_INPUTS
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
+from mxinspect.running.remote.processes import FEWEST_INPUTS
 
 SIDE, PER_FOLDER, TARGET = 16, 1000, 20
 

@@ -14,10 +14,10 @@ import numpy as np
 from benchmarks.measure import MXINSPECT, WORK, measure
 from benchmarks.networks import checkpoint, jpeg_folder
 from mxinspect.checkpoint.write import write_checkpoint
-from mxinspect.data.opening import open_source
-from mxinspect.data.stream import Rows
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
+from mxinspect.inputs.batches import Rows
+from mxinspect.inputs.opening import open_source
 from mxinspect.store.create import create_output
 from mxinspect.store.layout import Layout
 from mxinspect.store.writer import Writer

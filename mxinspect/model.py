@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import CheckpointError, LayerError, UsageError, did_you_mean
-from mxinspect.findings.inputs import announce_guesses
+from mxinspect.findings.shape.model_inputs import announce_guesses
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry

@@ -13,7 +13,7 @@ import cv2
 import pytest
 
 import mxinspect
-from tests.data.videos import write_video
+from tests.media.videos import write_video
 from tests.support import CORPUS, ROOT, need, need_module
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

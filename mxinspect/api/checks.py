@@ -6,11 +6,11 @@ from typing import Unpack
 from mxinspect.api.options import Options, configure
 from mxinspect.checks.evaluate import Verification, score_pairs
 from mxinspect.checks.verify import Comparison, compare_engines
-from mxinspect.data.opening import Inputs
-from mxinspect.data.preprocess import Preprocess
 from mxinspect.engines.placement import place
-from mxinspect.extraction.recipe import Recipe
+from mxinspect.inputs.opening import Inputs
+from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
+from mxinspect.planning.recipe import Recipe
 from mxinspect.types import Layers, PathLike, ShapeOption
 
 

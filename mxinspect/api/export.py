@@ -5,16 +5,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from mxinspect.data.preprocess import Preprocess
 from mxinspect.errors import OutputError, UsageError, install_hint
 from mxinspect.exports.mxnet_files import export_checkpoint
 from mxinspect.exports.onnx_file import export_onnx
 from mxinspect.exports.subject import Subject, prepare, unsized
-from mxinspect.extraction.cut import Cut
-from mxinspect.extraction.recipe import Recipe
 from mxinspect.files import FORMAT_SUFFIXES
-from mxinspect.findings.inputs import announce_guesses
+from mxinspect.findings.shape.model_inputs import announce_guesses
+from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
+from mxinspect.planning.cut import Cut
+from mxinspect.planning.recipe import Recipe
 from mxinspect.types import Layers, PathLike, ShapeOption
 
 _OTHER_FORMATS = FORMAT_SUFFIXES - {".json", ".onnx", ".params", ".py"}

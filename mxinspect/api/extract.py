@@ -5,15 +5,15 @@ from typing import Literal, Unpack
 import numpy as np
 
 from mxinspect.api.pieces import ExtractOptions, configure_pieces
-from mxinspect.data.opening import Inputs, open_source
 from mxinspect.engines.resources import Ray, Resources
 from mxinspect.errors import InputError, UsageError
-from mxinspect.extraction.guard import protect_inputs
-from mxinspect.extraction.planning import plan, suited, takes_videos, tensor_shapes
-from mxinspect.extraction.processes import ProcessSession
-from mxinspect.extraction.run import Summary, fill
-from mxinspect.extraction.session import Session
+from mxinspect.inputs.opening import Inputs, open_source
 from mxinspect.model import Model
+from mxinspect.planning.planner import plan, suited, takes_videos, tensor_shapes
+from mxinspect.running.guard import protect_inputs
+from mxinspect.running.remote.processes import ProcessSession
+from mxinspect.running.session import Session
+from mxinspect.running.to_file import Summary, fill
 from mxinspect.store.layout import Layout, is_npy, output_path
 from mxinspect.store.tables import check_table
 from mxinspect.types import Layers, PathLike
@@ -80,6 +80,6 @@ def extract(
 def _open_session(resources: Resources, ray: str | Ray | None) -> Session:
     if not ray:
         return ProcessSession(resources)
-    from mxinspect.extraction.cluster import RaySession
+    from mxinspect.running.remote.cluster import RaySession
 
     return RaySession(resources, Ray(ray) if isinstance(ray, str) else ray)

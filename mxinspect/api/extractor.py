@@ -11,21 +11,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mxinspect.api.pieces import ExtractOptions, configure_pieces
-from mxinspect.data.opening import Inputs, iterate
-from mxinspect.data.preprocess import Preprocess
-from mxinspect.data.stream import Input, Rows, concatenate
 from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import InputError, UsageError
-from mxinspect.extraction.batch import Batch, ByLayer, numbered, regrouped, watched
-from mxinspect.extraction.calibration import SAMPLE_SIZE, calibrated, fitted
-from mxinspect.extraction.cut import Cut
-from mxinspect.extraction.plan import Plan
-from mxinspect.extraction.planning import TensorShapes, plan, suited, takes_videos, tensor_shapes
-from mxinspect.extraction.recipe import Recipe
-from mxinspect.extraction.session import Session
+from mxinspect.inputs.batches import Input, Rows, concatenate
+from mxinspect.inputs.opening import Inputs, iterate
+from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model
 from mxinspect.notices import log
+from mxinspect.planning.cut import Cut
+from mxinspect.planning.int8.calibration import SAMPLE_SIZE, calibrated, fitted
+from mxinspect.planning.plan import Plan
+from mxinspect.planning.planner import TensorShapes, plan, suited, takes_videos, tensor_shapes
+from mxinspect.planning.recipe import Recipe
+from mxinspect.running.batch import Batch, ByLayer, numbered, regrouped, watched
+from mxinspect.running.session import Session
 from mxinspect.types import Arrays, Layers, PathLike, Shape, ShapeOption
 
 _SHAPES_KEPT = 4

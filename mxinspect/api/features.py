@@ -20,7 +20,7 @@ from mxinspect.store.overview import Overview
 from mxinspect.types import Array, Arrays, PathLike
 
 if TYPE_CHECKING:
-    from mxinspect.data.opening import Inputs
+    from mxinspect.inputs.opening import Inputs
     from mxinspect.model import Model
 
 

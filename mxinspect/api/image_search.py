@@ -7,13 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mxinspect.data.folders import ImageFiles, exists
-from mxinspect.data.names import Names
-from mxinspect.data.opening import Inputs
 from mxinspect.engines.placement import place
 from mxinspect.errors import CheckpointError, UsageError
-from mxinspect.extraction.guard import protect_inputs
-from mxinspect.extraction.queries import embed_queries
+from mxinspect.inputs.names import Names
+from mxinspect.inputs.opening import Inputs
+from mxinspect.inputs.sources.folders import ImageFiles, exists
 from mxinspect.model import Model, load, view_of
 from mxinspect.neighbours.searching import Neighbours, Searcher
 from mxinspect.notices import log
@@ -25,6 +23,8 @@ from mxinspect.pictures.sheet import (
     draw_sheet,
     sample_finder,
 )
+from mxinspect.running.guard import protect_inputs
+from mxinspect.running.queries import embed_queries
 from mxinspect.store.output import Output
 from mxinspect.types import PathLike
 

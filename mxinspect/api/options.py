@@ -5,14 +5,14 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from mxinspect.data.preprocess import Preprocess
 from mxinspect.engines.placement import place
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import did_you_mean
-from mxinspect.extraction.cut import Cut
-from mxinspect.extraction.defaults import settle
-from mxinspect.extraction.recipe import Recipe
+from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
+from mxinspect.planning.cut import Cut
+from mxinspect.planning.defaults import settle
+from mxinspect.planning.recipe import Recipe
 from mxinspect.types import Layers, ShapeOption
 
 

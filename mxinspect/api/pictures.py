@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Unpack
 
 from mxinspect.api.options import Options, configure
-from mxinspect.data.opening import Inputs, open_source
 from mxinspect.errors import UsageError
-from mxinspect.extraction.guard import protect_inputs
+from mxinspect.inputs.opening import Inputs, open_source
 from mxinspect.model import Model, view_of
 from mxinspect.pictures.diagram import diagram_of, render
+from mxinspect.running.guard import protect_inputs
 from mxinspect.types import Layers, PathLike, ShapeOption
 
 

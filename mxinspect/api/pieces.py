@@ -7,12 +7,12 @@ from typing import Any, cast
 from mxinspect.api.options import Options, configure
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import UsageError
-from mxinspect.extraction.cut import Cut
-from mxinspect.extraction.detecting import open_detector
-from mxinspect.extraction.recipe import Recipe
 from mxinspect.faces.detector import Limits
 from mxinspect.model import Model, load, view_of
 from mxinspect.notices import log
+from mxinspect.planning.cut import Cut
+from mxinspect.planning.face_detector import open_detector
+from mxinspect.planning.recipe import Recipe
 from mxinspect.types import Layers, PathLike
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Unpack
 
 from mxinspect.api.options import Options, configure
-from mxinspect.data.opening import Inputs, iterate
-from mxinspect.data.preprocess import Preprocess
 from mxinspect.errors import UsageError
-from mxinspect.extraction.detecting import finds_faces, open_detector
 from mxinspect.faces.detector import Limits
+from mxinspect.inputs.opening import Inputs, iterate
+from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
+from mxinspect.planning.face_detector import finds_faces, open_detector
 from mxinspect.predictions.drawing import Drawings
 from mxinspect.predictions.faces import predict_faces
 from mxinspect.predictions.readers import Wanted, answering_layers

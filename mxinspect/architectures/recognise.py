@@ -8,8 +8,8 @@ from mxinspect.architectures.misses import describe_miss
 from mxinspect.architectures.sketch import Leeway
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import CheckpointError, UsageError
-from mxinspect.findings.family import FAMILY_ATTRIBUTE, Family
-from mxinspect.findings.network import NETWORK_ATTRIBUTE
+from mxinspect.findings.role.family import FAMILY_ATTRIBUTE, Family
+from mxinspect.findings.role.zoo_attributes import NETWORK_ATTRIBUTE
 from mxinspect.ndarrays.stored import StoredArrays
 from mxinspect.notices import log
 

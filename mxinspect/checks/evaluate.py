@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from mxinspect.data.opening import open_source
-from mxinspect.data.pairs import Pairs
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import InputError, LayerError
-from mxinspect.extraction.calibration import SAMPLE_SIZE, calibrated
-from mxinspect.extraction.cut import Cut
-from mxinspect.extraction.planning import plan
-from mxinspect.extraction.recipe import Recipe
-from mxinspect.extraction.session import Session
+from mxinspect.inputs.opening import open_source
+from mxinspect.inputs.sources.pairs import Pairs
+from mxinspect.planning.cut import Cut
+from mxinspect.planning.int8.calibration import SAMPLE_SIZE, calibrated
+from mxinspect.planning.planner import plan
+from mxinspect.planning.recipe import Recipe
+from mxinspect.running.session import Session
 from mxinspect.types import Array
 
 FOLDS = 10

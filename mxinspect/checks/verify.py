@@ -8,23 +8,23 @@ import numpy as np
 
 from mxinspect.checkpoint.view import View
 from mxinspect.checks.decisions import comparable, restarted, rounds
-from mxinspect.data.opening import Inputs, iterate
-from mxinspect.data.stream import Input
 from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.placement import choose_engine
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, InputError, LayerError, UsageError, abridge
-from mxinspect.extraction.agreement import cosine, finite_values, relative_error
-from mxinspect.extraction.calibration import fitted
-from mxinspect.extraction.cut import Cut
-from mxinspect.extraction.planning import bind, tensor_shapes
-from mxinspect.extraction.recipe import Recipe
-from mxinspect.extraction.row_layout import seeded_inputs
-from mxinspect.extraction.session import Session
-from mxinspect.findings.inputs import announce_guesses
+from mxinspect.findings.shape.model_inputs import announce_guesses
 from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role
+from mxinspect.inputs.batches import Input
+from mxinspect.inputs.opening import Inputs, iterate
 from mxinspect.notices import log
+from mxinspect.planning.cut import Cut
+from mxinspect.planning.int8.calibration import fitted
+from mxinspect.planning.planner import bind, tensor_shapes
+from mxinspect.planning.recipe import Recipe
+from mxinspect.planning.row_layout import seeded_inputs
+from mxinspect.running.session import Session
+from mxinspect.similarity import cosine, finite_values, relative_error
 from mxinspect.types import Array, Arrays, Layers
 
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 2e-2, "bf16": 1e-1, "int8": 3e-1}

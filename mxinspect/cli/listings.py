@@ -71,7 +71,7 @@ def info(
 
 def _overview(path: Path) -> "mxinspect.Overview | None":
     """None for a model, which must not pay for h5py. Weights in a .npy have no record beside it."""
-    from mxinspect.data.folders import read_head
+    from mxinspect.inputs.sources.folders import read_head
     from mxinspect.store.layout import HDF5_SIGNATURE, is_table, record_of
 
     if not (is_table(path) or read_head(record_of(path)).startswith(HDF5_SIGNATURE)):

@@ -10,18 +10,18 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from mxinspect.data.cropping import crop
-from mxinspect.data.transform import Transform
 from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import OutputError
 from mxinspect.exports.sizes import FreeSize
 from mxinspect.exports.subject import Subject
-from mxinspect.extraction.agreement import finite_values, relative_error
-from mxinspect.extraction.row_layout import seeded_inputs
-from mxinspect.extraction.session import Session
 from mxinspect.files import writing, written_aside
+from mxinspect.media.resizing import crop
+from mxinspect.media.transform import Transform
 from mxinspect.notices import log
+from mxinspect.planning.row_layout import seeded_inputs
+from mxinspect.running.session import Session
+from mxinspect.similarity import finite_values, relative_error
 from mxinspect.types import Array, Arrays, Shape
 
 Run = Callable[[Arrays], Sequence[Array]]

@@ -9,15 +9,15 @@ from mxinspect.checkpoint.write import checkpoint_paths, write_checkpoint
 from mxinspect.engines.network import without_labels
 from mxinspect.errors import MxinspectError
 from mxinspect.exports.checking import by_engine, compare, drafted, mismatch, report, seeded_feeds
-from mxinspect.extraction.cut import Cut
-from mxinspect.extraction.guard import protect_inputs
 from mxinspect.files import refuse_existing
-from mxinspect.findings.embedding import CUT_ATTRIBUTE
-from mxinspect.findings.evidence import RECORD_ATTRIBUTE
-from mxinspect.findings.family import FAMILY_ATTRIBUTE, find_family
+from mxinspect.findings.pixels.evidence import RECORD_ATTRIBUTE
+from mxinspect.findings.role.embedding import CUT_ATTRIBUTE
+from mxinspect.findings.role.family import FAMILY_ATTRIBUTE, find_family
 from mxinspect.graph.node import Node
 from mxinspect.graph.roles import Role
 from mxinspect.notices import log
+from mxinspect.planning.cut import Cut
+from mxinspect.running.guard import protect_inputs
 from mxinspect.types import Arrays
 
 

@@ -23,12 +23,12 @@ from mxinspect.exports.checking import (
 from mxinspect.exports.onnx_images import fitted_name, taking_any_image
 from mxinspect.exports.sizes import FreeSize, needing_any_size
 from mxinspect.exports.subject import Subject
-from mxinspect.extraction.guard import protect_inputs
 from mxinspect.files import refuse_existing
 from mxinspect.graph.node import Entry
 from mxinspect.notices import log
 from mxinspect.program.passes.sigmoid import expand_sigmoid
 from mxinspect.program.to_onnx import INLINE_BYTES, to_onnx
+from mxinspect.running.guard import protect_inputs
 from mxinspect.types import Array, Arrays, Shape
 
 _ONE_FILE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph

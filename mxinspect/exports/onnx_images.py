@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mxinspect.data.transform import Transform
+from mxinspect.media.transform import Transform
 from mxinspect.program.builder import Builder, Value
 from mxinspect.program.program import Program, TensorType
 

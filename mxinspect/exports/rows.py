@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from mxinspect.engines.network import Network
 from mxinspect.engines.resources import Resources
-from mxinspect.extraction.recipe import Recipe
-from mxinspect.extraction.row_layout import RowLayout
-from mxinspect.extraction.session import probe_rows
-from mxinspect.extraction.wrapping import pooled
 from mxinspect.graph.node import Entry, Node
+from mxinspect.planning.graph_edits import pooled
+from mxinspect.planning.recipe import Recipe
+from mxinspect.planning.row_layout import RowLayout
+from mxinspect.running.session import probe_rows
 
 _LEAST_SQUARE = 1e-36  # leaves a row of zeros as it is
 

@@ -5,18 +5,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mxinspect.data.preprocess import Preprocess
-from mxinspect.data.transform import Transform
 from mxinspect.engines.network import Network
 from mxinspect.errors import InputError, ShapeError, UnsupportedError, UsageError, abridge
 from mxinspect.exports.rows import with_rows
-from mxinspect.extraction.cut import Cut
-from mxinspect.extraction.guard import Read
-from mxinspect.extraction.planning import bind
-from mxinspect.extraction.recipe import Recipe
-from mxinspect.findings.classes import class_names
-from mxinspect.findings.detectors import detected_classes
-from mxinspect.findings.preprocessing import choose_preprocessing
+from mxinspect.findings.pixels.preprocessing import choose_preprocessing
+from mxinspect.findings.role.classes import class_names
+from mxinspect.findings.role.detectors import detected_classes
+from mxinspect.media.preprocess import Preprocess
+from mxinspect.media.transform import Transform
+from mxinspect.planning.cut import Cut
+from mxinspect.planning.planner import bind
+from mxinspect.planning.recipe import Recipe
+from mxinspect.running.guard import Read
 from mxinspect.store.identity import Settings
 from mxinspect.version import __version__
 

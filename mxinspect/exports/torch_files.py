@@ -10,7 +10,6 @@ import torch
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from mxinspect.data.transform import Transform
 from mxinspect.engines.network import Network
 from mxinspect.engines.pytorch.flags import arithmetic
 from mxinspect.engines.pytorch.interpreter import HOST, Interpreter, as_tensor
@@ -21,8 +20,9 @@ from mxinspect.exports.sizes import FreeSize, at_any_size, at_near_sizes, needin
 from mxinspect.exports.source.file import write_source
 from mxinspect.exports.subject import Subject
 from mxinspect.exports.torch_module import row_axes
-from mxinspect.extraction.guard import protect_inputs
 from mxinspect.files import refuse_existing
+from mxinspect.media.transform import Transform
+from mxinspect.running.guard import protect_inputs
 from mxinspect.types import Array, Arrays
 
 

@@ -9,10 +9,10 @@ from mxinspect.checkpoint.view import View
 from mxinspect.engines.network import Network
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, LayerError, install_hint
-from mxinspect.extraction.cut import Cut
-from mxinspect.extraction.session import probe_rows
-from mxinspect.findings.inputs import Origin
+from mxinspect.findings.shape.model_inputs import Origin
 from mxinspect.notices import log
+from mxinspect.planning.cut import Cut
+from mxinspect.running.session import probe_rows
 from mxinspect.types import ShapeOption
 
 if TYPE_CHECKING:

@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from mxinspect.data.decoding import Decoded
-from mxinspect.data.transform import Transform
+from mxinspect.media.decoding import Decoded
+from mxinspect.media.transform import Transform
 from mxinspect.types import Array
 
 # Points are x + iy here, so that a rotation with a scale is one multiplication.

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import cv2
 import numpy as np
 
-from mxinspect.data.decoding import Decoded
-from mxinspect.data.names import storable
 from mxinspect.engines.network import Network
 from mxinspect.errors import UsageError
 from mxinspect.faces.retinaface import STRIDE, Faces, propose, suppress
+from mxinspect.inputs.names import storable
+from mxinspect.media.decoding import Decoded
 from mxinspect.types import Array, Arrays
 
 Forward: TypeAlias = Callable[[Network, Arrays], Arrays]

@@ -9,7 +9,7 @@ import numpy as np
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import CheckpointError, ShapeError
-from mxinspect.findings.inputs import find_inputs
+from mxinspect.findings.shape.model_inputs import find_inputs
 from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry
 from mxinspect.graph.roles import Role

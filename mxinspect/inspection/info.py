@@ -6,13 +6,13 @@ from mxinspect.checkpoint.view import View
 from mxinspect.engines.base import Engine
 from mxinspect.engines.placement import ENGINES
 from mxinspect.errors import abridge
-from mxinspect.findings.embedding import suggest_embedding
-from mxinspect.findings.family import find_family
-from mxinspect.findings.inputs import ModelInput, Origin, find_inputs
-from mxinspect.findings.network import find_network
-from mxinspect.findings.normalisation import find_normalisation
-from mxinspect.findings.preprocessing import Preprocessing, choose_preprocessing
-from mxinspect.findings.task import find_task
+from mxinspect.findings.pixels.graph_normalisation import find_normalisation
+from mxinspect.findings.pixels.preprocessing import Preprocessing, choose_preprocessing
+from mxinspect.findings.role.embedding import suggest_embedding
+from mxinspect.findings.role.family import find_family
+from mxinspect.findings.role.task import find_task
+from mxinspect.findings.role.zoo_attributes import find_network
+from mxinspect.findings.shape.model_inputs import ModelInput, Origin, find_inputs
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.roles import Role
 from mxinspect.inspection.layers import Layer, Totals, describe_layers

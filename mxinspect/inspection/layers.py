@@ -8,7 +8,7 @@ from typing import Any
 
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import LayerError, ShapeError
-from mxinspect.findings.inputs import ModelInput, Origin, announce_guesses, find_inputs
+from mxinspect.findings.shape.model_inputs import ModelInput, Origin, announce_guesses, find_inputs
 from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role

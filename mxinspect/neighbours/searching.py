@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from mxinspect.data.rows import unit_length
 from mxinspect.errors import InputError, UsageError, abridge
 from mxinspect.neighbours.nearest import nearest
 from mxinspect.neighbours.vectors import Vectors
+from mxinspect.similarity import unit_length
 from mxinspect.store.layout import Status
 from mxinspect.store.output import Output
 from mxinspect.types import Array

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mxinspect.data.rows import unit_length
+from mxinspect.similarity import unit_length
 from mxinspect.types import Array
 
 _BLOCK_VALUES, _FEWEST_ROWS, _MOST_ROWS = 2**20, 32, 2048

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from mxinspect.data.source import Source
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import InputError, LayerError
-from mxinspect.extraction.calibration import calibrated
-from mxinspect.extraction.cut import Cut
-from mxinspect.extraction.planning import plan, tensor_shapes
-from mxinspect.extraction.recipe import Recipe
-from mxinspect.extraction.session import Session
-from mxinspect.findings.channels import find_channel_axis
+from mxinspect.findings.shape.channels import find_channel_axis
+from mxinspect.inputs.source import Source
 from mxinspect.pictures.figures import figure_at
+from mxinspect.planning.cut import Cut
+from mxinspect.planning.int8.calibration import calibrated
+from mxinspect.planning.planner import plan, tensor_shapes
+from mxinspect.planning.recipe import Recipe
+from mxinspect.running.session import Session
 from mxinspect.text import escape_controls
 from mxinspect.types import Array
 

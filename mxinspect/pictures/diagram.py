@@ -11,7 +11,7 @@ import graphviz
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import LayerError, OutputError, UsageError
 from mxinspect.files import written_aside
-from mxinspect.findings.inputs import announce_guesses, find_inputs
+from mxinspect.findings.shape.model_inputs import announce_guesses, find_inputs
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role

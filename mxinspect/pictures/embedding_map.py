@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from mxinspect.data.rows import unit_length
 from mxinspect.errors import InputError
-from mxinspect.extraction.guard import protect_inputs
 from mxinspect.neighbours.scoring import nearest_accuracy
 from mxinspect.neighbours.vectors import Vectors
 from mxinspect.pictures.figures import figure_at, import_plotting
+from mxinspect.running.guard import protect_inputs
+from mxinspect.similarity import unit_length
 from mxinspect.store.layout import Status
 from mxinspect.store.opening import open_output
 from mxinspect.text import escape_controls

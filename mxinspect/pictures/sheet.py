@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
-from mxinspect.data.decoding import decode
-from mxinspect.data.folders import exists
-from mxinspect.data.formats import is_video
-from mxinspect.data.opening import open_source
-from mxinspect.data.samples import Sample
-from mxinspect.data.source import Source
-from mxinspect.data.stream import SECOND
 from mxinspect.errors import MxinspectError, UsageError
 from mxinspect.files import written_aside
+from mxinspect.inputs.batches import SECOND
+from mxinspect.inputs.opening import open_source
+from mxinspect.inputs.signatures import is_video
+from mxinspect.inputs.source import Source
+from mxinspect.inputs.sources.folders import exists
+from mxinspect.inputs.types import Sample
+from mxinspect.media.decoding import decode
 from mxinspect.notices import log
 from mxinspect.text import escape_controls
 from mxinspect.types import Array, Arrays
@@ -92,7 +92,7 @@ def draw_sheet(lines: Sequence[Sequence[Tile]], path: Path, exif: bool) -> None:
 
 
 def _frame(video: Path, time: int) -> Array:
-    from mxinspect.data.video import Video
+    from mxinspect.media.video import Video
 
     return next(frame for frame in Video(video).play(time) if frame.end > time).pixels()
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-from mxinspect.data.decoding import decode
-from mxinspect.data.folders import read_head
-from mxinspect.data.samples import BadSample
-from mxinspect.data.stream import Input
 from mxinspect.errors import OutputError, UsageError
 from mxinspect.files import written_aside
+from mxinspect.inputs.batches import Input
+from mxinspect.inputs.sources.folders import read_head
+from mxinspect.inputs.types import BadSample
+from mxinspect.media.decoding import decode
 from mxinspect.predictions.results import Face, Prediction, Scored
 from mxinspect.text import escape_controls
 

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from mxinspect.data.decoding import decode
-from mxinspect.data.samples import BadSample, as_tensors
-from mxinspect.data.stream import Input
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import InputError
-from mxinspect.extraction.session import Session
 from mxinspect.faces.detector import Detector
+from mxinspect.inputs.batches import Input
+from mxinspect.inputs.types import BadSample, as_tensors
+from mxinspect.media.decoding import decode
 from mxinspect.predictions.results import Face, Prediction
+from mxinspect.running.session import Session
 
 
 def predict_faces(

@@ -9,16 +9,16 @@ from numbers import Integral, Real
 import numpy as np
 
 from mxinspect.checkpoint.view import View
-from mxinspect.data.stream import Region
 from mxinspect.errors import InputError, LayerError, UsageError, abridge
-from mxinspect.extraction.plan import Plan
-from mxinspect.findings.detectors import detected_classes
-from mxinspect.findings.heads import INERT, skip
-from mxinspect.findings.task import Task, find_task
+from mxinspect.findings.role.detectors import detected_classes
+from mxinspect.findings.role.final_layers import INERT, skip
+from mxinspect.findings.role.task import Task, find_task
 from mxinspect.graph.graph import walk
 from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role
+from mxinspect.inputs.batches import Region
 from mxinspect.notices import log
+from mxinspect.planning.plan import Plan
 from mxinspect.predictions.results import Detection, Prediction, Scored
 from mxinspect.types import Array, Shape
 

@@ -5,21 +5,21 @@ from dataclasses import replace
 from itertools import chain, islice, tee
 
 from mxinspect.checkpoint.view import View
-from mxinspect.data.formats import is_video
-from mxinspect.data.preprocess import Preprocess
-from mxinspect.data.stream import Input
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import InputError
-from mxinspect.extraction.batch import watched
-from mxinspect.extraction.calibration import SAMPLE_SIZE, calibrated
-from mxinspect.extraction.cut import Cut
-from mxinspect.extraction.planning import plan, tensor_shapes
-from mxinspect.extraction.recipe import Recipe
-from mxinspect.extraction.session import Session
-from mxinspect.findings.classes import class_names
-from mxinspect.findings.detectors import detector_side, has_two_stages
+from mxinspect.findings.role.classes import class_names
+from mxinspect.findings.role.detectors import detector_side, has_two_stages
+from mxinspect.inputs.batches import Input
+from mxinspect.inputs.signatures import is_video
+from mxinspect.media.preprocess import Preprocess
+from mxinspect.planning.cut import Cut
+from mxinspect.planning.int8.calibration import SAMPLE_SIZE, calibrated
+from mxinspect.planning.planner import plan, tensor_shapes
+from mxinspect.planning.recipe import Recipe
 from mxinspect.predictions.readers import Values, Wanted, choose_reader
 from mxinspect.predictions.results import Prediction
+from mxinspect.running.batch import watched
+from mxinspect.running.session import Session
 from mxinspect.types import PathLike
 
 

@@ -11,8 +11,8 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
-from mxinspect.data.stream import Rows, Span
 from mxinspect.files import draft_of, writing, written_aside
+from mxinspect.inputs.batches import Rows, Span
 from mxinspect.store.create import DRAFT, id_room, new_record, write_ids, write_npy_header
 from mxinspect.store.layout import Layout, Status
 from mxinspect.store.reader import OutputFile

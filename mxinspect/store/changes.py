@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from mxinspect.data.checksums import checksum
-from mxinspect.data.source import Source
-from mxinspect.data.stamps import NO_CHECKSUM, Stamp
+from mxinspect.inputs.checksums import checksum
+from mxinspect.inputs.source import Source
+from mxinspect.inputs.stamps import NO_CHECKSUM, Stamp
 from mxinspect.notices import log
 from mxinspect.store.layout import Status
 from mxinspect.store.reader import OutputFile

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from mxinspect.data.stream import DETAILS
+from mxinspect.inputs.batches import DETAILS
 from mxinspect.store.reader import OutputFile
 from mxinspect.types import Array
 

@@ -15,12 +15,12 @@ import h5py
 import numpy as np
 from rich.filesize import decimal
 
-from mxinspect.data.samples import Reason
-from mxinspect.data.source import Source
-from mxinspect.data.stamps import STAMP
-from mxinspect.data.stream import DETAILS
 from mxinspect.errors import OutputError
 from mxinspect.files import draft_of, prove_room, writing, written_aside
+from mxinspect.inputs.batches import DETAILS
+from mxinspect.inputs.source import Source
+from mxinspect.inputs.stamps import STAMP
+from mxinspect.inputs.types import Reason
 from mxinspect.store.layout import FORMAT_VERSION, RAGGED_VERSION, Layout
 from mxinspect.types import Shape
 from mxinspect.version import __version__

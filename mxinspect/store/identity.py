@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mxinspect.data.source import Source
 from mxinspect.errors import OutputError
+from mxinspect.inputs.source import Source
 from mxinspect.store.changes import namesakes_in
 from mxinspect.store.layout import IDENTIFYING, Layout, Status
 from mxinspect.store.reader import OutputFile, Unavailable

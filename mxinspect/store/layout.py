@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mxinspect.data.folders import read_head
 from mxinspect.errors import UsageError
 from mxinspect.files import FORMAT_SUFFIXES
+from mxinspect.inputs.sources.folders import read_head
 from mxinspect.types import PathLike, Shape
 
 FORMAT_VERSION, RAGGED_VERSION = 1, 2

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mxinspect.data.labels import classify
-from mxinspect.data.stream import DETAILS
 from mxinspect.errors import OutputError, install_hint
+from mxinspect.inputs.batches import DETAILS
+from mxinspect.inputs.labels import classify
 from mxinspect.store.columns import blocks_of
 from mxinspect.store.layout import RAGGED_VERSION
 from mxinspect.store.output import Output, Progress

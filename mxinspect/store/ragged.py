@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import h5py
 import numpy as np
 
-from mxinspect.data.stream import DETAILS
+from mxinspect.inputs.batches import DETAILS
 from mxinspect.store.layout import Layout, Status
 from mxinspect.store.shards import ShardFormat
 from mxinspect.types import Array, Arrays

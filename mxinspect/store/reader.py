@@ -11,10 +11,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mxinspect.data.hdf5_access import open_hdf5
-from mxinspect.data.samples import Reason
-from mxinspect.data.stamps import NO_STAMP, STAMP
 from mxinspect.errors import OutputError
+from mxinspect.inputs.hdf5_access import open_hdf5
+from mxinspect.inputs.stamps import NO_STAMP, STAMP
+from mxinspect.inputs.types import Reason
 from mxinspect.store.layout import (
     RAGGED_VERSION,
     Status,

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from mxinspect.data.stream import Rows, Span, details_dtype
+from mxinspect.inputs.batches import Rows, Span, details_dtype
 from mxinspect.store.layout import IDENTIFYING, Layout
 from mxinspect.types import Array, Arrays
 

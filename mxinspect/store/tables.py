@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from mxinspect.data.checksums import checksum, stamp_of
-from mxinspect.data.stamps import NO_CHECKSUM, NO_LOOK, STAMP, look_at
 from mxinspect.errors import OutputError, UsageError
 from mxinspect.files import written_aside
+from mxinspect.inputs.checksums import checksum, stamp_of
+from mxinspect.inputs.stamps import NO_CHECKSUM, NO_LOOK, STAMP, look_at
 from mxinspect.store.columns import OWN_COLUMNS, Block, blocks_of
 from mxinspect.store.create import DRAFT
 from mxinspect.store.layout import Layout, is_parquet

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from mxinspect.data.source import Source
-from mxinspect.data.stream import DETAILS, Rows, details_dtype
 from mxinspect.errors import OutputError, abridge
 from mxinspect.files import writing
+from mxinspect.inputs.batches import DETAILS, Rows, details_dtype
+from mxinspect.inputs.source import Source
 from mxinspect.notices import log
 from mxinspect.store.appending import compact, writer_for
 from mxinspect.store.changes import Changes

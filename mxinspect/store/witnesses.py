@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mxinspect.data.folders import read_head
-from mxinspect.data.source import Source
+from mxinspect.inputs.source import Source
+from mxinspect.inputs.sources.folders import read_head
 from mxinspect.store.layout import Status
 from mxinspect.store.reader import OutputFile
 from mxinspect.types import Array

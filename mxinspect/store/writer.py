@@ -13,11 +13,11 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
 
-from mxinspect.data.samples import Reason
-from mxinspect.data.stamps import STAMP, Stamp
-from mxinspect.data.stream import Rows
 from mxinspect.errors import OutputError
 from mxinspect.files import lacks_locks, writing
+from mxinspect.inputs.batches import Rows
+from mxinspect.inputs.stamps import STAMP, Stamp
+from mxinspect.inputs.types import Reason
 from mxinspect.notices import log
 from mxinspect.store.layout import Layout, Status
 from mxinspect.store.reader import OutputFile

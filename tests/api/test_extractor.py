@@ -111,7 +111,7 @@ def test_only_a_few_engines_stay_open_however_many_shapes_come(total, monkeypatc
     changes, start = [], OnnxEngine.__init__
     monkeypatch.setattr(OnnxEngine, "__init__", lambda *a: changes.append(1) or start(*a))
     monkeypatch.setattr(OnnxEngine, "close", lambda _: changes.append(-1))
-    monkeypatch.setattr("mxinspect.extraction.crew_cache._WEIGHT_BYTES", 0)
+    monkeypatch.setattr("mxinspect.running.pool_cache._WEIGHT_BYTES", 0)
     with mxinspect.Extractor(total, "total") as extractor:
         for width in (*range(1, 8), 1):
             assert extractor.embed(np.ones((3, width), "f"))["total"].tolist() == [[width]] * 3

@@ -14,7 +14,7 @@ from mxinspect.architectures.recognise import recognise
 from mxinspect.architectures.sketch import Leeway
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import CheckpointError, UsageError
-from mxinspect.findings.network import find_network
+from mxinspect.findings.role.zoo_attributes import find_network
 from mxinspect.graph.graph import Graph
 from tests.checkpoint.making import params_bytes, zip_bytes
 from tests.support import ROOT, SAMPLES, assert_close, read_output

@@ -17,8 +17,8 @@ from mxinspect.model import view_of
 from mxinspect.ndarrays.contents import File
 from tests.checkpoint import making
 from tests.checkpoint.making import DEMO, FLAGS, V1, V2, V3, params_bytes, record, sparse_record
-from tests.data.files import write_files
 from tests.findings.test_corpus import assert_same_listings
+from tests.inputs.files import write_files
 
 SYMBOL, PARAMS = DEMO["model-symbol.json"], DEMO["model-0000.params"]
 MATRIX = np.float32([[0, 0, 0], [1, 0, 2], [0, 0, 0], [0, 3, 0]])

@@ -13,7 +13,7 @@ from mxinspect.checkpoint.checkpoint import read_checkpoint
 from mxinspect.inspection.diff import compare
 from mxinspect.inspection.health import check_weights
 from tests.checkpoint import making
-from tests.data.files import write_files
+from tests.inputs.files import write_files
 
 ROUNDS = 100
 SYMBOL = making.symbol(

@@ -11,9 +11,9 @@ import pytest
 import mxinspect
 from mxinspect import evaluate
 from mxinspect.checks.evaluate import cross_validate
-from mxinspect.data.opening import open_source
 from mxinspect.errors import InputError
-from tests.data.files import outcomes, png, rgb
+from mxinspect.inputs.opening import open_source
+from tests.inputs.files import outcomes, png, rgb
 from tests.support import SAMPLES
 
 

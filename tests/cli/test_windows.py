@@ -14,8 +14,8 @@ import typer.core
 from mxinspect import files
 from mxinspect.cli import interrupts
 from mxinspect.cli.app import run
-from mxinspect.data import hdf5_access
 from mxinspect.errors import OutputError
+from mxinspect.inputs import hdf5_access
 from tests.checkpoint.making import save, symbol
 from tests.support import ROOT
 

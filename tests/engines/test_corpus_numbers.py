@@ -17,10 +17,10 @@ from mxinspect.engines.network import Precision
 from mxinspect.engines.openvino_engine import OPERATORS
 from mxinspect.engines.placement import ENGINES
 from mxinspect.engines.resources import Resources
-from mxinspect.extraction.cut import Cut
 from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry
 from mxinspect.model import view_of
+from mxinspect.planning.cut import Cut
 from mxinspect.program.builder import computed_dtype
 from tests.mkldnn import assert_within_a_step, need_exact_int8, with_mkldnn
 from tests.support import CORPUS, EXHAUSTIVE, MANIFEST, assert_close, need_module

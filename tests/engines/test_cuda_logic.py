@@ -17,8 +17,8 @@ from mxinspect.engines.network import Precision
 from mxinspect.engines.placement import ENGINES
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, DeviceMemoryError
-from mxinspect.extraction.cut import Cut
 from mxinspect.model import view_of
+from mxinspect.planning.cut import Cut
 from tests.networks import noise
 from tests.support import assert_close
 

@@ -11,8 +11,8 @@ from mxinspect.engines.network import Precision
 from mxinspect.engines.placement import place
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, UsageError
-from mxinspect.extraction.cut import Cut
 from mxinspect.model import view_of
+from mxinspect.planning.cut import Cut
 from tests.networks import apply, model_of, variable
 
 BOTH = ["cuda:0", "cuda:1"]

@@ -12,11 +12,11 @@ from mxinspect.engines.elastic import ElasticNetwork
 from mxinspect.engines.network import Precision
 from mxinspect.engines.onnx_engine import OnnxEngine
 from mxinspect.engines.resources import Resources
-from mxinspect.extraction.cut import Cut
-from mxinspect.extraction.session import Session
 from mxinspect.graph.graph import Graph
 from mxinspect.model import view_of
-from tests.data.files import picture
+from mxinspect.planning.cut import Cut
+from mxinspect.running.session import Session
+from tests.inputs.files import picture
 from tests.networks import forward, noise, variable
 from tests.support import SAMPLES, assert_close, need_module, read_output, stop_after
 

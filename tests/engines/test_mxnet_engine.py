@@ -14,9 +14,9 @@ from mxinspect.engines.network import Precision
 from mxinspect.engines.placement import ENGINES
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, DeviceMemoryError, UsageError
-from mxinspect.extraction.cut import Cut
 from mxinspect.graph.graph import Graph
 from mxinspect.model import view_of
+from mxinspect.planning.cut import Cut
 from tests.networks import apply, dense, forward, model_of, noise, variable
 from tests.support import ROOT, SAMPLES, assert_close
 

@@ -7,8 +7,8 @@ import pytest
 
 import mxinspect
 from mxinspect.errors import DeviceError, DeviceMemoryError
-from mxinspect.extraction.cut import Cut
 from mxinspect.model import view_of
+from mxinspect.planning.cut import Cut
 from mxinspect.program.program import OPERATORS
 from tests.engines.onnx_cases import CASES, assert_torch_agrees
 from tests.networks import apply, dense, forward, model_of, noise, variable

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import mxinspect
-from mxinspect.data.decoding import Decoded
-from mxinspect.data.transform import Transform
 from mxinspect.faces.alignment import aligned
 from mxinspect.faces.retinaface import Faces, suppress
+from mxinspect.media.decoding import Decoded
+from mxinspect.media.transform import Transform
 from mxinspect.store.appending import Appender
 from tests.faces.toys import TEMPLATE, album, detector, embedder, face, photo, rows_for, saved
 from tests.support import ROOT, assert_close, datasets, need_module, stop_after

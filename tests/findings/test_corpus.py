@@ -7,9 +7,9 @@ import pytest
 
 import mxinspect
 from mxinspect.checkpoint.params import read_params
-from mxinspect.findings.embedding import suggest_embedding
-from mxinspect.findings.family import find_family
-from mxinspect.findings.inputs import find_inputs
+from mxinspect.findings.role.embedding import suggest_embedding
+from mxinspect.findings.role.family import find_family
+from mxinspect.findings.shape.model_inputs import find_inputs
 from mxinspect.graph.roles import Role
 from mxinspect.model import view_of
 from mxinspect.ndarrays.contents import File

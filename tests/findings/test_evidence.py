@@ -9,7 +9,7 @@ import pytest
 import mxinspect
 from benchmarks.networks import Net, seeded_weights
 from mxinspect.checkpoint.checkpoint import Checkpoint
-from mxinspect.findings.normalisation import normalising_steps
+from mxinspect.findings.pixels.graph_normalisation import normalising_steps
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.model import view_of

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import mxinspect
-from mxinspect.findings.family import find_family
-from mxinspect.findings.inputs import find_inputs
+from mxinspect.findings.role.family import find_family
+from mxinspect.findings.shape.model_inputs import find_inputs
 from mxinspect.model import view_of
 from tests.checkpoint.making import conv, dense, save, symbol
 from tests.networks import apply, model_of, variable

@@ -7,7 +7,7 @@ import pytest
 
 import mxinspect
 from mxinspect.neighbours import scoring, vectors
-from tests.data.videos import numbered, write_video
+from tests.media.videos import numbered, write_video
 from tests.support import SAMPLES, need_module
 
 

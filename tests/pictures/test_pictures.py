@@ -12,9 +12,9 @@ import mxinspect
 from benchmarks.networks import Net, resnet50
 from mxinspect.api.options import configure
 from mxinspect.checkpoint.write import write_checkpoint
-from mxinspect.data.opening import open_source
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
+from mxinspect.inputs.opening import open_source
 from mxinspect.pictures.activations import feature_maps
 from mxinspect.pictures.blocks import find_blocks
 from mxinspect.pictures.embedding_map import neighbour_accuracy, read_sample

@@ -9,10 +9,10 @@ import mxinspect
 from benchmarks.networks import Net, seeded_weights
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.engines.onnx_session import open_session
-from mxinspect.extraction.cut import Cut
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.model import view_of
+from mxinspect.planning.cut import Cut
 from mxinspect.program.passes import optimise
 from mxinspect.program.passes.batch_norm import fold_batch_norm
 from mxinspect.program.passes.constants import fold_constants

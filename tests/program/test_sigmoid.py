@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from mxinspect.extraction.cut import Cut
 from mxinspect.model import view_of
+from mxinspect.planning.cut import Cut
 from mxinspect.program.passes.sigmoid import expand_sigmoid
 from tests.networks import apply, dense, forward, model_of, noise, variable
 

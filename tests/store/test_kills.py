@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from mxinspect.store.reader import OutputFile
-from tests.data.videos import write_lossless
 from tests.faces import toys
+from tests.media.videos import write_lossless
 from tests.support import EXHAUSTIVE, ROOT, assert_close, assert_same_output
 
 KILLS = 50 if EXHAUSTIVE else 2
@@ -20,7 +20,7 @@ SLOWED = """
 import pathlib, time
 from mxinspect.cli.main import main
 from mxinspect.store.appending import Appender
-import mxinspect.extraction.run as run
+import mxinspect.running.to_file as run
 write, replace, exclusive = Appender.write, pathlib.Path.replace, run.exclusive
 Appender.write = lambda *given: time.sleep(0.02) or write(*given)
 pathlib.Path.replace = lambda *given: (time.sleep(0.08), replace(*given), time.sleep(0.08))[1]

@@ -16,8 +16,8 @@ import pytest
 
 import mxinspect
 from mxinspect.checkpoint.write import write_checkpoint
-from mxinspect.extraction.plan import Plan
 from mxinspect.model import view_of
+from mxinspect.planning.plan import Plan
 from mxinspect.store import create, writer
 from tests.support import ROOT, SAMPLES, assert_close, read_output, stop_after
 
@@ -270,7 +270,7 @@ def test_a_disk_that_fills_midway_leaves_a_resumable_file(extract, output, monke
 SLOWED = """
 import signal, time
 from mxinspect.cli.main import main
-from mxinspect.extraction.plan import Plan
+from mxinspect.planning.plan import Plan
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
 compute = Plan.compute
 Plan.compute = lambda *given: time.sleep(0.1 * given[1].resources.cpus) or compute(*given)

@@ -7,10 +7,10 @@ import h5py
 import numpy as np
 import pytest
 
-from mxinspect.data.folders import ImageFiles
-from mxinspect.data.names import Names
-from mxinspect.data.samples import Reason
-from mxinspect.data.stream import Rows, Span, details_dtype
+from mxinspect.inputs.batches import Rows, Span, details_dtype
+from mxinspect.inputs.names import Names
+from mxinspect.inputs.sources.folders import ImageFiles
+from mxinspect.inputs.types import Reason
 from mxinspect.store.appending import Appender, compact
 from mxinspect.store.create import create_output
 from mxinspect.store.layout import Layout

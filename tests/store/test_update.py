@@ -16,7 +16,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import mxinspect
-from mxinspect.data import stamps
+from mxinspect.inputs import stamps
 from mxinspect.store import appending, changes, writer
 from tests.support import ROOT, SAMPLES, assert_close, need_module, read_output, stop_after
 

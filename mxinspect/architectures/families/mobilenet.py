@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from mxinspect.architectures.blocks import CLASSES, DEPTHWISE, Architecture, Block, Map
-from mxinspect.findings.network import EMBEDDING_ATTRIBUTE
+from mxinspect.findings.role.zoo_attributes import EMBEDDING_ATTRIBUTE
 
 _MULTIPLIERS = (1.0, 0.75, 0.5, 0.25)
 # Width, repeats, and the first one's stride.

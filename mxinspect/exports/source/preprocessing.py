@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mxinspect.data.transform import Transform
 from mxinspect.exports.onnx_images import LUMA
 from mxinspect.exports.source.literals import call, literal
+from mxinspect.media.transform import Transform
 
 _RESIZERS = {
     "nearest": """def resized(x: Tensor, size: tuple[int, int]) -> Tensor:

@@ -12,8 +12,8 @@ import pytest
 import mxinspect
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checks.decisions import comparable, restarted, rounds, taken_over
-from mxinspect.extraction.cut import Cut
 from mxinspect.model import view_of
+from mxinspect.planning.cut import Cut
 from tests.engines.test_corpus_numbers import MODELS, reference
 from tests.exports.source.written import assert_passes_ruff
 from tests.mkldnn import assert_within_a_step

@@ -10,7 +10,7 @@ import pytest
 
 from mxinspect.exports.checking import by_engine
 from mxinspect.exports.subject import Subject
-from mxinspect.extraction.recipe import Recipe
+from mxinspect.planning.recipe import Recipe
 from tests.exports.source.written import assert_passes_ruff, results_of
 from tests.mkldnn import assert_within_a_step
 from tests.ops.cases import covered_operators, draw_cases

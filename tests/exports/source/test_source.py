@@ -280,9 +280,9 @@ def test_resnet50_is_short_and_has_a_line_a_layer():
     from mxinspect.exports.sizes import at_any_size
     from mxinspect.exports.source.file import write_source
     from mxinspect.exports.subject import prepare
-    from mxinspect.extraction.cut import Cut
-    from mxinspect.extraction.recipe import Recipe
     from mxinspect.model import view_of
+    from mxinspect.planning.cut import Cut
+    from mxinspect.planning.recipe import Recipe
 
     head = resnet50(Net(), variable("data"))
     cut = Cut(view_of(seeded(head, (1, 3, 64, 64))), None, (1, 3, 64, 64))

@@ -1,1 +1,0 @@
-"""Sources, image decoding and preprocessing. Nothing here knows of models."""

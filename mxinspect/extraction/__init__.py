@@ -1,1 +1,0 @@
-"""Running a model over many inputs, and storing the results."""

@@ -1,0 +1,1 @@
+"""Inferring how a model expects its images to be normalised and cropped."""

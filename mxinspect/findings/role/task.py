@@ -1,0 +1,54 @@
+"""What a model is for, as far as its last layers show."""
+
+from enum import StrEnum
+
+from mxinspect.checkpoint.view import View
+from mxinspect.findings.role.embedding import CUT_ATTRIBUTE, is_detector, suggest_embedding
+from mxinspect.findings.role.final_layers import INERT, head_of, is_dense, is_pooling, skip
+from mxinspect.findings.shape.image_strides import total_stride, trunk
+
+_REGRESSIONS = ("LinearRegressionOutput", "MAERegressionOutput")
+
+
+class Task(StrEnum):
+    CLASSIFIER = "classifier"
+    EMBEDDING = "embedding"
+    REGRESSION = "regression"
+    DETECTOR = "detector"
+    SEGMENTATION = "segmentation"
+    """A value or class for each pixel."""
+    MAPS = "maps"
+    """Coarser ones, such as the heat maps of a pose."""
+    SEQUENCE = "sequence"
+    """A result for each step, as in OCR and language models."""
+    UNKNOWN = "unknown"
+
+
+def find_task(view: View) -> Task:
+    graph, varying = view.graph, view.checkpoint.varying
+    if any(CUT_ATTRIBUTE in head.node.attrs for head in graph.heads):
+        return Task.EMBEDDING
+    ends = [end for head in graph.heads for end in head_of(head, varying)]
+    if is_detector(view):
+        return Task.DETECTOR
+    if all(head.node.op in _REGRESSIONS for head in graph.heads) and all(map(is_dense, ends)):
+        return Task.REGRESSION
+    embedding = suggest_embedding(view)
+    if embedding and not embedding.pool:
+        if any(embedding.entry == skip(head, INERT) for head in graph.heads):
+            return Task.EMBEDDING
+        return Task.CLASSIFIER
+    if ends and not any(is_dense(end) or is_pooling(end) for end in ends):
+        if len(graph.heads) > 2 and any("oftmax" in n.op or "sigmoid" in n.op for n in graph.nodes):
+            return Task.DETECTOR  # scores and offsets at several scales
+        return Task.SEGMENTATION if _keeps_resolution(view) else Task.MAPS
+    if any(map(is_pooling, ends)):
+        return Task.CLASSIFIER
+    steps = any("CTC" in n.op or n.op in ("RNN", "LayerNorm") for n in graph.nodes)
+    return Task.SEQUENCE if steps else Task.UNKNOWN
+
+
+def _keeps_resolution(view: View) -> bool:
+    last = view.graph.heads[0].node
+    is_resized = any("Resize" in node.op for node in trunk(view.checkpoint, last)[:4])
+    return is_resized or total_stride(view.checkpoint, last) <= 1

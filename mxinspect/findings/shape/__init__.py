@@ -1,0 +1,1 @@
+"""Inferring a model's inputs and their shapes."""

@@ -1,0 +1,143 @@
+"""Which source reads a file or folder. Content decides before the extension, which may be wrong."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeAlias
+
+from mxinspect.errors import InputError
+from mxinspect.inputs.names import storable
+from mxinspect.inputs.signatures import Sieve, has_image_signature, has_image_suffix, is_video
+from mxinspect.inputs.source import Source
+from mxinspect.inputs.sources.archives import DECOMPRESSORS, Tar, Zip
+from mxinspect.inputs.sources.arrays import NDArrayFile, NumpyFile
+from mxinspect.inputs.sources.folders import Folder, read_head, walk
+from mxinspect.inputs.sources.hdf5 import Hdf5File, is_hdf5
+from mxinspect.inputs.sources.joined import Joined
+from mxinspect.inputs.sources.pairs import Pairs
+from mxinspect.inputs.sources.recordio import MAGIC, RecordFile
+from mxinspect.inputs.tables.encodings import WINDOWS
+from mxinspect.inputs.tables.number_tables import NumberTable, find_numbers
+from mxinspect.inputs.tables.path_lists import NoPaths, PathList
+from mxinspect.inputs.tables.text_table import Text
+from mxinspect.ndarrays.reader import FILE_MAGIC
+from mxinspect.notices import log
+from mxinspect.types import PathLike
+
+_Reader: TypeAlias = Callable[[Path], Source]
+
+_LIST_SUFFIXES = (".csv", ".list", ".lst", ".tsv", ".txt")
+_SHARD_SUFFIXES = (".rec", ".tar", ".tar.bz2", ".tar.gz", ".tar.xz", ".tgz", ".zip")
+_BY_SIGNATURE: dict[bytes, _Reader] = {
+    MAGIC: RecordFile,
+    FILE_MAGIC: NDArrayFile,
+    b"\x93NUMPY": NumpyFile,
+    b"PK\x03\x04": Zip,
+    **dict.fromkeys(DECOMPRESSORS, Tar),
+    **{bytes([0x80, protocol]): Pairs for protocol in range(2, 6)},
+}
+_BY_SUFFIX: dict[str, _Reader] = {
+    ".bin": Pairs,
+    ".h5": Hdf5File,
+    ".hdf5": Hdf5File,
+    ".nd": NDArrayFile,
+    ".npy": NumpyFile,
+    ".npz": NumpyFile,
+    ".rec": RecordFile,
+    ".tar": Tar,
+    ".zip": Zip,
+}
+SOURCE_SUFFIXES = (*_BY_SUFFIX, *_LIST_SUFFIXES)
+
+
+def open_path(
+    path: Path,
+    root: PathLike | None,
+    alone: bool,
+    shared: Sieve | None = None,
+    videos: bool = False,
+) -> Source | None:
+    """None for a single image or video. A folder's `videos` count beside its images, if asked.
+
+    The shards of one set note what they skip in a `shared` sieve.
+    """
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return _open_folder(path, videos)
+    if has_image_suffix(suffix) or is_video(suffix):
+        return None
+    if not path.is_file():  # a pipe
+        return read_text(path.read_bytes(), str(path), root or Path())
+    with path.open("rb") as file:
+        head = file.read(512)
+    if has_image_signature(head):
+        return None
+    if suffix in (".ods", ".xls", ".xlsx"):
+        raise InputError(f"{path} is a spreadsheet. Save it as CSV.")
+    if reader := _reader(path, head):
+        return reader(path, shared) if reader is Tar or reader is Zip else reader(path)
+    if suffix == ".idx":
+        raise InputError(f"{path} is only an index. Pass {path.with_suffix('.rec')}.")
+    if suffix in _LIST_SUFFIXES or (alone and b"\0" not in head):
+        return read_text(path, str(path), root or path.parent)
+    if alone:
+        raise InputError(
+            f"{path} is not an image, a list, RecordIO, a tar or zip archive, "
+            "an insightface pack, .npy, .npz, MXNet's .nd or HDF5."
+        )
+    return None
+
+
+def open_named_array(name: str) -> Source | None:
+    """`FILE:NAME` picks one array of an .npz, .nd or HDF5 file."""
+    file, _, array = name.rpartition(":")
+    if not (file and (head := read_head(path := Path(file)))):
+        return None
+    if head.startswith(FILE_MAGIC):
+        return NDArrayFile(path, array)
+    if head.startswith(b"PK"):
+        return NumpyFile(path, array)
+    return Hdf5File(path, array.strip("/")) if is_hdf5(path) else None
+
+
+def read_text(content: Path | bytes, name: str, base: PathLike) -> Source:
+    """A list of images, or else a table of numbers."""
+    text = Text(content, name)
+    if text.encoding in WINDOWS:
+        log.warning("Read %s as %s. If names look wrong, save it as UTF-8.", name, text.encoding)
+    try:
+        source = PathList(text, Path(base))
+    except NoPaths:
+        if delimiter := find_numbers(text.head):
+            return NumberTable(text, delimiter)
+        raise
+    source.check_reachable()
+    return source
+
+
+def _reader(path: Path, head: bytes) -> _Reader | None:
+    suffix = path.suffix.lower()
+    if head[257:262] == b"ustar":
+        return Tar
+    found = next((r for signature, r in _BY_SIGNATURE.items() if head.startswith(signature)), None)
+    if found is Zip and suffix == ".npz":
+        return NumpyFile
+    return found or (Hdf5File if is_hdf5(path) else _BY_SUFFIX.get(suffix))
+
+
+def _open_folder(folder: Path, videos: bool) -> Source:
+    """Its images or, if it has none, those of the shards in it, or else its videos."""
+    sieve = Sieve(videos)
+    source: Source = Folder(folder, sieve)
+    if not len(source) and (names := list(walk(folder, _is_shard))):
+        sieve = Sieve()
+        opened = {name: open_path(folder / name, None, True, sieve) for name in names}
+        if shards := {f"{storable(name)}/": shard for name, shard in opened.items() if shard}:
+            source = Joined(list(shards.values()), list(shards))
+    elif not len(source) and sieve.skipped_videos:
+        return _open_folder(folder, videos=True)
+    sieve.report(folder)
+    return source
+
+
+def _is_shard(name: str, _read_head: object) -> bool:
+    return name.lower().endswith(_SHARD_SUFFIXES)

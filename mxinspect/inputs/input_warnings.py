@@ -1,0 +1,100 @@
+"""Why an input's row may not be what its owner expects. A run reports each kind once."""
+
+from enum import Enum
+
+import numpy as np
+
+from mxinspect.errors import install_hint
+from mxinspect.inputs.types import Reason
+from mxinspect.types import Array
+
+_DARK = 16  # what 12 bits leave in the upper 8 of 16
+_ALIKE = 8
+_GLANCE = 16
+
+
+class Doubt(Enum):
+    """Each value is a finding and its remedy."""
+
+    DARK = (
+        "Nearly black: 16-bit images keep their upper 8 bits, and these use 12 bits or fewer",
+        "Rescale them to 0–255 or 0–65535.",
+    )
+    INK_IN_ALPHA = (
+        "Nearly blank: transparency is dropped, and it is what draws these images",
+        "Flatten them onto a background.",
+    )
+    PAGES = (
+        "Only the first of several pages or frames was read",
+        "Save each as a file for a row each.",
+    )
+    RAW_PIXELS = (
+        "Not normalised: arrays other than uint8 are fed as they are, and these look like pixels",
+        "Pass them as uint8, 0–255, to have them preprocessed like images.",
+    )
+    NOT_FINITE = (
+        "The input itself holds NaN or infinity",
+        "Fill in those values.",
+    )
+    NOT_A_CROP = (
+        "A face model takes aligned crops, and these look like whole photographs",
+        "--faces DETECTOR finds and aligns the faces in them.",
+    )
+    NEEDS_EVERY = (
+        "Videos among images were not read",
+        "--every SECONDS takes frames from them.",
+    )
+    NEEDS_HEIC = (
+        "HEIC cannot be decoded",
+        f"To read it, {install_hint('heic')}.",
+    )
+    NO_MEMORY = (
+        "Memory ran out in decoding",
+        "Raise the limit, as of ulimit -v, or run on fewer CPUs; the files may well be sound.",
+    )
+
+
+BEHIND_FAILURES = {
+    Reason.HEIC_EXTRA_MISSING: Doubt.NEEDS_HEIC,
+    Reason.VIDEO_AMONG_IMAGES: Doubt.NEEDS_EVERY,
+    Reason.OUT_OF_MEMORY: Doubt.NO_MEMORY,
+}
+"""The failures that are no fault of the file."""
+
+
+def is_dark(upper_bytes: Array) -> bool:
+    return bool(upper_bytes.max() < _DARK)
+
+
+def is_mostly_flat(pixels: Array) -> bool:
+    """A glance that spares photographs the test of their transparency."""
+    rows, columns = (max(1, side // _GLANCE) for side in pixels.shape[:2])
+    seen = np.atleast_3d(pixels[::rows, ::columns])[..., :3].astype(np.int16)
+    return bool(_alike(seen, np.median(seen, axis=(0, 1))).mean() > 0.5)
+
+
+def is_ink_in_alpha(rgba: Array) -> bool:
+    """Whether most of what shows has the colour that lies hidden in the clear parts."""
+    colours, alpha = rgba[..., :3], rgba[..., 3]
+    clear = alpha == (least := alpha.min())
+    if least > 127 or clear.all():
+        return False
+    background = colours[np.unravel_index(clear.argmax(), clear.shape)]
+    return bool(_alike(colours[~clear].astype(np.int16), background).mean() > 0.5)
+
+
+def tensor_doubt(tensor: Array, pixel_range: tuple[float, float] | None) -> Doubt | None:
+    """`pixel_range` is that in which images would reach the network, if it takes any."""
+    if not tensor.size or (tensor.dtype.kind != "f" and not pixel_range):
+        return None
+    least, most = float(tensor.min()), float(tensor.max())
+    if not -np.inf < least <= most < np.inf:
+        return Doubt.NOT_FINITE
+    if not pixel_range or not 0 <= least < most <= 255:
+        return None
+    low, high = pixel_range
+    return Doubt.RAW_PIXELS if most > 1.01 * high or (low < -0.9 and most <= 1) else None
+
+
+def _alike(colours: Array, colour: Array) -> Array:
+    return np.asarray(np.abs(colours - colour).max(axis=-1) <= _ALIKE)

@@ -1,0 +1,1 @@
+"""One `Source` class for each way in which inputs are stored."""

@@ -1,0 +1,205 @@
+"""Arrays whose first axis counts the inputs: NumPy's and MXNet's, read a block at a time."""
+
+import math
+import zipfile
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property, partial
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+
+from mxinspect.errors import CheckpointError, InputError, abridge, did_you_mean
+from mxinspect.inputs.names import RowNumbers
+from mxinspect.inputs.source import Container, LazyFile, open_binary
+from mxinspect.inputs.sources.archives import DAMAGE
+from mxinspect.inputs.sources.folders import read_head
+from mxinspect.inputs.types import Sample, is_label_name
+from mxinspect.ndarrays.contents import File, reading
+from mxinspect.ndarrays.reader import FILE_MAGIC, read_ndarrays
+from mxinspect.types import Array, Arrays
+
+Table: TypeAlias = Any
+"""Has `shape`, `dtype` and slices of rows: an array, an HDF5 dataset or a reader of either."""
+
+NUMERIC = "biuf"
+_NPY: Any = np.lib.format  # which only NumPy 2 has types for
+_BLOCK_BYTES, _BLOCK_ROWS = 2**22, 1024
+
+
+def count_rows(tables: Mapping[str, Table], where: object) -> int:
+    counts = {name: table.shape[0] if table.shape else None for name, table in tables.items()}
+    count, *others = set(counts.values()) or {None}
+    if count is None or others:
+        found = abridge(f"{name} {table.shape}" for name, table in tables.items()) or "none"
+        raise InputError(f"{where} needs numeric arrays with one row per input, but has {found}.")
+    return int(count)
+
+
+def find_labels(tables: Mapping[str, Table]) -> Array | None:
+    for name, table in tables.items():
+        if is_label_name(name) and len(table.shape) <= 2 and len(tables) > 1:
+            return np.asarray(table[0 : table.shape[0]])
+    return None
+
+
+def read_rows(tables: Mapping[str, Table], rows: Sequence[int]) -> Iterator[Sample]:
+    """A lone array gives its rows as they are, and several give dicts."""
+    row_bytes = sum(math.prod(t.shape[1:]) * t.dtype.itemsize for t in tables.values())
+    step = max(1, min(_BLOCK_ROWS, _BLOCK_BYTES // max(1, row_bytes)))
+    start = stop = 0
+    blocks = {}
+    for row in rows:
+        if row >= stop:
+            start, stop = row, min(row + step, rows[-1] + 1)
+            blocks = {name: table[start:stop] for name, table in tables.items()}
+        sample = {name: block[row - start] for name, block in blocks.items()}
+        yield sample if len(sample) > 1 else sample.popitem()[1]
+
+
+class ArrayFile(Container):
+    """Every numeric array of a file, or only the one called `name`."""
+
+    def __init__(self, path: Path, name: str | None = None) -> None:
+        super().__init__(path, name or "")
+        self._name = name
+        with self._reading() as tables:
+            try:
+                self.ids = RowNumbers(count_rows(tables, path))
+            except InputError as error:
+                fix = f" Pick one, as in {path}:{next(iter(tables))}." if len(tables) > 1 else ""
+                raise InputError(f"{error}{fix}") from None
+            self.labels = find_labels(tables)
+
+    def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
+        with self._reading() as tables:
+            yield from read_rows(tables, rows)
+
+    def whole(self) -> Arrays:
+        with self._reading() as tables:
+            return {name: table[0 : len(self)] for name, table in tables.items()}
+
+    def content(self) -> Iterator[bytes]:
+        yield from super().content()
+        yield repr(self._name).encode()
+
+    @abstractmethod
+    def _open(self) -> AbstractContextManager[dict[str, Table]]:
+        """The usable arrays, by name."""
+
+    @contextmanager
+    def _reading(self) -> Iterator[dict[str, Table]]:
+        try:
+            with self._open() as tables:
+                if self._name is None:
+                    yield tables
+                elif self._name in tables:
+                    yield {self._name: tables[self._name]}
+                else:
+                    hint = did_you_mean(self._name, tables) or f" It has {abridge(tables)}."
+                    raise InputError(f"{self.path} has no numeric array {self._name}.{hint}")
+        except (*DAMAGE, ValueError) as error:
+            raise InputError(f"{self.path} is cut off, damaged or in use: {error}.") from None
+
+
+class NumpyFile(ArrayFile):
+    """An .npy, or an .npz with a member for each array."""
+
+    def _open(self) -> AbstractContextManager[dict[str, Table]]:
+        return nullcontext(self._tables)
+
+    @cached_property
+    def _tables(self) -> dict[str, Table]:
+        if read_head(self.path).startswith(_NPY.MAGIC_PREFIX):
+            tables = {"array": _Npy(partial(open_binary, self.path), self.path.stat().st_size)}
+        else:
+            with zipfile.ZipFile(self.path) as archive:
+                tables = {
+                    info.filename.removesuffix(".npy"): _Npy(
+                        partial(_open_member, self.path, info.filename), info.file_size
+                    )
+                    for info in archive.infolist()
+                    if info.filename.endswith(".npy")
+                }
+        usable = {name: table for name, table in tables.items() if table.dtype.kind in NUMERIC}
+        if tables and not usable:
+            raise InputError(
+                f"{self.path} holds text or Python objects, which are never unpickled. "
+                "Save numeric arrays, or list paths in a .txt file."
+            )
+        return usable
+
+
+class NDArrayFile(ArrayFile):
+    """What `mx.nd.save` wrote."""
+
+    @contextmanager
+    def _open(self) -> Iterator[dict[str, Table]]:
+        file = File(self.path)
+        try:
+            with reading(file) as content:
+                stored = read_ndarrays(content)
+                if any(name.startswith(("arg:", "aux:")) for name in stored):
+                    raise InputError(f"{self.path} holds a model's weights, not inputs.")
+                tables = {name: _Mapped(file, each.array) for name, each in stored.items()}
+            yield tables
+        except CheckpointError as error:
+            raise InputError(str(error)) from None
+
+
+def read_arrays(path: Path) -> Arrays:
+    """The whole of a small file that NumPy or MXNet saved."""
+    head = read_head(path)
+    if not head.startswith((FILE_MAGIC, _NPY.MAGIC_PREFIX, b"PK")):
+        raise InputError(f"{path} was not saved by mx.nd.save or numpy.save.")
+    return (NDArrayFile if head.startswith(FILE_MAGIC) else NumpyFile)(path).whole()
+
+
+class _Mapped:
+    """An array in a mapped file. Rows are copied out, so that what has been used is let go."""
+
+    def __init__(self, file: File, array: Array) -> None:
+        self._file, self._array = file, array
+        self.shape, self.dtype = array.shape, array.dtype
+
+    def __getitem__(self, rows: slice) -> Array:
+        with reading(self._file), self._file.unchanged():
+            return self._array[rows].copy()
+
+
+class _Npy:
+    """An array in NumPy's format. It is read, not mapped, so what has been used is let go."""
+
+    def __init__(self, open_stream: Callable[[], IO[bytes]], file_size: int) -> None:
+        with open_stream() as stream:
+            is_old = _NPY.read_magic(stream) == (1, 0)
+            read_header = _NPY.read_array_header_1_0 if is_old else _NPY.read_array_header_2_0
+            self.shape, self._is_fortran, self.dtype = read_header(stream)
+            self._start = stream.tell()
+        self._bytes = math.prod(self.shape) * self.dtype.itemsize
+        if self.dtype.kind in NUMERIC and self._start + self._bytes > file_size:
+            raise EOFError(f"an array of {self.shape} needs more than its {file_size} bytes")
+        self._file = LazyFile(open_stream)
+
+    def __getitem__(self, rows: slice) -> Array:
+        if self._is_fortran:
+            return self._whole[rows]
+        row_bytes, count = self._bytes // max(1, self.shape[0]), rows.stop - rows.start
+        data = self._file.read(self._start + rows.start * row_bytes, count * row_bytes)
+        return np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
+
+    @cached_property
+    def _whole(self) -> Array:
+        """In Fortran order, each row is spread over the whole file."""
+        data = self._file.read(self._start, self._bytes)
+        return np.frombuffer(data, self.dtype).reshape(self.shape, order="F")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_whole"}
+
+
+def _open_member(path: Path, name: str) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        return archive.open(name)  # which keeps the file open until it is closed itself

@@ -1,0 +1,74 @@
+"""An array that is one image, though its first axis would count the inputs."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mxinspect.errors import InputError
+from mxinspect.inputs.names import RowNumbers
+from mxinspect.inputs.signatures import SIGNATURE_BYTES, has_image_signature
+from mxinspect.inputs.source import Source
+from mxinspect.inputs.sources.arrays import ArrayFile
+from mxinspect.inputs.sources.memory import HeldArrays
+from mxinspect.inputs.types import MAX_PIXELS
+from mxinspect.notices import log
+from mxinspect.types import Array
+
+
+class ImageShape(NamedTuple):
+    """What a model takes. A side of 0 is unknown."""
+
+    channels: int
+    height: int = 0
+    width: int = 0
+
+
+class OneImage(Source):
+    def __init__(self, lines: Source) -> None:
+        self._lines, self.ids = lines, RowNumbers(1)
+
+    def samples(self, rows: Sequence[int]) -> Iterator[Array]:
+        return (np.stack(list(self._lines.samples(range(len(self._lines))))) for _ in rows)
+
+    def paths(self) -> list[Path]:
+        return self._lines.paths()
+
+    def content(self) -> Iterator[bytes]:
+        return self._lines.content()
+
+
+def as_taken(source: Source, taken: ImageShape | None) -> Source:
+    """The source, unless it is a lone array whose rows are only the lines or planes of an image."""
+    if taken is None or not isinstance(source, ArrayFile | HeldArrays) or not len(source):
+        return source
+    first = next(source.samples([0]))
+    if not isinstance(first, np.ndarray) or not _is_one_image(len(source), first, taken):
+        return source
+    where = source.path.name if isinstance(source, ArrayFile) else "The array"
+    shape = (len(source), *first.shape)
+    if len(source) * first.size > 4 * MAX_PIXELS or _is_flattened(shape, taken):
+        raise InputError(
+            f"{where} has the shape {shape}, which is no stack of images. "
+            "Reshape it to (N, height, width) or (N, height, width, channels)."
+        )
+    log.warning("%s has the shape %s, so it is read as one image.", where, shape)
+    return OneImage(source)
+
+
+def _is_one_image(count: int, first: Array, taken: ImageShape) -> bool:
+    is_bytes = first.dtype == np.uint8
+    if first.ndim == 1:  # unless it is an encoded image
+        return is_bytes and not has_image_signature(first[:SIGNATURE_BYTES].tobytes())
+    if first.ndim != 2:
+        return False
+    has_planes = count == taken.channels > 1
+    if not is_bytes:
+        return has_planes or first.shape[1] == taken.channels > 1
+    return has_planes or (first.shape[1] in (1, 3, 4) and first.shape != taken[1:])
+
+
+def _is_flattened(shape: tuple[int, ...], taken: ImageShape) -> bool:
+    area = taken.height * taken.width
+    return len(shape) == 2 and shape != taken[1:] and shape[1] in (area, area * taken.channels)

@@ -1,0 +1,110 @@
+"""insightface's `.bin` packs of face pairs: a pickle, read without running anything in it."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mxinspect.errors import InputError
+from mxinspect.inputs.names import RowNumbers
+from mxinspect.inputs.source import Container
+from mxinspect.inputs.types import Encoded
+from mxinspect.types import Array
+
+
+class Pairs(Container):
+    """Pair i is rows 2i and 2i + 1. Both have the label 1 if they show one person, else 0."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        images, self.same = _read_pack(path)
+        self._images: list[bytes] | None = images
+        self.ids = RowNumbers(len(images))
+        self.labels = np.repeat(self.same, 2).astype(np.int64)
+
+    def samples(self, rows: Sequence[int]) -> Iterator[Encoded]:
+        if self._images is None:
+            self._images, _ = _read_pack(self.path)
+        for row in rows:
+            yield Encoded(partial(bytes, self._images[row]), is_record=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_images": None}
+
+
+class _Dtype:
+    """Stands in for numpy.dtype. Only plain numbers and lists of objects get through."""
+
+    def __init__(self, code: str | bytes, *_: object) -> None:
+        self.code = code.decode() if isinstance(code, bytes) else code
+
+    def __setstate__(self, state: object) -> None:
+        """Byte order is of no concern to bytes, nor to whether a number is zero."""
+
+    def read(self, data: bytes | list[Any]) -> Array | list[Any]:
+        if isinstance(data, list):
+            return data
+        if self.code[0] not in "biuf":
+            raise ValueError(f"it holds an array of type {self.code!r}")
+        return np.frombuffer(data, self.code)
+
+
+class _Ndarray:
+    """Stands in for an array that NumPy would first create and then fill."""
+
+    values: Array | list[Any]
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        *_, dtype, _is_fortran, data = state
+        self.values = _Dtype.read(dtype, data)
+
+
+def _to_bytes(data: str | bytes = b"", _encoding: object = None) -> bytes:
+    """How Python 3 spells bytes in the older protocols."""
+    return data.encode("latin-1") if isinstance(data, str) else bytes(memoryview(data))
+
+
+_STAND_INS: dict[str, Callable[..., Any]] = {
+    "_codecs.encode": _to_bytes,
+    "builtins.bytearray": _to_bytes,
+    "builtins.bytes": _to_bytes,
+    "numpy.dtype": _Dtype,
+    "numpy.ndarray": _Ndarray,
+    "numpy.core.multiarray._reconstruct": lambda *_: _Ndarray(),
+    "numpy.core.multiarray.scalar": lambda dtype, data: _Dtype.read(dtype, data)[0],
+    "numpy.core.numeric._frombuffer": lambda data, dtype, *_: _Dtype.read(dtype, data),
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        known = f"{module}.{name}".replace("._core.", ".core.").replace("__builtin__", "builtins")
+        if known not in _STAND_INS:
+            raise pickle.UnpicklingError(
+                f"it asks to call {f'{module}.{name}'!r}, which is refused"
+            )
+        # A fresh wrapper, since a pickle can set attributes on whatever it is handed.
+        return lambda *arguments: _STAND_INS[known](*arguments)
+
+
+def _plain(value: Any) -> Any:
+    return value.values if isinstance(value, _Ndarray) else value
+
+
+def _read_pack(path: Path) -> tuple[list[bytes], Array]:
+    with path.open("rb") as file:
+        try:
+            listed, flags = map(_plain, _Unpickler(file, encoding="bytes").load())
+            images = [bytes(memoryview(_plain(image))) for image in listed]
+            same = np.array([float(flag) != 0 for flag in flags], bool)
+        except Exception as error:  # a damaged pickle can raise nearly anything
+            raise InputError(
+                f"{path} is not a whole insightface pack of (images, issame): "
+                f"{str(error)[:200] or type(error).__name__}."
+            ) from None
+    if len(images) != 2 * len(same):
+        raise InputError(f"{path} has {len(images)} images for {len(same)} pairs, not two each.")
+    return images, same

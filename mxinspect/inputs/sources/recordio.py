@@ -1,0 +1,200 @@
+"""MXNet's RecordIO files of images, as written by im2rec and by insightface."""
+
+import struct
+from array import array
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from mxinspect.errors import InputError
+from mxinspect.inputs.labels import Numbers
+from mxinspect.inputs.names import Names
+from mxinspect.inputs.signatures import SIGNATURE_BYTES, has_image_signature
+from mxinspect.inputs.source import Container
+from mxinspect.inputs.types import MAX_BYTES, BadSample, Encoded, Reason
+from mxinspect.notices import log
+from mxinspect.types import Array
+
+MAGIC = struct.pack("<I", 0xCED7230A)
+
+_FRAME = struct.Struct("<4sI")  # magic; the part's kind in 3 bits, then its length in 29
+_HEADER = struct.Struct("<IfQ8x")  # count of labels that follow, or else the one label; id
+_WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
+_UNKNOWN_ID = 2**64 - 1
+_PEEK = 256  # enough for the header and the labels of most records
+
+
+class RecordFile(Container):
+    """The images in file order. The records themselves say where they are; an .idx names them."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        scan = _Scan(path)
+        if not scan.has_image:
+            raise InputError(
+                f"{path} holds no images: "
+                + (
+                    "it is cut off within its first image. Copy it again."
+                    if scan.is_cut and len(scan.offsets) < 2
+                    else f"none of its {len(scan.offsets)} records has an encoded image. Tensors, "
+                    "as in SageMaker's RecordIO-protobuf, can be passed as .npy or .npz."
+                )
+            )
+        keys, lost = _read_index(path, scan)
+        if scan.is_cut or lost:
+            log.warning(
+                "%s is cut off at byte %d. Copy it again to get the rest.", path, scan.file_size
+            )
+        for _ in range(lost):
+            scan.add(scan.file_size)
+
+        records = np.flatnonzero(scan.is_image)
+        if others := len(scan.offsets) - len(records):
+            log.warning(
+                "Left out %d records of %s, which describe identities and hold no image.",
+                others,
+                path,
+            )
+        self._offsets = np.asarray(scan.offsets)[records]
+        self.ids = Names(map(keys.at, records) if keys else map(str, scan.distinct_ids(records)))
+        self.labels = scan.labels.padded(np.float32)
+        if others and self.labels is not None and self.labels.ndim > 1:
+            self.labels = self.labels[:, 0].copy()  # insightface's class
+
+    def origins(self) -> list[Path]:
+        return [self.path, *_indexes_of(self.path)]
+
+    def samples(self, rows: Sequence[int]) -> Iterator[Encoded]:
+        for row in rows:
+            yield Encoded(partial(_read_image, self.path, int(self._offsets[row])), is_record=True)
+
+    def content(self) -> Iterator[bytes]:
+        yield from super().content()
+        yield self._offsets.tobytes()
+
+
+def read_record(file: IO[bytes], most: int = MAX_BYTES) -> tuple[bytes, int]:
+    """The first `most` bytes of the record at the file's position, and its whole length.
+
+    Leaves the position at the next record. Raises BadSample.
+    """
+    parts: list[bytes] = []
+    total = 0
+    while True:
+        frame = file.read(_FRAME.size)
+        if len(frame) < _FRAME.size:
+            raise BadSample(Reason.TRUNCATED)
+        magic, word = _FRAME.unpack(frame)
+        kind, length = divmod(word, 2**29)
+        if magic != MAGIC or kind not in ((_MIDDLE, _LAST) if parts else (_WHOLE, _FIRST)):
+            raise BadSample(Reason.CORRUPT)
+        if parts:  # the writer cut the record here and dropped these bytes
+            parts.append(MAGIC)
+            total += len(MAGIC)
+        wanted = max(0, min(length, most - total))
+        parts.append(file.read(wanted))
+        if len(parts[-1]) < wanted:
+            raise BadSample(Reason.TRUNCATED)
+        total += length
+        file.seek(length - wanted + -length % 4, 1)
+        if kind in (_WHOLE, _LAST):
+            return b"".join(parts)[:most], total
+
+
+def _image_start(record: bytes) -> int:
+    return _HEADER.size + 4 * int.from_bytes(record[:4], "little")
+
+
+def _read_image(path: Path, offset: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        record, length = read_record(file)
+    if length > MAX_BYTES:
+        raise BadSample(Reason.TOO_LARGE)
+    return record[_image_start(record) :]
+
+
+class _Scan:
+    """The place and header of every record. `labels` has rows for the images only."""
+
+    def __init__(self, path: Path) -> None:
+        self.offsets, self.header_ids, self.is_image = array("q"), array("Q"), array("b")
+        self.labels = Numbers()
+        self.has_image = self.is_cut = False
+        self.file_size = path.stat().st_size
+        with path.open("rb") as file:
+            while (offset := file.tell()) < self.file_size and not self.is_cut:
+                try:
+                    self._read(file, offset)
+                except BadSample as error:
+                    if error.reason is not Reason.TRUNCATED:
+                        raise InputError(
+                            f"{path} is damaged or not RecordIO: after {len(self.offsets)} "
+                            f"records, there is none at byte {offset}. Copy or pack it again."
+                        ) from None
+                    self.is_cut = True
+                    self.add(offset)
+            self.is_cut |= file.tell() > self.file_size
+
+    def add(self, offset: int, header_id: int = _UNKNOWN_ID, labels: Sequence[float] = ()) -> None:
+        self.offsets.append(offset)
+        self.header_ids.append(header_id)
+        self.is_image.append(True)
+        self.labels.append(labels)
+
+    def distinct_ids(self, records: Array) -> Array:
+        """im2rec writes each key into its header. Where a writer did not, records are counted."""
+        found = np.asarray(self.header_ids)[records]
+        if self.is_cut and found[-1] == _UNKNOWN_ID and len(found) > 1:
+            found[-1] = found[:-1].max() + np.uint64(1)
+        ordered = np.sort(found)
+        return records if (ordered[1:] == ordered[:-1]).any() else found
+
+    def _read(self, file: IO[bytes], offset: int) -> None:
+        record, length = read_record(file, _PEEK)
+        start = _image_start(record)
+        if start > length:  # too short for the header that it declares
+            self.add(offset)
+            return
+        if start + SIGNATURE_BYTES > _PEEK:
+            file.seek(offset)
+            record, _ = read_record(file, start + SIGNATURE_BYTES)
+        count, label, header_id = _HEADER.unpack_from(record)
+        if count == 2 and start == length:  # insightface: a range of records, and no image
+            self.offsets.append(offset)
+            self.header_ids.append(header_id)
+            self.is_image.append(False)
+            return
+        labels = struct.unpack_from(f"<{count}f", record, _HEADER.size) if count else (label,)
+        self.add(offset, header_id, labels)
+        self.has_image = self.has_image or has_image_signature(record[start:])
+
+
+def _indexes_of(path: Path) -> Iterator[Path]:
+    return filter(Path.is_file, map(path.with_suffix, (".idx", ".IDX")))
+
+
+def _read_index(path: Path, scan: _Scan) -> tuple[Names | None, int]:
+    """The key of each record if an .idx fits the file, and how many it lists past the end."""
+    index = next(_indexes_of(path), None)
+    if index is None:
+        return None, 0
+    keys, listed = Names(), array("q")
+    try:
+        with index.open(encoding="utf-8-sig") as lines:
+            for line in filter(str.strip, lines):
+                key, offset = line.rsplit(maxsplit=1)
+                keys.append(key.strip())
+                listed.append(int(offset))
+    except (OSError, ValueError, OverflowError):
+        log.warning("%s is not an index of keys and offsets, so it is ignored.", index)
+        return None, 0
+    order = np.argsort(listed, kind="stable")
+    within, beyond = np.split(np.asarray(listed)[order], [len(scan.offsets)])
+    if not np.array_equal(within, scan.offsets) or (beyond < scan.file_size).any():
+        log.warning("%s is stale: it does not match %s, so it is ignored.", index, path.name)
+        return None, 0
+    return Names(map(keys.exact, order)), len(beyond)

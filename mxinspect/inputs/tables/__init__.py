@@ -1,0 +1,1 @@
+"""Text tables: lists of image files, and tables of numbers."""

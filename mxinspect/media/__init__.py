@@ -1,0 +1,1 @@
+"""Decoding images and video, and preparing their pixels for a network."""

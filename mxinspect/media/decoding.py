@@ -1,0 +1,166 @@
+"""From any image sample to 8-bit pixels.
+
+JPEG and PNG go through OpenCV, as they do in MXNet. Pillow reads the rarer formats.
+"""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from mxinspect.inputs.input_warnings import Doubt, is_dark, is_ink_in_alpha, is_mostly_flat
+from mxinspect.inputs.signatures import has_image_signature
+from mxinspect.inputs.sources.folders import read_file
+from mxinspect.inputs.types import (
+    BadSample,
+    Encoded,
+    Reason,
+    Sample,
+    check_size,
+    sole_array,
+)
+from mxinspect.media import jpeg, png
+from mxinspect.media.pillow import read_pixels
+from mxinspect.types import Array
+
+_CHANNEL_COUNTS = (1, 3, 4)
+_REDUCED = {
+    1: 0,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,  # with IMREAD_COLOR, each is its like for colour
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+}
+_WORKING_BYTES = 9  # a pixel: the image, and a progressive JPEG's coefficients
+
+
+class Decoded(NamedTuple):
+    pixels: Array
+    """uint8, height × width if grey, or else with 3 channels, or 4 if they were asked for."""
+    is_bgr: bool = False
+    """Channels are left as they come, to be swapped once the image is small."""
+    doubt: Doubt | None = None
+    full_size: tuple[int, int] | None = None
+    """The image's own height and width, if `pixels` are fewer."""
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return self.full_size or self.pixels.shape[:2]
+
+
+def decode(
+    sample: Sample, grey: bool, exif: bool, alpha: bool = False, least: int | None = None
+) -> Decoded:
+    """Alpha is dropped unless asked for, and 16 bits keep their upper 8. Raises BadSample.
+
+    With `least`, a JPEG may come out smaller, but with no side below that.
+    """
+    try:
+        return _decode(sample, 1 if grey else 4 if alpha else 3, exif, least)
+    except (FileNotFoundError, NotADirectoryError):
+        raise BadSample(Reason.MISSING) from None
+    except OSError:
+        raise BadSample(Reason.UNREADABLE) from None
+    except (MemoryError, cv2.error) as error:
+        if isinstance(error, cv2.error) and not _is_shortage(error):
+            raise BadSample(Reason.CORRUPT) from None
+        raise BadSample(Reason.OUT_OF_MEMORY) from None
+
+
+def _decode(sample: Sample, channels: int, exif: bool, least: int | None) -> Decoded:
+    if isinstance(sample, str | os.PathLike):
+        return _decode_bytes(read_file(os.fspath(sample)), channels, exif, least)
+    if isinstance(sample, Encoded):
+        return _decode_bytes(sample.read(), channels, exif and not sample.is_record, least)
+    if isinstance(sample, Mapping):
+        sample = sole_array(sample)
+    if isinstance(sample, bytes) or (isinstance(sample, np.ndarray) and sample.ndim == 1):
+        return _decode_bytes(bytes(sample), channels, exif, least)
+    if isinstance(sample, np.ndarray | np.generic):
+        return _from_array(np.asarray(sample), channels)
+    return _by_pillow(sample, channels, exif)
+
+
+def _is_shortage(error: cv2.error) -> bool:
+    """By the message, as `error.code` is shared by all threads."""
+    return "Insufficient memory" in str(error) or "bad_alloc" in str(error)
+
+
+def _decode_bytes(data: bytes, channels: int, exif: bool, least: int | None) -> Decoded:
+    grey = channels == 1
+    if data.startswith(jpeg.SIGNATURE):
+        if channels == 4:
+            raise BadSample(Reason.TOO_FEW_CHANNELS)
+        return _decode_jpeg(data, grey, exif, least)
+    if data.startswith(png.SIGNATURE):
+        is_animated = png.is_animated(data)
+        pixels, data = png.essentials(data, grey)
+        check_size(pixels)
+        if channels < 4:  # OpenCV keeps alpha only if it ignores the orientation
+            decoded = _by_opencv(data, pixels, grey, exif)
+            doubt = Doubt.PAGES if is_animated else _png_doubt(data, decoded.pixels)
+            return decoded._replace(doubt=doubt) if doubt else decoded
+    if not has_image_signature(data):
+        raise BadSample(Reason.NOT_AN_IMAGE if data else Reason.TRUNCATED)
+    return _by_pillow(data, channels, exif)
+
+
+def _decode_jpeg(data: bytes, grey: bool, exif: bool, least: int | None) -> Decoded:
+    (height, width), scan = jpeg.read_header(data)
+    check_size(height * width)
+    factor = jpeg.reduction(height, width, least) if least else 1
+    decoded = _by_opencv(data, height * width, grey, exif, factor)
+    if jpeg.was_padded(decoded.pixels, data, scan):
+        raise BadSample(Reason.TRUNCATED)
+    if factor == 1:
+        return decoded
+    is_turned = len(decoded.pixels) != -(-height // factor)
+    return decoded._replace(full_size=(width, height) if is_turned else (height, width))
+
+
+def _by_opencv(data: bytes, pixels: int, grey: bool, exif: bool, factor: int = 1) -> Decoded:
+    flags = _REDUCED[factor] | (cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR)
+    if not exif:
+        flags |= cv2.IMREAD_IGNORE_ORIENTATION
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if image is None:
+        # It gives up alike on damage and for want of memory. This raises if it was the second.
+        np.empty(pixels * _WORKING_BYTES, np.uint8)
+        raise BadSample(Reason.CORRUPT)
+    return Decoded(image, is_bgr=True)
+
+
+def _png_doubt(data: bytes, pixels: Array) -> Doubt | None:
+    if png.has_transparency(data) and is_mostly_flat(pixels):
+        with suppress(BadSample):  # Pillow is stricter than OpenCV
+            if doubt := _by_pillow(data, 3, exif=False).doubt:
+                return doubt
+    return Doubt.DARK if png.has_16_bits(data) and is_dark(pixels) else None
+
+
+def _by_pillow(source: Sample, channels: int, exif: bool) -> Decoded:
+    pixels, doubt = read_pixels(source, exif)
+    decoded = _from_array(pixels, channels)
+    return decoded._replace(doubt=doubt or decoded.doubt)
+
+
+def _from_array(image: Array, wanted: int) -> Decoded:
+    """Grey, RGB or RGBA, with the channels last or else first."""
+    if image.ndim == 3 and image.shape[2] not in _CHANNEL_COUNTS:
+        image = image.transpose(1, 2, 0)
+    channels = image.shape[2] if image.ndim == 3 else 1
+    if image.ndim not in (2, 3) or channels not in _CHANNEL_COUNTS or not image.size:
+        raise BadSample(Reason.NOT_AN_IMAGE)
+    check_size(image.size // channels)
+    if wanted == 4:
+        if channels < 4:
+            raise BadSample(Reason.TOO_FEW_CHANNELS)
+        return Decoded(np.ascontiguousarray(image))
+    if channels == 1:
+        return Decoded(image.reshape(image.shape[:2]))
+    colours = np.ascontiguousarray(image[..., :3])
+    is_lost = channels == 4 and is_mostly_flat(image) and is_ink_in_alpha(image)
+    pixels = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY) if wanted == 1 else colours
+    return Decoded(pixels, doubt=Doubt.INK_IN_ALPHA if is_lost else None)

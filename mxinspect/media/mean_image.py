@@ -1,0 +1,66 @@
+"""`MeanImage`: a mean for each pixel, as the early ImageNet and Caffe models subtract."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import numpy as np
+
+from mxinspect.errors import InputError, UsageError, abridge
+from mxinspect.types import Array, PathLike
+
+
+class MeanImage:
+    """From an array, or a file that holds one. Two are equal if their values are."""
+
+    def __init__(self, given: PathLike | Array) -> None:
+        self.path = None if isinstance(given, np.ndarray) else Path(given)
+        values = given if isinstance(given, np.ndarray) else _read(Path(given))
+        if values.ndim == 4 and len(values) == 1:
+            values = values[0]
+        if values.ndim not in (2, 3) or not np.isfinite(values).all():
+            raise UsageError(
+                f"{self} is no mean image: it must hold a finite number for each pixel and "
+                f"channel, and its shape is {values.shape}."
+            )
+        self.values = np.array(values[None] if values.ndim == 2 else values, "<f4", order="C")
+        content = repr(self.values.shape).encode() + self.values.tobytes()
+        self.sha256 = hashlib.sha256(content).hexdigest()
+
+    def fitted(self, channels: int, height: int, width: int, resize: int | None) -> Array:
+        """With channels first. A mean of the uncropped square is cropped as the images are."""
+        for values in (self.values, self.values.transpose(2, 0, 1)):
+            if values.shape == (channels, height, width):
+                return values
+            if (
+                resize
+                and resize >= max(height, width)
+                and values.shape == (channels, resize, resize)
+            ):
+                top, left = (resize - height) // 2, (resize - width) // 2
+                return values[:, top : top + height, left : left + width]
+        raise UsageError(
+            f"{self} has the shape {self.values.shape}, but images are fed as "
+            f"{(channels, height, width)}. Set --size to its size or, if it is the mean before "
+            "cropping, --resize to its side."
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MeanImage) and other.sha256 == self.sha256
+
+    def __hash__(self) -> int:
+        return hash(self.sha256)
+
+    def __repr__(self) -> str:
+        return os.fspath(self.path or "the given array")
+
+
+def _read(path: Path) -> Array:
+    from mxinspect.inputs.sources.arrays import read_arrays
+
+    if not path.is_file():
+        raise UsageError(f"mean must be numbers or a mean image, and there is no file {path}.")
+    arrays = read_arrays(path)
+    if len(arrays) != 1:
+        raise InputError(f"{path} must hold one mean image, but has {abridge(arrays) or 'none'}.")
+    return arrays.popitem()[1]

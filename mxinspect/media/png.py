@@ -1,0 +1,59 @@
+"""Checking a PNG before it is decoded, since libpng reports its troubles on stderr."""
+
+import struct
+import zlib
+
+from mxinspect.inputs.types import BadSample, Reason
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+
+_CHUNK = struct.Struct(">I4s")
+_DEPTH, _COLOUR_TYPE, _ALPHA = 24, 25, 0b100  # two offsets in the file, and a bit of the second
+_PIXEL_CHUNKS = frozenset(b"IHDR PLTE tRNS IDAT IEND eXIf".split())
+_GAMMA_CHUNKS = frozenset(b"gAMA cHRM sRGB".split())  # they bear on turning colour into grey
+_SRGB_CHUNK = b"\0\0\0\1sRGB\0" + zlib.crc32(b"sRGB\0").to_bytes(4)
+# The libpng in MXNet takes the ICC profiles with these Adler-32 sums for sRGB; later ones do not.
+_SRGB_PROFILES = frozenset(
+    map(bytes.fromhex, "0a3fd9f6 4909e5e1 fd2144a1 209c35d2 a054d762 f784f3fb 0398f3fc".split())
+)
+
+
+def essentials(data: bytes, grey: bool) -> tuple[int, bytes]:
+    """The number of pixels, and the file less the chunks that do not affect them."""
+    view = memoryview(data)
+    kept: list[bytes | memoryview] = [SIGNATURE]
+    start, kind = len(SIGNATURE), b""
+    while kind != b"IEND":
+        if start + _CHUNK.size > len(data):
+            raise BadSample(Reason.TRUNCATED)
+        length, kind = _CHUNK.unpack_from(data, start)
+        end = start + _CHUNK.size + length + 4
+        if end > len(data):
+            raise BadSample(Reason.TRUNCATED)
+        if kind in _PIXEL_CHUNKS or (grey and kind in _GAMMA_CHUNKS):
+            if zlib.crc32(view[start + 4 : end - 4]) != int.from_bytes(view[end - 4 : end]):
+                raise BadSample(Reason.CORRUPT)
+            kept.append(view[start:end])
+        elif grey and kind == b"iCCP" and data[end - 8 : end - 4] in _SRGB_PROFILES:
+            kept.append(_SRGB_CHUNK)
+        start = end
+    if kept[1][:8] != b"\0\0\0\x0dIHDR":
+        raise BadSample(Reason.CORRUPT)
+    width, height = struct.unpack_from(">8xII", kept[1])
+    return width * height, data if sum(map(len, kept)) == len(data) else b"".join(kept)
+
+
+def has_16_bits(data: bytes) -> bool:
+    return data[_DEPTH] == 16
+
+
+def has_transparency(data: bytes) -> bool:
+    return bool(data[_COLOUR_TYPE] & _ALPHA) or _precedes_pixels(b"tRNS", data)
+
+
+def is_animated(data: bytes) -> bool:
+    return _precedes_pixels(b"\0\0\0\x08acTL", data)
+
+
+def _precedes_pixels(chunk: bytes, data: bytes) -> bool:
+    return data.find(chunk, 0, data.find(b"IDAT")) >= 0

@@ -1,0 +1,101 @@
+"""`Transform`: preprocessing with every choice made."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mxinspect.media.mean_image import MeanImage
+from mxinspect.media.preprocess import Preprocess
+from mxinspect.types import Array, Shape
+
+_RANGES = {"divided by 255": "0–1", "minus 127.5, divided by 127.5": "−1 to 1"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transform:
+    """Outputs store these fields. The network computes (pixels - mean) / std * scale."""
+
+    height: int
+    width: int
+    channels: int
+    resize: int | None = None
+    """The short side before the centre crop. With None, the image is stretched instead."""
+    interpolation: str = "bilinear"
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    scale: float = 1.0
+    bgr: bool = False
+    exif: bool = True
+    fast_decode: bool = False
+    native: bool = False
+    """Whether images keep their proportions and, without `resize`, their size."""
+    mean_image: MeanImage | None = None
+    """In place of `mean`. Outputs store its hash."""
+    mean_sha256: str | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        if self.mean_image:
+            object.__setattr__(self, "mean_sha256", self.mean_image.sha256)
+            self.subtracted()  # a misfit is reported here
+
+    def subtracted(self) -> Array:
+        """The mean, as it broadcasts over channels × height × width."""
+        if self.mean_image:
+            return self.mean_image.fitted(self.channels, self.height, self.width, self.resize)
+        return np.reshape(self.mean, (-1, 1, 1))
+
+    @property
+    def normalises(self) -> bool:
+        return self.subtracted().any().item() or any(std != self.scale for std in self.std)
+
+    @property
+    def colours(self) -> str:
+        return "grey" if self.channels == 1 else ("BGRA" if self.bgr else "RGBA")[: self.channels]
+
+    def arithmetic(self) -> Iterator[tuple[str, str, tuple[float, ...]]]:
+        """The steps that change a value, after any mean image: in words, a sign, and numbers."""
+        for words, sign, numbers, neutral in (
+            ("minus", "-", self.mean, 0),
+            ("divided by", "/", self.std, 1),
+            ("times", "*", (self.scale,), 1),
+        ):
+            if set(numbers) != {neutral}:
+                yield words, sign, numbers
+
+    def resized(self, height: int, width: int) -> tuple[int, int]:
+        """The size of an image before any crop or stretch."""
+        short = min(height, width)
+        return height * (self.resize or short) // short, width * (self.resize or short) // short
+
+    def input_shape(self, layout: str, rows: int = 1) -> Shape:
+        sizes = {"N": rows, "C": self.channels, "H": self.height, "W": self.width}
+        return tuple(sizes[axis] for axis in layout)
+
+    def as_preprocess(self) -> Preprocess:
+        """The overrides that give this Transform, whatever the preset."""
+        kept = ("resize", "interpolation", "mean", "std", "scale", "bgr", "exif", "fast_decode")
+        crop = "center" if self.resize else "none"
+        fields = {name: getattr(self, name) for name in kept}
+        fields["mean"] = self.mean_image or self.mean
+        if self.native:
+            return Preprocess(size="native", crop="none", **fields)
+        return Preprocess(size=(self.height, self.width), crop=crop, **fields)
+
+    def __str__(self) -> str:
+        size, short = f"{self.height}×{self.width}", f"short side to {self.resize}"
+        geometry = f"{short}, centre {size}" if self.resize else f"stretched to {size}"
+        if self.native:
+            geometry = short if self.resize else "at their own size"
+        steps = [self.colours, self.describe_values(), geometry, self.interpolation]
+        unusual = {"EXIF ignored": not self.exif, "large JPEGs decoded small": self.fast_decode}
+        return ", ".join([*steps, *filter(unusual.get, unusual)])
+
+    def describe_values(self) -> str:
+        if not self.normalises:
+            return "0–255"
+        steps = [f"minus {self.mean_image}"] if self.mean_image else []
+        for words, _, numbers in self.arithmetic():
+            steps.append(" ".join([words, *(f"{number:g}" for number in numbers)]))
+        text = ", ".join(steps)
+        return _RANGES.get(text, text)

@@ -1,0 +1,1 @@
+"""Deciding what a run computes, before any row is computed."""

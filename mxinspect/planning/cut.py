@@ -1,0 +1,171 @@
+"""From a model and the wanted layers to a Network."""
+
+import hashlib
+from collections.abc import Collection, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from mxinspect.checkpoint.symbol import dump_symbol
+from mxinspect.checkpoint.view import View
+from mxinspect.engines.network import Feed, Network, without_labels
+from mxinspect.errors import CheckpointError, InputError, ShapeError, abridge
+from mxinspect.findings.pixels.evidence import Evidence, weigh
+from mxinspect.findings.pixels.preprocessing import input_size
+from mxinspect.findings.shape.model_inputs import ModelInput, Origin, find_inputs
+from mxinspect.graph.node import Entry
+from mxinspect.graph.roles import Role
+from mxinspect.graph.states import starting_at_zero
+from mxinspect.inputs.sources.one_image import ImageShape
+from mxinspect.media.preprocess import Preprocess
+from mxinspect.notices import log
+from mxinspect.planning.fixed_batch import at_baked_batch
+from mxinspect.program.builder import computed_dtype
+from mxinspect.types import Arrays, Layers, Shape, ShapeOption
+
+_INTEGER_FLAGS = {"3": np.uint8, "4": np.int32, "5": np.int8, "6": np.int64}
+
+
+class Cut:
+    """The part of a model that the wanted layers need. With no layers, its outputs."""
+
+    def __init__(self, view: View, layers: Layers, shape: ShapeOption = None) -> None:
+        checkpoint, graph = view.checkpoint, view.graph
+        wanted = [layers] if isinstance(layers, str) else layers
+        entries = graph.find_all(wanted) if wanted else graph.heads
+        labels = graph.labels | checkpoint.graph.labels
+        self.checkpoint = checkpoint
+        self.outputs: dict[str, Entry] = {labels[entry]: entry for entry in entries}
+        self.aliases = {name.removesuffix("_output"): name for name in self.outputs}
+        """The full name for each other way in which a caller may name a layer."""
+        named = (name for name in wanted or () if graph.labels_for(name))
+        self.aliases |= {name: labels[graph.find(name)] for name in named}
+        self.graph = graph.cut(self.outputs.values())
+
+        self._variables = {node.name: node for node in self.graph.computed if node.is_variable}
+        self.inputs: list[ModelInput] = [
+            found for found in find_inputs(view.checkpoint, shape) if found.name in self._variables
+        ]
+        self.required = [f for f in self.inputs if f.name not in checkpoint.states] or self.inputs
+        """The inputs but for recurrent start states, which are zeros unless they are given."""
+        weights = [name for name in self._variables if checkpoint.roles[name] is Role.WEIGHT]
+        if missing := [name for name in weights if name not in checkpoint.weights]:
+            source = checkpoint.params_path or "the model, which has no .params file"
+            raise CheckpointError(
+                f"{abridge(self.outputs)} needs {abridge(missing)}, missing from {source}."
+            )
+        self._weight_names = weights
+        self._told = set[str]()
+
+    @cached_property
+    def weights(self) -> Arrays:
+        return {name: self.checkpoint.weights[name] for name in self._weight_names}
+
+    @cached_property
+    def hashes(self) -> dict[str, str]:
+        """Only the part of the model that the layers need counts, and their order does not."""
+        symbol = dump_symbol(self.graph.cut(self.outputs[layer] for layer in sorted(self.outputs)))
+        params = hashlib.sha256()
+        for name, array in sorted(self.weights.items()):
+            params.update(f"{name}{array.dtype.str}{array.shape}".encode())
+            params.update(array.reshape(-1).view(np.uint8).data)
+        return {
+            "symbol_sha256": hashlib.sha256(symbol.encode()).hexdigest(),
+            "params_sha256": params.hexdigest(),
+        }
+
+    @cached_property
+    def evidence(self) -> dict[str, Evidence]:
+        """Of how each input that takes images was fed."""
+        images = (found for found in self.inputs if found.layout and found.shape)
+        return {x.name: weigh(self.checkpoint, x, input_size(x, Preprocess())) for x in images}
+
+    @property
+    def takes_images(self) -> bool:
+        """An input of unknown shape may well."""
+        return len(self.required) == 1 and bool(
+            self.required[0].layout or not self.required[0].shape
+        )
+
+    @property
+    def image_shape(self) -> ImageShape | None:
+        """None if the model is not known to take images."""
+        if not (self.takes_images and (found := self.required[0]).layout):
+            return None
+        return ImageShape(found.sizes.get("C", 3), *(found.sizes.get(a, 0) for a in "HW"))
+
+    def inputs_among(self, given: Collection[str]) -> list[ModelInput]:
+        """The required inputs, and the start states that are given."""
+        wanted = {*given, *(found.name for found in self.required)}
+        return [found for found in self.inputs if found.name in wanted]
+
+    def select(self, arrays: Arrays) -> Arrays:
+        """The arrays that this cut takes as inputs, in its order."""
+        names = [found.name for found in self.inputs_among(arrays)]
+        if missing := [name for name in names if name not in arrays]:
+            raise InputError(
+                f"{abridge(self.outputs)} needs the input {abridge(missing)}, "
+                f"but was given {abridge(arrays) or 'none'}."
+            )
+        if unused := [name for name in self._weight_names if name in arrays]:
+            self.tell_once(f"{abridge(unused)} comes from the checkpoint, not from the inputs.")
+        return {name: arrays[name] for name in names}
+
+    def bind(self, shapes: Mapping[str, Shape] | None = None) -> Network:
+        """At the shapes found, or at these, with zeros for any start state that they leave out."""
+        network = self._unchecked(shapes)
+        try:
+            network.shapes  # noqa: B018 (a misfit is reported here, not at first use)
+        except ShapeError as error:
+            if baked := at_baked_batch(network):
+                raise ShapeError(
+                    f"The graph fixes its batch at {baked.rows}, not {network.rows}. {error}"
+                ) from None
+            raise
+        return network
+
+    def bind_rows(self, shapes: Mapping[str, Shape]) -> Network:
+        """Like `bind`, but at the batch size that the graph fixes, if the caller chose none."""
+        if any(found.origin is Origin.GIVEN for found in self.inputs):
+            return self.bind(shapes)
+        network = self._unchecked(shapes)
+        network = at_baked_batch(network) or network
+        network.shapes  # noqa: B018 (a misfit is reported here)
+        return network
+
+    def _unchecked(self, shapes: Mapping[str, Shape] | None) -> Network:
+        feeds = {}
+        for found in self.inputs if shapes is None else self.inputs_among(shapes):
+            shape = (shapes or {}).get(found.name, found.shape)
+            if shape is None:
+                raise ShapeError(
+                    f"The shape of {found.name} is unknown. Pass --shape {found.name}=N,..."
+                )
+            if len(shape) <= found.batch_axis:
+                raise ShapeError(f"{found.name} has no batch axis in the shape {shape}.")
+            flag = self._variables[found.name].attrs.get("__dtype__", "")
+            dtype = np.dtype(_INTEGER_FLAGS.get(flag, np.float32))
+            feeds[found.name] = Feed(shape, found.batch_axis, dtype)
+        weights = {
+            name: array.astype(computed_dtype(array.dtype), copy=False)
+            for name, array in self.weights.items()
+        }
+        graph = without_labels(self.graph)
+        if stale := [name for name in feeds if name in self.checkpoint.weights]:
+            self.tell_once(f"Ignoring the stored values of {abridge(stale)}, which is an input.")
+        if zeroed := [found.name for found in self.inputs if found.name not in feeds]:
+            known = self.checkpoint.shapes | {name: feed.shape for name, feed in feeds.items()}
+            graph = starting_at_zero(graph, zeroed, known)
+            self.tell_once(
+                f"Starting the recurrent states {abridge(zeroed)} at zero; "
+                "arrays of those names, as in an .npz, override it."
+            )
+        return Network(graph, tuple(self.outputs), weights, feeds)
+
+    def has_told(self, about: str) -> bool:
+        return about in self._told
+
+    def tell_once(self, notice: str, about: str = "") -> None:
+        if (about or notice) not in self._told:
+            self._told.add(about or notice)
+            log.warning("%s", notice)

@@ -1,0 +1,73 @@
+"""Adding normalisation before a Network and pooling after it.
+
+Both are ordinary MXNet nodes, so every engine does them on its own device: only bytes travel
+to a GPU, and only pooled rows travel back.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mxinspect.engines.network import TRIAL_ROWS, Feed, Network
+from mxinspect.errors import LayerError
+from mxinspect.findings.shape.channels import find_channel_axis
+from mxinspect.graph.node import Entry, Node
+from mxinspect.media.transform import Transform
+from mxinspect.planning.row_layout import RowLayout
+
+_POOLS = {"avg": "mean", "max": "max"}
+
+
+def taking_pixels(network: Network, steps: Transform, channels_first: bool) -> Network:
+    """The network, fed uint8 images of height × width × channels, or clips of them."""
+    ((name, feed),) = network.feeds.items()
+    rank = len(feed.shape)
+    frames = feed.shape[2:-2]  # only a clip has any
+    weights = dict(network.weights)
+    value = Entry(Node(name))
+    if channels_first:
+        axes = (0, rank - 1, *range(1, rank - 1))
+        value = Node.apply("transpose", "pixels_transposed", value, axes=axes)
+    dtype = "float32" if steps.normalises else feed.dtype.name
+    value = Node.apply("Cast", "pixels_cast", value, dtype=dtype)
+    for op, role, numbers, neutral in (
+        ("broadcast_sub", "pixels_mean", steps.subtracted(), 0),
+        ("broadcast_mul", "pixels_scale", steps.scale / np.reshape(steps.std, (-1, 1, 1)), 1),
+    ):
+        if (numbers != neutral).any():
+            placed = numbers if channels_first else np.moveaxis(numbers, 0, -1)
+            placed = placed[:, None] if frames else placed
+            weights[role] = np.ascontiguousarray(placed[None], np.float32)
+            value = Node.apply(op, f"{role}_applied", value, Entry(Node(role)))
+
+    shape = (feed.rows, *frames, steps.height, steps.width, steps.channels)
+    pixels = Feed(shape, dtype=np.dtype(np.uint8))
+    graph = network.graph.rewritten(
+        lambda node: value.node if node.is_variable and node.name == name else node
+    )
+    return replace(network, graph=graph, weights=weights, feeds={name: pixels})
+
+
+def pooled(
+    network: Network, layouts: dict[str, RowLayout], pool: str
+) -> tuple[Network, dict[str, RowLayout]]:
+    """Each output reduced over all its axes but the batch, a detector's boxes and the channels."""
+    if network.trial_shapes:  # with a single row, a squeeze may drop the batch axis too
+        feeds = {n: replace(f, shape=f.shape_at(TRIAL_ROWS[0])) for n, f in network.feeds.items()}
+        network = replace(network, feeds=feeds)
+    heads, reduced = [], {}
+    for name, entry in network.outputs.items():
+        layout = layouts[name]
+        boxes = layout.shape[:1] if layout.is_folded else ()
+        rank = len(layout.shape) + 1 - len(boxes)
+        if rank > 2:
+            channels = find_channel_axis(entry, network.shapes, layout.axis)
+            if channels is None:
+                raise LayerError(f"Cannot pool {name}: it is unclear which axis holds channels.")
+            others = tuple(sorted(set(range(rank)) - {layout.axis, channels}))
+            size = network.shapes[entry][channels]
+            entry = Node.apply(_POOLS[pool], f"{entry.node.name}_pooled", entry, axis=others)
+            layout = replace(layout, axis=int(layout.axis > channels), shape=(*boxes, size))
+        heads.append(entry)
+        reduced[name] = layout
+    return replace(network, graph=network.graph.cut(heads)), reduced

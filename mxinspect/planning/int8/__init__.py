@@ -1,0 +1,1 @@
+"""Calibrating a network for int8."""

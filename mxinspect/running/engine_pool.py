@@ -1,0 +1,110 @@
+"""`Crew`: a Network's engines, one on each device, which take batches as they come free."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from queue import SimpleQueue
+
+from mxinspect.engines.base import Engine
+from mxinspect.engines.elastic import ElasticNetwork
+from mxinspect.engines.network import Network, Precision
+from mxinspect.engines.placement import choose_engine
+from mxinspect.engines.resources import Resources
+from mxinspect.errors import DeviceError, DeviceMemoryError, MxinspectError
+from mxinspect.inputs.batches import Piece, concatenate
+from mxinspect.notices import log
+from mxinspect.planning.plan import Plan
+from mxinspect.running.progress import Stopwatch
+from mxinspect.types import Arrays
+
+
+class Crew:
+    """A faster device is free more often, so it takes more batches."""
+
+    def __init__(self, network: Network, precision: Precision, resources: Resources) -> None:
+        self.kind = choose_engine(network, precision.name, resources)
+        devices, cpus = resources.devices, resources.cpus
+        if network.obstacle and resources.engine == "auto":
+            log.warning("%s Running on MXNet instead.", network.obstacle)
+        if precision.name == "tf32" and not any(name.startswith("cuda") for name in devices):
+            log.warning("tf32 exists only on NVIDIA GPUs, so this run computes in fp32.")
+
+        share = replace(resources, cpus=max(1, cpus // max(1, devices.count("cpu"))))
+        self.engines: list[Engine] = []
+        with ExitStack() as opened:  # if one device fails, the others are released
+            for device in devices:
+                self.engines.append(self.kind(network, precision, device, share))
+                opened.callback(self.engines[-1].close)
+            self.close = opened.pop_all().close
+        self.batch_size = network.fixed_rows or min(e.batch_size for e in self.engines)
+        if isinstance(network, ElasticNetwork) and not resources.batch_size:
+            self.batch_size = network.fixed_rows or 1  # nothing says how large they will be
+        self._most_rows = dict.fromkeys(self.engines, self.batch_size)
+
+        self._free: SimpleQueue[Engine] = SimpleQueue()
+        for lane in range(max(engine.lanes for engine in self.engines)):
+            for engine in self.engines:
+                if lane < engine.lanes:
+                    self._free.put(engine)
+        # A thread that waits on a GPU uses no CPU, so it does not count against the budget.
+        waiting = sum(engine.lanes for engine in self.engines if engine.device != "cpu")
+        self.threads = max(cpus + waiting, self._free.qsize())
+
+    @contextmanager
+    def free_engine(self) -> Iterator[Engine]:
+        engine = self._free.get()
+        try:
+            yield engine
+        except MxinspectError:
+            raise
+        except Exception as error:
+            raise DeviceError(f"The worker on {engine.device} failed: {error!r}") from error
+        finally:
+            self._free.put(engine)
+
+    def compute(self, plan: Plan, pieces: Sequence[Piece], stopwatch: Stopwatch) -> Arrays:
+        """A row for each piece, in as many passes as the device's memory needs."""
+        with stopwatch.timing("decode"):  # before an engine is taken, which would wait meanwhile
+            fed = plan.passes(self._filled(pieces[: self.batch_size]))
+        with self.free_engine() as engine, stopwatch.timing("network"):
+            parts, done = [], 0
+            while done < len(pieces):
+                most = self._most_rows[engine]
+                count = min(len(pieces) - done, most)
+                some = pieces[done : done + count]
+                try:
+                    if most < self.batch_size:
+                        part = plan.passes(some)
+                    else:
+                        part = plan.passes(self._filled(some)) if done else fed
+                    parts.append({n: x[:count] for n, x in plan.compute(engine, part).items()})
+                    done += count
+                except DeviceMemoryError:
+                    if count == 1 or plan.network.fixed_rows:
+                        raise
+                    self._shrink(engine, count // 2)
+        return concatenate(parts)
+
+    def placement(self) -> Iterator[str]:
+        """A line for each layer: its engine, devices and precision."""
+        first = self.engines[0]
+        precisions = dict(first.layer_precisions)
+        for node in first.network.graph.computed:
+            if not node.is_variable:
+                source = node.inputs[0].node.name if node.inputs else ""
+                inherited = precisions.get(source, first.precision.name)
+                yield f"{node}: {self} in {precisions.setdefault(node.name, inherited)}"
+
+    def __str__(self) -> str:
+        return f"{self.kind.name} on {', '.join(engine.device for engine in self.engines)}"
+
+    def _filled(self, pieces: Sequence[Piece]) -> Sequence[Piece]:
+        """So that a bad image or two do not cost their batch its fast path."""
+        missing = self.batch_size - len(pieces)
+        is_worth_it = missing < len(pieces) and self.engines[0].prefers_full_batches
+        return [*pieces, *[pieces[-1]] * missing] if is_worth_it else pieces
+
+    def _shrink(self, engine: Engine, rows: int) -> None:
+        if rows < self._most_rows[engine]:
+            self._most_rows[engine] = rows
+            log.warning("%s is out of memory; its batch is now %d.", engine.device, rows)

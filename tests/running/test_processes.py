@@ -1,0 +1,147 @@
+"""A process for each card, with stand-ins for the cards."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import h5py
+import numpy as np
+import pytest
+
+import mxinspect
+from benchmarks.stand_in import StandIn, cards
+from mxinspect.engines import placement
+from mxinspect.engines.onnx_engine import OnnxEngine
+from mxinspect.errors import DeviceError, DeviceMemoryError
+from mxinspect.running.remote import processes
+from tests.support import ROOT, SAMPLES, assert_close, read_output, stop_after
+
+PATIENCE = 60  # seconds; reached only when a test fails
+
+
+class Real(OnnxEngine):
+    """The true numbers, on a card with room for four rows."""
+
+    reach, batch_size = StandIn.reach, 8
+
+    def run(self, inputs):
+        if len(inputs["data"]) > 4:
+            raise DeviceMemoryError("full")
+        print("a library's chatter", flush=True)
+        return super().run(inputs)
+
+
+class Telling(StandIn):
+    def run(self, inputs):
+        rows = np.full((len(inputs["data"]), 64), os.getpid(), np.float32)
+        return {"fc7_output": rows}
+
+
+class Crashing(StandIn):
+    def run(self, inputs):
+        return os._exit(7) if self.device == "cuda:1" else super().run(inputs)
+
+
+class Taken(StandIn):
+    def __init__(self, network, precision, device, resources):
+        if device == "cuda:1":
+            raise DeviceMemoryError("cuda:1 ran out of memory loading the weights.")
+        super().__init__(network, precision, device, resources)
+
+
+class Stuck(StandIn):
+    def run(self, inputs):
+        os.write(2, b"stuck\n")
+        threading.Event().wait(2 * PATIENCE)
+
+
+@pytest.fixture
+def extract(demo, tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "FEWEST_INPUTS", 20)
+    monkeypatch.setattr(placement, "cuda_gpus", cards)
+
+    def run(engine, inputs=SAMPLES, **options):
+        monkeypatch.setitem(placement.ENGINES, "stand-in", engine)
+        options = {"engine": "stand-in", "gpus": [0, 1], "batch_size": 8} | options
+        return mxinspect.extract(demo, inputs, "fc7", tmp_path / "f.h5", **options)
+
+    return run
+
+
+def test_an_interrupted_run_ends_with_the_rows_of_one_process(
+    extract, demo, tmp_path, monkeypatch, caplog
+):
+    inputs = sorted(SAMPLES.glob("*/*"))
+    inputs[50] = tmp_path / "empty.png"
+    inputs[50].touch()
+    mxinspect.extract(demo, inputs, "fc7", tmp_path / "plain.h5", flip=True)
+    with stop_after(monkeypatch, batches=3):
+        extract(Real, inputs, flip=True)
+    summary = extract(Real, inputs, flip=True)
+    assert 70 <= summary.computed < 100
+    assert summary.failed == 1
+    for ours, plain in zip(*(read_output(tmp_path / n) for n in ("f.h5", "plain.h5")), strict=True):
+        assert_close(ours, plain, 1e-5)
+    assert "cuda:1 is out of memory; its batch is now 4." in caplog.messages
+    with h5py.File(tmp_path / "f.h5") as file:
+        assert file.attrs["devices"] == '["cuda:0", "cuda:1"]'
+        assert file["stamps"]["checksum"].all()
+
+
+def test_each_card_has_a_process_of_its_own(extract, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('Welcome to the cluster', flush=True)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    extract(Telling)
+    assert len({*read_output(tmp_path / "f.h5")[0][:, 0]} - {os.getpid()}) == 2
+
+
+@pytest.mark.parametrize(
+    "case", [{"gpus": [0]}, {"inputs": SAMPLES / "0"}, {"inputs": np.ones((99, 28, 28), np.uint8)}]
+)
+def test_one_card_a_few_files_and_arrays_stay_in_this_process(extract, tmp_path, case):
+    extract(Telling, **case)
+    assert {*read_output(tmp_path / "f.h5")[0][:, 0]} == {os.getpid()}
+
+
+def test_a_process_that_dies_ends_the_run_and_names_its_card(extract):
+    with pytest.raises(DeviceError, match="process for cuda:1 ended with status 7"):
+        extract(Crashing)
+
+
+def test_a_card_that_cannot_start_leaves_no_file(extract, tmp_path):
+    with pytest.raises(DeviceMemoryError, match="cuda:1 ran out of memory loading"):
+        extract(Taken)
+    assert not (tmp_path / "f.h5").exists()
+
+
+UNGUARDED = """
+import sys, mxinspect
+from mxinspect.engines import placement
+from mxinspect.running.remote import processes
+from tests.running.test_processes import Stuck, cards
+
+print("script", file=sys.stderr, flush=True)
+placement.ENGINES["stand-in"], placement.cuda_gpus, processes.FEWEST_INPUTS = Stuck, cards, 20
+model, options = mxinspect.load("models/model-0000"), {"engine": "stand-in", "batch_size": 8}
+mxinspect.extract(model, "models/samples", "fc7", sys.argv[1], gpus=[0, 1], **options)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGINT"])
+def test_a_script_runs_once_and_its_end_is_that_of_its_processes(tmp_path, how):
+    (script := tmp_path / "script.py").write_text(UNGUARDED)
+    parent = subprocess.Popen(
+        [sys.executable, script, tmp_path / "f.h5"],
+        cwd=ROOT,
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    before = list(iter(lambda: parent.stderr.readline() or b"stuck\n", b"stuck\n"))
+    assert parent.poll() is None, before
+    parent.send_signal(getattr(signal, how))
+    parent.communicate(timeout=PATIENCE)  # until the children too have closed that pipe
+    assert before.count(b"script\n") == 1
