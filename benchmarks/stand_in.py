@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from mxinspect.engines import placement
-from mxinspect.engines.base import Engine, Reach
+from mxinspect.engines.base import Availability, Engine
 from mxinspect.engines.devices import Gpu, cuda_names
 from mxinspect.types import Array, Arrays
 
@@ -18,12 +18,12 @@ class StandIn(Engine):
     name, lanes = "stand-in", 2
 
     @classmethod
-    def reach(cls) -> Reach:
+    def availability(cls) -> Availability:
         return cls.find_devices()
 
     @classmethod
-    def find_devices(cls) -> Reach:
-        return Reach(("cpu", *cuda_names(CARDS)))
+    def find_devices(cls) -> Availability:
+        return Availability(("cpu", *cuda_names(CARDS)))
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
         (pixels,) = inputs.values()

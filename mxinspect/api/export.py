@@ -8,7 +8,7 @@ from typing import Literal
 from mxinspect.errors import OutputError, UsageError, install_hint
 from mxinspect.exports.mxnet_files import export_checkpoint
 from mxinspect.exports.onnx_file import export_onnx
-from mxinspect.exports.subject import Subject, prepare, unsized
+from mxinspect.exports.subject import ExportSpec, prepare, unsized
 from mxinspect.files import FORMAT_SUFFIXES
 from mxinspect.findings.shape.model_inputs import announce_guesses
 from mxinspect.media.preprocess import Preprocess
@@ -66,7 +66,7 @@ def export(
     return export_checkpoint(cut, path.parent / name, bool(layers), overwrite)
 
 
-def _source_writer(raw_images: bool) -> Callable[[Subject, Path, bool, bool], list[Path]]:
+def _source_writer(raw_images: bool) -> Callable[[ExportSpec, Path, bool, bool], list[Path]]:
     if raw_images:
         raise UsageError("--preprocess is for ONNX. A .py file has preprocess() without it.")
     if not (find_spec("torch") and find_spec("safetensors")):

@@ -24,7 +24,7 @@ _CACHED_VALUES, _MOST_CACHED_ROWS = 2_500_000, 128
 
 
 @dataclass(frozen=True)
-class Reach:
+class Availability:
     """The devices that an engine can use on this machine."""
 
     devices: tuple[str, ...]
@@ -68,14 +68,14 @@ class Engine(ABC):
         return find_spec(cls.name) is not None
 
     @classmethod
-    def reach(cls) -> Reach:
+    def availability(cls) -> Availability:
         if not cls.is_installed():
-            return Reach((), f"it is not installed; {install_hint(cls.name)}")
+            return Availability((), f"it is not installed; {install_hint(cls.name)}")
         return cls.find_devices()
 
     @classmethod
     @abstractmethod
-    def find_devices(cls) -> Reach:
+    def find_devices(cls) -> Availability:
         """Called only if it is installed."""
 
     @classmethod
@@ -84,7 +84,7 @@ class Engine(ABC):
         return node.operator is None or node.operator.is_lowered
 
     @classmethod
-    def volunteers(cls, network: Network, precision: str) -> bool:
+    def is_preferred(cls, network: Network, precision: str) -> bool:
         """False leaves a run to the other engines, unless this one is asked for by name."""
         return True
 

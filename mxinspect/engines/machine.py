@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 
-from mxinspect.engines.base import Reach
+from mxinspect.engines.base import Availability
 from mxinspect.engines.devices import Gpu, cpu_budget, installed_gpus
 from mxinspect.engines.placement import ENGINES, visible_gpus
 
@@ -18,7 +18,7 @@ class Machine:
     """Those that `gpus=` counts, and then the cards that CUDA hides."""
     driver_problem: str | None
     cuda_visible_devices: str | None
-    engines: dict[str, Reach]
+    engines: dict[str, Availability]
 
 
 def devices() -> Machine:
@@ -38,5 +38,5 @@ def devices() -> Machine:
         measured + [card for card in cards.values() if card.uuid not in offered],
         trouble,
         os.environ.get("CUDA_VISIBLE_DEVICES"),
-        {name: engine.reach() for name, engine in ENGINES.items()},
+        {name: engine.availability() for name, engine in ENGINES.items()},
     )

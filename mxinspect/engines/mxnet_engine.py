@@ -11,7 +11,7 @@ from typing import Any
 
 from mxinspect.checkpoint.symbol import dump_symbol
 from mxinspect.checkpoint.write import DTYPE_FLAGS
-from mxinspect.engines.base import Engine, Reach
+from mxinspect.engines.base import Availability, Engine
 from mxinspect.engines.devices import cuda_names
 from mxinspect.engines.mxnet_import import fusion_off, import_mxnet
 from mxinspect.engines.network import Feed, Network, Precision
@@ -52,19 +52,19 @@ class MxnetEngine(Engine):
             }
 
     @classmethod
-    def find_devices(cls) -> Reach:
+    def find_devices(cls) -> Availability:
         try:
             mx = import_mxnet()
         except DeviceError as error:
-            return Reach((), str(error).rstrip("."))
+            return Availability((), str(error).rstrip("."))
         if not mx.runtime.Features().is_enabled("CUDA"):
             fix = "its CUDA builds, such as mxnet-cu117, end at CUDA 11.7"
-            return Reach(("cpu",), f"version {mx.__version__} is built without CUDA; {fix}")
+            return Availability(("cpu",), f"version {mx.__version__} is built without CUDA; {fix}")
         try:
             count = mx.context.num_gpus()
         except mx.MXNetError:
             count = 0
-        return Reach(("cpu", *cuda_names(count)), None if count else "it finds no GPU")
+        return Availability(("cpu", *cuda_names(count)), None if count else "it finds no GPU")
 
     @classmethod
     def computes(cls, node: Node) -> bool:

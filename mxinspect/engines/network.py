@@ -107,7 +107,7 @@ class Network:
     @cached_property
     def fixed_rows(self) -> int | None:
         """The only batch size that an engine may be given, if there is just one."""
-        if self.trial_shapes and (self.obstacle or self._dynamic_program):
+        if self.trial_shapes and (self.unsupported_reason or self._dynamic_program):
             return None
         return self.rows
 
@@ -117,7 +117,7 @@ class Network:
         return self._dynamic_program or self._lower(self.shapes)
 
     @cached_property
-    def obstacle(self) -> UnsupportedError | None:
+    def unsupported_reason(self) -> UnsupportedError | None:
         """Why there is no Program, if there is none."""
         try:
             self.program  # noqa: B018 (lowering is the test)

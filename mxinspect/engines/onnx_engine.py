@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from mxinspect.engines.base import Engine, Pass, Reach
+from mxinspect.engines.base import Availability, Engine, Pass
 from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.resources import Resources
 from mxinspect.program.passes import optimise
@@ -40,8 +40,8 @@ class OnnxEngine(Engine):
         self._run_options, self._reporting = RunOptions(), reporting
 
     @classmethod
-    def find_devices(cls) -> Reach:
-        return Reach(("cpu",), "it is the CPU engine; torch is the one for GPUs")
+    def find_devices(cls) -> Availability:
+        return Availability(("cpu",), "it is the CPU engine; torch is the one for GPUs")
 
     def passes(self) -> Sequence[Pass]:
         if not self.resources.optimised:

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
-from mxinspect.engines.base import Engine, Pass, Reach
+from mxinspect.engines.base import Availability, Engine, Pass
 from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, DeviceMemoryError, UnsupportedError, abridge
@@ -54,15 +54,15 @@ class OpenvinoEngine(Engine):
         self._own = threading.local()
 
     @classmethod
-    def find_devices(cls) -> Reach:
+    def find_devices(cls) -> Availability:
         if _started.cache_info().currsize and _started()[1] != os.getpid():
-            return Reach((), "its threads did not survive the fork of this process")
-        return Reach(("cpu",), "it is a CPU engine; torch is the one for GPUs")
+            return Availability((), "its threads did not survive the fork of this process")
+        return Availability(("cpu",), "it is a CPU engine; torch is the one for GPUs")
 
     @classmethod
-    def volunteers(cls, network: Network, precision: str) -> bool:
+    def is_preferred(cls, network: Network, precision: str) -> bool:
         """It wins where depthwise convolutions leave Winograd's method little to do."""
-        if precision != "fp32" or network.obstacle or not cls.is_installed():
+        if precision != "fp32" or network.unsupported_reason or not cls.is_installed():
             return False
         steps = network.program.steps
         return (

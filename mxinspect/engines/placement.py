@@ -39,10 +39,10 @@ def place(
 
 def choose_engine(network: Network, precision: str, resources: Resources) -> type[Engine]:
     is_named, devices = resources.engine != "auto", dict.fromkeys(resources.devices)
-    willing = (engine for engine in ENGINES.values() if engine.volunteers(network, precision))
+    willing = (engine for engine in ENGINES.values() if engine.is_preferred(network, precision))
     engines = [ENGINES[resources.engine]] if is_named else list(willing)
     preface = ""
-    if obstacle := network.obstacle:
+    if obstacle := network.unsupported_reason:
         engines, preface = [e for e in engines if not e.runs_programs], f"{obstacle} "
         if not engines:
             raise obstacle
@@ -62,7 +62,7 @@ def choose_engine(network: Network, precision: str, resources: Resources) -> typ
 
     refusals = []
     for engine in able:
-        reach = engine.reach()
+        reach = engine.availability()
         if not (beyond := [device for device in devices if device not in reach.devices]):
             return engine
         cause = reach.limit or f"it has only {', '.join(reach.devices)}"
@@ -85,7 +85,7 @@ def visible_gpus() -> tuple[list[Gpu], str | None]:
     except NoDriver as error:
         trouble = str(error)
     # A ROCm build of torch offers AMD's cards under CUDA's names.
-    count = sum(name.startswith("cuda") for name in TorchEngine.reach().devices)
+    count = sum(name.startswith("cuda") for name in TorchEngine.availability().devices)
     if not count:
         return [], trouble
     import torch
@@ -103,7 +103,7 @@ def _choose_devices(wanted: list[str], soft: bool) -> list[str]:
     if wanted == ["all"]:
         wanted = list(present) or ["cuda:0"]
     known = {"cpu", *present}
-    if "mps" in wanted and "mps" in TorchEngine.reach().devices:
+    if "mps" in wanted and "mps" in TorchEngine.availability().devices:
         known.add("mps")
     missing = [name for name in dict.fromkeys(wanted) if name not in known]
     if not missing:

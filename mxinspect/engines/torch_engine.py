@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 
-from mxinspect.engines.base import Engine, Pass, Reach
+from mxinspect.engines.base import Availability, Engine, Pass
 from mxinspect.engines.devices import cuda_names
 from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.resources import Resources
@@ -26,20 +26,20 @@ class TorchEngine(Engine):
         self.executor = Executor(self)
 
     @classmethod
-    def find_devices(cls) -> Reach:
+    def find_devices(cls) -> Availability:
         try:
             import torch
         except Exception as error:  # a broken installation fails in many ways
-            return Reach((), f"it cannot be imported ({error}); reinstall it")
+            return Availability((), f"it cannot be imported ({error}); reinstall it")
         others = ("cpu", "mps") if torch.backends.mps.is_available() else ("cpu",)
         if not torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
             fix = "for NVIDIA GPUs install a CUDA build from pytorch.org"
-            return Reach(others, f"version {torch.__version__} is built without CUDA; {fix}")
+            return Availability(others, f"version {torch.__version__} is built without CUDA; {fix}")
         with warnings.catch_warnings(record=True) as caught:  # such as "the driver is too old"
             warnings.simplefilter("always")
             count = torch.cuda.device_count() if torch.cuda.is_available() else 0
         cause = str(caught[0].message).partition("\n")[0] if caught else "it finds no GPU"
-        return Reach((*others, *cuda_names(count)), None if count else cause.rstrip("."))
+        return Availability((*others, *cuda_names(count)), None if count else cause.rstrip("."))
 
     def passes(self) -> Sequence[Pass]:
         return [optimise]

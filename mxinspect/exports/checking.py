@@ -14,7 +14,7 @@ from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import OutputError
 from mxinspect.exports.sizes import FreeSize
-from mxinspect.exports.subject import Subject
+from mxinspect.exports.subject import ExportSpec
 from mxinspect.files import writing, written_aside
 from mxinspect.media.resizing import crop
 from mxinspect.media.transform import Transform
@@ -57,7 +57,7 @@ def by_engine(network: Network, fed: Arrays, optimised: bool = True) -> Arrays:
         return session.forward(network, Precision(), fed)
 
 
-def trials(subject: Subject, free: FreeSize | None) -> Iterator[Trial]:
+def trials(subject: ExportSpec, free: FreeSize | None) -> Iterator[Trial]:
     """Seeded inputs, at a second size too, if that is free."""
     network, axis = subject.network, subject.height_axis
     shapes = {n: feed.shape_at(network.fixed_rows or _ROWS) for n, feed in network.feeds.items()}
@@ -68,7 +68,7 @@ def trials(subject: Subject, free: FreeSize | None) -> Iterator[Trial]:
         yield seeded(subject, {name: (*shape[:axis], *size, *shape[axis + 2 :])})
 
 
-def seeded(subject: Subject, shapes: dict[str, Shape]) -> Trial:
+def seeded(subject: ExportSpec, shapes: dict[str, Shape]) -> Trial:
     feeds = {n: replace(f, shape=shapes.get(n, f.shape)) for n, f in subject.network.feeds.items()}
     network = replace(subject.network, feeds=feeds, pinned=True)
     fed = seeded_feeds(network)

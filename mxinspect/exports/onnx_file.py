@@ -22,7 +22,7 @@ from mxinspect.exports.checking import (
 )
 from mxinspect.exports.onnx_images import fitted_name, taking_any_image
 from mxinspect.exports.sizes import FreeSize, needing_any_size
-from mxinspect.exports.subject import Subject
+from mxinspect.exports.subject import ExportSpec
 from mxinspect.files import refuse_existing
 from mxinspect.graph.node import Entry
 from mxinspect.notices import log
@@ -35,7 +35,7 @@ _ONE_FILE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
 _ALIGNMENT = 1 << 16  # lets a runtime map each array into memory
 
 
-def export_onnx(subject: Subject, path: Path, is_dynamic: bool, overwrite: bool) -> list[Path]:
+def export_onnx(subject: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool) -> list[Path]:
     network, program = subject.network, subject.network.program
     if free := needing_any_size(network, subject.height_axis) if is_dynamic else None:
         log.info("It takes %s.", free)
@@ -66,7 +66,7 @@ def export_onnx(subject: Subject, path: Path, is_dynamic: bool, overwrite: bool)
     return paths
 
 
-def _describe(model: ModelProto, subject: Subject, free: FreeSize | None) -> None:
+def _describe(model: ModelProto, subject: ExportSpec, free: FreeSize | None) -> None:
     network, steps = subject.network, subject.transform
     if network.trial_shapes and not network.fixed_rows:
         _name_batch_axes(model, network, network.trial_shapes[TRIAL_ROWS[-1]])
@@ -83,7 +83,7 @@ def _describe(model: ModelProto, subject: Subject, free: FreeSize | None) -> Non
     onnx.helper.set_model_props(model, subject.metadata() | included)
 
 
-def _check(draft: Path, path: Path, subject: Subject, free: FreeSize | None) -> None:
+def _check(draft: Path, path: Path, subject: ExportSpec, free: FreeSize | None) -> None:
     run, cases = partial(_run, open_file(draft)), trials(subject, free)
     plain = partial(by_engine, optimised=False)
     if not (subject.takes_pixels and subject.transform):
@@ -101,7 +101,7 @@ def _check(draft: Path, path: Path, subject: Subject, free: FreeSize | None) -> 
     check_network(path, run, (_from_images(subject, case, fitted) for case in cases), plain)
 
 
-def _from_images(subject: Subject, case: Trial, fitted: Callable[[Array], Array]) -> Trial:
+def _from_images(subject: ExportSpec, case: Trial, fitted: Callable[[Array], Array]) -> Trial:
     ((name, pixels),) = case.fed.items()
     images = pixels.repeat(3, 3) if pixels.shape[3] == 1 else pixels
     fed = {name: fitted(images)}

@@ -1,4 +1,4 @@
-"""`Subject`: what an export to ONNX or PyTorch computes, and what it says of itself."""
+"""`ExportSpec`: what an export to ONNX or PyTorch computes, and what it says of itself."""
 
 import json
 from contextlib import suppress
@@ -24,7 +24,7 @@ _PORTABLE_INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
 
 
 @dataclass(frozen=True)
-class Subject:
+class ExportSpec:
     cut: Cut
     recipe: Recipe
     network: Network
@@ -76,7 +76,7 @@ def unsized(cut: Cut, recipe: Recipe, takes_pixels: bool) -> Recipe:
     return recipe
 
 
-def prepare(cut: Cut, recipe: Recipe, takes_pixels: bool, classes: Path | None) -> Subject:
+def prepare(cut: Cut, recipe: Recipe, takes_pixels: bool, classes: Path | None) -> ExportSpec:
     for node in cut.graph.computed:
         if node.operator and not node.operator.is_lowered:
             raise UnsupportedError(
@@ -110,7 +110,7 @@ def prepare(cut: Cut, recipe: Recipe, takes_pixels: bool, classes: Path | None) 
     mirrored = (cut.required[0].name, layout.index("W")) if recipe.flip else None
     network = with_rows(network, recipe, mirrored)
     names = _classes(cut, network, classes)
-    return Subject(cut, recipe, network, transform, layout, takes_pixels, names, classes)
+    return ExportSpec(cut, recipe, network, transform, layout, takes_pixels, names, classes)
 
 
 def _transform(cut: Cut, recipe: Recipe, is_needed: bool) -> Transform | None:

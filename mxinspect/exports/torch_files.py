@@ -18,7 +18,7 @@ from mxinspect.errors import LayerError, OutputError, abridge
 from mxinspect.exports.checking import check_network, check_resizing, drafted, mismatch, trials
 from mxinspect.exports.sizes import FreeSize, at_any_size, at_near_sizes, needing_any_size
 from mxinspect.exports.source.file import write_source
-from mxinspect.exports.subject import Subject
+from mxinspect.exports.subject import ExportSpec
 from mxinspect.exports.torch_module import row_axes
 from mxinspect.files import refuse_existing
 from mxinspect.media.transform import Transform
@@ -26,7 +26,7 @@ from mxinspect.running.guard import protect_inputs
 from mxinspect.types import Array, Arrays
 
 
-def export_source(subject: Subject, path: Path, is_dynamic: bool, overwrite: bool) -> list[Path]:
+def export_source(subject: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool) -> list[Path]:
     """The size is freed as far as it can be. `is_dynamic` insists on all sizes."""
     paths = [path, path.with_suffix(".safetensors")]
     protect_inputs(paths, *subject.sources)
@@ -34,8 +34,10 @@ def export_source(subject: Subject, path: Path, is_dynamic: bool, overwrite: boo
     subject.check_resizing()
     if not subject.network.feeds:
         raise LayerError(f"{abridge(subject.network.names)} uses no input, so it is no network.")
-    if subject.network.obstacle:  # before marking, which changes the names that it would cite
-        raise subject.network.obstacle
+    if (
+        subject.network.unsupported_reason
+    ):  # before marking, which changes the names that it would cite
+        raise subject.network.unsupported_reason
 
     network, axis, free = marked(subject.network), subject.height_axis, None
     if is_dynamic:
@@ -58,7 +60,7 @@ def export_source(subject: Subject, path: Path, is_dynamic: bool, overwrite: boo
     return paths
 
 
-def _check(draft: Path, path: Path, subject: Subject, free: FreeSize | None) -> None:
+def _check(draft: Path, path: Path, subject: ExportSpec, free: FreeSize | None) -> None:
     try:
         written = runpy.run_path(str(draft))
         run = partial(_run, written["load"]())

@@ -31,8 +31,8 @@ def to_torch(view: View, shape: ShapeOption = None) -> torch.nn.Module:
         if found.origin is not Origin.GIVEN:
             assumed = f"{found.name} has the shape {found.shape} ({found.origin})"
             log.warning("Assuming that %s; to_torch(shape=...) overrides it.", assumed)
-    if network.obstacle:
-        raise network.obstacle
+    if network.unsupported_reason:
+        raise network.unsupported_reason
     return MxnetModule(network, row_axes(network))
 
 

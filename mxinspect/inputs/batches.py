@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mxinspect.inputs.input_warnings import Doubt
+from mxinspect.inputs.input_warnings import InputWarning
 from mxinspect.inputs.stamps import NO_STAMP, Stamp
 from mxinspect.inputs.types import Reason, Sample
 from mxinspect.types import Array, Arrays, Shape
@@ -69,7 +69,7 @@ class Piece(NamedTuple):
     arrays: Arrays
     """By the name of the network's input, without a batch axis."""
     region: Region | None = None
-    doubt: Doubt | None = None
+    doubt: InputWarning | None = None
     details: tuple[Any, ...] = ()
     """Those that the run has, in the order of DETAILS."""
 
@@ -89,7 +89,7 @@ class Rows:
     """For each row, the position of its input."""
     regions: list[Region | None]
     features: Arrays
-    doubts: dict[int, Doubt] = field(default_factory=dict)
+    doubts: dict[int, InputWarning] = field(default_factory=dict)
     """By the position of the input."""
     details: Array | None = None
     """A record for each row, if an input gives any number of them."""

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from mxinspect.errors import InputError
 from mxinspect.inputs.names import storable
-from mxinspect.inputs.signatures import Sieve, has_image_signature, has_image_suffix, is_video
+from mxinspect.inputs.signatures import ImageFilter, has_image_signature, has_image_suffix, is_video
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.archives import DECOMPRESSORS, Tar, Zip
 from mxinspect.inputs.sources.arrays import NDArrayFile, NumpyFile
@@ -53,7 +53,7 @@ def open_path(
     path: Path,
     root: PathLike | None,
     alone: bool,
-    shared: Sieve | None = None,
+    shared: ImageFilter | None = None,
     videos: bool = False,
 ) -> Source | None:
     """None for a single image or video. A folder's `videos` count beside its images, if asked.
@@ -126,10 +126,10 @@ def _reader(path: Path, head: bytes) -> _Reader | None:
 
 def _open_folder(folder: Path, videos: bool) -> Source:
     """Its images or, if it has none, those of the shards in it, or else its videos."""
-    sieve = Sieve(videos)
+    sieve = ImageFilter(videos)
     source: Source = Folder(folder, sieve)
     if not len(source) and (names := list(walk(folder, _is_shard))):
-        sieve = Sieve()
+        sieve = ImageFilter()
         opened = {name: open_path(folder / name, None, True, sieve) for name in names}
         if shards := {f"{storable(name)}/": shard for name, shard in opened.items() if shard}:
             source = Joined(list(shards.values()), list(shards))

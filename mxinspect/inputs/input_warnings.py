@@ -13,7 +13,7 @@ _ALIKE = 8
 _GLANCE = 16
 
 
-class Doubt(Enum):
+class InputWarning(Enum):
     """Each value is a finding and its remedy."""
 
     DARK = (
@@ -55,9 +55,9 @@ class Doubt(Enum):
 
 
 BEHIND_FAILURES = {
-    Reason.HEIC_EXTRA_MISSING: Doubt.NEEDS_HEIC,
-    Reason.VIDEO_AMONG_IMAGES: Doubt.NEEDS_EVERY,
-    Reason.OUT_OF_MEMORY: Doubt.NO_MEMORY,
+    Reason.HEIC_EXTRA_MISSING: InputWarning.NEEDS_HEIC,
+    Reason.VIDEO_AMONG_IMAGES: InputWarning.NEEDS_EVERY,
+    Reason.OUT_OF_MEMORY: InputWarning.NO_MEMORY,
 }
 """The failures that are no fault of the file."""
 
@@ -83,17 +83,17 @@ def is_ink_in_alpha(rgba: Array) -> bool:
     return bool(_alike(colours[~clear].astype(np.int16), background).mean() > 0.5)
 
 
-def tensor_doubt(tensor: Array, pixel_range: tuple[float, float] | None) -> Doubt | None:
+def tensor_doubt(tensor: Array, pixel_range: tuple[float, float] | None) -> InputWarning | None:
     """`pixel_range` is that in which images would reach the network, if it takes any."""
     if not tensor.size or (tensor.dtype.kind != "f" and not pixel_range):
         return None
     least, most = float(tensor.min()), float(tensor.max())
     if not -np.inf < least <= most < np.inf:
-        return Doubt.NOT_FINITE
+        return InputWarning.NOT_FINITE
     if not pixel_range or not 0 <= least < most <= 255:
         return None
     low, high = pixel_range
-    return Doubt.RAW_PIXELS if most > 1.01 * high or (low < -0.9 and most <= 1) else None
+    return InputWarning.RAW_PIXELS if most > 1.01 * high or (low < -0.9 and most <= 1) else None
 
 
 def _alike(colours: Array, colour: Array) -> Array:

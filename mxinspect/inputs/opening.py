@@ -16,7 +16,7 @@ from mxinspect.errors import InputError
 from mxinspect.inputs.batches import Input
 from mxinspect.inputs.file_types import SOURCE_SUFFIXES, open_named_array, open_path, read_text
 from mxinspect.inputs.names import Names, storable
-from mxinspect.inputs.signatures import Sieve, has_image_suffix, is_clutter
+from mxinspect.inputs.signatures import ImageFilter, has_image_suffix, is_clutter
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.folders import ImageFiles, exists, is_path, read_head
 from mxinspect.inputs.sources.joined import Joined
@@ -153,7 +153,7 @@ def _entries(
 
 
 def _expand(
-    name: str, root: PathLike | None, alone: bool, videos: bool, shared: Sieve | None = None
+    name: str, root: PathLike | None, alone: bool, videos: bool, shared: ImageFilter | None = None
 ) -> Iterator[str | tuple[str, Source]]:
     """Among other inputs, a file that is missing or of no known kind keeps its row and fails."""
     path = Path(name)
@@ -174,7 +174,7 @@ def _expand(
     elif (source := open_named_array(name)) is not None:
         yield f"{storable(name)}/", source
     elif matches := _matches(name, videos):
-        sieve = Sieve()
+        sieve = ImageFilter()
         for match in matches:
             yield from _expand(match, root, False, videos, sieve)
         sieve.report(name)
@@ -198,7 +198,7 @@ def _matches(pattern: str, videos: bool) -> list[str]:
     ]
     if not any(map(has_image_suffix, matches)):
         return matches
-    sieve = Sieve(videos)
+    sieve = ImageFilter(videos)
     files = (match for match in matches if not Path(match).is_dir())
     images = [name for name in files if sieve.admits(name, partial(read_head, Path(name)))]
     sieve.report(pattern)

@@ -50,7 +50,7 @@ def is_clutter(name: str) -> bool:
     return lower.startswith(".") or lower in _CLUTTER or lower.endswith("zone.identifier")
 
 
-class Sieve:
+class ImageFilter:
     """Picks the images among the files of a folder or archive, and reports the rest."""
 
     def __init__(self, videos: bool = False) -> None:

@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from mxinspect.inputs.batches import Input
-from mxinspect.inputs.stamps import NO_CHECKSUM, NO_LOOK, Look, look_at
+from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAT, FileStat, look_at
 from mxinspect.inputs.types import Sample
 from mxinspect.types import Array
 
@@ -40,14 +40,14 @@ class Source(ABC):
         for row, sample in zip(rows, self.samples(rows), strict=True):
             yield Input(row, self.ids[row], sample, stamp=(*self.look(row), NO_CHECKSUM))
 
-    def look(self, row: int) -> Look:
+    def look(self, row: int) -> FileStat:
         """At the container that holds this row, from before any of it was read."""
-        return NO_LOOK
+        return NO_STAT
 
     def looks(self) -> Array:
         """For every row: `look`, or one at its own file as that is now."""
         looks = chain.from_iterable(map(self.look, range(len(self))))
-        return np.fromiter(looks, np.int64).reshape(-1, len(NO_LOOK))
+        return np.fromiter(looks, np.int64).reshape(-1, len(NO_STAT))
 
     def root(self) -> Path:
         """Where the ids start, if they are read as paths that may lead into a container."""
@@ -98,11 +98,11 @@ class Container(Source):
         self.path = path.absolute()
         self._look, self._part = look_at(path), zlib.crc32(os.fsencode(part)) << 29
 
-    def look(self, row: int) -> Look:
+    def look(self, row: int) -> FileStat:
         size, modified, changed, inode = self._look
         return (
-            NO_LOOK
-            if self._look == NO_LOOK
+            NO_STAT
+            if self._look == NO_STAT
             else (size, modified, changed, inode + self._part + row)
         )
 

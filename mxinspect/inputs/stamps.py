@@ -20,12 +20,12 @@ STAMP = np.dtype([(name, "<i8") for name in ("size", "mtime_ns", "ctime_ns", "pl
 
 Stamp: TypeAlias = tuple[int, int, int, int, int]
 
-Look: TypeAlias = tuple[int, int, int, int]
+FileStat: TypeAlias = tuple[int, int, int, int]
 """A file's size, its two times, and its inode, which in a container is offset for each input."""
 
-NO_LOOK: Look = (0, 0, 0, 0)
+NO_STAT: FileStat = (0, 0, 0, 0)
 NO_CHECKSUM = 0
-NO_STAMP: Stamp = (*NO_LOOK, NO_CHECKSUM)
+NO_STAMP: Stamp = (*NO_STAT, NO_CHECKSUM)
 
 _SECOND = 10**9
 _TICK, _COARSE_TICK = _SECOND // 20, 2 * _SECOND
@@ -33,29 +33,29 @@ _LOW_BITS = 2**62 - 1
 
 
 def looks_at(paths: Iterable[str | bytes | Path]) -> Array:
-    """One that cannot vouch for its file is NO_LOOK."""
+    """One that cannot vouch for its file is NO_STAT."""
     now = time.time_ns()
-    looks = np.fromiter(chain.from_iterable(_stats(paths)), np.int64).reshape(-1, len(NO_LOOK))
+    looks = np.fromiter(chain.from_iterable(_stats(paths)), np.int64).reshape(-1, len(NO_STAT))
     # A file that was written within this tick of its clock may change again and keep its times.
     times = looks[:, 1:3]
     looks[(abs(times - now) < np.where(times % _SECOND, _TICK, _COARSE_TICK)).any(axis=1)] = 0
     return looks
 
 
-def look_at(path: str | Path) -> Look:
+def look_at(path: str | Path) -> FileStat:
     """`looks_at` for one file, without the cost of an array."""
     now, (look,) = time.time_ns(), _stats([path])
     is_fresh = any(abs(t - now) < (_TICK if t % _SECOND else _COARSE_TICK) for t in look[1:3])
-    return NO_LOOK if is_fresh else look
+    return NO_STAT if is_fresh else look
 
 
-def _stats(paths: Iterable[str | bytes | Path]) -> Iterator[Look]:
+def _stats(paths: Iterable[str | bytes | Path]) -> Iterator[FileStat]:
     stat, low = os.stat, _LOW_BITS
     for path in paths:
         try:
             found = stat(path)
         except (OSError, ValueError):  # a listed name may be anything
-            yield NO_LOOK
+            yield NO_STAT
         else:
             yield (
                 found.st_size,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from mxinspect.inputs.input_warnings import Doubt, is_dark, is_ink_in_alpha, is_mostly_flat
+from mxinspect.inputs.input_warnings import InputWarning, is_dark, is_ink_in_alpha, is_mostly_flat
 from mxinspect.inputs.signatures import has_image_signature
 from mxinspect.inputs.sources.folders import read_file
 from mxinspect.inputs.types import (
@@ -41,7 +41,7 @@ class Decoded(NamedTuple):
     """uint8, height × width if grey, or else with 3 channels, or 4 if they were asked for."""
     is_bgr: bool = False
     """Channels are left as they come, to be swapped once the image is small."""
-    doubt: Doubt | None = None
+    doubt: InputWarning | None = None
     full_size: tuple[int, int] | None = None
     """The image's own height and width, if `pixels` are fewer."""
 
@@ -100,7 +100,7 @@ def _decode_bytes(data: bytes, channels: int, exif: bool, least: int | None) -> 
         check_size(pixels)
         if channels < 4:  # OpenCV keeps alpha only if it ignores the orientation
             decoded = _by_opencv(data, pixels, grey, exif)
-            doubt = Doubt.PAGES if is_animated else _png_doubt(data, decoded.pixels)
+            doubt = InputWarning.PAGES if is_animated else _png_doubt(data, decoded.pixels)
             return decoded._replace(doubt=doubt) if doubt else decoded
     if not has_image_signature(data):
         raise BadSample(Reason.NOT_AN_IMAGE if data else Reason.TRUNCATED)
@@ -132,12 +132,12 @@ def _by_opencv(data: bytes, pixels: int, grey: bool, exif: bool, factor: int = 1
     return Decoded(image, is_bgr=True)
 
 
-def _png_doubt(data: bytes, pixels: Array) -> Doubt | None:
+def _png_doubt(data: bytes, pixels: Array) -> InputWarning | None:
     if png.has_transparency(data) and is_mostly_flat(pixels):
         with suppress(BadSample):  # Pillow is stricter than OpenCV
             if doubt := _by_pillow(data, 3, exif=False).doubt:
                 return doubt
-    return Doubt.DARK if png.has_16_bits(data) and is_dark(pixels) else None
+    return InputWarning.DARK if png.has_16_bits(data) and is_dark(pixels) else None
 
 
 def _by_pillow(source: Sample, channels: int, exif: bool) -> Decoded:
@@ -163,4 +163,4 @@ def _from_array(image: Array, wanted: int) -> Decoded:
     colours = np.ascontiguousarray(image[..., :3])
     is_lost = channels == 4 and is_mostly_flat(image) and is_ink_in_alpha(image)
     pixels = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY) if wanted == 1 else colours
-    return Decoded(pixels, doubt=Doubt.INK_IN_ALPHA if is_lost else None)
+    return Decoded(pixels, doubt=InputWarning.INK_IN_ALPHA if is_lost else None)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mxinspect.inputs.input_warnings import Doubt, is_dark
+from mxinspect.inputs.input_warnings import InputWarning, is_dark
 from mxinspect.inputs.types import BadSample, Reason, check_size
 from mxinspect.types import Array
 
@@ -20,7 +20,7 @@ _ORIENTATION, _BITS_PER_SAMPLE = 274, 258
 _UNDOING = {6: 8, 8: 6}  # every other orientation undoes itself
 
 
-def read_pixels(source: Image | bytes, exif: bool) -> tuple[Array, Doubt | None]:
+def read_pixels(source: Image | bytes, exif: bool) -> tuple[Array, InputWarning | None]:
     """8-bit grey, RGB or RGBA. Raises BadSample."""
     from PIL import Image, UnidentifiedImageError
 
@@ -39,8 +39,8 @@ def read_pixels(source: Image | bytes, exif: bool) -> tuple[Array, Doubt | None]
         is_cut = "truncated" in str(error).lower()
         raise BadSample(Reason.TRUNCATED if is_cut else Reason.CORRUPT) from None
     if was_wide and is_dark(np.atleast_3d(pixels)[..., :3]):
-        return pixels, Doubt.DARK
-    return pixels, Doubt.PAGES if has_pages else None
+        return pixels, InputWarning.DARK
+    return pixels, InputWarning.PAGES if has_pages else None
 
 
 def _opened(data: bytes) -> Image:

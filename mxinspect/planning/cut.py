@@ -10,7 +10,7 @@ from mxinspect.checkpoint.symbol import dump_symbol
 from mxinspect.checkpoint.view import View
 from mxinspect.engines.network import Feed, Network, without_labels
 from mxinspect.errors import CheckpointError, InputError, ShapeError, abridge
-from mxinspect.findings.pixels.evidence import Evidence, weigh
+from mxinspect.findings.pixels.evidence import Evidence, infer_preprocessing
 from mxinspect.findings.pixels.preprocessing import input_size
 from mxinspect.findings.shape.model_inputs import ModelInput, Origin, find_inputs
 from mxinspect.graph.node import Entry
@@ -78,7 +78,10 @@ class Cut:
     def evidence(self) -> dict[str, Evidence]:
         """Of how each input that takes images was fed."""
         images = (found for found in self.inputs if found.layout and found.shape)
-        return {x.name: weigh(self.checkpoint, x, input_size(x, Preprocess())) for x in images}
+        return {
+            x.name: infer_preprocessing(self.checkpoint, x, input_size(x, Preprocess()))
+            for x in images
+        }
 
     @property
     def takes_images(self) -> bool:

@@ -39,7 +39,7 @@ def open_detector(view: View, limits: Limits, resources: Resources) -> Detector:
             raise CheckpointError(f"{refusal}: {name} is {fixed.shapes[entry]}, not {usual}.")
     network = ElasticNetwork.of(fixed, height_axis=1)
     (name,) = network.feeds
-    if not (network.obstacle or network.accepts({name: (1, STRIDE, 3 * STRIDE, 3)})):
+    if not (network.unsupported_reason or network.accepts({name: (1, STRIDE, 3 * STRIDE, 3)})):
         raise CheckpointError(f"{refusal}: it does not take images of any size.")
 
     with trial_session(network, resources) as session:

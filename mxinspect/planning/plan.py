@@ -15,7 +15,7 @@ from mxinspect.errors import InputError
 from mxinspect.faces.alignment import aligned, is_plainly_no_crop
 from mxinspect.faces.detector import Detector, Forward
 from mxinspect.inputs.batches import Input, Piece
-from mxinspect.inputs.input_warnings import Doubt, tensor_doubt
+from mxinspect.inputs.input_warnings import InputWarning, tensor_doubt
 from mxinspect.inputs.signatures import is_video
 from mxinspect.inputs.types import BadSample, Reason, as_tensors
 from mxinspect.media.decoding import decode
@@ -143,7 +143,7 @@ class Plan:
         if isinstance(self.network, ElasticNetwork) and not self.network.fits(*pixels.shape[:2]):
             raise BadSample(Reason.SIZE_DOES_NOT_FIT)
         is_photo = self.wants_crops and is_plainly_no_crop(decoded, steps)
-        doubt = decoded.doubt or (Doubt.NOT_A_CROP if is_photo else None)
+        doubt = decoded.doubt or (InputWarning.NOT_A_CROP if is_photo else None)
         return Piece(each, dict.fromkeys(self.network.feeds, pixels), region, doubt)
 
     def _faces_of(

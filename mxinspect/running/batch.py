@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mxinspect.inputs.batches import Rows, Span, concatenate
-from mxinspect.inputs.input_warnings import BEHIND_FAILURES, Doubt
+from mxinspect.inputs.input_warnings import BEHIND_FAILURES, InputWarning
 from mxinspect.inputs.types import Reason
 from mxinspect.notices import log
 from mxinspect.types import Array, Arrays
@@ -59,7 +59,7 @@ class ByLayer(Arrays):
 def watched(batches: Iterable[Rows]) -> Iterator[Rows]:
     """The same batches, with one warning for each doubt and each layer that makes NaN."""
     warned: set[str] = set()
-    counts, examples = Counter[Doubt](), dict[Doubt, str]()
+    counts, examples = Counter[InputWarning](), dict[InputWarning, str]()
     try:
         for batch in batches:
             explained = {
@@ -85,7 +85,7 @@ def _first_spoilt(batch: Rows, layer: str) -> str | None:
     """The id of the first finite input whose row is not."""
     finite = np.isfinite(batch.features[layer])
     for row in () if finite.all() else np.flatnonzero(~finite.reshape(len(finite), -1).all(1)):
-        if batch.doubts.get(batch.owners[row]) is not Doubt.NOT_FINITE:
+        if batch.doubts.get(batch.owners[row]) is not InputWarning.NOT_FINITE:
             return batch.inputs[batch.owners[row]]
     return None
 

@@ -1,4 +1,4 @@
-"""`Crew`: a Network's engines, one on each device, which take batches as they come free."""
+"""`EnginePool`: a Network's engines, one on each device, which take batches as they come free."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -18,14 +18,14 @@ from mxinspect.running.progress import Stopwatch
 from mxinspect.types import Arrays
 
 
-class Crew:
+class EnginePool:
     """A faster device is free more often, so it takes more batches."""
 
     def __init__(self, network: Network, precision: Precision, resources: Resources) -> None:
         self.kind = choose_engine(network, precision.name, resources)
         devices, cpus = resources.devices, resources.cpus
-        if network.obstacle and resources.engine == "auto":
-            log.warning("%s Running on MXNet instead.", network.obstacle)
+        if network.unsupported_reason and resources.engine == "auto":
+            log.warning("%s Running on MXNet instead.", network.unsupported_reason)
         if precision.name == "tf32" and not any(name.startswith("cuda") for name in devices):
             log.warning("tf32 exists only on NVIDIA GPUs, so this run computes in fp32.")
 

@@ -11,29 +11,31 @@ from contextlib import contextmanager
 from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError
-from mxinspect.running.engine_pool import Crew
+from mxinspect.running.engine_pool import EnginePool
 
 # An engine takes a few times the size of its weights, so small networks get more places.
 _FEWEST, _MOST, _WEIGHT_BYTES = 2, 8, 256 << 20
 
 
-class CrewCache:
+class PoolCache:
     def __init__(self) -> None:
-        self._crews: dict[tuple[Network, Precision, Resources], Crew] = {}  # last used last
-        self._users = Counter[Crew]()
+        self._crews: dict[tuple[Network, Precision, Resources], EnginePool] = {}  # last used last
+        self._users = Counter[EnginePool]()
         self._lock = threading.Lock()
         self._refusal: str | None = None
         _CACHES.add(self)
 
     @contextmanager
-    def lease(self, network: Network, precision: Precision, resources: Resources) -> Iterator[Crew]:
-        """The Crew for these, which no other will displace meanwhile."""
+    def lease(
+        self, network: Network, precision: Precision, resources: Resources
+    ) -> Iterator[EnginePool]:
+        """The EnginePool for these, which no other will displace meanwhile."""
         key = network, precision, resources
         with self._lock:
             self.check_usable()
             if (crew := self._crews.pop(key, None)) is None:
                 self._make_room(network)
-                crew = Crew(*key)
+                crew = EnginePool(*key)
             self._crews[key] = crew
             self._users[crew] += 1
         try:
@@ -81,6 +83,6 @@ def _disown_all() -> None:
         cache.disown()
 
 
-_CACHES = weakref.WeakSet[CrewCache]()
+_CACHES = weakref.WeakSet[PoolCache]()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown_all)

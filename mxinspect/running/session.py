@@ -25,8 +25,8 @@ from mxinspect.notices import log
 from mxinspect.ops.shapes import inserted
 from mxinspect.planning.plan import Plan
 from mxinspect.planning.row_layout import RowLayout, find_rows
-from mxinspect.running.engine_pool import Crew
-from mxinspect.running.pool_cache import CrewCache
+from mxinspect.running.engine_pool import EnginePool
+from mxinspect.running.pool_cache import PoolCache
 from mxinspect.running.progress import Stopwatch
 from mxinspect.types import Arrays, Shape
 
@@ -46,10 +46,10 @@ class Session:
         self.stopwatch = Stopwatch()
         self.engine, self.devices = resources.engine, resources.devices
         """Once a run has begun, where it is."""
-        self._crews = CrewCache()
+        self._crews = PoolCache()
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process: threads do not survive a fork
         self._replanned = lru_cache(_SHAPES_KEPT)(partial(_replanned, resources=resources))
-        self._announced = weakref.WeakSet[Crew]()
+        self._announced = weakref.WeakSet[EnginePool]()
 
     def run(
         self,
@@ -157,7 +157,7 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _announce(self, plan: Plan, crew: Crew) -> None:
+    def _announce(self, plan: Plan, crew: EnginePool) -> None:
         self.engine = crew.kind.name
         if crew not in self._announced:
             self._announced.add(crew)
@@ -166,7 +166,7 @@ class Session:
             if self.resources.log_placement:
                 log.warning("%s", "\n".join(crew.placement()))
 
-    def _next_chunk(self, plan: Plan, inputs: Iterator[Input], crew: Crew) -> list[Input]:
+    def _next_chunk(self, plan: Plan, inputs: Iterator[Input], crew: EnginePool) -> list[Input]:
         most = islice(inputs, _inputs_at_once(plan, crew))
         if not plan.sampling:
             return list(most)
@@ -207,7 +207,7 @@ class Session:
 def trial_session(network: Network, resources: Resources) -> Session:
     """A plain one on the CPU, for finding out how a network behaves."""
     plain = Resources(engine=resources.engine, winograd=False, cpus=resources.cpus)
-    needs_mxnet = network.obstacle or resources.engine == "mxnet"
+    needs_mxnet = network.unsupported_reason or resources.engine == "mxnet"
     engine = choose_engine(network, "fp32", plain).name if needs_mxnet else "auto"
     return Session(replace(plain, engine=engine))
 
@@ -218,7 +218,7 @@ def probe_rows(network: Network, resources: Resources) -> dict[str, RowLayout]:
         return find_rows(network, partial(session.forward, network, Precision()))
 
 
-def _inputs_at_once(plan: Plan, crew: Crew) -> int:
+def _inputs_at_once(plan: Plan, crew: EnginePool) -> int:
     return min(crew.batch_size, _PHOTOS_AT_ONCE) if plan.details else crew.batch_size
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from mxinspect.errors import OutputError, UsageError
 from mxinspect.files import written_aside
 from mxinspect.inputs.checksums import checksum, stamp_of
-from mxinspect.inputs.stamps import NO_CHECKSUM, NO_LOOK, STAMP, look_at
+from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAT, STAMP, look_at
 from mxinspect.store.columns import OWN_COLUMNS, Block, blocks_of
 from mxinspect.store.create import DRAFT
 from mxinspect.store.layout import Layout, is_parquet
@@ -62,7 +62,7 @@ def write_table(layout: Layout) -> None:
 def is_edited(file: OutputFile) -> bool:
     """Whether a table that was up to date has been changed by something else."""
     *look, written = file.record["table"][0].tolist()
-    if written == NO_CHECKSUM or tuple(look) == look_at(file.path) != NO_LOOK:
+    if written == NO_CHECKSUM or tuple(look) == look_at(file.path) != NO_STAT:
         return False
     return checksum(file.path) not in (written, NO_CHECKSUM)
 

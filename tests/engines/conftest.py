@@ -5,7 +5,7 @@ from uuid import UUID
 import pytest
 
 from mxinspect.engines import devices
-from mxinspect.engines.base import Reach
+from mxinspect.engines.base import Availability
 from mxinspect.engines.placement import ENGINES
 
 
@@ -50,7 +50,7 @@ def offer(monkeypatch):
     """`offer(engine, *devices, limit=...)` decides what an engine says that it can use."""
 
     def set_support(engine, *names, limit=None):
-        monkeypatch.setattr(ENGINES[engine], "reach", lambda: Reach(names, limit))
+        monkeypatch.setattr(ENGINES[engine], "availability", lambda: Availability(names, limit))
 
     return set_support
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import mxinspect
 from mxinspect.errors import InputError, ShapeError
-from mxinspect.inputs.input_warnings import Doubt, tensor_doubt
+from mxinspect.inputs.input_warnings import InputWarning, tensor_doubt
 from mxinspect.media.decoding import decode
 from tests.inputs.files import picture, png, write_files
 from tests.media.test_channels_and_means import fed, mirror
@@ -33,18 +33,18 @@ def paged(kind):
 
 
 SAMPLES = {
-    "8 bits in 16": (saved(GREY.astype(np.uint16)), Doubt.DARK),
-    "12 bits in 16": (saved(GREY.astype(np.uint16) * 16), Doubt.DARK),
-    "12 bits in a TIFF": (saved(GREY.astype(np.uint16) * 16, "TIFF"), Doubt.DARK),
+    "8 bits in 16": (saved(GREY.astype(np.uint16)), InputWarning.DARK),
+    "12 bits in 16": (saved(GREY.astype(np.uint16) * 16), InputWarning.DARK),
+    "12 bits in a TIFF": (saved(GREY.astype(np.uint16) * 16, "TIFF"), InputWarning.DARK),
     "16 bits": (saved(GREY.astype(np.uint16) * 257), None),
     "a night in 8 bits": (saved(GREY // 32), None),
-    "ink": (saved(INK), Doubt.INK_IN_ALPHA),
-    "grey ink": (saved(INK, mode="LA"), Doubt.INK_IN_ALPHA),
-    "ink in a TIFF": (saved(INK, "TIFF"), Doubt.INK_IN_ALPHA),
-    "ink in an array": (INK, Doubt.INK_IN_ALPHA),
+    "ink": (saved(INK), InputWarning.INK_IN_ALPHA),
+    "grey ink": (saved(INK, mode="LA"), InputWarning.INK_IN_ALPHA),
+    "ink in a TIFF": (saved(INK, "TIFF"), InputWarning.INK_IN_ALPHA),
+    "ink in an array": (INK, InputWarning.INK_IN_ALPHA),
     "a white logo": (saved(INK[..., [3, 3, 3, 3]]), None),
     "opaque": (saved(INK[..., :3], mode="RGBA"), None),
-    **{f"pages of {kind}": (paged(kind), Doubt.PAGES) for kind in ("TIFF", "GIF", "PNG")},
+    **{f"pages of {kind}": (paged(kind), InputWarning.PAGES) for kind in ("TIFF", "GIF", "PNG")},
 }
 
 
@@ -92,7 +92,7 @@ def test_nan_in_an_input_is_not_blamed_on_the_weights(caplog):
     ],
 )
 def test_pixels_are_told_from_normalised_values(values, pixel_range, is_doubted):
-    assert (tensor_doubt(np.array(values), pixel_range) is Doubt.RAW_PIXELS) == is_doubted
+    assert (tensor_doubt(np.array(values), pixel_range) is InputWarning.RAW_PIXELS) == is_doubted
 
 
 @pytest.mark.parametrize("first", [0, 1])

@@ -24,7 +24,7 @@ PATIENCE = 60  # seconds; reached only when a test fails
 class Real(OnnxEngine):
     """The true numbers, on a card with room for four rows."""
 
-    reach, batch_size = StandIn.reach, 8
+    availability, batch_size = StandIn.availability, 8
 
     def run(self, inputs):
         if len(inputs["data"]) > 4:

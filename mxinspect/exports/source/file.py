@@ -13,7 +13,7 @@ from mxinspect.exports.source.borrowing import borrowed_by, imports_for
 from mxinspect.exports.source.forward import Forward, translate
 from mxinspect.exports.source.literals import call, literal
 from mxinspect.exports.source.wrapping import WIDTH, wrapped
-from mxinspect.exports.subject import Subject
+from mxinspect.exports.subject import ExportSpec
 from mxinspect.types import Arrays
 
 _LOAD = '''def load(weights: str | Path = WEIGHTS) -> Net:
@@ -29,7 +29,7 @@ class Source(NamedTuple):
 
 
 def write_source(
-    subject: Subject, network: Network, free: FreeSize | None, row_axes: Sequence[int] | None
+    subject: ExportSpec, network: Network, free: FreeSize | None, row_axes: Sequence[int] | None
 ) -> Source:
     """`network` is the subject's, marked. With `row_axes`, a fixed batch is fed piece by piece."""
     forward = translate(network, free.program if free else network.program)
@@ -59,7 +59,7 @@ def write_source(
 
 
 def _forward(
-    subject: Subject, forward: Forward, free: FreeSize | None, row_axes: Sequence[int] | None
+    subject: ExportSpec, forward: Forward, free: FreeSize | None, row_axes: Sequence[int] | None
 ) -> Iterator[str]:
     network = subject.network
     result = "Tensor" if len(network.names) == 1 else "tuple[Tensor, ...]"
@@ -89,7 +89,7 @@ def _forward(
 
 
 def _shapes(
-    subject: Subject, free: FreeSize | None, is_batched: bool
+    subject: ExportSpec, free: FreeSize | None, is_batched: bool
 ) -> Iterator[tuple[int | range | None, ...]]:
     """None stands for any size."""
     for feed in subject.network.feeds.values():
@@ -101,7 +101,7 @@ def _shapes(
         yield tuple(sizes)
 
 
-def _header(subject: Subject, forward: Forward, free: FreeSize | None, is_batched: bool) -> str:
+def _header(subject: ExportSpec, forward: Forward, free: FreeSize | None, is_batched: bool) -> str:
     """No text of the model's goes in here."""
     steps, feeds = subject.transform, subject.network.feeds.values()
     image = subject.cut.required[0].name if steps else None

@@ -96,7 +96,7 @@ class Evidence:
         return json.dumps(vars(self.preset) | known, ensure_ascii=False)
 
 
-def weigh(checkpoint: Checkpoint, image: ModelInput, size: Transform) -> Evidence:
+def infer_preprocessing(checkpoint: Checkpoint, image: ModelInput, size: Transform) -> Evidence:
     found = _by_custom(checkpoint, size)
     layout = image.layout or "NCHW"
     image = replace(image, shape=size.input_shape(layout), layout=layout)

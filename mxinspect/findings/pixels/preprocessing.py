@@ -7,7 +7,7 @@ from typing import Any
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import ShapeError, UsageError
-from mxinspect.findings.pixels.evidence import Basis, weigh
+from mxinspect.findings.pixels.evidence import Basis, infer_preprocessing
 from mxinspect.findings.pixels.presets import Preset, fitted_preset
 from mxinspect.findings.shape.model_inputs import ModelInput, Origin
 from mxinspect.media.mean_image import MeanImage
@@ -78,7 +78,7 @@ def choose_preprocessing(
     """In order of weight: flags, an export's record, the weights, the graph, the family."""
     flags = flags or Preprocess()
     size = input_size(image, flags)
-    evidence = weigh(checkpoint, image, size)
+    evidence = infer_preprocessing(checkpoint, image, size)
     given = {name for name in FIELDS if getattr(flags, name) is not None}
     origins: dict[str, str] = dict.fromkeys(FIELDS, Basis.DEFAULT)
     origins |= dict.fromkeys(_VALUES, evidence.values) | dict.fromkeys(_GEOMETRY, evidence.geometry)

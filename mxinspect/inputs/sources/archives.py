@@ -18,7 +18,7 @@ from typing import IO, Any
 from mxinspect.errors import InputError
 from mxinspect.inputs.labels import classify, top_folder
 from mxinspect.inputs.names import Names
-from mxinspect.inputs.signatures import SIGNATURE_BYTES, Sieve, is_clutter
+from mxinspect.inputs.signatures import SIGNATURE_BYTES, ImageFilter, is_clutter
 from mxinspect.inputs.source import Container, LazyFile, open_binary
 from mxinspect.inputs.sources.folders import read_head
 from mxinspect.inputs.sources.zips import Member, list_members
@@ -47,10 +47,10 @@ _ZIP_MEMBER = struct.Struct("<QQQIH")  # the fields of a Member
 class _Archive(Container):
     """The owner of a `shared` sieve reports it, once for all the shards."""
 
-    def __init__(self, path: Path, shared: Sieve | None) -> None:
+    def __init__(self, path: Path, shared: ImageFilter | None) -> None:
         super().__init__(path)
         self.ids = self._names = Names()
-        sieve = shared or Sieve()
+        sieve = shared or ImageFilter()
         try:
             self._list_members(sieve)
         except DAMAGE as error:
@@ -67,10 +67,10 @@ class _Archive(Container):
         self.labels, self.classes = classify(top_folder(name[skip:]) for name in self.ids)
 
     @abstractmethod
-    def _list_members(self, sieve: Sieve) -> None:
+    def _list_members(self, sieve: ImageFilter) -> None:
         """Offer each member to `_admit`, and note where the admitted ones lie."""
 
-    def _admit(self, name: str, sieve: Sieve, read_head: Callable[[], bytes]) -> bool:
+    def _admit(self, name: str, sieve: ImageFilter, read_head: Callable[[], bytes]) -> bool:
         name = _tidy(name)
         if any(map(is_clutter, name.split("/"))) or not sieve.admits(name, read_head):
             return False
@@ -79,7 +79,7 @@ class _Archive(Container):
 
 
 class Tar(_Archive):
-    def __init__(self, path: Path, shared: Sieve | None = None) -> None:
+    def __init__(self, path: Path, shared: ImageFilter | None = None) -> None:
         head = read_head(path)
         opener = next((f for magic, f in DECOMPRESSORS.items() if head.startswith(magic)), None)
         self._open: Callable[[], IO[bytes]] = partial(opener or open_binary, path.absolute())
@@ -102,7 +102,7 @@ class Tar(_Archive):
                 except DAMAGE:
                     yield known_bad(Reason.UNREADABLE)
 
-    def _list_members(self, sieve: Sieve) -> None:
+    def _list_members(self, sieve: ImageFilter) -> None:
         links: dict[str, list[int]] = {}
         with self._open() as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
             while member := tar.next():
@@ -127,7 +127,7 @@ class Tar(_Archive):
 
 
 class Zip(_Archive):
-    def __init__(self, path: Path, shared: Sieve | None = None) -> None:
+    def __init__(self, path: Path, shared: ImageFilter | None = None) -> None:
         self._members = bytearray()
         super().__init__(path, shared)
 
@@ -139,7 +139,7 @@ class Zip(_Archive):
     def content(self) -> Iterator[bytes]:
         yield bytes(self._members)
 
-    def _list_members(self, sieve: Sieve) -> None:
+    def _list_members(self, sieve: ImageFilter) -> None:
         with self.path.open("rb") as file:
             for name, is_encrypted, member in list_members(file):
                 if is_encrypted:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mxinspect.inputs.labels import classify, top_folder
 from mxinspect.inputs.names import Names
-from mxinspect.inputs.signatures import SIGNATURE_BYTES, Sieve, is_clutter
+from mxinspect.inputs.signatures import SIGNATURE_BYTES, ImageFilter, is_clutter
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.stamps import looks_at
 from mxinspect.inputs.types import MAX_BYTES, BadSample, Reason, Sample
@@ -47,7 +47,7 @@ class ImageFiles(Source):
 class Folder(ImageFiles):
     """All the images under a folder, sorted by path. The first subfolder is the class."""
 
-    def __init__(self, folder: Path, sieve: Sieve) -> None:
+    def __init__(self, folder: Path, sieve: ImageFilter) -> None:
         super().__init__(folder, Names(walk(folder, sieve.admits)))
         self.labels, self.classes = classify(map(top_folder, self.ids))
 

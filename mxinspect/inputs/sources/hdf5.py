@@ -11,7 +11,7 @@ import numpy as np
 from mxinspect.errors import InputError, abridge
 from mxinspect.inputs.source import sampled_content
 from mxinspect.inputs.sources.arrays import NUMERIC, ArrayFile, Table
-from mxinspect.inputs.stamps import NO_LOOK
+from mxinspect.inputs.stamps import NO_STAT
 from mxinspect.inputs.types import is_label_name
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -25,7 +25,7 @@ class Hdf5File(ArrayFile):
             is_elsewhere = any(table.is_virtual or table.external for table in tables.values())
         self._linked = sorted(files - {self.path})
         if self._linked or is_elsewhere:  # the rows can change while this file stays as it is
-            self._look = NO_LOOK
+            self._look = NO_STAT
 
     def paths(self) -> list[Path]:
         return [self.path, *self._linked]

@@ -10,7 +10,7 @@ import numpy as np
 from mxinspect.inputs.labels import NO_CLASS
 from mxinspect.inputs.names import Ids
 from mxinspect.inputs.source import Source
-from mxinspect.inputs.stamps import Look
+from mxinspect.inputs.stamps import FileStat
 from mxinspect.inputs.types import Sample
 from mxinspect.notices import log
 from mxinspect.types import Array
@@ -45,7 +45,7 @@ class Joined(Source):
             own = [row - start for row in rows if 0 <= row - start < len(part)]
             yield from ((start + row, path) for row, path in part.files(own))
 
-    def look(self, row: int) -> Look:
+    def look(self, row: int) -> FileStat:
         part = bisect_right(self._starts, row) - 1
         return self._parts[part].look(row - self._starts[part])
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from mxinspect.exports.checking import by_engine
-from mxinspect.exports.subject import Subject
+from mxinspect.exports.subject import ExportSpec
 from mxinspect.planning.recipe import Recipe
 from tests.exports.source.written import assert_passes_ruff, results_of
 from tests.mkldnn import assert_within_a_step
@@ -35,7 +35,7 @@ def test_source_equals_the_engine(op, torch, folder):
 
     for index, case in enumerate(draw_cases(op, DRAWS)):
         network = network_of(op, case)
-        subject = Subject(None, Recipe(), network, None, "", False, None, None)
+        subject = ExportSpec(None, Recipe(), network, None, "", False, None, None)
         text, state = write_source(subject, marked(network), None, None)
         print(case.attrs, text)
         (folder / f"{abs(hash((op, index)))}.py").write_text(text)
