@@ -9,7 +9,7 @@ from typing import Any
 from xxhash import xxh3_64
 
 from mxinspect.inputs.batches import Input
-from mxinspect.inputs.signatures import is_video
+from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.sources.folders import find_file, is_path, read_file
 from mxinspect.inputs.sources.memory import content_of
 from mxinspect.inputs.stamps import NO_CHECKSUM, Stamp, look_at

@@ -4,22 +4,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
 
+from mxinspect import signatures
 from mxinspect.errors import InputError
+from mxinspect.inputs.file_names import ImageFilter, has_image_suffix, is_video
 from mxinspect.inputs.names import storable
-from mxinspect.inputs.signatures import ImageFilter, has_image_signature, has_image_suffix, is_video
 from mxinspect.inputs.source import Source
-from mxinspect.inputs.sources.archives import DECOMPRESSORS, Tar, Zip
+from mxinspect.inputs.sources.archives import Tar, Zip
 from mxinspect.inputs.sources.arrays import NDArrayFile, NumpyFile
 from mxinspect.inputs.sources.folders import Folder, read_head, walk
 from mxinspect.inputs.sources.hdf5 import Hdf5File, is_hdf5
 from mxinspect.inputs.sources.joined import Joined
 from mxinspect.inputs.sources.pairs import Pairs
-from mxinspect.inputs.sources.recordio import MAGIC, RecordFile
+from mxinspect.inputs.sources.recordio import RecordFile
 from mxinspect.inputs.tables.encodings import WINDOWS
 from mxinspect.inputs.tables.number_tables import NumberTable, find_numbers
 from mxinspect.inputs.tables.path_lists import NoPaths, PathList
 from mxinspect.inputs.tables.text_table import Text
-from mxinspect.ndarrays.reader import FILE_MAGIC
 from mxinspect.notices import log
 from mxinspect.types import PathLike
 
@@ -27,13 +27,13 @@ _Reader: TypeAlias = Callable[[Path], Source]
 
 _LIST_SUFFIXES = (".csv", ".list", ".lst", ".tsv", ".txt")
 _SHARD_SUFFIXES = (".rec", ".tar", ".tar.bz2", ".tar.gz", ".tar.xz", ".tgz", ".zip")
-_BY_SIGNATURE: dict[bytes, _Reader] = {
-    MAGIC: RecordFile,
-    FILE_MAGIC: NDArrayFile,
-    b"\x93NUMPY": NumpyFile,
-    b"PK\x03\x04": Zip,
-    **dict.fromkeys(DECOMPRESSORS, Tar),
-    **{bytes([0x80, protocol]): Pairs for protocol in range(2, 6)},
+_BY_SIGNATURE: dict[bytes | tuple[bytes, ...], _Reader] = {
+    signatures.COMPRESSED: Tar,
+    signatures.NDARRAYS: NDArrayFile,
+    signatures.NPY: NumpyFile,
+    signatures.PICKLE: Pairs,
+    signatures.RECORDIO: RecordFile,
+    signatures.ZIP: Zip,
 }
 _BY_SUFFIX: dict[str, _Reader] = {
     ".bin": Pairs,
@@ -69,7 +69,7 @@ def open_path(
         return read_text(path.read_bytes(), str(path), root or Path())
     with path.open("rb") as file:
         head = file.read(512)
-    if has_image_signature(head):
+    if signatures.has_image_signature(head):
         return None
     if suffix in (".ods", ".xls", ".xlsx"):
         raise InputError(f"{path} is a spreadsheet. Save it as CSV.")
@@ -92,9 +92,9 @@ def open_named_array(name: str) -> Source | None:
     file, _, array = name.rpartition(":")
     if not (file and (head := read_head(path := Path(file)))):
         return None
-    if head.startswith(FILE_MAGIC):
+    if head.startswith(signatures.NDARRAYS):
         return NDArrayFile(path, array)
-    if head.startswith(b"PK"):
+    if head.startswith(signatures.ZIP):
         return NumpyFile(path, array)
     return Hdf5File(path, array.strip("/")) if is_hdf5(path) else None
 
@@ -116,7 +116,7 @@ def read_text(content: Path | bytes, name: str, base: PathLike) -> Source:
 
 def _reader(path: Path, head: bytes) -> _Reader | None:
     suffix = path.suffix.lower()
-    if head[257:262] == b"ustar":
+    if signatures.has_tar_signature(head):
         return Tar
     found = next((r for signature, r in _BY_SIGNATURE.items() if head.startswith(signature)), None)
     if found is Zip and suffix == ".npz":

@@ -14,9 +14,9 @@ import numpy as np
 
 from mxinspect.errors import InputError
 from mxinspect.inputs.batches import Input
+from mxinspect.inputs.file_names import ImageFilter, has_image_suffix, is_clutter
 from mxinspect.inputs.file_types import SOURCE_SUFFIXES, open_named_array, open_path, read_text
 from mxinspect.inputs.names import Names, storable
-from mxinspect.inputs.signatures import ImageFilter, has_image_suffix, is_clutter
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.folders import ImageFiles, exists, is_path, read_head
 from mxinspect.inputs.sources.joined import Joined

@@ -12,7 +12,6 @@ import cv2
 import numpy as np
 
 from mxinspect.inputs.input_warnings import InputWarning, is_dark, is_ink_in_alpha, is_mostly_flat
-from mxinspect.inputs.signatures import has_image_signature
 from mxinspect.inputs.sources.folders import read_file
 from mxinspect.inputs.types import (
     BadSample,
@@ -24,6 +23,7 @@ from mxinspect.inputs.types import (
 )
 from mxinspect.media import jpeg, png
 from mxinspect.media.pillow import read_pixels
+from mxinspect.signatures import JPEG, PNG, has_image_signature
 from mxinspect.types import Array
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -90,11 +90,11 @@ def _is_shortage(error: cv2.error) -> bool:
 
 def _decode_bytes(data: bytes, channels: int, exif: bool, least: int | None) -> Decoded:
     grey = channels == 1
-    if data.startswith(jpeg.SIGNATURE):
+    if data.startswith(JPEG):
         if channels == 4:
             raise BadSample(Reason.TOO_FEW_CHANNELS)
         return _decode_jpeg(data, grey, exif, least)
-    if data.startswith(png.SIGNATURE):
+    if data.startswith(PNG):
         is_animated = png.is_animated(data)
         pixels, data = png.essentials(data, grey)
         check_size(pixels)

@@ -8,8 +8,6 @@ import struct
 from mxinspect.inputs.types import BadSample, Reason
 from mxinspect.types import Array
 
-SIGNATURE = b"\xff\xd8\xff"
-
 _END = b"\xff\xd9"
 _SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])")  # libjpeg too skips anything between two
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}

@@ -3,9 +3,8 @@
 import struct
 import zlib
 
+from mxinspect import signatures
 from mxinspect.inputs.types import BadSample, Reason
-
-SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _CHUNK = struct.Struct(">I4s")
 _DEPTH, _COLOUR_TYPE, _ALPHA = 24, 25, 0b100  # two offsets in the file, and a bit of the second
@@ -21,8 +20,8 @@ _SRGB_PROFILES = frozenset(
 def essentials(data: bytes, grey: bool) -> tuple[int, bytes]:
     """The number of pixels, and the file less the chunks that do not affect them."""
     view = memoryview(data)
-    kept: list[bytes | memoryview] = [SIGNATURE]
-    start, kind = len(SIGNATURE), b""
+    kept: list[bytes | memoryview] = [signatures.PNG]
+    start, kind = len(signatures.PNG), b""
     while kind != b"IEND":
         if start + _CHUNK.size > len(data):
             raise BadSample(Reason.TRUNCATED)

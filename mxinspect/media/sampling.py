@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from mxinspect.inputs.batches import SECOND, Input, Span
-from mxinspect.inputs.signatures import is_video
+from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.types import BadSample, Reason, known_bad
 from mxinspect.media.decoding import Decoded
 from mxinspect.media.resizing import fit

@@ -11,8 +11,8 @@ from PIL import Image, ImageDraw, ImageFont
 from mxinspect.errors import MxinspectError, UsageError
 from mxinspect.files import written_aside
 from mxinspect.inputs.batches import SECOND
+from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.opening import open_source
-from mxinspect.inputs.signatures import is_video
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.folders import exists
 from mxinspect.inputs.types import Sample

@@ -15,8 +15,8 @@ from mxinspect.errors import InputError
 from mxinspect.faces.alignment import aligned, is_plainly_no_crop
 from mxinspect.faces.detector import Detector, Forward
 from mxinspect.inputs.batches import Input, Piece
+from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.input_warnings import InputWarning, tensor_doubt
-from mxinspect.inputs.signatures import is_video
 from mxinspect.inputs.types import BadSample, Reason, as_tensors
 from mxinspect.media.decoding import decode
 from mxinspect.media.resizing import decode_for, fit

@@ -12,7 +12,7 @@ from mxinspect.errors import InputError, LayerError, ShapeError, UsageError, abr
 from mxinspect.findings.pixels.preprocessing import Choice, choose_preprocessing
 from mxinspect.findings.role.face_models import takes_aligned_faces
 from mxinspect.findings.shape.model_inputs import ModelInput, Origin
-from mxinspect.inputs.signatures import is_video
+from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.types import Sample, as_tensors, sole_array
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.media.sampling import Sampling

@@ -10,7 +10,7 @@ from mxinspect.errors import InputError
 from mxinspect.findings.role.classes import class_names
 from mxinspect.findings.role.detectors import detector_side, has_two_stages
 from mxinspect.inputs.batches import Input
-from mxinspect.inputs.signatures import is_video
+from mxinspect.inputs.file_names import is_video
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.int8.calibration import SAMPLE_SIZE, calibrated

@@ -16,13 +16,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from mxinspect.errors import InputError
+from mxinspect.inputs.file_names import ImageFilter, is_clutter
 from mxinspect.inputs.labels import classify, top_folder
 from mxinspect.inputs.names import Names
-from mxinspect.inputs.signatures import SIGNATURE_BYTES, ImageFilter, is_clutter
 from mxinspect.inputs.source import Container, LazyFile, open_binary
 from mxinspect.inputs.sources.folders import read_head
 from mxinspect.inputs.sources.zips import Member, list_members
 from mxinspect.inputs.types import MAX_BYTES, BadSample, Encoded, Reason, Sample, known_bad
+from mxinspect.signatures import IMAGE_SIGNATURE_BYTES
 
 DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -108,7 +109,7 @@ class Tar(_Archive):
             while member := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]  # it would keep 500 bytes of each
                 is_link = member.islnk() or member.issym()
-                read = partial(stream.read, min(member.size, SIGNATURE_BYTES))
+                read = partial(stream.read, min(member.size, IMAGE_SIGNATURE_BYTES))
                 if (member.isfile() or is_link) and self._admit(member.name, sieve, read):
                     if is_link:
                         folder = posixpath.dirname(member.name) if member.issym() else ""
@@ -161,7 +162,7 @@ def _read_span(path: Path, offset: int, size: int) -> bytes:
 
 def _zipped_head(file: IO[bytes], member: Member) -> bytes:
     try:
-        return member.open(file).read(SIGNATURE_BYTES)
+        return member.open(file).read(IMAGE_SIGNATURE_BYTES)
     except (*DAMAGE, NotImplementedError):
         return b""
 

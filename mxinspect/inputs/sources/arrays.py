@@ -11,6 +11,7 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
+from mxinspect import signatures
 from mxinspect.errors import CheckpointError, InputError, abridge, did_you_mean
 from mxinspect.inputs.names import RowNumbers
 from mxinspect.inputs.source import Container, LazyFile, open_binary
@@ -18,7 +19,7 @@ from mxinspect.inputs.sources.archives import DAMAGE
 from mxinspect.inputs.sources.folders import read_head
 from mxinspect.inputs.types import Sample, is_label_name
 from mxinspect.ndarrays.contents import File, reading
-from mxinspect.ndarrays.reader import FILE_MAGIC, read_ndarrays
+from mxinspect.ndarrays.reader import read_ndarrays
 from mxinspect.types import Array, Arrays
 
 Table: TypeAlias = Any
@@ -112,7 +113,7 @@ class NumpyFile(ArrayFile):
 
     @cached_property
     def _tables(self) -> dict[str, Table]:
-        if read_head(self.path).startswith(_NPY.MAGIC_PREFIX):
+        if read_head(self.path).startswith(signatures.NPY):
             tables = {"array": _Npy(partial(open_binary, self.path), self.path.stat().st_size)}
         else:
             with zipfile.ZipFile(self.path) as archive:
@@ -152,9 +153,9 @@ class NDArrayFile(ArrayFile):
 def read_arrays(path: Path) -> Arrays:
     """The whole of a small file that NumPy or MXNet saved."""
     head = read_head(path)
-    if not head.startswith((FILE_MAGIC, _NPY.MAGIC_PREFIX, b"PK")):
+    if not head.startswith((signatures.NDARRAYS, signatures.NPY, *signatures.ZIP)):
         raise InputError(f"{path} was not saved by mx.nd.save or numpy.save.")
-    return (NDArrayFile if head.startswith(FILE_MAGIC) else NumpyFile)(path).whole()
+    return (NDArrayFile if head.startswith(signatures.NDARRAYS) else NumpyFile)(path).whole()
 
 
 class _Mapped:

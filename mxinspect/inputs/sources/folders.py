@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from mxinspect.inputs.file_names import ImageFilter, is_clutter
 from mxinspect.inputs.labels import classify, top_folder
 from mxinspect.inputs.names import Names
-from mxinspect.inputs.signatures import SIGNATURE_BYTES, ImageFilter, is_clutter
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.stamps import looks_at
 from mxinspect.inputs.types import MAX_BYTES, BadSample, Reason, Sample
+from mxinspect.signatures import IMAGE_SIGNATURE_BYTES
 from mxinspect.types import Array
 
 _FOLDERS_SHOWN = 8
@@ -92,7 +93,7 @@ def read_file(path: str) -> bytes:
         return file.readall()
 
 
-def read_head(path: Path, size: int = SIGNATURE_BYTES) -> bytes:
+def read_head(path: Path, size: int = IMAGE_SIGNATURE_BYTES) -> bytes:
     """The first bytes of a file; none if it is not a plain, readable one."""
     try:
         if not path.is_file():

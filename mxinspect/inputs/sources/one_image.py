@@ -8,12 +8,12 @@ import numpy as np
 
 from mxinspect.errors import InputError
 from mxinspect.inputs.names import RowNumbers
-from mxinspect.inputs.signatures import SIGNATURE_BYTES, has_image_signature
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.arrays import ArrayFile
 from mxinspect.inputs.sources.memory import HeldArrays
 from mxinspect.inputs.types import MAX_PIXELS
 from mxinspect.notices import log
+from mxinspect.signatures import IMAGE_SIGNATURE_BYTES, has_image_signature
 from mxinspect.types import Array
 
 
@@ -60,7 +60,7 @@ def as_taken(source: Source, taken: ImageShape | None) -> Source:
 def _is_one_image(count: int, first: Array, taken: ImageShape) -> bool:
     is_bytes = first.dtype == np.uint8
     if first.ndim == 1:  # unless it is an encoded image
-        return is_bytes and not has_image_signature(first[:SIGNATURE_BYTES].tobytes())
+        return is_bytes and not has_image_signature(first[:IMAGE_SIGNATURE_BYTES].tobytes())
     if first.ndim != 2:
         return False
     has_planes = count == taken.channels > 1

@@ -12,13 +12,11 @@ import numpy as np
 from mxinspect.errors import InputError
 from mxinspect.inputs.labels import Numbers
 from mxinspect.inputs.names import Names
-from mxinspect.inputs.signatures import SIGNATURE_BYTES, has_image_signature
 from mxinspect.inputs.source import Container
 from mxinspect.inputs.types import MAX_BYTES, BadSample, Encoded, Reason
 from mxinspect.notices import log
+from mxinspect.signatures import IMAGE_SIGNATURE_BYTES, RECORDIO, has_image_signature
 from mxinspect.types import Array
-
-MAGIC = struct.pack("<I", 0xCED7230A)
 
 _FRAME = struct.Struct("<4sI")  # magic; the part's kind in 3 bits, then its length in 29
 _HEADER = struct.Struct("<IfQ8x")  # count of labels that follow, or else the one label; id
@@ -89,11 +87,11 @@ def read_record(file: IO[bytes], most: int = MAX_BYTES) -> tuple[bytes, int]:
             raise BadSample(Reason.TRUNCATED)
         magic, word = _FRAME.unpack(frame)
         kind, length = divmod(word, 2**29)
-        if magic != MAGIC or kind not in ((_MIDDLE, _LAST) if parts else (_WHOLE, _FIRST)):
+        if magic != RECORDIO or kind not in ((_MIDDLE, _LAST) if parts else (_WHOLE, _FIRST)):
             raise BadSample(Reason.CORRUPT)
         if parts:  # the writer cut the record here and dropped these bytes
-            parts.append(MAGIC)
-            total += len(MAGIC)
+            parts.append(RECORDIO)
+            total += len(RECORDIO)
         wanted = max(0, min(length, most - total))
         parts.append(file.read(wanted))
         if len(parts[-1]) < wanted:
@@ -159,9 +157,9 @@ class _Scan:
         if start > length:  # too short for the header that it declares
             self.add(offset)
             return
-        if start + SIGNATURE_BYTES > _PEEK:
+        if start + IMAGE_SIGNATURE_BYTES > _PEEK:
             file.seek(offset)
-            record, _ = read_record(file, start + SIGNATURE_BYTES)
+            record, _ = read_record(file, start + IMAGE_SIGNATURE_BYTES)
         count, label, header_id = _HEADER.unpack_from(record)
         if count == 2 and start == length:  # insightface: a range of records, and no image
             self.offsets.append(offset)

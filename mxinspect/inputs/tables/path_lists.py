@@ -7,8 +7,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 from mxinspect.errors import InputError, abridge
+from mxinspect.inputs.file_names import has_image_suffix
 from mxinspect.inputs.names import Names
-from mxinspect.inputs.signatures import has_image_suffix
 from mxinspect.inputs.sources.folders import ImageFiles, exists
 from mxinspect.inputs.tables import headers
 from mxinspect.inputs.tables.encodings import WINDOWS

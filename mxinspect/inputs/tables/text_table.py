@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, TypeAlias
 
 from mxinspect.errors import InputError
-from mxinspect.inputs.signatures import has_image_suffix
+from mxinspect.inputs.file_names import has_image_suffix
 from mxinspect.inputs.tables.encodings import encoding_of
 
 is_number = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?").fullmatch

@@ -1,13 +1,11 @@
 """Telling images from other files, and from the clutter that operating systems leave."""
 
 import os
-import re
 from collections.abc import Callable
 
 from mxinspect.errors import abridge
 from mxinspect.notices import log
-
-SIGNATURE_BYTES = 16
+from mxinspect.signatures import has_image_signature
 
 _IMAGE_SUFFIXES = tuple(
     ".avif .bmp .gif .heic .heif .hif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif "
@@ -23,11 +21,6 @@ _CLUTTER = frozenset(
     {"$recycle.bin", "@eadir", "__macosx", "desktop.ini", "ehthumbs.db", "icon\r", "lost+found"}
     | {"system volume information", "thumbs.db"}
 )
-_SIGNATURE = re.compile(
-    rb"\xff\xd8\xff | \x89PNG | GIF8[79]a | II[*+]\0 | MM\0[*+] | BM.{4}\0{4} | RIFF.{4}WEBP"
-    rb"| P[1-6]\s+[\d\#] | \0\0\0\x0cjP | \xff\x4f\xff\x51 | .{4}ftyp(avi[fs]|hei[cxms]|m[is]f1)",
-    re.VERBOSE | re.DOTALL,
-)
 
 
 def has_image_suffix(name: str) -> bool:
@@ -38,10 +31,6 @@ def is_video(sample: object) -> bool:
     """Whether it is the path of one, by its extension."""
     is_path = isinstance(sample, str | os.PathLike)
     return is_path and str(sample).lower().endswith(_VIDEO_SUFFIXES)
-
-
-def has_image_signature(head: bytes) -> bool:
-    return _SIGNATURE.match(head) is not None
 
 
 def is_clutter(name: str) -> bool:
