@@ -3,8 +3,6 @@
 They go into one nameless temporary file, so a member's name is never used as a path.
 """
 
-import bz2
-import gzip
 import lzma
 import posixpath
 import shutil
@@ -15,7 +13,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 from zipfile import BadZipFile, ZipFile
 
 from mxinspect.errors import CheckpointError
@@ -30,11 +28,7 @@ TOO_LARGE = f"it unpacks to more than the limit, {MAX_UNPACKED_BYTES // 2**30} G
 _LARGEST_READ = 16 * 2**20
 _MODEL_FILES = (".json", ".params", ".nd", ".npz", "synset.txt", "synset_words.txt")
 _INNER_ARCHIVES = ("model_algo-1", ".zip", ".tar", ".tar.gz", ".tgz", ".mar", ".model")
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZ": bz2.open,
-    b"\xfd7": lzma.open,
-}
+_COMPRESSED = (b"PK", b"\x1f\x8b", b"BZ", b"\xfd7")  # zip, gzip, bzip2 and xz
 
 
 class _Member(NamedTuple):
@@ -64,7 +58,7 @@ def unpack(archive: File) -> list[File]:
 
 
 def is_archive(content: memoryview) -> bool:
-    return bytes(content[:2]) in (b"PK", *_DECOMPRESSORS) or bytes(content[257:262]) == b"ustar"
+    return bytes(content[:2]) in _COMPRESSED or bytes(content[257:262]) == b"ustar"
 
 
 @contextmanager
@@ -81,7 +75,7 @@ def unpacking() -> Iterator[None]:
                 f"unpacking it in {tempfile.gettempdir()} failed ({error.strerror}). "
                 "Set TMPDIR to another folder"
             ) from None
-        detail = str(error).partition("\n")[0][:100]
+        detail = str(error).partition("\n")[0][:100].rstrip(":")
         raise CheckpointError(
             f"the archive is truncated, damaged or encrypted ({detail})"
         ) from None
@@ -131,20 +125,24 @@ def _zip_members(content: memoryview) -> Iterator[_Member]:
 
 
 def _tar_members(content: memoryview) -> Iterator[_Member]:
-    decompress = _DECOMPRESSORS.get(bytes(content[:2]), lambda stream: stream)
-    source: Any = _SmallReads(decompress(Stream(content)))
-    with tarfile.open(fileobj=source, mode="r:") as archive:
+    with _GuardedTar.open(fileobj=Stream(content), mode="r:*") as archive:
         for member in archive:
             opener = partial(archive.extractfile, member) if member.isfile() else None
             yield _Member(member.name, member.size, opener)
-    source.read(_LARGEST_READ)  # a compressed stream's checksum comes after the last member
+        archive.fileobj.read(_LARGEST_READ)  # a compressed stream's checksum follows the members
+
+
+class _GuardedTar(tarfile.TarFile):
+    """A TarFile that refuses a huge extended header, which tarfile would read into memory."""
+
+    def __init__(self, name: None, mode: Any, stream: IO[bytes], **options: Any) -> None:
+        super().__init__(name, mode, cast(IO[bytes], _SmallReads(stream)), **options)
 
 
 class _SmallReads:
-    """Guards a stream against tarfile, which reads an extended header whole, whatever its size."""
-
     def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self.seek, self.tell = stream, stream.seek, stream.tell
+        self._stream = stream
+        self.seek, self.tell, self.close = stream.seek, stream.tell, stream.close
 
     def read(self, size: int) -> bytes:
         expect(0 <= size <= _LARGEST_READ, "the archive has a damaged header")

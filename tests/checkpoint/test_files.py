@@ -197,6 +197,8 @@ def test_names_without_a_kind_are_matched_to_the_graph(tmp_path, stripped):
 SIGNATURE = b'{"inputs": [{"data_name": "data", "data_shape": [0, 1, 28, 28]}]}'
 ARCHIVES = {
     "model.tar.gz": lambda: making.tar_bytes({"._model-symbol.json": b"fork", **DEMO}),
+    "model.tar.bz2": lambda: making.tar_bytes(DEMO, "bz2"),
+    "model.tar.xz": lambda: making.tar_bytes(DEMO, "xz"),
     "escaping.tar": lambda: making.tar_bytes({f"../{n}": data for n, data in DEMO.items()}, ""),
     "nested.tar.gz": lambda: making.tar_bytes({"model_algo-1": making.zip_bytes(DEMO)}),
     "served.mar": lambda: making.zip_bytes(
