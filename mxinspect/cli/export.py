@@ -1,5 +1,6 @@
 """`mxinspect export`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -16,21 +17,20 @@ from mxinspect.cli.options import (
     output_option,
 )
 from mxinspect.cli.output import print_lines
-from mxinspect.cli.run_options import ImageFlags, Keywords
+from mxinspect.cli.run_options import ImageFlags
 
 _RAW_HELP = "ONNX that takes uint8 RGB images of any size, and prepares them itself."
 
 
-def _contents(
-    raw_images: Annotated[bool, option("Output", _RAW_HELP, "--preprocess")] = False,
-    dynamic: Annotated[bool, option("Output", "Free the height and width.", "--dynamic")] = False,
-    classes: Classes = None,
-    overwrite: Overwrite = False,
-    pool: Pool = None,
-    flip: Flip = False,
-    l2: L2 = False,
-) -> Keywords:
-    return locals()
+@dataclass
+class _ExportFlags:
+    raw_images: Annotated[bool, option("Output", _RAW_HELP, "--preprocess")] = False
+    dynamic: Annotated[bool, option("Output", "Free the height and width.", "--dynamic")] = False
+    classes: Classes = None
+    overwrite: Overwrite = False
+    pool: Pool = None
+    flip: Flip = False
+    l2: L2 = False
 
 
 def export(
@@ -38,11 +38,11 @@ def export(
     *,
     output: Annotated[Path, output_option("NAME.py, NAME.onnx, or a checkpoint's prefix.")],
     layer: LayerNames = None,
-    contents: Annotated[Keywords, Group(_contents)],
+    contents: Annotated[_ExportFlags, Group(_ExportFlags)],
     images: ImageFlags,
 ) -> None:
     """Write the model, cut at any layers, as PyTorch source, ONNX or a smaller MXNet checkpoint.
 
     Example: mxinspect export model-0000 --layer fc7_output --preprocess -o net.onnx
     """
-    print_lines(map(str, mxinspect.export(model, output, layer, **contents, **images)))
+    print_lines(map(str, mxinspect.export(model, output, layer, **vars(contents), **images)))

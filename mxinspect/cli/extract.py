@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -34,31 +35,29 @@ _INPUT_HELP = (
 _PIECES = "Faces and video"
 
 
-def _rows(
-    pool: Pool = None,
-    flip: Flip = False,
-    l2: L2 = False,
-    flatten: Annotated[bool, option(ROWS, "Make each row a vector.", "--flatten")] = False,
-) -> Keywords:
-    return locals()
+@dataclass
+class _RowFlags:
+    pool: Pool = None
+    flip: Flip = False
+    l2: L2 = False
+    flatten: Annotated[bool, option(ROWS, "Make each row a vector.", "--flatten")] = False
 
 
-def _pieces(
+@dataclass
+class _FaceAndVideoFlags:
     faces: Annotated[
         Text, option(_PIECES, "A RetinaFace checkpoint: each face gets a row.", metavar="DETECTOR")
-    ] = None,
+    ] = None
     min_score: Annotated[
         float | None, option(_PIECES, "The lowest score for a face; 0.8 by default.", metavar="X")
-    ] = None,
+    ] = None
     max_faces: Annotated[
         int | None, option(_PIECES, "Only an image's largest faces.", metavar="N")
-    ] = None,
-    detect_size: DetectSize = None,
+    ] = None
+    detect_size: DetectSize = None
     every: Annotated[
         float | None, option(_PIECES, "How often a video gives a row.", metavar="SECONDS")
-    ] = None,
-) -> Keywords:
-    return locals()
+    ] = None
 
 
 def _cluster(
@@ -72,18 +71,15 @@ def _cluster(
     return {"ray": ray and mxinspect.Ray(ray, workers=ray_workers, cpus=ray_cpus, gpus=ray_gpus)}
 
 
-def _output(
-    output: Annotated[Path, output_option("HDF5, .npy, .parquet or .csv.")] = Path("features.h5"),
-    dtype: Annotated[
-        str, option("Output", "Store float32 or float16.", metavar="NAME")
-    ] = "float32",
+@dataclass
+class _OutputFlags:
+    output: Annotated[Path, output_option("HDF5, .npy, .parquet or .csv.")] = Path("features.h5")
+    dtype: Annotated[str, option("Output", "Store float32 or float16.", metavar="NAME")] = "float32"
     update: Annotated[
         bool, option("Output", "Inputs were added or removed: compute only new ones.", "--update")
-    ] = False,
-    overwrite: Overwrite = False,
-    strict: Annotated[bool, option("Output", "Exit 1 if any input fails.", "--strict")] = False,
-) -> Keywords:
-    return locals()
+    ] = False
+    overwrite: Overwrite = False
+    strict: Annotated[bool, option("Output", "Exit 1 if any input fails.", "--strict")] = False
 
 
 def extract(
@@ -92,11 +88,11 @@ def extract(
     layer: LayerNames = None,
     *,
     load: Loader,
-    files: Annotated[Keywords, Group(_output)],
+    files: Annotated[_OutputFlags, Group(_OutputFlags)],
     root: Root = None,
     images: ImageFlags,
-    pieces: Annotated[Keywords, Group(_pieces)],
-    rows: Annotated[Keywords, Group(_rows)],
+    pieces: Annotated[_FaceAndVideoFlags, Group(_FaceAndVideoFlags)],
+    rows: Annotated[_RowFlags, Group(_RowFlags)],
     devices: DeviceFlags,
     cluster: Annotated[Keywords, Group(_cluster)],
 ) -> None:
@@ -111,7 +107,8 @@ def extract(
     if model is None:
         model = only_checkpoint()
         log.info("Using the model %s.", model)
-    loaded, options = load(model), files | images | pieces | rows | devices | cluster
+    loaded = load(model)
+    options = vars(files) | vars(pieces) | vars(rows) | images | devices | cluster
     mxinspect.extract(
         loaded, inputs or _default_inputs(loaded), layer, root=root, progress=True, **options
     )

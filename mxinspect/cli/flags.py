@@ -33,7 +33,7 @@ def with_groups(command: Callable[..., Any]) -> Callable[..., Any]:
         else:
             flags.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
 
-    @wraps(command)
+    @wraps(command, updated=())
     def spelled_out(**given: Any) -> Any:
         parsed = {
             name: parse(**{flag: given.pop(flag) for flag in inspect.signature(parse).parameters})

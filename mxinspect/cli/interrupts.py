@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM end a command with status 130 and no traceback, whenever they come."""
+"""Ctrl-C and SIGTERM end a command with status 130 and no traceback, whenever they arrive."""
 
 import os
 import signal
@@ -7,82 +7,99 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FrameType
+from importlib import machinery
+from types import ModuleType
 
 _STATUS = 130
 _RETRY_SECONDS = 0.05
-# `timeout` signals twice at once, and people press twice. Neither means "do not tidy up".
-_PATIENCE_SECONDS = 2.0
+# `timeout` signals twice at once, and people press twice. Neither should cut the cleanup short.
+_CLEANUP_SECONDS = 2.0
 _LONGEST_IMPORT_SECONDS = 5.0
+
+_imports_in_progress: set[str] = set()
 
 
 @contextmanager
-def exiting_on_interrupt(is_whole_process: bool) -> Iterator[None]:
+def exit_on_interrupt(is_whole_process: bool) -> Iterator[None]:
+    """Turn a signal into KeyboardInterrupt within the block, and then exit with status 130."""
     handler = _Handler()
-    # A background job starts deaf to Ctrl-C, and stays so.
-    is_deaf = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
-    numbers = [signal.SIGTERM] if is_deaf else [signal.SIGTERM, signal.SIGINT]
-    earlier = {number: signal.signal(number, handler) for number in numbers}
+    # A background job starts with Ctrl-C ignored, and it stays ignored.
+    ignores_ctrl_c = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+    numbers = [signal.SIGTERM] if ignores_ctrl_c else [signal.SIGTERM, signal.SIGINT]
+    earlier = {number: signal.signal(number, handler.handle_signal) for number in numbers}
+    if is_whole_process:
+        sys.unraisablehook = handler.handle_unraisable
+        _track_imports()
     try:
         yield
     except KeyboardInterrupt:
         sys.exit(_STATUS)
     finally:
-        is_interrupted = handler.finish()
+        handler.is_finished = True
         if not is_whole_process:
             for number, previous in earlier.items():
                 signal.signal(number, previous)
-        if is_interrupted:  # whatever error a library has made of it
+        if handler.received_at:  # a library may have turned the interrupt into another error
             sys.exit(_STATUS)
 
 
 class _Handler:
-    """Raises KeyboardInterrupt once, at a point where it is safe to."""
+    """Raises KeyboardInterrupt once, at a point where that is safe."""
 
     def __init__(self) -> None:
-        self._asked_at: float | None = None
+        self.received_at: float | None = None
+        self.is_finished = False
         self._raised_at: float | None = None
-        self._retry: threading.Timer | None = None
-        self._is_finished = False
 
-    def __call__(self, number: int, frame: FrameType | None) -> None:
+    def handle_signal(self, number: int, frame: object) -> None:
         now = time.monotonic()
-        self._asked_at = self._asked_at or now
-        if self._is_finished or (self._raised_at and now > self._raised_at + _PATIENCE_SECONDS):
-            os._exit(_STATUS)  # outputs are made to survive a kill
+        self.received_at = self.received_at or now
+        if self.is_finished or (self._raised_at and now > self._raised_at + _CLEANUP_SECONDS):
+            os._exit(_STATUS)  # outputs are designed to survive a kill
         if self._raised_at:
             return
-        if _is_delicate(frame) and now < self._asked_at + _LONGEST_IMPORT_SECONDS:
-            self._cancel_retry()
-            self._retry = threading.Timer(_RETRY_SECONDS, _signal_again, [number])
-            self._retry.start()
+        # A compiled extension may abort the process if it is interrupted while it loads.
+        if _imports_in_progress and now < self.received_at + _LONGEST_IMPORT_SECONDS:
+            self._retry_later()
             return
         self._raised_at = now
         raise KeyboardInterrupt
 
-    def finish(self) -> bool:
-        """Whether a signal came."""
-        self._is_finished = True
-        self._cancel_retry()
-        return self._asked_at is not None
+    def handle_unraisable(self, unraisable: "sys.UnraisableHookArgs") -> None:
+        """Repeat an interrupt that was raised in a finaliser, where Python discards exceptions."""
+        if unraisable.exc_type is KeyboardInterrupt:
+            self._retry_later()
+            self._raised_at = None
+        else:
+            sys.__unraisablehook__(unraisable)
 
-    def _cancel_retry(self) -> None:
-        if self._retry:
-            self._retry.cancel()
+    def _retry_later(self) -> None:
+        threading.Timer(_RETRY_SECONDS, self._signal_again).start()
+
+    def _signal_again(self) -> None:
+        if self.is_finished:
+            return
+        if sys.platform == "win32":  # there, os.kill ends a process at once
+            signal.raise_signal(signal.SIGTERM)
+        else:  # unlike raise_signal, this wakes a main thread that is waiting
+            os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _signal_again(number: int) -> None:
-    if sys.platform == "win32":  # where os.kill ends a process outright
-        signal.raise_signal(number)
-    else:  # unlike that, this wakes a main thread that is waiting
-        os.kill(os.getpid(), number)
+class _TrackingLoader(machinery.SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        _imports_in_progress.add(self.name)
+        try:
+            super().exec_module(module)
+        finally:
+            _imports_in_progress.discard(self.name)
 
 
-def _is_delicate(frame: FrameType | None) -> bool:
-    """An extension that is interrupted as it loads may abort, and a finaliser swallows errors."""
-    while frame:
-        code = frame.f_code
-        if code.co_name == "__del__" or code.co_filename.endswith(("._bootstrap>", "weakref.py")):
-            return True
-        frame = frame.f_back
-    return False
+def _track_imports() -> None:
+    """Make Python list each module in `_imports_in_progress` while that module is imported."""
+    hook = machinery.FileFinder.path_hook(
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (_TrackingLoader, machinery.SOURCE_SUFFIXES),
+        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+    )
+    sys.path_hooks.insert(0, hook)
+    sys.path_importer_cache.clear()

@@ -2,14 +2,14 @@
 
 import gc
 
-from mxinspect.cli.interrupts import exiting_on_interrupt
+from mxinspect.cli.interrupts import exit_on_interrupt
 
 # A large graph is millions of lasting objects, which the default has searched again and again.
 _ALLOCATIONS_PER_COLLECTION = 20_000
 
 
 def main(arguments: list[str] | None = None) -> None:
-    with exiting_on_interrupt(is_whole_process=arguments is None):
+    with exit_on_interrupt(is_whole_process=arguments is None):
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         from mxinspect.cli.app import run
 

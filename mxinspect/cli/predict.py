@@ -1,6 +1,7 @@
 """`mxinspect predict`."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -11,34 +12,33 @@ import mxinspect
 from mxinspect.cli.flags import Group, option
 from mxinspect.cli.options import Classes, LoadedModel
 from mxinspect.cli.output import print_json_line, print_table
-from mxinspect.cli.run_options import DetectSize, DeviceFlags, ImageFlags, Keywords, Root
+from mxinspect.cli.run_options import DetectSize, DeviceFlags, ImageFlags, Root
 from mxinspect.errors import InputError
 from mxinspect.predictions.results import Prediction
 
 _INPUTS_PER_TABLE = 200  # a long run shows its results as it goes
 
 
-def _results(
+@dataclass
+class _ResultFlags:
     top: Annotated[
         int | None, option("Output", "The most for an input: 5 classes, any boxes.", metavar="N")
-    ] = None,
+    ] = None
     min_score: Annotated[
         float | None, option("Output", "The lowest to show: 0.5 for a box.", metavar="X")
-    ] = None,
-    classes: Classes = None,
+    ] = None
+    classes: Classes = None
     draw: Annotated[
         Path | None, option("Output", "Write the images, with what was found.", metavar="DIR")
-    ] = None,
-    detect_size: DetectSize = None,
-) -> Keywords:
-    return locals()
+    ] = None
+    detect_size: DetectSize = None
 
 
 def predict(
     model: LoadedModel,
     inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Any that `extract` takes.")],
     *,
-    results: Annotated[Keywords, Group(_results)],
+    results: Annotated[_ResultFlags, Group(_ResultFlags)],
     as_json: Annotated[bool, option("Output", "Print JSON Lines.", "--json")] = False,
     root: Root = None,
     images: ImageFlags,
@@ -48,7 +48,8 @@ def predict(
 
     Example: mxinspect predict model-0000 models/samples --top 1
     """
-    found = mxinspect.iter_predictions(model, inputs, root=root, **results, **images, **devices)
+    options = vars(results) | images | devices
+    found = mxinspect.iter_predictions(model, inputs, root=root, **options)
     any_worked = False
     while page := list(islice(found, 1 if as_json else _INPUTS_PER_TABLE)):
         any_worked |= not all(each.error for each in page)

@@ -1,6 +1,7 @@
-"""A flag that takes one value never drops a second one in silence."""
+"""Reporting a flag that takes one value but is given several."""
 
-from copy import copy
+from collections import defaultdict
+from itertools import takewhile
 from typing import Any
 
 from typer.core import TyperOption
@@ -11,27 +12,30 @@ from mxinspect.notices import log
 
 
 class Command(PlainCommand):
-    """The last value wins, as scripts that override a flag expect, but for --layer."""
+    """Warns of a repeated flag, whose last value wins, and refuses a repeated --layer."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if not ctx.resilient_parsing:
-            for flag, values in self._repeats(ctx, args).items():
+        for flag, values in self._collect_flag_values(args).items():
+            if len(set(values)) > 1 and not ctx.resilient_parsing:
                 if flag == "--layer":  # other commands do take several
                     raise UsageError(f"{self.name} takes one --layer. Run it once for each.")
                 log.warning("%s is given %d times; only the last counts.", flag, len(values))
         return super().parse_args(ctx, args)
 
-    def _repeats(self, ctx: Any, args: list[str]) -> dict[str, list[Any]]:
-        """The flags with conflicting values, found by parsing as if each took many."""
-        greedy, flags = copy(self), {}
-        greedy.params = [copy(parameter) for parameter in self.params]
-        for option in greedy.params:
-            if isinstance(option, TyperOption) and not option.multiple:
-                option.multiple = True
-                flags[option.name] = "/".join([max(option.opts, key=len), *option.secondary_opts])
-        given = greedy.make_parser(ctx).parse_args(list(args))[0]
-        return {
-            flags[name]: values
-            for name, values in given.items()
-            if name in flags and isinstance(values, list) and len(set(values)) > 1
-        }
+    def _collect_flag_values(self, args: list[str]) -> dict[str, list[str]]:
+        """Return all the values given to each single-valued flag. Typer keeps only the last."""
+        options = [each for each in self.params if isinstance(each, TyperOption)]
+        by_flag = {flag: each for each in options for flag in (*each.opts, *each.secondary_opts)}
+        values = defaultdict(list)
+        words = takewhile(lambda word: word != "--", args)
+        for word in words:
+            flag = word.partition("=")[0] if word.startswith("--") else word[:2]
+            if not (option := by_flag.get(flag)):
+                continue
+            if option.is_flag:
+                value = flag
+            else:
+                value = next(words, "") if word == flag else word[len(flag) :].removeprefix("=")
+            if not option.multiple:
+                values["/".join([max(option.opts, key=len), *option.secondary_opts])].append(value)
+        return values

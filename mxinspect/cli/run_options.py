@@ -89,9 +89,17 @@ def _devices(
         bool, _device("Print where each layer runs.", "--log-placement")
     ] = False,
 ) -> Keywords:
-    keywords = dict(locals(), gpus="all" if gpus == "all" else _numbers("--gpus", gpus, int))
-    keywords["winograd"] = not keywords.pop("no_winograd")
-    return keywords
+    return {
+        "gpus": "all" if gpus == "all" else _numbers("--gpus", gpus, int),
+        "devices": devices,
+        "engine": engine,
+        "precision": precision,
+        "batch_size": batch_size,
+        "winograd": not no_winograd,
+        "gpu_memory_fraction": gpu_memory_fraction,
+        "allow_soft_placement": allow_soft_placement,
+        "log_placement": log_placement,
+    }
 
 
 ImageFlags = Annotated[Keywords, Group(_images)]

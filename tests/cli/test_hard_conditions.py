@@ -50,6 +50,41 @@ def test_signal_during_an_import(module, number, tmp_path):
     assert (done.returncode, "Traceback" in done.stderr) == (130, False)
 
 
+def test_a_signal_waits_for_an_import_to_end(tmp_path):
+    (tmp_path / "fragile.py").write_text(
+        "import os, signal, sys, time\nos.kill(os.getpid(), signal.SIGINT)\ntime.sleep(0.2)\n"
+        "print('imported', file=sys.stderr)"
+    )
+    first = f"""
+import mxinspect
+sys.path.append({str(tmp_path)!r})
+def load(*_, **__):
+    import fragile
+    time.sleep(30)
+    print("not interrupted", file=sys.stderr)
+mxinspect.load = load
+"""
+    done = command("layers", "model-0000", first=first)
+    assert (done.returncode, done.stderr) == (130, "imported\n")
+
+
+def test_a_signal_during_a_finaliser_is_not_lost():
+    first = """
+import mxinspect
+class Garbage:
+    def __del__(self):
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(0.2)
+def load(*_, **__):
+    Garbage()
+    time.sleep(30)
+    print("not interrupted", file=sys.stderr)
+mxinspect.load = load
+"""
+    done = command("layers", "model-0000", first=first)
+    assert (done.returncode, done.stderr) == (130, "")
+
+
 def test_second_interrupt_lets_the_first_tidy_up():
     first = """
 import atexit, mxinspect
@@ -124,13 +159,19 @@ def test_layers_whose_names_clash_as_paths(names, tmp_path):
     "line", ["evaluate model-0000 pairs.bin", "activations model-0000 a.png", "plot f.h5"]
 )
 def test_second_layer_is_refused_where_one_is_taken(cli, line):
-    outcome = cli(*line.split(), "-l", "fc7", "--layer=pool1")
+    outcome = cli(*line.split(), "-lfc7", "--layer=pool1")
     assert (outcome.status, "takes one --layer" in outcome.err) == (2, True)
 
 
 @pytest.mark.parametrize(
     ("flags", "notice"),
-    [("--mean 1 --mean 2", "--mean"), ("--bgr --rgb", "--bgr/--rgb"), ("--std 2 --std 2", None)],
+    [
+        ("--mean 1 --mean=2", "--mean"),
+        ("--bgr --rgb", "--bgr/--rgb"),
+        ("--std 2 --std=2", None),
+        ("--rgb --preset --bgr", None),
+        ("--rgb -- --bgr", None),
+    ],
 )
 def test_any_other_repeated_flag_is_reported(cli, flags, notice):
     said = cli("verify", "absent", "-l", "a", "-l", "b", *flags.split()).err

@@ -61,7 +61,7 @@ def test_a_postponed_interrupt_does_not_kill_the_process(monkeypatch):
     received = []
     earlier = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
     try:
-        interrupts._signal_again(signal.SIGTERM)
+        interrupts._Handler()._signal_again()
     finally:
         signal.signal(signal.SIGTERM, earlier)
     assert received == [signal.SIGTERM]
