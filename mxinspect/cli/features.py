@@ -9,8 +9,10 @@ from typer import Argument
 
 import mxinspect
 from mxinspect.cli.flags import Text, option
-from mxinspect.cli.options import FeaturesPath, Json, Loader, StoredLayer
+from mxinspect.cli.options import FeaturesPath, Json, NetworkName, Params, StoredLayer
 from mxinspect.cli.output import print_json, print_json_line, print_table
+from mxinspect.errors import UsageError
+from mxinspect.model import Model
 
 if TYPE_CHECKING:
     from mxinspect.neighbours.searching import Neighbours
@@ -35,7 +37,8 @@ def search(
             "Model", "The model that made the file, if it has moved.", "--model", metavar="MODEL"
         ),
     ] = None,
-    load: Loader,
+    params: Params = None,
+    network: NetworkName = None,
     faces: Annotated[
         Text, option("Model", "The file's face detector, if it has moved.", metavar="DETECTOR")
     ] = None,
@@ -56,6 +59,8 @@ def search(
 
     Example: mxinspect search features.h5 models/samples/7/027.png --top 3
     """
+    if not images and (model or params or network or faces):
+        raise UsageError("--model, --params, --network and --faces apply only to image queries.")
     with mxinspect.open_features(features) as file:
         found = file.iter_search(
             images or None,
@@ -64,7 +69,7 @@ def search(
             layer=layer,
             top=top,
             min_score=min_score,
-            model=load(model) if model else None,
+            model=_load_query_model(file, model, params, network),
             faces=mxinspect.load(faces) if faces else None,
             sheet=sheet,
             root=root,
@@ -75,6 +80,29 @@ def search(
                 print_json_line({"query": each.query, "matches": matches})
         else:
             _print_matches(each for each in found if each.matches or not every)
+
+
+def _load_query_model(
+    file: "mxinspect.Features", model: Text, params: Path | None, network: Text
+) -> Model | None:
+    """Load the model that the flags name, or return None if no flag was given.
+
+    Without --model, the other two flags apply to the model whose paths the file stores.
+    """
+    if model:
+        return mxinspect.load(model, params=params, network=network)
+    if not (params or network):
+        return None
+    stored = file.info().recipe.get("model", {})
+    symbol, weights = stored.get("symbol"), stored.get("params")
+    if symbol == weights and stored.get("network"):  # a zoo's weights, which have no symbol file
+        symbol, network = params or weights, network or stored["network"]
+    elif symbol != weights:  # an archive holds both
+        params = params or weights
+    if not symbol or (symbol != params and not Path(symbol).exists()):
+        reason = f"was made with {symbol}, which is gone" if symbol else "does not say where it is"
+        raise UsageError(f"Name the model with --model: {file.path} {reason}.")
+    return mxinspect.load(symbol, params=params, network=network)
 
 
 def _print_matches(found: Iterator["Neighbours"]) -> None:

@@ -114,6 +114,40 @@ def test_another_model_is_refused_by_its_hash(cli, demo, stored, tmp_path):
     assert "the hash of its weights" in outcome.err
 
 
+def test_params_alone_finds_weights_that_have_moved(cli, tmp_path):
+    symbol = shutil.copy(ROOT / "models/model-symbol.json", tmp_path)
+    weights = shutil.copy(ROOT / "models/model-0000.params", tmp_path)
+    path = mxinspect.extract(mxinspect.load(symbol), SEVEN, "fc7", tmp_path / "f.h5").path
+    moved = shutil.move(weights, tmp_path / "moved.bin")
+    (found,) = lines(cli("search", path, SEVEN, "--params", moved, "--json"))
+    assert found["matches"][0]["score"] == 1
+
+    shutil.move(symbol, tmp_path / "moved.json")
+    outcome = cli("search", path, SEVEN, "--params", moved)
+    assert (outcome.status, "Name the model with --model" in outcome.err) == (2, True)
+
+
+def test_params_and_network_apply_to_stored_zoo_weights(cli, corpus, tmp_path):
+    weights = shutil.copy(corpus / "gluon/cifar_resnet20_v1.params", tmp_path)
+    path = mxinspect.extract(mxinspect.load(weights), SEVEN, output=tmp_path / "f.h5").path
+    assert "is not resnet18_v1" in cli("search", path, SEVEN, "--network", "resnet18_v1").err
+    moved = shutil.move(weights, tmp_path / "moved.params")
+    (found,) = lines(cli("search", path, SEVEN, "--params", moved, "--json"))
+    assert found["matches"][0]["score"] == 1
+
+
+@pytest.mark.parametrize("flag", ["--params", "--network"])
+def test_a_file_that_stores_no_path_needs_the_model_named(cli, flag):
+    outcome = cli("search", ROOT / "tests/fixtures/5fe081c/plain.h5", SEVEN, flag, "any")
+    assert (outcome.status, "Name the model with --model" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize("flag", ["--model", "--params", "--network", "--faces"])
+def test_model_flags_are_refused_without_an_image(cli, stored, flag):
+    outcome = cli("search", stored, "--all", flag, "model-0000")
+    assert (outcome.status, "only to image queries" in outcome.err) == (2, True)
+
+
 def test_a_setting_that_this_release_cannot_repeat_is_refused(cli, stored, tmp_path):
     with h5py.File(path := shutil.copy(stored, tmp_path), "r+") as file:
         file.attrs["postprocessing"] = '{"whiten": true}'
