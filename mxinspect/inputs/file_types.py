@@ -1,6 +1,8 @@
 """Which source reads a file or folder. Content decides before the extension, which may be wrong."""
 
+import io
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,15 +13,15 @@ from mxinspect.inputs.names import storable
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.archives import Tar, Zip
 from mxinspect.inputs.sources.arrays import NDArrayFile, NumpyFile
-from mxinspect.inputs.sources.folders import Folder, read_head, walk
+from mxinspect.inputs.sources.folders import Folder, exists, read_head, walk
 from mxinspect.inputs.sources.hdf5 import Hdf5File, is_hdf5
 from mxinspect.inputs.sources.joined import Joined
 from mxinspect.inputs.sources.pairs import Pairs
 from mxinspect.inputs.sources.recordio import RecordFile
-from mxinspect.inputs.tables.encodings import WINDOWS
-from mxinspect.inputs.tables.number_tables import NumberTable, find_numbers
-from mxinspect.inputs.tables.path_lists import NoPaths, PathList
-from mxinspect.inputs.tables.text_table import Text
+from mxinspect.inputs.tables.encodings import WINDOWS_CODE_PAGES
+from mxinspect.inputs.tables.number_tables import NumberRules, NumberTable
+from mxinspect.inputs.tables.path_lists import PathList, PathRules
+from mxinspect.inputs.tables.text_table import Text, read_table
 from mxinspect.notices import log
 from mxinspect.types import PathLike
 
@@ -100,17 +102,31 @@ def open_named_array(name: str) -> Source | None:
 
 
 def read_text(content: Path | bytes, name: str, base: PathLike) -> Source:
-    """A list of images, or else a table of numbers."""
-    text = Text(content, name)
-    if text.encoding in WINDOWS:
+    """Read a text as a list of images relative to `base`, or else as a table of numbers."""
+    with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
+        return _read_list_or_table(Text(file, name), Path(base))
+
+
+def _read_list_or_table(text: Text, base: Path) -> Source:
+    name = text.name
+    if text.encoding in WINDOWS_CODE_PAGES:
         log.warning("Read %s as %s. If names look wrong, save it as UTF-8.", name, text.encoding)
+    kind = "list"
     try:
-        source = PathList(text, Path(base))
-    except NoPaths:
-        if delimiter := find_numbers(text.head):
-            return NumberTable(text, delimiter)
-        raise
-    source.check_reachable()
+        if paths := read_table(text, partial(PathRules, base=base)):
+            source = PathList(paths)
+        elif numbers := read_table(text, NumberRules):
+            kind = "table"
+            return NumberTable(numbers)
+        else:
+            raise InputError("it names no image files. If they have no extension, check --root")
+    except InputError as error:
+        raise InputError(f"Cannot read the {kind} {name}: {error}.") from None
+    if not any(map(exists, source.samples(range(len(source))))):
+        raise InputError(
+            f"None of the files in {name} exists, such as {source.ids[0]!r} in "
+            f"{source.root()}. Pass --root with the folder that the paths are relative to."
+        )
     return source
 
 

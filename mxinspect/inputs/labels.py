@@ -12,8 +12,8 @@ from mxinspect.types import Array
 NO_CLASS = -1
 
 
-class Numbers:
-    """Any count of numbers a row."""
+class NumericLabels:
+    """Collects the labels of each row, which may have any count of them."""
 
     def __init__(self) -> None:
         self._values = array("d")
@@ -23,8 +23,8 @@ class Numbers:
         self._values.extend(values)
         self._counts.append(len(values))
 
-    def padded(self, dtype: DTypeLike) -> Array | None:
-        """(N,) or (N, k), with NaN where a row is short. None if no row has a number."""
+    def to_array(self, dtype: DTypeLike) -> Array | None:
+        """Return an (N,) or (N, k) array padded with NaN, or None if no row has a label."""
         if not self._values:
             return None
         counts = np.asarray(self._counts)
@@ -34,7 +34,7 @@ class Numbers:
 
 
 def classify(names: Iterable[str]) -> tuple[Array, list[str]] | tuple[None, None]:
-    """Each name's index among the sorted distinct names, and those. An empty name has no class."""
+    """Return each name's class index, and the sorted class names. An empty name has no class."""
     codes: dict[str, int] = {}
     coded = np.fromiter((codes.setdefault(name, len(codes)) for name in names), np.int32)
     composed = [unicodedata.normalize("NFC", name) for name in codes]  # macOS decomposes accents
@@ -45,7 +45,7 @@ def classify(names: Iterable[str]) -> tuple[Array, list[str]] | tuple[None, None
     return np.array([ranks.get(name, NO_CLASS) for name in composed], np.int64)[coded], classes
 
 
-def top_folder(name: str) -> str:
-    """The class of a file, given its relative path."""
+def get_top_folder(name: str) -> str:
+    """Return the first folder of a relative path, which is the file's class, or an empty string."""
     folder, slash, _ = name.partition("/")
     return folder if slash else ""

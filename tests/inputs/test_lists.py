@@ -2,6 +2,7 @@ import csv
 import io
 import re
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,14 +11,21 @@ from hypothesis import strategies as st
 
 from mxinspect.errors import InputError
 from mxinspect.inputs.opening import open_source
-from mxinspect.inputs.tables.path_lists import PathList
-from mxinspect.inputs.tables.text_table import Text
+from mxinspect.inputs.tables.path_lists import PathList, PathRules
+from mxinspect.inputs.tables.text_table import Text, read_table
 from mxinspect.inputs.types import Reason
 from tests.inputs.files import outcomes, png, write_files
 
 NAMES = ["cats/a, b.png", "dogs/é 2.PNG", "c.jpg"]
 SEEDED = settings(derandomize=True, deadline=None, max_examples=80, database=None)
 WORDS = st.text("ab ,;'\"#|é猫1.", max_size=6).map(lambda text: f"x{text}y")
+
+
+def read_list(content, name, base):
+    """Reads a list whose files need not exist."""
+    if table := read_table(Text(io.BytesIO(content), name), partial(PathRules, base=base)):
+        return PathList(table)
+    raise InputError("It is no list.")
 
 
 @pytest.fixture
@@ -60,6 +68,8 @@ def test_a_list_of_paths_reads_alike_however_it_was_saved(listed, text):
         ("a.csv", "sep=;\nPath;Label;;\n{0};4,0;;\n;;;\n{1};5,0;;\n{2};6,0;;\n"),
         ("a.csv", 'Photos,,\n\nid,image,class\n1,"{0}",4\n2,{1},5\nid,image,class\n3,{2},6'),
         ("a.csv", 'image,note,label\n"{0}","two\nlines",4\n{1},,5\n{2},x,6\n'),
+        ("a.csv", '# by Ann, Bo, Cy\n"{0}",4\n{1},5\n{2},6\n'),
+        ("a.csv", 'image,age,label\n-,years,kind\n"{0}",1,4\n{1},2,5\n{2},3,6\n'),
         ("a.tsv", "{0}\t4\n{1}\t5\n{2}\t6\n"),
         ("a.txt", "{0} 4\n{1}  5\n{2} 6\n"),
         ("a.txt", "0\t4\t{0}\n1\t5\t{1}\n2\t6\t{2}\n"),
@@ -161,6 +171,8 @@ def test_columns_that_cannot_be_told_apart_give_no_labels_and_a_warning(listed, 
         ("{1};1\n{2};1.500\n", "1.500 of .* is read as decimal"),
         ("{1},cat\n{2},Cat.\n", "'Cat.' and 'cat' .* are two classes"),
         ("{1};1,5\n{2};2.000,5\n", "'2.000,5' is not a number"),
+        ("{1},cat\n{2},cat\0\n", "are two classes"),
+        ("{1},cat\n{2},\x1b[32mcat\x1b[0m\n", "are two classes"),
         ("{1},007\n{2},7\n", "'7' and '007' differ"),
         ("{1},{2},1\n", "2 columns of .* name files; column 1 is read"),
         ("{1},1\n# {2},2\n", "Skipped the # comments in .*: line 2"),
@@ -205,9 +217,9 @@ def test_root_replaces_the_folder_of_the_list(tmp_path):
         open_source(tmp_path / "lists/a.txt", root=tmp_path / "nowhere")
 
 
-def test_a_list_on_stdin_is_relative_to_the_current_folder(tmp_path, monkeypatch):
+def test_names_from_find_print0_are_taken_exactly_from_the_current_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(write_files(tmp_path, {"a.png": png(1), "b\udcff.png": png(2)}))
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"./a.png\nb\xff.png\n")))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"./a.png\0b\xff.png\0")))
     source = open_source("-")
     assert (list(source.ids), outcomes(source)) == (["./a.png", "b\\xff.png"], [1, 2])
 
@@ -215,7 +227,7 @@ def test_a_list_on_stdin_is_relative_to_the_current_folder(tmp_path, monkeypatch
 @pytest.mark.parametrize("name", ["classification", "detection", "transfer"])
 def test_corpus_lists_equal_mxnets_reading(mx, corpus, name):
     (path,) = corpus.glob(f"formats/rec-{name}/*.lst")
-    source = PathList(Text(path.read_bytes(), path.name), path.parent)
+    source = read_list(path.read_bytes(), path.name, path.parent)
     reader = object.__new__(mx.image.ImageIter)
     reader.next = lambda: None  # the constructor would load images, which the corpus lacks
     reader.__init__(1, (3, 8, 8), path_imglist=str(path), path_root="", aug_list=[])
@@ -254,7 +266,7 @@ def test_any_lst_comes_back(tmp_path_factory, rows):
     lines = [
         "\t".join(map(str, [i, *labels, f"{stem}.jpg"])) for i, (stem, labels) in enumerate(rows)
     ]
-    source = PathList(Text("\n".join(lines).encode(), "a.lst"), tmp_path_factory.getbasetemp())
+    source = read_list("\n".join(lines).encode(), "a.lst", tmp_path_factory.getbasetemp())
     assert list(source.ids) == [f"{stem}.jpg" for stem, _ in rows]
     found = [row[~np.isnan(row)].tolist() for row in source.labels.reshape(len(rows), -1)]
     assert found == [labels for _, labels in rows]
@@ -266,7 +278,7 @@ def test_any_lst_comes_back(tmp_path_factory, rows):
 )
 def test_any_bytes_give_storable_ids_or_a_message(tmp_path_factory, pieces):
     try:
-        source = PathList(Text(b"".join(pieces), "a.txt"), tmp_path_factory.getbasetemp())
+        source = read_list(b"".join(pieces), "a.txt", tmp_path_factory.getbasetemp())
     except InputError:
         return
     assert all(name.encode() and "\0" not in name for name in source.ids)

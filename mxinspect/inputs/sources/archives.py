@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from mxinspect.errors import InputError
 from mxinspect.inputs.file_names import ImageFilter, is_clutter
-from mxinspect.inputs.labels import classify, top_folder
+from mxinspect.inputs.labels import classify, get_top_folder
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.source import Container, LazyFile, open_binary
 from mxinspect.inputs.sources.folders import read_head
@@ -62,10 +62,10 @@ class _Archive(Container):
             sieve.report(path)
 
         # An archive often wraps everything in one folder, which is then no class.
-        first = top_folder(self.ids[0]) + "/" if self.ids else ""
+        first = get_top_folder(self.ids[0]) + "/" if self.ids else ""
         wrapped = all(name.startswith(first) for name in self.ids)
         skip = len(first) if wrapped and any(name.count("/") > 1 for name in self.ids) else 0
-        self.labels, self.classes = classify(top_folder(name[skip:]) for name in self.ids)
+        self.labels, self.classes = classify(get_top_folder(name[skip:]) for name in self.ids)
 
     @abstractmethod
     def _list_members(self, sieve: ImageFilter) -> None:

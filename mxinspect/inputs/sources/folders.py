@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from mxinspect.inputs.file_names import ImageFilter, is_clutter
-from mxinspect.inputs.labels import classify, top_folder
+from mxinspect.inputs.labels import classify, get_top_folder
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.stamps import looks_at
@@ -50,7 +50,7 @@ class Folder(ImageFiles):
 
     def __init__(self, folder: Path, sieve: ImageFilter) -> None:
         super().__init__(folder, Names(walk(folder, sieve.admits)))
-        self.labels, self.classes = classify(map(top_folder, self.ids))
+        self.labels, self.classes = classify(map(get_top_folder, self.ids))
 
     def looks(self) -> Array:
         """Its names are all relative, and joining them properly costs as much as the look."""

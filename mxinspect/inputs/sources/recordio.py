@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 
 from mxinspect.errors import InputError
-from mxinspect.inputs.labels import Numbers
+from mxinspect.inputs.labels import NumericLabels
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.source import Container
 from mxinspect.inputs.types import MAX_BYTES, BadSample, Encoded, Reason
@@ -58,7 +58,7 @@ class RecordFile(Container):
             )
         self._offsets = np.asarray(scan.offsets)[records]
         self.ids = Names(map(keys.at, records) if keys else map(str, scan.distinct_ids(records)))
-        self.labels = scan.labels.padded(np.float32)
+        self.labels = scan.labels.to_array(np.float32)
         if others and self.labels is not None and self.labels.ndim > 1:
             self.labels = self.labels[:, 0].copy()  # insightface's class
 
@@ -120,7 +120,7 @@ class _Scan:
 
     def __init__(self, path: Path) -> None:
         self.offsets, self.header_ids, self.is_image = array("q"), array("Q"), array("b")
-        self.labels = Numbers()
+        self.labels = NumericLabels()
         self.has_image = self.is_cut = False
         self.file_size = path.stat().st_size
         with path.open("rb") as file:

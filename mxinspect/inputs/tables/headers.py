@@ -3,8 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 
-_LABELS = (r"labels?[ _-]?\d*", r"(class|category|target)([ _-]?(id|name|index))?|.*label")
-_INDEX = re.compile(r"|#|id|idx|index|no\.?|row|unnamed: 0")
+_LABEL = re.compile(r"labels?[ _-]?\d*")
+_CLASS = re.compile(r"(class|category|target)([ _-]?(id|name|index))?|.*label")
+_ID = re.compile(r"|#|id|idx|index|no\.?|row|unnamed: 0")
 _IMAGE = re.compile(r"im(age|g)|photo|picture|\bpics?\b|foto|bild|图|圖|画像|изображ|фото")
 _FILE = re.compile(
     r"path|file|name|ur[il]|location|source|datei|pfad|fichier|chemin|archivo|ruta"
@@ -13,30 +14,37 @@ _FILE = re.compile(
 _DERIVED = re.compile(r"mask|seg|label|annot|truth|\bgt|_gt|depth|thumb|target|trimap|matte")
 
 
-def is_index(title: str) -> bool:
-    return _INDEX.fullmatch(title.lower()) is not None
+def is_id_title(title: str) -> bool:
+    return _ID.fullmatch(title.lower()) is not None
 
 
-def label_columns(titles: Mapping[int, str]) -> list[int]:
-    for rank, pattern in enumerate(_LABELS):
-        if columns := [c for c, title in titles.items() if re.fullmatch(pattern, title.lower())]:
-            return columns[:1] if rank else columns
-    return []
+def find_label_columns(titles: Mapping[int, str]) -> list[int]:
+    """Return all the columns titled `label`, `label1`, ..., or else the first like `class`."""
+    labels = [column for column, title in titles.items() if _LABEL.fullmatch(title.lower())]
+    classes = [column for column, title in titles.items() if _CLASS.fullmatch(title.lower())]
+    return labels or classes[:1]
 
 
-def names_paths(title: str) -> bool:
-    """`image_path` does, but `image_001` and `images/a` are paths themselves."""
-    title = title.lower()
-    is_known = _IMAGE.search(title) or _FILE.search(title) or is_index(title) or title == "x"
+def has_id_or_label_title(cells: Sequence[str]) -> bool:
+    has_id = any(map(is_id_title, filter(None, cells)))
+    return has_id or bool(find_label_columns(dict(enumerate(cells))))
+
+
+def is_path_title(cell: str) -> bool:
+    """Return whether a cell is a title such as `image_path`, and not a path such as `image_001`."""
+    title = cell.lower()
+    is_known = _IMAGE.search(title) or _FILE.search(title) or is_id_title(title) or title == "x"
     return bool(is_known) and not re.search(r"[\d/\\]", title)
 
 
-def is_numbering(cells: Sequence[str]) -> bool:
-    """pandas titles the columns 0, 1, 2, ... if they have no names."""
+def is_column_numbering(cells: Sequence[str]) -> bool:
+    """Return whether the cells are 0, 1, 2, ..., which pandas writes for unnamed columns."""
     titles = [cell for cell in cells if cell]
     return titles == [str(column) for column in range(len(titles))]
 
 
-def image_rank(title: str) -> int:
-    """Highest for the pictures themselves, and lowest for their masks and the like."""
-    return 0 if _DERIVED.search(title.lower()) else 1 + bool(_IMAGE.search(title.lower()))
+def rank_image_title(title: str) -> int:
+    """Return 2 for a title that names images, 0 for masks and the like, and 1 for any other."""
+    if _DERIVED.search(title.lower()):
+        return 0
+    return 2 if _IMAGE.search(title.lower()) else 1

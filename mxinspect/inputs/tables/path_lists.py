@@ -1,200 +1,169 @@
 """Lists of image files with their labels: `.txt`, im2rec's `.lst`, CSV and TSV."""
 
-import os
 import re
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections import Counter
 from pathlib import Path
 
-from mxinspect.errors import InputError, abridge
+from mxinspect.errors import InputError
 from mxinspect.inputs.file_names import has_image_suffix
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.sources.folders import ImageFiles, exists
 from mxinspect.inputs.tables import headers
-from mxinspect.inputs.tables.encodings import WINDOWS
-from mxinspect.inputs.tables.label_columns import JOINT, read_labels
-from mxinspect.inputs.tables.text_table import (
-    LINES_EXAMINED,
-    Row,
-    Text,
-    find_paths,
-    is_number,
-    is_value,
-    read_cells,
-)
+from mxinspect.inputs.tables.cells import Cells, is_number, is_value
+from mxinspect.inputs.tables.label_columns import CELL_SEPARATOR, parse_labels
+from mxinspect.inputs.tables.text_table import LINES_EXAMINED, CellRules, Table, Text
 from mxinspect.notices import log
 
-_is_sheet_error = re.compile(r"#(N/A|[A-Z]+(/0)?[!?])").fullmatch
-_is_pathlike = re.compile(r"\S+|[^\s/]*/.*").fullmatch
+_is_spreadsheet_error = re.compile(r"#(N/A|[A-Z]+(/0)?[!?])").fullmatch
+_could_be_path = re.compile(r"\S+|[^\s/]*/.*").fullmatch
 _INSIGHTFACE_WIDTHS = (3, 7, 17)  # aligned, path, label; then a box; then five landmarks
 
 
-class NoPaths(InputError):
-    """The text is no list, though it may be something else."""
+class PathRules(CellRules):
+    """A row is data if it names an image, in the column that names the most."""
+
+    def __init__(self, text: Text, delimiter: str, base: Path) -> None:
+        super().__init__(text, delimiter)
+        self.base = base.absolute()
+        scores: Counter[int] = Counter()
+        for cells in self._head:
+            for column, cell in enumerate(cells):
+                scores[column] += self.score_path(cell)
+        # The path comes last in an .lst, whose rows can have different numbers of labels.
+        scores[-1] = sum(self.score_path(cells[-1]) for cells in self._head)
+        self.column, self.score = scores.most_common(1)[0]
+        named = (cells for cells in self._head if self.score_path(self.get_path(cells)))
+        self.width = len(next((cells for cells in named if not cells[0].startswith("# ")), ()))
+
+    def score_path(self, cell: str) -> int:
+        """Return how likely a cell is to name an image, or 0 if nothing suggests it.
+
+        One file that exists outweighs any number of cells that only end like an image.
+        """
+        path = self.base / self.fix_slashes(cell)
+        if exists(path) and path.is_file():
+            return LINES_EXAMINED + 1 + has_image_suffix(cell)
+        return has_image_suffix(cell)
+
+    def fix_slashes(self, path: str) -> str:
+        """Replace Windows' backslashes by slashes, unless a file really has that name."""
+        return path.replace("\\", "/") if "\\" in path and not exists(self.base / path) else path
+
+    def get_path(self, cells: Cells) -> str:
+        return cells[self.column] if self.column < len(cells) else ""
+
+    def is_data(self, cells: Cells) -> bool:
+        return self.score_path(self.get_path(cells)) > 0 and not self.is_comment(cells)
+
+    def is_header(self, cells: Cells) -> bool:
+        if len(cells) < self.width or self.is_comment(cells):
+            return False
+        path = self.get_path(cells)
+        others = {column: cell for column, cell in enumerate(cells) if cell != path}
+        has_titles = headers.is_path_title(path) or bool(headers.find_label_columns(others))
+        has_numbers = any(map(is_number, others.values()))
+        return headers.is_column_numbering(cells) or (has_titles and not has_numbers)
+
+    def is_comment(self, cells: Cells) -> bool:
+        first = cells[0]
+        # `#N/A`, `#1.png` and `#ff0000,a.png` are data.
+        if not first.startswith("#") or _is_spreadsheet_error(first) or exists(self.base / first):
+            return False
+        path = self.get_path(cells)
+        if first.startswith("# ") or (_is_lst(self.name) and path != first):
+            return True
+        return not (self.score_path(path) or (len(cells) == self.width and path != first))
+
+    def resembles_data(self, cells: Cells, data: list[Cells], is_below_header: bool) -> bool:
+        # Such a row lists a file that is missing and has no extension.
+        path, example = self.get_path(cells), data[0]
+        if not path or path.startswith("sep=") or self.is_header(cells):
+            return False
+        others = {c: cell for c, cell in enumerate(cells[: len(example)]) if cell != path}
+        if any(is_number(example[c]) and not is_value(cell) for c, cell in others.items()):
+            return False
+        if is_below_header or _is_spreadsheet_error(path):
+            return True
+        if len(cells) != len(example) or headers.is_path_title(path) or not _could_be_path(path):
+            return False
+        if not others:  # some lists begin with the number of their lines
+            return not (path.isdecimal() and has_image_suffix(example[0]))
+        has_usual_label = any(
+            is_number(cell) or any(row[c : c + 1] == [cell] for row in data)
+            for c, cell in others.items()
+        )
+        return has_usual_label or re.search(r"[\d/\\]", path) is not None
 
 
 class PathList(ImageFiles):
-    """One row per listed file. The paths are in whichever column names files."""
+    """One input for each file that a table lists."""
 
-    def __init__(self, text: Text, base: Path) -> None:
-        super().__init__(base, Names())
-        self._name, self._encoding = text.name, text.encoding
-        self._delimiter, self._column = find_paths(text.head, self._likeness)
-        self._is_im2rec = text.name.lower().endswith(".lst")
-        self._width = 0
-        try:
-            cells = self._read(read_cells(text.lines(), self._delimiter))
-        except InputError as error:
-            raise type(error)(f"Cannot read the list {text.name}: {error}.") from None
-        self.labels, self.classes = read_labels(cells, text.name, self._delimiter, self._is_im2rec)
+    def __init__(self, table: Table[PathRules]) -> None:
+        rules = table.rules
+        super().__init__(rules.base, Names())
+        rules.column = _choose_path_column(table)
+        is_im2rec = _is_im2rec_list(table)
+        columns = None if is_im2rec else _choose_label_columns(table)
 
-    def check_reachable(self) -> None:
-        """A list of which nothing exists has the wrong root, which is no fault of its images."""
-        if not any(map(exists, self.samples(range(len(self))))):
-            raise InputError(
-                f"None of the files in {self._name} exists, such as {self.ids[0]!r} in "
-                f"{self._base}. Pass --root with the folder that the paths are relative to."
-            )
-
-    def _likeness(self, cell: str) -> int:
-        """A file that exists outweighs any number of cells that merely end like an image."""
-        path = self._base / self._repaired(cell)
-        is_file = exists(path) and path.is_file()
-        return has_image_suffix(cell) + is_file * (LINES_EXAMINED + 1)
-
-    def _repaired(self, path: str) -> str:
-        """Undo Windows' slashes, unless a file really has that name, or the very bytes listed."""
-        if not path.isascii() and self._encoding in WINDOWS:
-            listed = os.fsdecode(path.encode(self._encoding, "surrogateescape"))
-            path = listed if exists(self._base / listed) else path
-        return path.replace("\\", "/") if "\\" in path and not exists(self._base / path) else path
-
-    def _path_in(self, cells: list[str]) -> str:
-        return cells[self._column] if self._column < len(cells) else ""
-
-    def _is_comment(self, cells: list[str]) -> bool:
-        """`#N/A`, `#1.png` and `#ff0000,a.png` are data."""
-        first, path = cells[0], self._path_in(cells)
-        if not first.startswith("#") or _is_sheet_error(first) or exists(self._base / first):
-            return False
-        if first.startswith("# ") or (self._is_im2rec and path != first):
-            return True
-        return not (self._likeness(path) or (len(cells) == self._width and path != first))
-
-    def _read(self, rows: Iterator[Row]) -> Names:
-        """Collect the paths, and return the label cells of each row, joined."""
-        top = list(islice(rows, LINES_EXAMINED))
-        header, start, usual = self._find_start([cells for _, cells in top])
-        self._width = len(usual)
-        self._choose_column(header, usual)
-        columns = self._label_columns(header, usual)
-
-        labels, comments = Names(), []
-        for number, cells in chain(top[start:], rows):
-            if cells == header:
-                continue
-            if self._is_comment(cells):
-                comments.append(str(number))
-                continue
-            path = self._path_in(cells)
+        labels = Names()
+        for number, cells in table.rows:
+            path = rules.get_path(cells)
             if not path or "\n" in path:
                 raise InputError(f"line {number} has no path where the others do")
-            self._names.append(self._repaired(path))
+            self._names.append(rules.fix_slashes(path))
             if columns is None:
-                del cells[self._column]
-                labels.append(JOINT.join(cells[self._is_im2rec :]))
+                del cells[rules.column]
+                label_cells = cells[1:] if is_im2rec else cells
             else:
-                labels.append(JOINT.join(cells[c] if c < len(cells) else "" for c in columns))
-        if comments:
-            log.warning("Skipped the # comments in %s: line %s.", self._name, abridge(comments, 3))
-        return labels
+                label_cells = [cells[c] if c < len(cells) else "" for c in columns]
+            labels.append(CELL_SEPARATOR.join(label_cells))
+        self.labels, self.classes = parse_labels(labels, rules.name, rules.delimiter, is_im2rec)
 
-    def _find_start(self, top: list[list[str]]) -> tuple[list[str] | None, int, list[str]]:
-        """The header, the place of the first entry, and an entry that surely is one."""
-        sure = (c for c in top if self._likeness(self._path_in(c)) and not self._is_comment(c))
-        if (usual := next(sure, None)) is None:
-            raise NoPaths("it names no image files. If they have no extension, check --root")
-        first = start = top.index(usual)
-        titled = next((p for p in range(first) if self._is_header(top[p], usual)), first)
-        for place in reversed(range(first)):
-            if self._is_comment(top[place]):
-                continue
-            if not self._is_entry(top[place], usual, top[first:], is_below_header=place > titled):
-                break
-            start = place
 
-        above = top[:start]
-        header = next((row for row in reversed(above) if len(row) >= len(usual)), None)
-        is_sure = header is not None and self._is_header(header, usual)
-        skipped = [r[0] for r in above if not (self._is_comment(r) or (r is header and is_sure))]
-        if skipped:
-            log.warning("Skipped the top of %s: %s.", self._name, abridge(map(repr, skipped), 3))
-        return header, start, list(usual)
+def _choose_path_column(table: Table[PathRules]) -> int:
+    """Return the column of images. If several name files, as in `mask,image`, titles decide."""
+    rules, header = table.rules, table.header
+    columns = [column for column, cell in enumerate(table.example) if rules.score_path(cell)]
+    if len(columns) < 2:
+        return rules.column
+    found = rules.column % len(table.example)
+    titles = dict(enumerate(header or ()))
+    ranks = {column: headers.rank_image_title(titles.get(column, "")) for column in columns}
+    best = max(columns, key=lambda column: (ranks[column], column == found))
+    if list(ranks.values()).count(ranks[best]) > 1:
+        log.warning(
+            "%d columns of %s name files; column %d is read. To choose, title just one image.",
+            len(columns),
+            rules.name,
+            best + 1,
+        )
+    return rules.column if best == found else best
 
-    def _is_header(self, cells: list[str], usual: list[str]) -> bool:
-        if len(cells) < len(usual) or self._is_comment(cells):
-            return False
-        path = self._path_in(cells)
-        others = {c: cell for c, cell in enumerate(cells) if cell != path}
-        is_titled = headers.names_paths(path) or headers.label_columns(others)
-        is_data = any(map(is_number, others.values()))
-        return headers.is_numbering(cells) or bool(is_titled and not is_data)
 
-    def _is_entry(
-        self, cells: list[str], usual: list[str], later: list[list[str]], is_below_header: bool
-    ) -> bool:
-        """For a row above the first that names an image: its file may just be missing."""
-        path = self._path_in(cells)
-        if not path or path.startswith("sep=") or self._is_header(cells, usual):
-            return False
-        others = [(c, cell) for c, cell in enumerate(cells[: len(usual)]) if cell != path]
-        if any(is_number(usual[c]) and not is_value(cell) for c, cell in others):
-            return False
-        if is_below_header or _is_sheet_error(path):
-            return True
-        if len(cells) != len(usual) or headers.names_paths(path):
-            return False
-        if not others:  # a title, or the number of lines that follow
-            return not (path.isdecimal() and has_image_suffix(usual[0])) and bool(
-                _is_pathlike(path)
-            )
-        recurs = any(is_number(x) or any(r[c : c + 1] == [x] for r in later) for c, x in others)
-        return bool(_is_pathlike(path) and (recurs or re.search(r"[\d/\\]", path)))
+def _is_lst(name: str) -> bool:
+    return name.lower().endswith(".lst")
 
-    def _choose_column(self, header: list[str] | None, usual: list[str]) -> None:
-        """Where several columns name files, as in `mask,image`, their titles decide."""
-        columns = [c for c, cell in enumerate(usual) if self._likeness(cell)]
-        if len(columns) < 2:
-            return
-        found = self._column % len(usual)
-        ranks = {c: headers.image_rank(header[c]) if header else 0 for c in columns}
-        if (best := max(columns, key=lambda c: (ranks[c], c == found))) != found:
-            self._column = best
-        if list(ranks.values()).count(ranks[best]) > 1:
-            log.warning(
-                "%d columns of %s name files; column %d is read. To choose, title just one image.",
-                len(columns),
-                self._name,
-                best + 1,
-            )
 
-    def _label_columns(self, header: list[str] | None, first: list[str]) -> list[int] | None:
-        """None stands for all that a row has besides its path and, in an .lst, its index."""
-        path_column = self._column % len(first)
-        is_flagged = path_column == 1 and first[0] in ("0", "1") and not header
-        if self._is_im2rec and is_flagged and len(first) in _INSIGHTFACE_WIDTHS:
-            self._is_im2rec = False
-            return [2]
-        if path_column < len(first) - 1 or len(first) == 1:
-            self._is_im2rec = False
-        elif self._delimiter == "\t" and len(first) > 2 and not header:
-            self._is_im2rec |= first[0].isdecimal()
-        if header is None or self._is_im2rec:
-            return None
-        titles = {c: title for c, title in enumerate(header) if c != path_column}
-        if columns := headers.label_columns(titles):
-            return columns
-        others = [c for c, title in titles.items() if not headers.is_index(title)]
-        if len(others) > 1:
-            log.warning("No column of %s is called label, so no labels are kept.", self._name)
-        return others if len(others) == 1 else []
+def _is_im2rec_list(table: Table[PathRules]) -> bool:
+    """Return whether each row holds an index, then any labels, then the path."""
+    rules, cells = table.rules, table.example
+    if len(cells) == 1 or rules.column not in (-1, len(cells) - 1):
+        return False
+    has_index = len(cells) > 2 and cells[0].isdecimal() and not table.header
+    return _is_lst(rules.name) or (rules.delimiter == "\t" and has_index)
+
+
+def _choose_label_columns(table: Table[PathRules]) -> list[int] | None:
+    """Return the columns that hold labels, or None for all that a row has besides its path."""
+    rules, cells = table.rules, table.example
+    path_column = rules.column % len(cells)
+    if table.header is None:
+        has_aligned_flag = _is_lst(rules.name) and path_column == 1 and cells[0] in ("0", "1")
+        return [2] if has_aligned_flag and len(cells) in _INSIGHTFACE_WIDTHS else None
+    titles = {column: title for column, title in enumerate(table.header) if column != path_column}
+    if columns := headers.find_label_columns(titles):
+        return columns
+    others = [column for column, title in titles.items() if not headers.is_id_title(title)]
+    if len(others) > 1:
+        log.warning("No column of %s is called label, so no labels are kept.", rules.name)
+    return others if len(others) == 1 else []

@@ -1,124 +1,149 @@
-"""Reading a text table, however an editor, a spreadsheet or a shell saved it."""
+"""`read_table`: finding the delimiter, the header and the data rows of a text table."""
 
-import csv
-import io
-import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain, islice
-from pathlib import Path
-from typing import IO, TypeAlias
+from typing import BinaryIO, Generic, TypeVar
 
-from mxinspect.errors import InputError
-from mxinspect.inputs.file_names import has_image_suffix
-from mxinspect.inputs.tables.encodings import encoding_of
+from mxinspect.errors import InputError, abridge
+from mxinspect.inputs.tables.cells import SPACES, WHOLE_LINE, Cells, Row, split_lines
+from mxinspect.inputs.tables.encodings import open_text
+from mxinspect.inputs.tables.headers import has_id_or_label_title
+from mxinspect.notices import log
 
-is_number = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?").fullmatch
-WHOLE_LINE, SPACES = "", " "
 LINES_EXAMINED = 200
-NO_VALUE = frozenset({"", "-", "#n/a", "n/a", "na", "nan", "none", "null"})
 
-Row: TypeAlias = tuple[int, list[str]]
-"""A line's number and its cells."""
-
-_DELIMITERS = ("\t", ",", ";", "|", WHOLE_LINE, SPACES)
-_BLANKS = " \t\r\n\xa0\u200b\ufeff\x1a"  # with the marks that end or begin a file on Windows
+# The first wins a tie. Beside a tab, a semicolon or a pipe, a comma may be a decimal one.
+_DELIMITERS = ("\t", ";", "|", ",", WHOLE_LINE, SPACES)
 
 
 class Text:
-    """A file's lines. A byte that is no character survives as it does in a file name."""
+    """The lines of a text file."""
 
-    def __init__(self, content: Path | bytes, name: str) -> None:
-        self._content, self.name = content, name
-        with self._open() as file:
-            self.encoding = encoding_of(file.read())
-        self.head = list(islice(self.lines(), LINES_EXAMINED))
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        self._file = open_text(file)
+        self.name, self.encoding = name, self._file.encoding
+        self.head = list(islice(self.read_lines(), LINES_EXAMINED))
 
-    def lines(self) -> Iterator[str]:
-        with io.TextIOWrapper(self._open(), self.encoding, "surrogateescape") as text:
-            try:
-                if "\0" in (first := text.readline()):  # as from find -print0
-                    yield from (first + text.read()).split("\0")
-                else:
-                    yield from chain([first], text)
-            except UnicodeError:
-                raise InputError(f"{self.name} is not whole {self.encoding} text") from None
-
-    def _open(self) -> IO[bytes]:
-        content = self._content
-        return io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
-
-
-def is_value(cell: str) -> bool:
-    """Whether it is a number, or says that one is missing."""
-    return bool(is_number(cell.replace(",", ".")) or (cell and cell.lower() in NO_VALUE))
-
-
-def read_cells(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    """Each row that is not blank, less empty cells at its end."""
-    tidied = (line.strip(_BLANKS.replace("\t", "")) + "\n" for line in lines)
-    for number, row in _split(tidied, delimiter):
-        cells = [_unquoted(cell.strip(_BLANKS)) for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield number, cells
-
-
-def find_paths(head: list[str], likeness: Callable[[str], int]) -> tuple[str, int]:
-    """The delimiter and column that give the likeliest paths. Column -1 is the last of each row."""
-    scores: Counter[tuple[str, int]] = Counter({(WHOLE_LINE, 0): 0})
-    for delimiter in _DELIMITERS:
-        if not any(delimiter in line for line in head):
-            continue
-        lasts = 0
-        # Line by line, so that a stray quote is reported when the rows are read, not here.
-        for line in head:
-            try:
-                for _, cells in read_cells([line], delimiter):
-                    for column, cell in enumerate(cells):
-                        scores[delimiter, column] += likeness(cell)
-                    lasts += likeness(cells[-1])
-            except InputError:
-                continue
-        scores[delimiter, -1] = lasts
-    best = max(scores.values())
-    tied = [key for key, score in scores.items() if score == best]
-    return min(tied, key=lambda key: _DELIMITERS.index(key[0])) if best else (WHOLE_LINE, 0)
-
-
-def _split(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    if delimiter == WHOLE_LINE:
-        yield from enumerate(([line] for line in lines), 1)
-    elif delimiter == SPACES:
-        yield from enumerate(map(_split_off_numbers, lines), 1)
-    else:
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        start = 1
+    def read_lines(self) -> Iterator[str]:
+        self._file.seek(0)
         try:
-            for row in reader:
-                yield start, row
-                start = reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(f"line {start} has a stray quote ({error})") from None
+            if "\0" in (first := self._file.readline()):  # as from find -print0
+                yield from (first + self._file.read()).split("\0")
+            else:
+                yield from chain([first], self._file)
+        except UnicodeError:
+            raise InputError(f"{self.name} is not whole {self.encoding} text") from None
 
 
-def _split_off_numbers(line: str) -> list[str]:
-    """Caffe's `a photo.jpg 7`. Paths may hold spaces, so only numbers and extensions end a cell."""
-    words = re.split(r"(\s+)", line.strip())
-    texts = [index for index in range(0, len(words), 2) if not is_number(words[index])]
-    if not texts:
-        return words[::2]
-    first, last = texts[0], texts[-1]
-    end = next((i for i in reversed(texts) if has_image_suffix(words[i].rstrip("\"'"))), last)
-    spans = ("".join(words[first : end + 1]), "".join(words[end + 2 : last + 1]))
-    return [*words[:first:2], *filter(None, spans), *words[last + 2 :: 2]]
+class CellRules(ABC):
+    """What one kind of table knows about its cells, once a text is split at some delimiter."""
+
+    score: int
+    """How well the delimiter suits this kind of table. 0 means that it does not."""
+    width: int
+    """The usual number of cells in a row."""
+
+    def __init__(self, text: Text, delimiter: str) -> None:
+        self.name, self.delimiter = text.name, delimiter
+        self._head: list[Cells] = []
+        for line in text.head:
+            with suppress(InputError):  # a stray quote is reported when the rows are read
+                self._head += [cells for _, cells in split_lines([line], delimiter)]
+
+    @abstractmethod
+    def is_data(self, cells: Cells) -> bool:
+        """Return whether a row is certainly data."""
+
+    @abstractmethod
+    def is_header(self, cells: Cells) -> bool:
+        """Return whether a row above the data certainly holds the titles of columns."""
+
+    def is_comment(self, cells: Cells) -> bool:
+        return cells[0].startswith("# ")
+
+    def resembles_data(self, cells: Cells, data: list[Cells], is_below_header: bool) -> bool:
+        """Return whether a row just above the certain `data` should count as data too."""
+        return False
 
 
-def _unquoted(cell: str) -> str:
-    """For the quotes that no CSV reader took off, as from Explorer's "Copy as path" or ls."""
-    if len(cell) > 1 and cell[0] + cell[-1] in ('""', "''", "“”"):
-        inner = cell[1:-1]
-        if cell[0] not in inner.replace('""', ""):
-            return inner.replace('""', '"')
-    return cell
+Rules = TypeVar("Rules", bound=CellRules)
+
+
+@dataclass(frozen=True)
+class Table(Generic[Rules]):
+    rules: Rules
+    header: Cells | None
+    example: Cells
+    """The first row that is certainly data."""
+    rows: Iterator[Row]
+    """All the data rows. They are read as they are taken."""
+
+
+def read_table(text: Text, make_rules: Callable[[Text, str], Rules]) -> Table[Rules] | None:
+    """Read a text as the kind of table that the rules describe, or return None if it is not one."""
+    present = [each for each in _DELIMITERS if any(each in line for line in text.head)]
+    rules = max((make_rules(text, each) for each in present), key=lambda rules: rules.score)
+    if not rules.score:
+        return None
+
+    rows = split_lines(text.read_lines(), rules.delimiter)
+    first_rows = list(islice(rows, LINES_EXAMINED))
+    top = [cells for _, cells in first_rows]
+    certain = next((index for index, cells in enumerate(top) if rules.is_data(cells)), None)
+    if certain is None:
+        return None
+    start = _find_start_of_data(rules, top, certain)
+    header = _choose_header(rules, top[:start])
+    data = _skip_comments_and_headers(rules, header, chain(first_rows[start:], rows))
+    return Table(rules, header, top[certain], data)
+
+
+def _find_start_of_data(rules: CellRules, top: list[Cells], certain: int) -> int:
+    """Return the index of the first data row, by searching upwards from the first certain one."""
+    start = certain
+    first_header = next((index for index in range(certain) if rules.is_header(top[index])), certain)
+    for index in reversed(range(certain)):
+        if rules.is_comment(top[index]):
+            continue
+        if not rules.resembles_data(top[index], top[certain:], index > first_header):
+            break
+        start = index
+    return start
+
+
+def _choose_header(rules: CellRules, above: list[Cells]) -> Cells | None:
+    """Return the header among the rows above the data, and warn that the others are skipped."""
+    # A comment can be the header, as numpy.savetxt writes it, but only if its width is exact.
+    wide = [
+        cells
+        for cells in reversed(above)
+        if len(cells) == rules.width or (len(cells) > rules.width and not cells[0].startswith("# "))
+    ]
+    header = next(filter(has_id_or_label_title, wide), wide[0] if wide else None)
+    skipped = [
+        repr(cells[0])
+        for cells in above
+        if not (rules.is_comment(cells) or (cells is header and rules.is_header(cells)))
+    ]
+    if skipped:
+        log.warning("Skipped the top of %s: %s.", rules.name, abridge(skipped, 3))
+    return header
+
+
+def _skip_comments_and_headers(
+    rules: CellRules, header: Cells | None, rows: Iterator[Row]
+) -> Iterator[Row]:
+    """Yield the rows that are neither comments nor the header again, as in files joined by cat."""
+    comments = []
+    for number, cells in rows:
+        if cells == header:
+            continue
+        if rules.is_comment(cells):
+            comments.append(str(number))
+        else:
+            yield number, cells
+    if comments:
+        log.warning("Skipped the # comments in %s: line %s.", rules.name, abridge(comments, 3))
