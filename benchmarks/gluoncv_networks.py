@@ -8,7 +8,7 @@ from unittest import mock
 from benchmarks.networks import save, seeded_weights
 from mxinspect.checkpoint.symbol import parse_symbol
 from mxinspect.engines.mxnet_import import import_mxnet
-from mxinspect.findings.role.final_layers import head_of
+from mxinspect.findings.role.final_layers import find_last_layers
 from mxinspect.graph.graph import Graph
 from mxinspect.types import Array, Shape
 from scripts.check_zoo import zoos
@@ -55,7 +55,7 @@ def _calm_heads(graph: Graph, weights: dict[str, Array]) -> None:
     """As in a trained detector, boxes stay near their anchors and most are background."""
     varying = graph.downstream(node for node in graph.variables if node.name not in weights)
     suppressions = (node for node in graph.nodes if "box_nms" in node.op)
-    for layer in {x for node in suppressions for x in head_of(node.inputs[0], varying)}:
+    for layer in {x for node in suppressions for x in find_last_layers(node.inputs[0], varying)}:
         if layer.setting("no_bias") is False:
             _, weight, bias = (weights.get(entry.node.name) for entry in layer.inputs)
             weight *= 0.1

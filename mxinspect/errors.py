@@ -55,30 +55,32 @@ class DeviceMemoryError(DeviceError):
 
 
 def check_choice(what: str, value: object, choices: Sequence[str]) -> None:
+    """Raise a UsageError that lists the choices, unless `value` is one of them."""
     if not (isinstance(value, str) and value in choices):
         raise UsageError(f"There is no {what} {value}. Choose from {', '.join(choices)}.")
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
-    """A sentence, with a leading space, that offers the nearest choices; empty if none is near."""
+    """Return " Did you mean ...?" with the nearest choices, or "" if none is near."""
     nearest = get_close_matches(name, list(choices), n=3, cutoff=0.5)
     return f" Did you mean {', '.join(nearest)}?" if nearest else ""
 
 
 def abridge(names: Iterable[str], most: int = 5) -> str:
-    """'a, b, c and 4 more'."""
+    """Join the first few names and count the rest, as in 'a, b, c and 4 more'."""
     listed = list(names)
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
 
 
 def has_wheels(extra: str, system: tuple[str, str], python: tuple[int, int]) -> bool:
+    """Return whether an optional extra can be installed on this system and Python version."""
     lacks_numpy_1 = extra == "mxnet" and python >= (3, 13)
     return not (lacks_numpy_1 or extra in _NO_WHEELS.get(system, ()))
 
 
 def install_hint(extra: str) -> str:
-    """What to do for want of an extra, as a clause in the imperative."""
+    """Return advice on how to get a missing extra, as a clause in the imperative."""
     system = sys.platform, platform.machine().lower()
     if not has_wheels(extra, system, _OLDEST_PYTHON):
         return f"use Linux on x86-64, as the '{extra}' extra has no wheels for this system"

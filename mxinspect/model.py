@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Model:
-    """A checkpoint, or a cut of one, that answers as an MXNet Symbol does. Get one from `load`.
+    """A checkpoint, or a cut of one, with the methods of an MXNet Symbol. Get one from `load`.
 
     A Model never changes, and cutting one copies no weights. Pickling or deep-copying it does.
     """
@@ -36,49 +36,50 @@ class Model:
 
     @property
     def path(self) -> Path | None:
-        """The symbol file, the archive that holds it, or the weights that it was built for."""
+        """The symbol file, the archive that holds it, or the weights file if there is neither."""
         return self._view.checkpoint.symbol_path
 
     def list_arguments(self) -> list[str]:
-        """The names of the inputs, labels and learned weights."""
+        """Return the names of the inputs, labels and learned weights."""
         return [node.name for node in self._view.graph.arguments]
 
     def list_auxiliary_states(self) -> list[str]:
-        """The names of the running statistics."""
+        """Return the names of the running statistics."""
         return [node.name for node in self._view.graph.auxiliary_states]
 
     def list_outputs(self) -> list[str]:
-        """The name of each output."""
+        """Return the name of each output."""
         return [entry.name for entry in self._view.graph.heads]
 
     def attr_dict(self) -> dict[str, dict[str, str]]:
-        """Each node's attributes as written, with no defaults added."""
+        """Return each node's attributes as written, with no defaults added."""
         return self._view.graph.attr_dict()
 
     def get_internals(self) -> Model:
-        """A Model whose outputs are all the variables and layers of this one."""
-        return self._cut(self._view.graph.internals)
+        """Return a Model whose outputs are all the variables and layers of this one."""
+        return self._cut_at(self._view.graph.internals)
 
     def __getitem__(self, layer: str | int) -> Model:
-        """The Model cut at a layer, given by name or by position among the outputs."""
+        """Return the Model cut at a layer, given by name or by position among the outputs."""
         heads = self._view.graph.heads
         if isinstance(layer, str):
-            return self._cut([self._view.graph.find(layer)])
+            return self._cut_at([self._view.graph.find(layer)])
         if not 0 <= layer < len(heads):
             raise _NoSuchOutput(f"There is no output {layer}: the model has {len(heads)}.")
-        return self._cut([heads[layer]])
+        return self._cut_at([heads[layer]])
 
     def __contains__(self, layer: object) -> bool:
-        """Whether a layer or variable has this name, in any form that `model[name]` takes."""
+        """Return whether `model[layer]` would find a layer or variable of this name."""
         return isinstance(layer, str) and bool(self._view.graph.labels_for(layer))
 
     def infer_shape(
         self, /, **shapes: Sequence[int]
     ) -> tuple[list[Shape], list[Shape], list[Shape]] | tuple[None, None, None]:
-        """The shapes of the arguments, outputs and auxiliary states; all None if any is unknown."""
+        """Return the argument, output and auxiliary shapes, or three Nones if any is unknown."""
         graph = self._view.graph
         names = {node.name for node in graph.variables}
-        for name in sorted(shapes.keys() - names):
+        if unknown := shapes.keys() - names:
+            name = min(unknown)
             raise UsageError(f"The model has no variable {name}.{did_you_mean(name, names)}")
         given = {name: as_shape(name, shape) for name, shape in shapes.items()}
         found = infer_shapes(
@@ -95,7 +96,7 @@ class Model:
         )
 
     def get_params(self) -> tuple[Arrays, Arrays]:
-        """Copies of the stored arguments and auxiliary states; for a cut, of those it uses."""
+        """Return copies of the arguments and auxiliary states; for a cut, only those it uses."""
         view, checkpoint = self._view, self._view.checkpoint
         if not view.heads:
             arg_params, aux_params = checkpoint.arg_params, checkpoint.aux_params
@@ -106,21 +107,21 @@ class Model:
         return arrays, auxiliary
 
     def info(self, shape: ShapeOption = None) -> Info:
-        """What `mxinspect info` reports. `shape` is the input's, or a dict of them by name."""
-        from mxinspect.inspection.info import summarise  # and so the engines and the evidence
+        """Return what `mxinspect info` reports. `shape` is the input's, or a dict by name."""
+        from mxinspect.inspection.info import summarise_model  # slow to import
 
-        found = summarise(self._view, shape)
+        found = summarise_model(self._view, shape)
         announce_guesses(found.inputs)
         return found
 
     def layers(self, shape: ShapeOption = None, *, match: str | None = None) -> list[Layer]:
-        """The rows of `mxinspect layers`, or those whose name or operator fits a glob."""
+        """Return the rows of `mxinspect layers`, or those whose name or operator fits a glob."""
         return list_layers(self._view, shape, match)
 
     def attrs(
         self, node: str | None = None, *, defaults: bool = False
     ) -> dict[str, dict[str, str]]:
-        """Like `attr_dict`, for one layer or variable or for all, and with any defaults."""
+        """Return the attributes of one node or of all nodes, optionally with their defaults."""
         graph = self._view.graph
         nodes = graph.nodes if node is None else graph.nodes_called(node)
         written, shown = graph.attr_dict(nodes), {}
@@ -132,29 +133,29 @@ class Model:
         return shown
 
     def to_torch(self, shape: ShapeOption = None) -> Any:
-        """A `torch.nn.Module` that computes this model's outputs. Needs the `torch` extra."""
+        """Return a `torch.nn.Module` that computes the outputs. Needs the `torch` extra."""
         from mxinspect.exports.torch_module import to_torch
 
         return to_torch(self._view, shape)
 
-    def _cut(self, heads: Sequence[Entry]) -> Model:
+    def _cut_at(self, heads: Sequence[Entry]) -> Model:
         return Model(self._view.checkpoint, self._view.graph.cut(heads))
 
     def _repr_html_(self) -> str:
-        from mxinspect.inspection.notebook import model_html
+        from mxinspect.inspection.notebook import render_model_html
 
-        return model_html(self._view)
+        return render_model_html(self._view)
 
     def __repr__(self) -> str:
         return f"<Model {self.path}: {len(self._view.graph.nodes)} nodes>"
 
 
 class _NoSuchOutput(LayerError, IndexError):
-    """An IndexError too, which ends a loop over a Model's outputs."""
+    """A LayerError that is also an IndexError, so that it ends a loop over a Model's outputs."""
 
 
 def view_of(model: Model) -> View:
-    """The record that the rest of the package works on."""
+    """Return the View inside a Model, which is what the rest of the package works on."""
     match model:
         case Model(view):
             return view
@@ -176,9 +177,9 @@ def load(
     """
     checkpoint = read_checkpoint(os.fspath(model), epoch, Path(params) if params else None)
     if network is not None or not checkpoint.graph.heads:
-        from mxinspect.architectures.recognise import recognise  # most models never need it
+        from mxinspect.architectures.recognise import recognise_network  # most models never need it
 
-        checkpoint = recognise(checkpoint, network)
+        checkpoint = recognise_network(checkpoint, network)
     if mismatch := checkpoint.mismatch:
         raise CheckpointError(mismatch)
     return Model(checkpoint)

@@ -2,7 +2,7 @@
 
 
 def escape_controls(text: str) -> str:
-    """`text` with the characters that do not print written as escapes."""
+    """Return `text` with its unprintable characters written as backslash escapes."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

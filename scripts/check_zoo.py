@@ -18,8 +18,8 @@ import numpy as np
 from PIL import ImageFile
 
 import mxinspect
-from mxinspect.architectures.catalogue import NAMES, named
-from mxinspect.architectures.recognise import recognise
+from mxinspect.architectures.catalogue import NAMES, find_by_name
+from mxinspect.architectures.recognise import recognise_network
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.engines.mxnet_import import import_mxnet
 from mxinspect.graph.graph import Graph
@@ -109,7 +109,7 @@ def logits_error(net, model, batch):
 
 def check(name, net, small=72):
     """The error at the logits, once the file is recognised as this network in both styles."""
-    architecture = named(name)[0]
+    architecture = find_by_name(name)[0]
     batch = images(3, architecture.size if name.startswith(_FIXED_SIZE) else small)
     is_v3 = name.startswith("mobilenetv3")
     seed(net, batch.shape, gain=3.3 if is_v3 else 2)  # hard swish and its gates pass on less
@@ -133,7 +133,7 @@ def _check_older_keys(name, net, model):
     }
     is_ambiguous = any(f"_v1{letter}" in name for letter in "cdes")
     bare = Checkpoint(Graph(()), dict(sorted(arrays.items())))
-    graph = recognise(bare, name if is_ambiguous else None).graph
+    graph = recognise_network(bare, name if is_ambiguous else None).graph
     expected = [older.get(key, key) for key in model.get_internals().list_outputs()]
     built = [entry.name for entry in graph.internals]
     if name == "googlenet":  # its classifier's layer is `head.2` or `output`

@@ -1,9 +1,9 @@
-"""Every network that can be built, and laying one over a file."""
+"""The list of networks that can be built, and matching them against a file."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from mxinspect.architectures.blocks import Architecture, draw
+from mxinspect.architectures.blocks import Architecture, Block, Map
 from mxinspect.architectures.families import (
     darknet,
     densenet,
@@ -17,7 +17,7 @@ from mxinspect.architectures.families import (
     xception,
 )
 from mxinspect.architectures.keys import Keys
-from mxinspect.architectures.sketch import Leeway, Misfit, Sketch
+from mxinspect.architectures.sketch import INPUT, Leeway, Misfit, Sketch
 from mxinspect.errors import UsageError, did_you_mean
 
 _FAMILIES = (
@@ -41,20 +41,20 @@ class Fit(NamedTuple):
     sketch: Sketch
 
 
-def named(name: str) -> list[Architecture]:
-    """There are two where the zoos give one name to different networks."""
+def find_by_name(name: str) -> list[Architecture]:
+    """Return the networks of this name. There are two where the zoos use one name for both."""
     if name not in NAMES:
         raise UsageError(f"There is no network {name}.{did_you_mean(str(name), NAMES)}")
     return [each for each in ARCHITECTURES if name in (each.name, *each.aliases)]
 
 
-def fits(architectures: Iterable[Architecture], keys: Keys, leeway: Leeway) -> Iterator[Fit]:
-    """Those that the file fits. Short of any leeway, that means with no array left over."""
+def find_fits(architectures: Iterable[Architecture], keys: Keys, leeway: Leeway) -> Iterator[Fit]:
+    """Yield the architectures that a file fits, with no array left over unless leeway is ANY."""
     for architecture in architectures:
         sketch = Sketch(keys, leeway)
         try:
-            draw(architecture, sketch)
+            architecture.build(Block(sketch), Map(INPUT, sketch.channels))
         except Misfit:
             continue
-        if leeway is Leeway.ANY or not sketch.unused:
+        if leeway is Leeway.ANY or not sketch.unused_keys:
             yield Fit(architecture, sketch)

@@ -12,28 +12,30 @@ _NUMBERED = re.compile(r"(.*?)([0-9]{0,9})_(weight|bias|gamma|beta|running_mean|
 
 
 class Address(NamedTuple):
-    """A layer, as each style finds it."""
+    """A layer's position, in the terms of both naming styles."""
 
     path: str
     """The attributes and indices that lead to it: `layer1.0.conv1`."""
     series: str
     """Its name scope and kind: `layers1_conv`."""
     rank: int
-    """How many of that series come before it."""
+    """How many layers of that series come before it."""
 
 
 class Keys(Protocol):
+    """The array shapes of a file, and how its keys name the layers."""
+
     shapes: Mapping[str, Shape]
 
-    def prefix(self, layer: Address) -> str:
-        """What comes before `weight` or `gamma` in the layer's keys."""
+    def get_key_prefix(self, layer: Address) -> str:
+        """Return the text that comes before `weight` or `gamma` in a layer's keys."""
 
-    def reaches(self, block: Address) -> bool:
-        """Whether the file has this block, which would begin with the layer of that rank."""
+    def has_block(self, block: Address) -> bool:
+        """Return whether the file has the block whose first layer has this address."""
 
 
-class Dotted:
-    """`features.4.0.body.0.weight`, as `save_parameters` writes."""
+class DottedKeys:
+    """Keys such as `features.4.0.body.0.weight`, which `save_parameters` writes."""
 
     def __init__(self, shapes: Mapping[str, Shape]) -> None:
         self.shapes = shapes
@@ -42,15 +44,15 @@ class Dotted:
             parts = key.split(".", 4)  # no repeated block lies deeper
             self._blocks.update(".".join(parts[:end]) for end in range(1, len(parts)))
 
-    def prefix(self, layer: Address) -> str:
+    def get_key_prefix(self, layer: Address) -> str:
         return f"{layer.path}."
 
-    def reaches(self, block: Address) -> bool:
+    def has_block(self, block: Address) -> bool:
         return block.path in self._blocks
 
 
-class Prefixed:
-    """`stage1_conv0_weight`, as `save_params` wrote, with or without the network's own prefix.
+class PrefixedKeys:
+    """Keys such as `stage1_conv0_weight` from `save_params`, with or without a network prefix.
 
     Only the order of the numbers counts: a replaced classifier is `dense1`, with no `dense0`.
     """
@@ -66,15 +68,15 @@ class Prefixed:
                 numbered[series].add((int(match[2] or 0), key.removesuffix(match[3])))
         self._series = {name: [p for _, p in sorted(found)] for name, found in numbered.items()}
 
-    def prefix(self, layer: Address) -> str:
-        if self.reaches(layer):
+    def get_key_prefix(self, layer: Address) -> str:
+        if self.has_block(layer):
             return self._series[layer.series][layer.rank]
         return f"{layer.series}{layer.rank}_"
 
-    def reaches(self, block: Address) -> bool:
+    def has_block(self, block: Address) -> bool:
         return block.rank < len(self._series.get(block.series, ()))
 
 
-def keys_of(shapes: Mapping[str, Shape]) -> Keys:
+def detect_key_style(shapes: Mapping[str, Shape]) -> Keys:
     is_prefixed = shapes and not any("." in key for key in shapes)
-    return Prefixed(shapes) if is_prefixed else Dotted(shapes)
+    return PrefixedKeys(shapes) if is_prefixed else DottedKeys(shapes)

@@ -1,12 +1,12 @@
-"""Saying what a file is when it is no network that can be built."""
+"""Explaining why a weights file matches none of the networks that can be built."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from mxinspect.architectures.blocks import Architecture
-from mxinspect.architectures.catalogue import fits
-from mxinspect.architectures.keys import Keys, keys_of
+from mxinspect.architectures.catalogue import find_fits
+from mxinspect.architectures.keys import Keys, detect_key_style
 from mxinspect.architectures.sketch import Leeway, Sketch
 from mxinspect.errors import abridge
 from mxinspect.types import Shape
@@ -16,50 +16,59 @@ _EXPORT = """To run it, load the weights into the network in Gluon, and export t
     net(mx.nd.zeros((1, 3, 224, 224)))  # or its own input size
     net.export("model")"""
 _NEAR = 0.8
-"""The share of a network's arrays that a file must have, to be said to hold it."""
+"""The share of a network's arrays that a file must have to count as a near match."""
 
 
-def describe_miss(candidates: Sequence[Architecture], keys: Keys, insists: bool) -> str | None:
-    """The end of a sentence on the file. None if it is like no candidate, unless one `insists`."""
+def describe_nearest_network(
+    candidates: Sequence[Architecture], keys: Keys, is_named: bool
+) -> str | None:
+    """Return the end of an error message that compares the file with the nearest candidate.
+
+    Return None if no candidate is near, unless the user named the network.
+    """
     architecture, sketch = min(
-        fits(candidates, keys, Leeway.ANY),
-        key=lambda fit: (len(fit.sketch.faults) + len(fit.sketch.unused), fit.sketch.distance),
+        find_fits(candidates, keys, Leeway.ANY),
+        key=lambda fit: (len(fit.sketch.faults) + len(fit.sketch.unused_keys), fit.sketch.distance),
     )
-    name, differences = architecture.name, _differences(sketch)
-    if insists:
+    name, differences = architecture.name, _describe_differences(sketch)
+    if is_named:
         finding = f"is not {name}: {differences}"
-    elif sketch.unused and sketch.faults.keys() <= sketch.classifier:
+    elif sketch.unused_keys and sketch.faults.keys() <= sketch.classifier:
         finding = f"is a custom network whose backbone is {name}: {differences}"
-    elif len(sketch.faults) + len(sketch.unused) <= (1 - _NEAR) * len(sketch.wanted):
+    elif len(sketch.faults) + len(sketch.unused_keys) <= (1 - _NEAR) * len(sketch.wanted):
         finding = f"almost fits {name}, but {differences}"
-    elif backbones := _backbones(candidates, keys.shapes):
+    elif backbones := _guess_backbones(candidates, keys.shapes):
         finding = f"seems to be a detector or custom network whose backbone is {backbones}"
     else:
         return None
     return f"{finding}. {_EXPORT}"
 
 
-def _differences(sketch: Sketch) -> str:
+def _describe_differences(sketch: Sketch) -> str:
     faults = abridge((f"{where} {what}" for where, what in sketch.faults.items()), 3)
-    unused = sketch.unused and f"{abridge(sketch.unused, 3)} would be left unused"
+    unused = sketch.unused_keys and f"{abridge(sketch.unused_keys, 3)} would be left unused"
     return "; ".join(part for part in (faults, unused) if part)
 
 
-def _backbones(candidates: Sequence[Architecture], shapes: Mapping[str, Shape]) -> str:
-    """A wrapper renames and renumbers its backbone's layers, so this goes by shapes alone."""
-    stored, scores = _tally(shapes.items()), dict[str, int]()
-    for architecture, sketch in fits(candidates, keys_of({}), Leeway.ANY):
+def _guess_backbones(candidates: Sequence[Architecture], shapes: Mapping[str, Shape]) -> str:
+    """Return the names of the networks that the file seems to contain as a backbone.
+
+    A wrapper renames and renumbers its backbone's layers, so only shapes are compared.
+    """
+    stored, scores = _count_shapes(shapes.items()), dict[str, int]()
+    for architecture, sketch in find_fits(candidates, detect_key_style({}), Leeway.ANY):
         body = [
             (key, shape) for key, shape in sketch.wanted.items() if key not in sketch.classifier
         ]
         kernels = [(key, shape) for key, shape in body if len(shape) == 4]
-        has_stem = _tally(kernels[:1]) <= stored
-        if has_stem and (_tally(kernels) & stored).total() >= _NEAR * len(kernels):
-            score = (_tally(body) & stored).total() - (_tally(body) - stored).total()
+        has_stem = _count_shapes(kernels[:1]) <= stored
+        if has_stem and (_count_shapes(kernels) & stored).total() >= _NEAR * len(kernels):
+            counts = _count_shapes(body)
+            score = (counts & stored).total() - (counts - stored).total()
             scores[architecture.name] = max(score, scores.get(architecture.name, score))
     return " or ".join(name for name, score in scores.items() if score == max(scores.values()))
 
 
-def _tally(arrays: Iterable[tuple[str, Shape]]) -> Counter[tuple[str, Shape]]:
-    """How many weights, biases, gammas and so on there are of each shape."""
+def _count_shapes(arrays: Iterable[tuple[str, Shape]]) -> Counter[tuple[str, Shape]]:
+    """Count the weights, biases, gammas and so on of each shape."""
     return Counter((re.split(r"[._]", key)[-1], shape) for key, shape in arrays)

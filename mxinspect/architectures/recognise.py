@@ -1,10 +1,10 @@
-"""Giving weights the graph of the network that they belong to."""
+"""Recognising the zoo network that a weights file belongs to, and building its graph."""
 
 from dataclasses import replace
 
-from mxinspect.architectures.catalogue import ARCHITECTURES, Fit, fits, named
-from mxinspect.architectures.keys import keys_of
-from mxinspect.architectures.misses import describe_miss
+from mxinspect.architectures.catalogue import ARCHITECTURES, Fit, find_by_name, find_fits
+from mxinspect.architectures.keys import detect_key_style
+from mxinspect.architectures.misses import describe_nearest_network
 from mxinspect.architectures.sketch import Leeway
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import CheckpointError, UsageError
@@ -14,20 +14,21 @@ from mxinspect.ndarrays.stored import StoredArrays
 from mxinspect.notices import log
 
 
-def recognise(checkpoint: Checkpoint, network: str | None = None) -> Checkpoint:
-    """The checkpoint with a graph, or as it is if it is like no known network.
+def recognise_network(checkpoint: Checkpoint, network: str | None = None) -> Checkpoint:
+    """Return the checkpoint with the graph of its zoo network, or unchanged if it has none.
 
-    Weights that fit several networks, or nearly fit one, are an error that says so.
+    Raise CheckpointError if the weights fit several networks, or nearly fit one.
     """
-    candidates = ARCHITECTURES if network is None else named(network)
+    candidates = ARCHITECTURES if network is None else find_by_name(network)
     if network is not None and not checkpoint.mismatch:
         raise UsageError(
             f"{checkpoint.symbol_path} has its own graph. --network is for weights that have none."
         )
-    keys, path = keys_of(checkpoint.shapes), checkpoint.params_path
-    found = [*fits(candidates, keys, Leeway.NONE)] or [*fits(candidates, keys, Leeway.SIZES)]
+    keys, path = detect_key_style(checkpoint.shapes), checkpoint.params_path
+    found = list(find_fits(candidates, keys, Leeway.NONE))
+    found = found or list(find_fits(candidates, keys, Leeway.SIZES))
     if not found:
-        if miss := describe_miss(candidates, keys, insists=network is not None):
+        if miss := describe_nearest_network(candidates, keys, is_named=network is not None):
             raise CheckpointError(f"{path} has weights but no graph, and {miss}")
         return checkpoint
 
@@ -42,19 +43,18 @@ def recognise(checkpoint: Checkpoint, network: str | None = None) -> Checkpoint:
             f"{path} fits {' and '.join(rivals)} alike, and they compute different things. "
             "Say which it is with --network."
         )
-    _announce(found[0], is_given=network is not None)
-    return _with_graph(checkpoint, found[0])
+    _log_recognised_network(found[0], is_given=network is not None)
+    return _attach_graph(checkpoint, found[0])
 
 
-def _with_graph(checkpoint: Checkpoint, fit: Fit) -> Checkpoint:
+def _attach_graph(checkpoint: Checkpoint, fit: Fit) -> Checkpoint:
     architecture, sketch = fit
-    graph = sketch.graph(
-        {
-            "__shape__": str((1, sketch.channels, architecture.size, architecture.size)),
-            FAMILY_ATTRIBUTE: Family.GLUON.value,
-            NETWORK_ATTRIBUTE: architecture.name,
-        }
-    )
+    input_attrs = {
+        "__shape__": str((1, sketch.channels, architecture.size, architecture.size)),
+        FAMILY_ATTRIBUTE: Family.GLUON.value,
+        NETWORK_ATTRIBUTE: architecture.name,
+    }
+    graph = sketch.build_graph(input_attrs)
     states, stored = {node.name for node in graph.auxiliary_states}, checkpoint.weights
     arguments = {name: record for name, record in stored.records.items() if name not in states}
     auxiliary = {name: record for name, record in stored.records.items() if name in states}
@@ -68,11 +68,10 @@ def _with_graph(checkpoint: Checkpoint, fit: Fit) -> Checkpoint:
     )
 
 
-def _announce(fit: Fit, is_given: bool) -> None:
+def _log_recognised_network(fit: Fit, is_given: bool) -> None:
     name, side, sketch = fit.architecture.name, fit.architecture.size, fit.sketch
-    other = " and ".join(
-        x for x, by in zip(("depths", "widths"), sketch.distance, strict=True) if by
-    )
+    distances = zip(("depths", "widths"), sketch.distance, strict=True)
+    other = " and ".join(what for what, distance in distances if distance)
     variant = f"{name}, with other {other}" if other else name
     dataset = "CIFAR-10" if name.startswith("cifar") else "ImageNet"
     log.warning(

@@ -1,4 +1,4 @@
-"""A network being laid over a file's arrays. It is cheap, so that many can be tried."""
+"""Comparing a network's layers with a file's arrays, cheaply enough to try many networks."""
 
 import math
 from collections import Counter
@@ -17,18 +17,18 @@ INPUT = "data"
 
 
 class Leeway(IntEnum):
-    """How far a file may stray from the published network before a sketch is given up."""
+    """How much a file may differ from the published network before the match is abandoned."""
 
     NONE = 0
     """Only in its classes and its input's channels."""
     SIZES = 1
     """In its widths and depths too."""
     ANY = 2
-    """In anything. Such a sketch only serves to list the differences."""
+    """In anything. This serves only to list the differences."""
 
 
 class Misfit(Exception):
-    """The file is not this network."""
+    """Raised when the file does not hold the network that is being tried."""
 
 
 class Step(NamedTuple):
@@ -40,6 +40,8 @@ class Step(NamedTuple):
 
 @dataclass
 class Sketch:
+    """The layers of one candidate network, and how the file's arrays differ from them."""
+
     keys: Keys
     leeway: Leeway
     steps: list[Step] = field(default_factory=list)
@@ -55,39 +57,43 @@ class Sketch:
     other_widths: float = 0.0
     ranks: Counter[str] = field(default_factory=Counter)
 
-    def take(self, key: str, shape: Shape) -> str:
+    def require_array(self, key: str, shape: Shape) -> str:
+        """Record an array that the network reads, check its stored shape, and return its key."""
         self.wanted[key] = shape
         found = self.keys.shapes.get(key)
         if found is None:
-            self.fault(key, "is missing")
+            self.add_fault(key, "is missing")
         elif found != shape:
-            self.fault(key, f"is {show(found)}, not {show(shape)}")
+            self.add_fault(key, f"is {show(found)}, not {show(shape)}")
         return key
 
-    def size(self, key: str, axis: int, usual: int) -> int:
-        """One size of a stored array. `take` reports an array that has none."""
+    def get_stored_size(self, key: str, axis: int, usual: int) -> int:
+        """Return one axis of a stored array's shape, or `usual` if the file lacks it."""
         shape = self.keys.shapes.get(key, ())
         return shape[axis] if len(shape) > axis and shape[axis] else usual
 
-    def stray(self, found: int, usual: int) -> float:
+    def measure_deviation(self, found: int, usual: int) -> float:
+        """Return the log distance of a size from the published one, if the leeway allows any."""
         if found != usual and self.leeway < Leeway.SIZES:
             raise Misfit
         return abs(math.log(found / usual))
 
-    def fault(self, where: str, what: str) -> None:
+    def add_fault(self, where: str, what: str) -> None:
+        """Record a difference from the file, or raise Misfit unless the leeway is ANY."""
         if self.leeway < Leeway.ANY:
             raise Misfit
         self.faults[where] = what
 
     @property
-    def unused(self) -> list[str]:
+    def unused_keys(self) -> list[str]:
         return [key for key in self.keys.shapes if key not in self.wanted and key not in self.spare]
 
     @property
     def distance(self) -> tuple[float, float]:
+        """How far the file's depths and widths are from the published ones."""
         return self.other_depths, self.other_widths
 
-    def graph(self, input_attrs: Mapping[str, str]) -> Graph:
+    def build_graph(self, input_attrs: Mapping[str, str]) -> Graph:
         entries = {key: Entry(Node(key)) for key in self.wanted}
         entries[INPUT] = Entry(Node(INPUT, attrs=input_attrs))
         for name, op, inputs, attrs in self.steps:

@@ -1,13 +1,13 @@
-"""Everything that a model's files say."""
+"""`Checkpoint`: the graph, weights and side files of one model."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from mxinspect.checkpoint.gates import with_gates_joined
-from mxinspect.checkpoint.locate import locate
+from mxinspect.checkpoint.gates import join_gates
+from mxinspect.checkpoint.locate import locate_model
 from mxinspect.checkpoint.params import read_params
 from mxinspect.checkpoint.sidecars import Synset, read_sidecar, read_synset
 from mxinspect.checkpoint.symbol import read_symbol
@@ -42,7 +42,7 @@ class Checkpoint:
     def weights(self) -> StoredArrays:
         """Every stored array by variable name, with the gates of each recurrent cell joined."""
         stored = StoredArrays.of(self.arg_params, self.aux_params)
-        return StoredArrays(with_gates_joined(stored.records, self.graph), stored.file)
+        return StoredArrays(join_gates(stored.records, self.graph), stored.file)
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:
@@ -55,7 +55,7 @@ class Checkpoint:
 
     @cached_property
     def states(self) -> set[str]:
-        """The inputs that start a recurrence, and so may be left at zero."""
+        """The names of the inputs that are initial RNN states, and so may be left at zero."""
         return {node.name for node in find_states(self.graph)} & {*self.named(Role.DATA)}
 
     @cached_property
@@ -65,24 +65,18 @@ class Checkpoint:
         return graph.downstream(n for n in graph.variables if self.roles[n.name] is not Role.WEIGHT)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The copy holds its weights itself, and so needs no file."""
-        weights = dict(self.arg_params), dict(self.aux_params)
-        return Checkpoint, (
-            self.graph,
-            *weights,
-            self.sidecar_shapes,
-            self.symbol_path,
-            self.params_path,
-            self.sidecar_path,
-            self.synset,
-        )
+        """Pickle the weights themselves, so that the copy needs no file."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        values |= {"arg_params": dict(self.arg_params), "aux_params": dict(self.aux_params)}
+        return Checkpoint, tuple(values.values())
 
     def named(self, role: Role) -> list[str]:
+        """Return the names of the variables that have this role."""
         return [name for name, found in self.roles.items() if found is role]
 
     @property
     def mismatch(self) -> str | None:
-        """Why the files do not make a model, and what to do about it; None if they do."""
+        """A message on why the graph and weights do not form a model, or None if they do."""
         stored, path = list(self.weights), self.params_path
         if not self.graph.heads:
             return (
@@ -102,17 +96,17 @@ class Checkpoint:
 
 
 def read_checkpoint(model: str, epoch: int | None = None, params: Path | None = None) -> Checkpoint:
-    """Whatever files there are, even if they have a `mismatch`."""
-    files = locate(model, epoch, params)
+    """Read a model's files, even if the graph is missing or does not match the weights."""
+    files = locate_model(model, epoch, params)
     graph = read_symbol(files.symbol) if files.symbol else Graph(())
-    arguments, auxiliary = _by_kind(read_params(files.params) if files.params else {}, graph)
+    stored = read_params(files.params) if files.params else {}
+    arguments, auxiliary = _split_args_and_aux(stored, graph)
+    variables = [node.name for node in graph.variables]
     return Checkpoint(
         graph,
         StoredArrays(arguments, files.params),
         StoredArrays(auxiliary, files.params),
-        read_sidecar(files.sidecar, [node.name for node in graph.variables])
-        if files.sidecar
-        else {},
+        read_sidecar(files.sidecar, variables) if files.sidecar else {},
         files.symbol.path if files.symbol else None,
         files.params.path if files.params else None,
         files.sidecar.path if files.sidecar else None,
@@ -120,13 +114,13 @@ def read_checkpoint(model: str, epoch: int | None = None, params: Path | None = 
     )
 
 
-def _by_kind(
+def _split_args_and_aux(
     stored: Mapping[str, Stored], graph: Graph
 ) -> tuple[dict[str, Stored], dict[str, Stored]]:
-    """Arguments and auxiliary states by variable name. Without a prefix, the graph decides."""
+    """Split stored arrays into arguments and auxiliary states, by prefix or else by the graph."""
     arguments, auxiliary = {}, {}
     states = {node.name for node in graph.auxiliary_states}
-    block = _stripped_prefix(stored, {node.name for node in graph.variables})
+    block = _find_stripped_prefix(stored, {node.name for node in graph.variables})
     for key, record in stored.items():
         name = key[4:] if key.startswith(("arg:", "aux:")) else block + key
         if key.startswith("aux:") or (name in states and not key.startswith("arg:")):
@@ -136,8 +130,8 @@ def _by_kind(
     return arguments, auxiliary
 
 
-def _stripped_prefix(stored: Collection[str], variables: set[str]) -> str:
-    """The block name that Gluon's old `save_params` took off every name, if it is unambiguous."""
+def _find_stripped_prefix(stored: Collection[str], variables: set[str]) -> str:
+    """Return the block name that Gluon's old `save_params` removed, or "" if it is unclear."""
     if not stored or not variables.isdisjoint(stored):
         return ""
     first = next(iter(stored))

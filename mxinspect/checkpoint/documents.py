@@ -11,7 +11,7 @@ from mxinspect.ndarrays.contents import cut_off, expect
 MAX_JSON_BYTES = 128 * 2**20
 MAX_JSON_DEPTH = 100
 
-_STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
+_DEPTH_CHANGES = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 
 def parse_json(content: str | bytes | memoryview) -> Any:
@@ -19,12 +19,12 @@ def parse_json(content: str | bytes | memoryview) -> Any:
         len(content) <= MAX_JSON_BYTES,
         f"it is larger than the limit for JSON, {MAX_JSON_BYTES // 2**20} MiB",
     )
-    text = content if isinstance(content, str) else _decode(bytes(content))
+    text = content if isinstance(content, str) else _decode_text(bytes(content))
     expect(text.strip(), "it is empty. Download or copy it again")
     expect(text.lstrip()[0] in "{[", "it is not JSON")
 
     depth = 0
-    for depth in accumulate(map(_STEPS.__getitem__, _brackets(text))):
+    for depth in accumulate(map(_DEPTH_CHANGES.__getitem__, _extract_brackets(text))):
         if depth > MAX_JSON_DEPTH:
             raise CheckpointError(f"it is nested deeper than the limit, {MAX_JSON_DEPTH} levels")
     try:
@@ -38,7 +38,7 @@ def parse_json(content: str | bytes | memoryview) -> Any:
         raise CheckpointError("it holds a number with thousands of digits") from None
 
 
-def _decode(data: bytes) -> str:
+def _decode_text(data: bytes) -> str:
     try:
         return data.decode(json.detect_encoding(data))  # just what json.loads would do
     except UnicodeDecodeError as error:
@@ -46,7 +46,7 @@ def _decode(data: bytes) -> str:
         raise CheckpointError(problem) from None
 
 
-def _brackets(text: str) -> str:
-    """The brackets that lie outside strings."""
+def _extract_brackets(text: str) -> str:
+    """Return the brackets of a JSON text that lie outside its strings."""
     unescaped = text.replace("\\\\", "").replace('\\"', "")
     return re.sub(r'(?:"[^"]*+"?|[^][{}"]++)++', "", unescaped)

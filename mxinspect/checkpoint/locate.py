@@ -1,4 +1,4 @@
-"""From the ways a user names a model to its files."""
+"""Finding a model's files from the name that a user gives."""
 
 import os
 import posixpath
@@ -19,44 +19,44 @@ _SAGEMAKER = "model_algo-1"
 _SYNSETS = ("synset.txt", "synset_words.txt")
 
 _Folder = dict[str, File]
-"""The files that lie side by side, by name."""
+"""The files of one folder, by name."""
 
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """At least one of the symbol and the weights is there."""
+    """The files of one model. At least one of `symbol` and `params` is set."""
 
     symbol: File | None
     params: File | None
     sidecar: File | None = None
     synset: File | None = None
     is_alone: bool = True
-    """Whether no other model lies beside it, whose synset that might be."""
+    """Whether the folder holds no other model that the synset might belong to."""
 
 
-def locate(model: str, epoch: int | None = None, params: Path | None = None) -> ModelFiles:
+def locate_model(model: str, epoch: int | None = None, params: Path | None = None) -> ModelFiles:
     if params and not os.path.isfile(params):  # noqa: PTH113 (pathlib raises on odd names)
         raise CheckpointError(f"There is no weights file {params}.")
     if not model:
         raise UsageError("The model's name is empty.")
-    request = _Request(epoch, File(params) if params else None)
+    request = _ModelFinder(epoch, File(params) if params else None)
     path = Path(os.path.expanduser(model))  # noqa: PTH111 (pathlib raises on an unknown user)
     is_bare = len(path.parts) == 1 and not model.startswith(".")
     try:
         if model.endswith(("/", os.sep)) and path.is_dir():
-            return request.in_folder(path)
+            return request.find_in_folder(path)
         for candidate in [path, "models" / path] if is_bare else [path]:
-            if files := request.at(candidate):
+            if files := request.find_by_name(candidate):
                 return files
-        raise CheckpointError(_describe_absence(model, path, is_bare))
+        raise CheckpointError(_describe_missing_model(model, path, is_bare))
     except OSError as error:
         raise CheckpointError(f"Cannot open {model}: {error.strerror}.") from None
 
 
-def only_checkpoint() -> str:
-    """The only checkpoint in the current folder, or else in ./models."""
+def find_only_checkpoint() -> str:
+    """Return the prefix of the only checkpoint in the current folder, or else in ./models."""
     for folder in (Path(), Path("models")):
-        found = _prefixes_in(folder)
+        found = _list_prefixes(folder)
         if len(found) == 1:
             return found[0]
         if found:
@@ -65,16 +65,16 @@ def only_checkpoint() -> str:
 
 
 @dataclass(frozen=True)
-class _Request:
-    """What the user said about the weights."""
+class _ModelFinder:
+    """Finds a model's files, with the epoch or weights file that the user asked for."""
 
     epoch: int | None
     params: File | None
 
-    def at(self, path: Path) -> ModelFiles | None:
-        """The model that `path` names, if there is one."""
+    def find_by_name(self, path: Path) -> ModelFiles | None:
+        """Return the model that `path` names, with or without an epoch at its end, or None."""
         # A whole prefix comes first: resnet-50 is more likely a model than epoch 50 of resnet.
-        if files := self.exactly(path):
+        if files := self.find_by_exact_path(path):
             return files
         numbered = re.fullmatch(r"(.+?)(?:-([0-9]{1,18})(?:\.params)?|, ?([0-9]{1,18}))", path.name)
         if not numbered:
@@ -83,55 +83,55 @@ class _Request:
         if numbered[3] or Path(f"{prefix}{_SYMBOL}").is_file():
             if self.epoch not in (None, epoch):
                 raise UsageError(f"{path} names epoch {epoch}, but {self.epoch} was asked for.")
-            return replace(self, epoch=epoch).exactly(prefix)
+            return replace(self, epoch=epoch).find_by_exact_path(prefix)
         weights = Path(f"{path}.params")
-        return self._from_file(weights) if weights.is_file() else None
+        return self._find_from_file(weights) if weights.is_file() else None
 
-    def in_folder(self, path: Path) -> ModelFiles:
-        files = _list(path).values()
+    def find_in_folder(self, path: Path) -> ModelFiles:
+        files = _list_model_files(path).values()
         archives = [file for file in files if file.name.endswith(_ARCHIVES)]
         if len(archives) == 1 and not any(f.name.endswith((_SYMBOL, *_WEIGHTS)) for f in files):
-            return self._from_file(archives[0].path)
-        return self._among(list(files), path)
+            return self._find_from_file(archives[0].path)
+        return self._find_only_model(list(files), path)
 
-    def exactly(self, path: Path) -> ModelFiles | None:
+    def find_by_exact_path(self, path: Path) -> ModelFiles | None:
         symbol = Path(f"{path}{_SYMBOL}")
         if symbol.is_file():
-            return self.around(File(symbol), _list(symbol.parent))
+            return self.find_from_symbol(File(symbol), _list_model_files(symbol.parent))
         if path.is_dir():
-            return self.in_folder(path)
-        return self._from_file(path) if path.is_file() else None
+            return self.find_in_folder(path)
+        return self._find_from_file(path) if path.is_file() else None
 
-    def _from_file(self, path: Path) -> ModelFiles:
-        file, folder = File(path), _list(path.parent)
+    def _find_from_file(self, path: Path) -> ModelFiles:
+        file, folder = File(path), _list_model_files(path.parent)
         if path.name.endswith(".json"):
-            return self.around(file, folder)
+            return self.find_from_symbol(file, folder)
         with reading(file) as content:
             is_weights = path.name.endswith(_WEIGHTS) or content[:8] == FILE_MAGIC
         if is_weights:
-            return self._from_weights(file, folder)
+            return self._find_from_weights(file, folder)
 
-        from mxinspect.checkpoint.unpacking import is_archive, unpack  # slow to import
+        from mxinspect.checkpoint.unpacking import is_archive, unpack_model_files  # slow to import
 
         if not (is_archive(content) or path.name.endswith(_ARCHIVES)):
-            return self.around(file, folder)
-        files = self._among(unpack(file), path)
+            return self.find_from_symbol(file, folder)
+        files = self._find_only_model(unpack_model_files(file), path)
         beside = folder.get(f"{path.name.partition('.')[0]}-shapes.json")
         files = replace(files, sidecar=files.sidecar or beside)
-        return files if files.synset else _with_synset(files, path.name.partition(".")[0], folder)
+        return files if files.synset else _attach_synset(files, path.name.partition(".")[0], folder)
 
-    def _from_weights(self, weights: File, folder: _Folder) -> ModelFiles:
+    def _find_from_weights(self, weights: File, folder: _Folder) -> ModelFiles:
         stem = weights.name.rpartition(".")[0]
         prefix, _, suffix = stem.rpartition("-")
         if self.epoch is not None and not (suffix.isdecimal() and int(suffix) == self.epoch):
             raise UsageError(f"{weights} is not epoch {self.epoch}. Name the model by its prefix.")
         for name in (f"{stem}{_SYMBOL}", f"{prefix}{_SYMBOL}", f"{stem}.json"):
             if name in folder:
-                return _Request(None, self.params or weights).around(folder[name], folder)
-        return _with_synset(ModelFiles(None, self.params or weights), stem, folder)
+                finder = _ModelFinder(None, self.params or weights)
+                return finder.find_from_symbol(folder[name], folder)
+        return _attach_synset(ModelFiles(None, self.params or weights), stem, folder)
 
-    def _among(self, files: list[File], place: Path) -> ModelFiles:
-        """The one model of a folder or archive."""
+    def _find_only_model(self, files: list[File], place: Path) -> ModelFiles:
         symbols = [file for file in files if file.name.endswith(_SYMBOL)]
         symbols = symbols or [file for file in files if _looks_like_symbol(file)]
         weights = [file for file in files if file.name.endswith(_WEIGHTS[:2])]
@@ -145,38 +145,39 @@ class _Request:
             raise CheckpointError(f"{place} holds several models. {advice} {names}.")
         if not symbols:
             others = {file.name: file for file in files if file.name.endswith(_SYNSETS)}
-            return self._from_weights(weights[0], others)
+            return self._find_from_weights(weights[0], others)
 
         home = posixpath.dirname(symbols[0].member)
         folder = {file.name: file for file in files if posixpath.dirname(file.member) == home}
-        found = self.around(symbols[0], folder)
+        found = self.find_from_symbol(symbols[0], folder)
         if found.params is None and len(weights) == 1:
             log.warning("Guessed the weights %s; --params overrides it.", weights[0])
             return replace(found, params=weights[0])
         return found
 
-    def around(self, symbol: File, folder: _Folder) -> ModelFiles:
-        """A symbol with the weights and sidecar that lie beside it."""
+    def find_from_symbol(self, symbol: File, folder: _Folder) -> ModelFiles:
+        """Return a symbol file with the weights, sidecar and synset that lie beside it."""
         prefix = symbol.name.removesuffix(_SYMBOL).removesuffix(".json")
         sidecars = [f"{prefix}-shapes.json"]
-        if sum(name.endswith(_SYMBOL) for name in folder) <= 1:  # so they cannot be another's
+        if sum(name.endswith(_SYMBOL) for name in folder) <= 1:  # no other model could own these
             sidecars += ["model-shapes.json", "signature.json"]
         sidecar = next((folder[name] for name in sidecars if name in folder), None)
-        weights = self.params or self._weights(prefix, symbol, folder)
-        return _with_synset(ModelFiles(symbol, weights, sidecar), prefix, folder)
+        weights = self.params or self._find_epoch_weights(prefix, symbol, folder)
+        return _attach_synset(ModelFiles(symbol, weights, sidecar), prefix, folder)
 
-    def _weights(self, prefix: str, symbol: File, folder: _Folder) -> File | None:
+    def _find_epoch_weights(self, prefix: str, symbol: File, folder: _Folder) -> File | None:
         pattern = re.compile(re.escape(prefix) + r"-([0-9]{1,18})\.params")
         epochs = {int(m[1]): folder[name] for name in folder if (m := pattern.fullmatch(name))}
         if self.epoch is None:
             return epochs[max(epochs)] if epochs else folder.get(f"{prefix}.params")
         if self.epoch not in epochs:
-            others = f"It has {_ranges(epochs)}" if epochs else f"No {prefix}-NNNN.params is there"
+            ranges = _format_ranges(epochs)
+            others = f"It has {ranges}" if epochs else f"No {prefix}-NNNN.params is there"
             raise CheckpointError(f"{symbol} has no weights for epoch {self.epoch}. {others}.")
         return epochs[self.epoch]
 
 
-def _with_synset(files: ModelFiles, prefix: str, folder: _Folder) -> ModelFiles:
+def _attach_synset(files: ModelFiles, prefix: str, folder: _Folder) -> ModelFiles:
     if own := folder.get(f"{prefix}-synset.txt"):
         return replace(files, synset=own)
     kinds = (_SYMBOL,) if files.symbol and not files.symbol.member else (*_WEIGHTS[:2], *_ARCHIVES)
@@ -185,8 +186,8 @@ def _with_synset(files: ModelFiles, prefix: str, folder: _Folder) -> ModelFiles:
     return replace(files, synset=shared, is_alone=is_alone)
 
 
-def _list(folder: Path) -> _Folder:
-    """The files that may belong to a model. A folder of images can be huge."""
+def _list_model_files(folder: Path) -> _Folder:
+    """List only the files that may belong to a model, because a folder of images can be huge."""
     with os.scandir(folder) as entries:
         names = [
             entry.name
@@ -213,20 +214,20 @@ def _looks_like_symbol(file: File) -> bool:
     return b'"nodes"' in head or b'"arg_nodes"' in head
 
 
-def _prefixes_in(folder: Path) -> list[str]:
+def _list_prefixes(folder: Path) -> list[str]:
     symbols = (path for path in folder.glob(f"*{_SYMBOL}") if not path.name.startswith("._"))
     return sorted(str(path).removesuffix(_SYMBOL) for path in symbols)
 
 
-def _describe_absence(model: str, path: Path, is_bare: bool) -> str:
-    nearby = _prefixes_in(path.parent) + (_prefixes_in(Path("models")) if is_bare else [])
+def _describe_missing_model(model: str, path: Path, is_bare: bool) -> str:
+    nearby = _list_prefixes(path.parent) + (_list_prefixes(Path("models")) if is_bare else [])
     advice = did_you_mean(str(path), nearby) or (f" Found {abridge(nearby)}." if nearby else "")
     where = " here or in ./models" if is_bare else ""
     return f"There is no model {model}: no such file, folder or *{_SYMBOL}{where}.{advice}"
 
 
-def _ranges(epochs: Iterable[int]) -> str:
-    """'1 to 3, 7'."""
+def _format_ranges(epochs: Iterable[int]) -> str:
+    """Format epoch numbers as ranges, such as '1 to 3, 7'."""
     runs: list[list[int]] = []
     for epoch in sorted(epochs):
         if runs and runs[-1][-1] == epoch - 1:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
-from mxinspect.checkpoint.unpacking import MAX_UNPACKED_BYTES, TOO_LARGE, unpacking
+from mxinspect.checkpoint.unpacking import MAX_UNPACKED_BYTES, TOO_LARGE, translate_archive_errors
 from mxinspect.errors import CheckpointError
 from mxinspect.ndarrays.contents import Stream, cut_off, expect
 from mxinspect.ndarrays.stored import (
@@ -28,13 +28,13 @@ _DTYPE = re.compile(rb"'descr': *'([<>|=]?(?:[iu][1248]|f[248]|b[12]))'")
 _SHAPE = re.compile(rb"'shape': *\(((?:\d{1,19}+L?,? *)*+)\)")
 
 _Read = Callable[[int], memoryview | bytes]
-"""Gives the first so many bytes of a file, or all of it if it is shorter."""
+"""Returns the first n bytes of a file, or all of it if it is shorter."""
 
 
 def read_numpy(content: memoryview) -> dict[str, Stored]:
     if bytes(content[:2]) != b"PK":
         return {"arr_0": _read_npy(lambda size: content[:size], len(content))}
-    with unpacking():
+    with translate_archive_errors():
         archive = ZipFile(Stream(content))
     members = {each.filename: each for each in archive.infolist() if each.filename[-1:] != "/"}
     expect(
@@ -47,18 +47,18 @@ def read_numpy(content: memoryview) -> dict[str, Stored]:
     )
     expect(sum(m.file_size for m in members.values()) <= MAX_UNPACKED_BYTES, TOO_LARGE)
 
-    def array(name: str) -> Stored:
+    def read_member(name: str) -> Stored:
         expect(name in members, f"{name}, part of a sparse array, is missing")
-        return _read_npy(_reader(archive, members[name], content), members[name].file_size)
+        return _read_npy(_make_reader(archive, members[name], content), members[name].file_size)
 
     arrays = {}
     for name, member in members.items():
         folder, _, part = name.rpartition("/")
         if f"{folder}/format.npy" not in members:
-            arrays[name.removesuffix(".npy")] = array(name)
-        elif part == "format.npy":  # its header is malformed, so look only at how it ends
-            is_csr = bytes(_reader(archive, member, content)(_HEADER_BYTES)).endswith(b"csr")
-            arrays[folder] = _read_sparse(folder, is_csr, array)
+            arrays[name.removesuffix(".npy")] = read_member(name)
+        elif part == "format.npy":  # its header is malformed, so only its end is checked
+            header = bytes(_make_reader(archive, member, content)(_HEADER_BYTES))
+            arrays[folder] = _read_sparse(folder, header.endswith(b"csr"), read_member)
     return arrays
 
 
@@ -74,9 +74,11 @@ def _read_sparse(folder: str, is_csr: bool, array: Callable[[str], Stored]) -> S
     return row_sparse(shape, values, indices)
 
 
-def _reader(archive: ZipFile, member: ZipInfo, content: memoryview) -> _Read:
+def _make_reader(archive: ZipFile, member: ZipInfo, content: memoryview) -> _Read:
+    """Return a function that reads the start of a zip member, without a copy if uncompressed."""
+
     def inflate(size: int) -> bytes:
-        with unpacking(), archive.open(member) as file:
+        with translate_archive_errors(), archive.open(member) as file:
             return file.read(size)
 
     if member.compress_type != ZIP_STORED:
@@ -102,12 +104,12 @@ def _read_npy(read: _Read, size: int) -> Stored:
     end = start + byte_size(shape, dtype)
     expect(end <= size, cut_off(size))
 
-    def data() -> memoryview:
+    def read_data() -> memoryview:
         whole = memoryview(read(end))
         expect(len(whole) == end, cut_off(len(whole)))
         return whole[start:]
 
     if not re.search(rb"'fortran_order': *True", head[:start]):
-        return dense(shape, dtype, data)
-    transposed = dense(shape[::-1], dtype, data)
+        return dense(shape, dtype, read_data)
+    transposed = dense(shape[::-1], dtype, read_data)
     return replace(transposed, shape=shape, make=lambda: transposed.array.T)

@@ -6,7 +6,7 @@ from mxinspect.ndarrays.stored import Stored
 
 
 def read_params(file: File) -> dict[str, Stored]:
-    """The arrays by their stored names, `arg:` and `aux:` prefixes included."""
+    """Return a file's arrays by their stored names, with any `arg:` and `aux:` prefixes."""
     with reading(file) as content:
         head = bytes(content[:8])
         if head.startswith((b"PK", b"\x93NUMPY")):

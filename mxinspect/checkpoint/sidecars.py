@@ -1,4 +1,4 @@
-"""The input shapes and class names that are kept beside a model."""
+"""Reading the input shapes and class names that are stored beside a model."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ class Synset(NamedTuple):
     name: str
     content: bytes
     is_certain: bool = True
-    """If not, it may belong to another model in the same folder."""
+    """False if the file may belong to another model in the same folder."""
 
 
 def read_synset(file: File, is_certain: bool) -> Synset | None:
@@ -33,21 +33,21 @@ def read_synset(file: File, is_certain: bool) -> Synset | None:
 
 
 def read_sidecar(file: File, variables: Collection[str]) -> dict[str, Shape]:
-    """Shapes by input name. A model can do without them, so a bad file only earns a warning."""
+    """Return the shapes in a sidecar file by input name. A bad file only causes a warning."""
     try:
         with reading(file) as content:
             document = parse_json(content)
             entries = document.get("inputs") if isinstance(document, dict) else document
-            shapes = dict(map(_named_shape, entries if isinstance(entries, list) else [document]))
-            strangers = [name for name in shapes if name not in variables]
-            expect(not shapes or strangers != [*shapes], f"the model has no {abridge(strangers)}")
+            shapes = dict(map(_parse_input, entries if isinstance(entries, list) else [document]))
+            unknown = [name for name in shapes if name not in variables]
+            expect(not shapes or len(unknown) < len(shapes), f"the model has no {abridge(unknown)}")
             return shapes
     except CheckpointError as error:
         log.warning("%s Going on without its shapes.", error)
         return {}
 
 
-def _named_shape(entry: Any) -> tuple[str, Shape]:
+def _parse_input(entry: Any) -> tuple[str, Shape]:
     match entry:
         case {"name": str(name), "shape": [*sizes]} | {
             "data_name": str(name),

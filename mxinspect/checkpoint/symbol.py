@@ -10,8 +10,8 @@ from mxinspect.checkpoint.documents import parse_json
 from mxinspect.checkpoint.upgrades import (
     CURRENT_VERSION,
     UNVERSIONED,
+    upgrade_attrs,
     upgrade_inputs,
-    upgraded_attrs,
 )
 from mxinspect.errors import CheckpointError
 from mxinspect.graph.graph import Graph, Subgraph, walk
@@ -21,8 +21,8 @@ from mxinspect.notices import log
 from mxinspect.ops.attributes import MOST_COUNT
 from mxinspect.ops.base import REGISTRY, Operator, Unknown
 
-# Other tools' JSON, by a key at its top level.
-_FOREIGN = {
+# The JSON formats of other tools, by a top-level key that identifies each.
+_OTHER_FORMATS = {
     "class_name": "a Keras model",
     "modelTopology": "a TensorFlow.js model",
     "model_type": "a Hugging Face configuration",
@@ -41,7 +41,7 @@ _Reference = tuple[int, int]
 
 
 class _Record(NamedTuple):
-    """A node as the file has it."""
+    """A node as it is written in the file."""
 
     name: str
     op: str
@@ -57,12 +57,15 @@ def read_symbol(file: File) -> Graph:
 
 
 def parse_symbol(text: str | bytes | memoryview, as_is: bool = False) -> Graph:
-    """`as_is` is for what `dump_symbol` wrote, which may hold operators that we cannot check."""
+    """Parse symbol JSON into a graph.
+
+    `as_is` skips the upgrades and tolerates unknown settings. It is for what `dump_symbol` wrote.
+    """
     document = parse_json(text)
     records, heads = _read_structure(document)
-    version = _AS_IS if as_is else _graph_attribute(document, "mxnet_version", UNVERSIONED)
-    is_np_shape = bool(_graph_attribute(document, "is_np_shape", 0))
-    return Graph(_connect(records, heads, version), is_np_shape)
+    version = _AS_IS if as_is else _read_graph_attribute(document, "mxnet_version", UNVERSIONED)
+    is_np_shape = bool(_read_graph_attribute(document, "is_np_shape", 0))
+    return Graph(_build_nodes(records, heads, version), is_np_shape)
 
 
 def _read_subgraph(document: Any) -> Subgraph:
@@ -71,74 +74,77 @@ def _read_subgraph(document: Any) -> Subgraph:
         record._replace(name=f"{record.name}#{index}") if record.op == "null" else record
         for index, record in enumerate(records)
     ]
-    return Subgraph(_connect(numbered, heads, _AS_IS), document=document)
+    return Subgraph(_build_nodes(numbered, heads, _AS_IS), document=document)
 
 
-def _connect(records: list[_Record], heads: list[_Reference], version: int) -> tuple[Entry, ...]:
+def _build_nodes(
+    records: list[_Record], heads: list[_Reference], version: int
+) -> tuple[Entry, ...]:
+    """Build the nodes that the heads depend on, and return the heads' entries."""
     output_counts = Counter[int]()
     for references in (heads, *(record.inputs for record in records)):
         for index, output in references:
             output_counts[index] = max(output_counts[index], output + 1)
 
-    def sources(index: int) -> list[int]:
+    def list_sources(index: int) -> list[int]:
         return [*(source for source, _ in records[index].inputs), *records[index].control_deps]
 
     nodes: dict[int, Node] = {}
-    for index in walk([index for index, _ in heads], sources):
+    for index in walk([index for index, _ in heads], list_sources):
         record = records[index]
         try:
-            expect(all(source in nodes for source in sources(index)), "it depends on itself")
-            inputs = _entries(record.inputs, nodes)
+            expect(all(source in nodes for source in list_sources(index)), "it depends on itself")
+            inputs = _resolve_references(record.inputs, nodes)
             control_deps = tuple(nodes[source] for source in record.control_deps)
-            nodes[index] = _build(record, inputs, control_deps, output_counts[index], version)
+            nodes[index] = _build_node(record, inputs, control_deps, output_counts[index], version)
         except CheckpointError as error:
             raise CheckpointError(f"node {record.name}: {error}") from None
-    return tuple(_entries(heads, nodes))
+    return tuple(_resolve_references(heads, nodes))
 
 
 def dump_symbol(graph: Graph) -> str:
-    """JSON that MXNet 1.9.1 loads."""
+    """Return a graph as JSON that MXNet 1.9.1 loads."""
     positions = {node: index for index, node in enumerate(graph.nodes)}
 
-    def refer(entries: tuple[Entry, ...]) -> list[list[int]]:
+    def encode_entries(entries: tuple[Entry, ...]) -> list[list[int]]:
         return [[positions[entry.node], entry.output, 0] for entry in entries]
 
-    def record(node: Node) -> dict[str, Any]:
+    def encode_node(node: Node) -> dict[str, Any]:
         optional = {
             "attrs": dict(node.attrs),
             "control_deps": [positions[dependency] for dependency in node.control_deps],
             "subgraphs": [subgraph.document for subgraph in node.subgraphs],
         }
         present = {key: value for key, value in optional.items() if value}
-        return {"op": node.op, "name": node.name, "inputs": refer(node.inputs), **present}
+        return {"op": node.op, "name": node.name, "inputs": encode_entries(node.inputs), **present}
 
     mode = {"is_np_shape": ["int", 1]} if graph.is_np_shape else {}
     document = {
-        "nodes": [record(node) for node in graph.nodes],
+        "nodes": [encode_node(node) for node in graph.nodes],
         "arg_nodes": [positions[node] for node in graph.variables],
-        "heads": refer(graph.heads),
+        "heads": encode_entries(graph.heads),
         "attrs": {"mxnet_version": ["int", CURRENT_VERSION], **mode},
     }
     return json.dumps(document, ensure_ascii=False)  # MXNet refuses \uXXXX escapes
 
 
-# Left to itself, pickle would recurse once per node.
+# A graph is pickled as JSON, because pickle would otherwise recurse once per node.
 copyreg.pickle(Graph, lambda graph: (parse_symbol, (dump_symbol(graph), True)))
 
 
 def _read_structure(document: Any) -> tuple[list[_Record], list[_Reference]]:
-    """The nodes and heads, with every type and index checked."""
+    """Return a document's node records and heads, with every type and index checked."""
     match document:
         case {"nodes": list(nodes), "heads": list(heads)}:
             expect(heads, "it has no outputs")
-            records = [_read_record(node, index, len(nodes)) for index, node in enumerate(nodes)]
-            return records, _references(heads, len(nodes), "an output")
-        case dict() if known := _FOREIGN.keys() & document:
-            raise CheckpointError(f"it is {_FOREIGN[min(known)]}, not an MXNet symbol")
+            records = [_read_node(node, index, len(nodes)) for index, node in enumerate(nodes)]
+            return records, _read_references(heads, len(nodes), "an output")
+        case dict() if known := _OTHER_FORMATS.keys() & document:
+            raise CheckpointError(f"it is {_OTHER_FORMATS[min(known)]}, not an MXNet symbol")
     raise CheckpointError('it is JSON, but not an MXNet symbol, which has "nodes" and "heads"')
 
 
-def _read_record(node: Any, index: int, count: int) -> _Record:
+def _read_node(node: Any, index: int, count: int) -> _Record:
     match node:
         case {"op": "tvm_op"}:
             raise CheckpointError("it is a graph compiled by TVM, not an MXNet symbol")
@@ -147,7 +153,7 @@ def _read_record(node: Any, index: int, count: int) -> _Record:
         case _:
             raise CheckpointError(f"node {index} lacks a name, an operator or a list of inputs")
 
-    # Of "attr" and "attrs" the later replaces the other, and either wins over "param".
+    # Of "attr" and "attrs", the later replaces the other. Either overrides "param".
     written: Any = next((node[key] for key in reversed(node) if key in ("attr", "attrs")), {})
     settings = node.get("param", {})
     expect(
@@ -163,13 +169,13 @@ def _read_record(node: Any, index: int, count: int) -> _Record:
         name.encode()
     except UnicodeEncodeError:
         raise CheckpointError(f"the name of node {index} is not valid Unicode") from None
-    _references([[source, 0] for source in control_deps], count, f"a dependency of {name}")
-    references = _references(inputs, count, f"an input of {name}")
+    _read_references([[source, 0] for source in control_deps], count, f"a dependency of {name}")
+    references = _read_references(inputs, count, f"an input of {name}")
     bodies = tuple(map(_read_subgraph, subgraphs))
     return _Record(name, op, settings | written, references, control_deps, bodies)
 
 
-def _references(entries: list[Any], count: int, what: str) -> list[_Reference]:
+def _read_references(entries: list[Any], count: int, what: str) -> list[_Reference]:
     references = []
     for entry in entries:
         match entry:
@@ -180,7 +186,7 @@ def _references(entries: list[Any], count: int, what: str) -> list[_Reference]:
     return references
 
 
-def _graph_attribute(document: dict[str, Any], key: str, default: int) -> int:
+def _read_graph_attribute(document: dict[str, Any], key: str, default: int) -> int:
     attrs = document.get("attrs")
     match attrs.get(key) if isinstance(attrs, dict) else None:
         case None:
@@ -190,7 +196,7 @@ def _graph_attribute(document: dict[str, Any], key: str, default: int) -> int:
     raise CheckpointError(f"its {key} is damaged")
 
 
-def _entries(references: Sequence[_Reference], nodes: dict[int, Node]) -> list[Entry]:
+def _resolve_references(references: Sequence[_Reference], nodes: dict[int, Node]) -> list[Entry]:
     entries = [Entry(nodes[index], output) for index, output in references]
     for node, output in entries:
         if output and output >= len(node.suffixes):
@@ -198,7 +204,7 @@ def _entries(references: Sequence[_Reference], nodes: dict[int, Node]) -> list[E
     return entries
 
 
-def _build(
+def _build_node(
     record: _Record,
     inputs: list[Entry],
     control_deps: tuple[Node, ...],
@@ -207,7 +213,7 @@ def _build(
 ) -> Node:
     name = record.name
     op = REGISTRY[record.op].name if record.op in REGISTRY else record.op
-    attrs = upgraded_attrs(op, record.attrs, version)
+    attrs = upgrade_attrs(op, record.attrs, version)
     if op == "null":
         return Node(name, attrs=attrs)
 

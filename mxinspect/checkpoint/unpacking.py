@@ -28,7 +28,7 @@ TOO_LARGE = f"it unpacks to more than the limit, {MAX_UNPACKED_BYTES // 2**30} G
 _LARGEST_READ = 16 * 2**20
 _MODEL_FILES = (".json", ".params", ".nd", ".npz", "synset.txt", "synset_words.txt")
 _INNER_ARCHIVES = ("model_algo-1", ".zip", ".tar", ".tar.gz", ".tgz", ".mar", ".model")
-_COMPRESSED = (b"PK", b"\x1f\x8b", b"BZ", b"\xfd7")  # zip, gzip, bzip2 and xz
+_SIGNATURES = (b"PK", b"\x1f\x8b", b"BZ", b"\xfd7")  # zip, gzip, bzip2 and xz
 
 
 class _Member(NamedTuple):
@@ -38,15 +38,15 @@ class _Member(NamedTuple):
     """None for a folder, link or device."""
 
 
-def unpack(archive: File) -> list[File]:
-    """The members that may belong to a model, those of archives within included."""
+def unpack_model_files(archive: File) -> list[File]:
+    """Return the members that may belong to a model, including those of nested archives."""
     files, room = [], MAX_UNPACKED_BYTES
     waiting = [(archive, 1)]
     while waiting:
         outer, depth = waiting.pop()
         with reading(outer) as content:
             expect(depth <= MAX_NESTING, f"archives may be nested at most {MAX_NESTING} deep")
-            members, room = _unpack_one(content, room)
+            members, room = _unpack_archive(content, room)
         has_weights = any(name.endswith(".params") for name in members)
         for name, data in members.items():
             file = File(archive.path, posixpath.join(outer.member, name), data)
@@ -58,12 +58,12 @@ def unpack(archive: File) -> list[File]:
 
 
 def is_archive(content: memoryview) -> bool:
-    return bytes(content[:2]) in _COMPRESSED or bytes(content[257:262]) == b"ustar"
+    return bytes(content[:2]) in _SIGNATURES or bytes(content[257:262]) == b"ustar"
 
 
 @contextmanager
-def unpacking() -> Iterator[None]:
-    """Turn the many ways in which the standard library rejects an archive into one."""
+def translate_archive_errors() -> Iterator[None]:
+    """Convert the standard library's many errors for a bad archive into CheckpointError."""
     try:
         yield
     except (
@@ -81,12 +81,12 @@ def unpacking() -> Iterator[None]:
         ) from None
 
 
-def _unpack_one(content: memoryview, room: int) -> tuple[dict[str, memoryview], int]:
-    """The wanted members by name, and how much of `room` is left."""
+def _unpack_archive(content: memoryview, room: int) -> tuple[dict[str, memoryview], int]:
+    """Return one archive's model files by name, and how many bytes of `room` are left."""
     spans = {}
-    with unpacking(), tempfile.TemporaryFile() as spool:
-        members = _zip_members(content) if bytes(content[:2]) == b"PK" else _tar_members(content)
-        for count, member in enumerate(members, 1):
+    with translate_archive_errors(), tempfile.TemporaryFile() as spool:
+        list_members = _iter_zip_members if bytes(content[:2]) == b"PK" else _iter_tar_members
+        for count, member in enumerate(list_members(content), 1):
             room -= max(member.size, 0)
             expect(room >= 0, TOO_LARGE)
             expect(count <= MAX_MEMBERS, f"it has more members than the limit, {MAX_MEMBERS:,}")
@@ -97,7 +97,7 @@ def _unpack_one(content: memoryview, room: int) -> tuple[dict[str, memoryview], 
                 continue
             with member.open() as source:
                 head = source.read(512)
-                if is_named or _may_be_of_a_model(head):
+                if is_named or _may_be_model_file(head):
                     start = spool.tell()
                     spool.write(head)
                     shutil.copyfileobj(source, spool, 2**20)
@@ -107,12 +107,12 @@ def _unpack_one(content: memoryview, room: int) -> tuple[dict[str, memoryview], 
     return {name: unpacked[span] for name, span in spans.items()}, room
 
 
-def _may_be_of_a_model(head: bytes) -> bool:
-    """For a member with no extension, such as SageMaker writes."""
+def _may_be_model_file(head: bytes) -> bool:
+    """Return whether first bytes suggest a model file. SageMaker's have no extension."""
     return head.lstrip().startswith((FILE_MAGIC, b"{")) or is_archive(memoryview(head))
 
 
-def _zip_members(content: memoryview) -> Iterator[_Member]:
+def _iter_zip_members(content: memoryview) -> Iterator[_Member]:
     with ZipFile(Stream(content)) as archive:
         members = archive.infolist()
         expect(sum(member.file_size for member in members) <= MAX_UNPACKED_BYTES, TOO_LARGE)
@@ -124,7 +124,7 @@ def _zip_members(content: memoryview) -> Iterator[_Member]:
             yield _Member(member.filename, member.file_size, partial(archive.open, member))
 
 
-def _tar_members(content: memoryview) -> Iterator[_Member]:
+def _iter_tar_members(content: memoryview) -> Iterator[_Member]:
     with _GuardedTar.open(fileobj=Stream(content), mode="r:*") as archive:
         for member in archive:
             opener = partial(archive.extractfile, member) if member.isfile() else None
@@ -136,10 +136,10 @@ class _GuardedTar(tarfile.TarFile):
     """A TarFile that refuses a huge extended header, which tarfile would read into memory."""
 
     def __init__(self, name: None, mode: Any, stream: IO[bytes], **options: Any) -> None:
-        super().__init__(name, mode, cast(IO[bytes], _SmallReads(stream)), **options)
+        super().__init__(name, mode, cast(IO[bytes], _ReadSizeLimiter(stream)), **options)
 
 
-class _SmallReads:
+class _ReadSizeLimiter:
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
         self.seek, self.tell, self.close = stream.seek, stream.tell, stream.close

@@ -18,14 +18,14 @@ _INITIALISERS = {
     "UpSampling": {1: '["bilinear", {}]'},
     "IdentityAttachKLSparseReg": {1: '["zero", {}]'},
 }
-# Whatever the file's version.
+# These attributes are renamed whatever the file's version.
 _RENAMED = {
     "_sg_mkldnn_conv": {"with_relu": "with_act", "with_postsum_relu": "with_postsum_act"},
     "_sg_mkldnn_fully_connected": {"with_relu": "with_eltwise"},
 }
 
 
-def upgraded_attrs(op: str, attrs: dict[str, str], version: int) -> dict[str, str]:
+def upgrade_attrs(op: str, attrs: dict[str, str], version: int) -> dict[str, str]:
     if op in _RENAMED:
         attrs = {_RENAMED[op].get(key, key): value for key, value in attrs.items()}
     if version < CURRENT_VERSION:
@@ -40,14 +40,14 @@ def upgraded_attrs(op: str, attrs: dict[str, str], version: int) -> dict[str, st
 def upgrade_inputs(
     name: str, op: str, operator: Operator, attrs: dict[str, str], inputs: list[Entry], version: int
 ) -> None:
-    """Complete `inputs`, and hand their variables the attributes that belong to them."""
+    """Add the inputs that old files omit, and move each variable's attributes onto it."""
     if version >= CURRENT_VERSION or isinstance(operator, Unknown):
         return
     for key in [key for key in attrs if key.endswith(HINTS)]:
         for slot, entry in zip(operator.inputs, inputs, strict=False):
             hint = key.removeprefix(f"{slot}_")
             if hint in HINTS and entry.node.is_variable:
-                _attrs_of(entry)[f"__{hint}__"] = attrs.pop(key)
+                _get_mutable_attrs(entry)[f"__{hint}__"] = attrs.pop(key)
                 break
     if version < 900:  # auxiliary states were not written as inputs
         inputs += [
@@ -57,10 +57,10 @@ def upgrade_inputs(
     if version < 904:
         for position, initialiser in _INITIALISERS.get(op, {}).items():
             if position < len(inputs) and inputs[position].node.is_variable:
-                _attrs_of(inputs[position]).setdefault("__init__", initialiser)
+                _get_mutable_attrs(inputs[position]).setdefault("__init__", initialiser)
 
 
-def _attrs_of(variable: Entry) -> dict[str, str]:
-    """A node's attributes may change until the graph that it is being read into is finished."""
+def _get_mutable_attrs(variable: Entry) -> dict[str, str]:
+    """Return a variable's attributes, which may be changed only while its graph is being read."""
     assert isinstance(variable.node.attrs, dict)
     return variable.node.attrs

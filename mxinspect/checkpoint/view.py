@@ -11,7 +11,7 @@ from mxinspect.graph.node import Entry
 
 @dataclass(frozen=True, eq=False, repr=False)
 class View:
-    """A checkpoint, seen from its own outputs or from other layers."""
+    """A checkpoint, and the layers that serve as its outputs if they are not its own."""
 
     checkpoint: Checkpoint
     heads: tuple[Entry, ...] | None = None
@@ -24,9 +24,9 @@ class View:
     def __reduce__(self) -> tuple[Any, ...]:
         places = {node: place for place, node in enumerate(self.checkpoint.graph.nodes)}
         heads = [(places[node], output) for node, output in self.heads or ()]
-        return _restore, (self.checkpoint, heads)
+        return _unpickle_view, (self.checkpoint, heads)
 
 
-def _restore(checkpoint: Checkpoint, heads: list[tuple[int, int]]) -> View:
+def _unpickle_view(checkpoint: Checkpoint, heads: list[tuple[int, int]]) -> View:
     entries = tuple(Entry(checkpoint.graph.nodes[place], output) for place, output in heads)
     return View(checkpoint, entries or None)

@@ -15,9 +15,8 @@ from mxinspect.ndarrays.reader import DENSE, DTYPES, FILE_MAGIC, V2, V3
 from mxinspect.types import Array
 
 _CPU = (1, 0)
-DTYPE_FLAGS = {
-    np.dtype(code).name: flag for flag, code in enumerate(DTYPES[:8])
-}  # 1.9.1 loads these
+# The types that MXNet 1.9.1 loads.
+DTYPE_FLAGS = {np.dtype(code).name: flag for flag, code in enumerate(DTYPES[:8])}
 
 
 def checkpoint_paths(prefix: Path) -> tuple[Path, Path]:
@@ -25,8 +24,9 @@ def checkpoint_paths(prefix: Path) -> tuple[Path, Path]:
 
 
 def write_checkpoint(prefix: Path, graph: Graph, weights: Mapping[str, Array]) -> None:
-    """Write the symbol and epoch 0. MXNet reads a NumPy-mode graph's weights in that mode only."""
+    """Write the symbol file, and the weights as epoch 0."""
     auxiliary = {node.name for node in graph.auxiliary_states}
+    version = V3 if graph.is_np_shape else V2  # a NumPy-mode graph loads only V3 arrays
     names = [f"{'aux' if name in auxiliary else 'arg'}:{name}".encode() for name in weights]
     symbol_path, params_path = checkpoint_paths(prefix)
     with written_aside(symbol_path) as symbol, written_aside(params_path) as params:
@@ -34,7 +34,7 @@ def write_checkpoint(prefix: Path, graph: Graph, weights: Mapping[str, Array]) -
         with params.open("wb") as file:
             file.write(FILE_MAGIC + struct.pack("<2Q", 0, len(weights)))
             for name, array in weights.items():
-                _write_array(file, name, array, V3 if graph.is_np_shape else V2)
+                _write_array(file, name, array, version)
             file.write(struct.pack("<Q", len(names)))
             file.writelines(struct.pack("<Q", len(name)) + name for name in names)
 

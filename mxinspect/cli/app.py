@@ -23,7 +23,7 @@ from mxinspect.cli import (
     predict,
     weights,
 )
-from mxinspect.cli.flags import with_groups
+from mxinspect.cli.flags import expand_flag_groups
 from mxinspect.cli.help import PlainGroup
 from mxinspect.cli.repeats import Command
 from mxinspect.errors import MxinspectError, UsageError
@@ -61,9 +61,8 @@ for panel, commands in _PANELS.items():
         summary, _, example = inspect.cleandoc(command.__doc__ or "").partition("Example:")
         summary = re.sub(r"(?<=.)\n(?=.)", " ", summary)  # the terminal decides where lines break
         epilog = f"Example: {example.strip()}"
-        app.command(cls=Command, help=summary, epilog=epilog, rich_help_panel=panel)(
-            with_groups(command)
-        )
+        register = app.command(cls=Command, help=summary, epilog=epilog, rich_help_panel=panel)
+        register(expand_flag_groups(command))
 
 
 def _print_version(wanted: bool) -> None:
@@ -73,7 +72,7 @@ def _print_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _declare_global_options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
     ] = False,
@@ -81,21 +80,22 @@ def _options(
     """Inspect MXNet checkpoints and extract embeddings from any layer."""
 
 
-def _tell(message: str) -> None:
+def _print_to_stderr(message: str) -> None:
     # sys.stderr is looked up each time, because a progress bar swaps it.
     try:
         print(*map(escape_controls, message.split("\n")), sep="\n", file=sys.stderr)
-    except OSError:  # a full log is no reason to lose the run
-        _discard(sys.stderr)
+    except OSError:  # a full disk under the log must not stop the run
+        _discard_output(sys.stderr)
 
 
-class _Notices(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _tell(record.getMessage())
+        _print_to_stderr(record.getMessage())
 
 
-def run(arguments: list[str] | None) -> None:
-    log.handlers = [_Notices()]
+def run_command(arguments: list[str] | None) -> None:
+    """Run a command line, and turn expected errors into a message and an exit status."""
+    log.handlers = [_StderrHandler()]
     log.setLevel(logging.INFO)
     sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115 (None if it was closed)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
@@ -107,23 +107,23 @@ def run(arguments: list[str] | None) -> None:
         finally:
             sys.stdout.flush()
     except MxinspectError as error:
-        _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+        _exit_with_error(str(error), 2 if isinstance(error, UsageError) else 1)
     except MemoryError:
-        _fail("This process ran out of memory.")
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        _discard(sys.stdout)
+        _exit_with_error("This process ran out of memory.")
+    except BrokenPipeError:  # the reader, such as `head`, has stopped reading
+        _discard_output(sys.stdout)
     except OSError as error:
         if error.filename or error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            _fail(f"{error}.")
-        _discard(sys.stdout)
-        _fail(f"Cannot write the output: {error.strerror}.")
+            _exit_with_error(f"{error}.")
+        _discard_output(sys.stdout)
+        _exit_with_error(f"Cannot write the output: {error.strerror}.")
 
 
-def _fail(message: str, status: int = 1) -> NoReturn:
-    _tell(f"Error: {message}")
+def _exit_with_error(message: str, status: int = 1) -> NoReturn:
+    _print_to_stderr(f"Error: {message}")
     sys.exit(status)
 
 
-def _discard(stream: TextIO) -> None:
-    """Or Python would try once more, as it exits, to write what the stream holds."""
+def _discard_output(stream: TextIO) -> None:
+    """Redirect a stream to the null device, so that Python does not retry the write at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -7,11 +7,7 @@ from typer import Argument, Exit
 
 import mxinspect
 from mxinspect.cli.flags import Text, option
-from mxinspect.cli.options import (
-    Json,
-    LayerNames,
-    LoadedModel,
-)
+from mxinspect.cli.options import Json, LayerNames, LoadedModel
 from mxinspect.cli.output import print_json, print_lines, print_table
 from mxinspect.cli.run_options import DeviceFlags, EngineName, ImageFlags, PrecisionName
 
@@ -60,10 +56,9 @@ def verify(
     else:
         rows = []
         for found in result.differences:
-            notes = ["as extract runs it"] * found.optimised + ["DIVERGES"] * found.diverges
-            rows.append(
-                (found.layer, f"{found.error:.1e}", f"{found.cosine:.6f}", ", ".join(notes))
-            )
+            notes = {"as extract runs it": found.optimised, "DIVERGES": found.diverges}
+            note = ", ".join(text for text, applies in notes.items() if applies)
+            rows.append((found.layer, f"{found.error:.1e}", f"{found.cosine:.6f}", note))
         print_table(("Layer", "Error", "Cosine", ""), rows, right=(1, 2))
         verdict = f"{first.layer} is the first layer" if first else "No layer is"
         sides = f"Compared {result.subject} with {result.reference}."

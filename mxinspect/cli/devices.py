@@ -1,9 +1,7 @@
 """`mxinspect devices`."""
 
 import mxinspect
-from mxinspect.cli.options import (
-    Json,
-)
+from mxinspect.cli.options import Json
 from mxinspect.cli.output import print_json, print_lines, print_table
 
 
@@ -22,34 +20,19 @@ def devices(as_json: Json = False) -> None:
     effect = "not set"
     if mask is not None:
         effect = f"{mask!r}, which hides {hidden} of {len(gpus)} GPUs; the rest count from 0"
-    print_lines(
-        [
-            f"CPUs: {found.cpus['usable']} usable of {found.cpus['total']}",
-            f"GPUs: {len(gpus) - hidden or 'none'}" + (f" ({trouble})" if trouble else ""),
-            f"CUDA_VISIBLE_DEVICES: {effect}",
-            "",
-        ]
-    )
+    print(f"CPUs: {found.cpus['usable']} usable of {found.cpus['total']}")
+    print_lines([f"GPUs: {len(gpus) - hidden or 'none'}" + (f" ({trouble})" if trouble else "")])
+    print_lines([f"CUDA_VISIBLE_DEVICES: {effect}", ""])
     if gpus:
-        rows = [
-            (
-                "hidden" if g.index is None else g.index,
-                g.name,
-                _gib(g.free_bytes),
-                _gib(g.total_bytes),
-            )
-            for g in gpus
-        ]
+        rows = []
+        for gpu in gpus:
+            index = "hidden" if gpu.index is None else gpu.index
+            rows.append((index, gpu.name, *map(_format_gib, (gpu.free_bytes, gpu.total_bytes))))
         print_table(("--gpus", "Name", "Free", "Total"), rows, right=(2, 3))
         print()
-    print_table(
-        ("Engine", "Devices", "Limit"),
-        [
-            (name, ", ".join(s.devices) or "none", s.limit or "")
-            for name, s in found.engines.items()
-        ],
-    )
+    engines = [(n, ", ".join(e.devices) or "none", e.limit or "") for n, e in found.engines.items()]
+    print_table(("Engine", "Devices", "Limit"), engines)
 
 
-def _gib(size: int | None) -> str:
+def _format_gib(size: int | None) -> str:
     return "?" if size is None else f"{size / 2**30:.1f} GiB"

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 import mxinspect
-from mxinspect.checkpoint.locate import only_checkpoint
+from mxinspect.checkpoint.locate import find_only_checkpoint
 from mxinspect.cli.flags import Group, Text, option
 from mxinspect.cli.options import (
     L2,
@@ -60,7 +60,7 @@ class _FaceAndVideoFlags:
     ] = None
 
 
-def _cluster(
+def _parse_ray_flags(
     ray: Annotated[Text, option("Ray", "HOST:PORT, auto or local.", metavar="ADDRESS")] = None,
     ray_workers: Annotated[int | None, option("Ray", "How many workers.", metavar="N")] = None,
     ray_cpus: Annotated[int | None, option("Ray", "CPUs for each worker.", metavar="N")] = None,
@@ -94,7 +94,7 @@ def extract(
     pieces: Annotated[_FaceAndVideoFlags, Group(_FaceAndVideoFlags)],
     rows: Annotated[_RowFlags, Group(_RowFlags)],
     devices: DeviceFlags,
-    cluster: Annotated[Keywords, Group(_cluster)],
+    cluster: Annotated[Keywords, Group(_parse_ray_flags)],
 ) -> None:
     """Compute layers for many inputs, and store one row per input, face or frame.
 
@@ -105,16 +105,16 @@ def extract(
     Example: mxinspect extract model-0000 models/samples --layer fc7_output -o features.h5
     """
     if model is None:
-        model = only_checkpoint()
+        model = find_only_checkpoint()
         log.info("Using the model %s.", model)
     loaded = load(model)
     options = vars(files) | vars(pieces) | vars(rows) | images | devices | cluster
     mxinspect.extract(
-        loaded, inputs or _default_inputs(loaded), layer, root=root, progress=True, **options
+        loaded, inputs or _find_default_inputs(loaded), layer, root=root, progress=True, **options
     )
 
 
-def _default_inputs(model: Model) -> str | Path:
+def _find_default_inputs(model: Model) -> str | Path:
     if _has_piped_input():
         log.info("Reading paths from standard input.")
         return "-"
@@ -125,7 +125,7 @@ def _default_inputs(model: Model) -> str | Path:
 
 
 def _has_piped_input() -> bool:
-    """Scripts and schedulers leave standard input closed, empty or on /dev/null."""
+    """Return whether standard input has data. Schedulers leave it closed, empty or /dev/null."""
     try:
         mode = os.fstat(sys.stdin.fileno()).st_mode
     except (AttributeError, OSError, ValueError):

@@ -1,4 +1,4 @@
-"""The commands that ask questions of a feature file."""
+"""The commands that search and score a feature file."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -112,7 +112,7 @@ def _print_matches(found: Iterator["Neighbours"]) -> None:
         for each in page:
             cells = [(f"{match.score:.3f}", match.id) for match in each.matches]
             rows += [(each.query, *pair) for pair in cells or [("", "(nothing found)")]]
-        print_table(["Query", "Score", "Match"] * is_first, rows, right=[1])
+        print_table(["Query", "Score", "Match"] if is_first else [], rows, right=[1])
         is_first = False
 
 

@@ -1,4 +1,4 @@
-"""Help that reads alike with every Typer. Newer ones label a switch <bool>, and double brackets."""
+"""Keeping --help the same in every Typer. Newer ones label a switch <bool>, and double brackets."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 class PlainCommand(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
-        return _with_bare_switches(super().get_params(ctx))
+        return _hide_switch_types(super().get_params(ctx))
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = (each for each in self.params if isinstance(each, TyperArgument))
@@ -16,10 +16,10 @@ class PlainCommand(TyperCommand):
 
 class PlainGroup(TyperGroup):
     def get_params(self, ctx: Any) -> list[Any]:
-        return _with_bare_switches(super().get_params(ctx))
+        return _hide_switch_types(super().get_params(ctx))
 
 
-def _with_bare_switches(parameters: list[Any]) -> list[Any]:
+def _hide_switch_types(parameters: list[Any]) -> list[Any]:
     for parameter in parameters:
         if isinstance(parameter, TyperOption) and parameter.is_flag:
             parameter.metavar = ""

@@ -9,15 +9,9 @@ from typer import Argument
 
 import mxinspect
 from mxinspect.cli.flags import Text, option
-from mxinspect.cli.options import (
-    MODEL_HELP,
-    Json,
-    LoadedModel,
-    Loader,
-    Shapes,
-)
+from mxinspect.cli.options import MODEL_HELP, Json, LoadedModel, Loader, Shapes
 from mxinspect.cli.output import print_json, print_lines, print_table
-from mxinspect.inspection.layers import COLUMNS, Totals, cells
+from mxinspect.inspection.layers import COLUMNS, Totals, format_layer_row
 
 
 def layers(
@@ -42,7 +36,7 @@ def layers(
     if as_json:
         print_json({"layers": rows, "totals": Totals.of(rows)})
     else:
-        print_table(COLUMNS, map(cells, rows), right=(3, 4, 5))
+        print_table(COLUMNS, map(format_layer_row, rows), right=(3, 4, 5))
         print(f"\nTotal: {Totals.of(rows)}")
 
 
@@ -57,7 +51,7 @@ def info(
 
     Example: mxinspect info model-0000
     """
-    found: mxinspect.Info | mxinspect.Overview | None = _overview(Path(model))
+    found: mxinspect.Info | mxinspect.Overview | None = _read_feature_overview(Path(model))
     if found:
         fields = vars(found)
     else:
@@ -69,8 +63,12 @@ def info(
         print_lines(f"{heading:<14} {text}" for heading, text in found.facts())
 
 
-def _overview(path: Path) -> "mxinspect.Overview | None":
-    """None for a model, which must not pay for h5py. Weights in a .npy have no record beside it."""
+def _read_feature_overview(path: Path) -> "mxinspect.Overview | None":
+    """Return the overview of a feature file, or None if the path is not one.
+
+    The first check avoids importing h5py for a model. Weights in a .npy have no run file beside
+    them.
+    """
     from mxinspect.inputs.sources.folders import read_head
     from mxinspect.store.layout import HDF5_SIGNATURE, is_table, record_of
 

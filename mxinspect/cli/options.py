@@ -52,18 +52,18 @@ def output_option(help_text: str) -> object:
     return option("Output", help_text, "--output", "-o", metavar="FILE")
 
 
-def _loader(params: Params = None, network: NetworkName = None) -> Callable[[str], Model]:
+def _make_loader(params: Params = None, network: NetworkName = None) -> Callable[[str], Model]:
     return partial(mxinspect.load, params=params, network=network)
 
 
-Loader = Annotated[Callable[[str], Model], Group(_loader)]
+Loader = Annotated[Callable[[str], Model], Group(_make_loader)]
 
 
-def _model(model: ModelName, load: Loader) -> Model:
+def _load_model(model: ModelName, load: Loader) -> Model:
     return load(model)
 
 
-def _shapes(
+def _parse_shape_flags(
     shape: Annotated[
         list[str] | None,
         option(
@@ -85,5 +85,5 @@ def _shapes(
     return shapes.get("") or shapes or None
 
 
-LoadedModel = Annotated[Model, Group(_model)]
-Shapes = Annotated[ShapeOption, Group(_shapes)]
+LoadedModel = Annotated[Model, Group(_load_model)]
+Shapes = Annotated[ShapeOption, Group(_parse_shape_flags)]

@@ -1,4 +1,4 @@
-"""Printing results. Plain code, so that names from a file are never taken as markup."""
+"""Printing results as plain text, so that names from a file are never taken as markup."""
 
 import json
 import math
@@ -19,42 +19,44 @@ def print_lines(lines: Iterable[str]) -> None:
 
 
 def print_json(value: object) -> None:
-    """Valid JSON: a record becomes an object, and NaN and infinity become null."""
-    print(json.dumps(_finite(value), indent=2))
+    """Print valid JSON, with dataclasses as objects, and NaN and infinity as null."""
+    print(json.dumps(_to_json_value(value), indent=2))
 
 
 def print_json_line(value: object) -> None:
-    print(json.dumps(_finite(value)), flush=True)
+    print(json.dumps(_to_json_value(value)), flush=True)
 
 
 def print_table(
     header: Sequence[str], rows: Iterable[Sequence[object]], right: Collection[int] = ()
 ) -> None:
-    """Aligned columns, those numbered in `right` to the right. `header` may be empty.
+    """Print aligned columns, right-aligning those numbered in `right`. `header` may be empty.
 
     No cell is ever cut short. Where a terminal is too narrow, a long first cell gets a line to
     itself; a pipe gets one line per row, unless COLUMNS is set.
     """
     # rich.table is too slow for this: 50,000 rows of six cells take it 38 s, against 0.3 s here.
     table = [[escape_controls(str(cell)) for cell in row] for row in (header, *rows) if row]
-    widths = [max(map(_width, column)) for column in zip(*table, strict=True)]
+    widths = [max(map(_measure_width, column)) for column in zip(*table, strict=True)]
     if widths and (sys.stdout.isatty() or "COLUMNS" in os.environ):
         room = shutil.get_terminal_size().columns - sum(widths[1:]) - len(_GAP) * len(widths[1:])
         if room >= 0:  # otherwise the rows wrap either way
-            widths[0] = max((_width(row[0]) for row in table if _width(row[0]) <= room), default=0)
+            first_cells = (_measure_width(row[0]) for row in table)
+            widths[0] = max((width for width in first_cells if width <= room), default=0)
 
     for row in table:
-        if _width(row[0]) > widths[0]:
+        if _measure_width(row[0]) > widths[0]:
             print(row[0])
             row[0] = ""
         cells = []
         for index, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            padding = " " * (width - _width(cell))
+            padding = " " * (width - _measure_width(cell))
             cells.append(padding + cell if index in right else cell + padding)
         print(_GAP.join(cells).rstrip())
 
 
-def _width(text: str) -> int:
+def _measure_width(text: str) -> int:
+    """Return how many terminal columns a text takes."""
     if text.isascii():
         return len(text)
     from rich.cells import cell_len  # slow to import, and seldom needed
@@ -62,11 +64,11 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
-def _finite(value: Any) -> Any:
+def _to_json_value(value: Any) -> Any:
     if is_dataclass(value):
-        return _finite(vars(value))
+        return _to_json_value(vars(value))
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: _to_json_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [_to_json_value(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -56,25 +56,27 @@ def predict(
         if as_json:
             print_json_line({key: x for key, x in vars(page[0]).items() if x is not None})
         else:
-            _print_page(page)
+            _print_predictions(page)
     if not any_worked:
         raise InputError("Every input failed.")
 
 
-def _print_page(page: list[Prediction]) -> None:
-    has_boxes = any(each.boxes is not None for each in page)
-    header = ["Input", "Values"]
-    if all(each.values is None for each in page):
-        header = ["Input", "Score", *["Left", "Top", "Right", "Bottom"] * has_boxes, "Class"]
+def _print_predictions(page: list[Prediction]) -> None:
+    if any(each.values is not None for each in page):
+        header = ["Input", "Values"]
+    elif any(each.boxes is not None for each in page):
+        header = ["Input", "Score", "Left", "Top", "Right", "Bottom", "Class"]
+    else:
+        header = ["Input", "Score", "Class"]
     rows = [
         [each.id, *[""] * (len(header) - len(cells) - 1), *cells]
         for each in page
-        for cells in _cells(each)
+        for cells in _format_prediction_rows(each)
     ]
     print_table(header, rows, right=range(1, len(header) - 1))
 
 
-def _cells(found: Prediction) -> Iterator[list[str]]:
+def _format_prediction_rows(found: Prediction) -> Iterator[list[str]]:
     if found.error:
         yield [f"(failed: {found.error})"]
     elif found.values is not None:

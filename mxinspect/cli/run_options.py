@@ -31,7 +31,7 @@ _MEAN_HELP = (
 )
 
 
-def _images(
+def _parse_image_flags(
     shape: Shapes,
     preset: Annotated[Text, _image(_PRESET_HELP, metavar="NAME")] = None,
     size: Annotated[Text, _image("The network's input size, or native.", metavar="H[,W]")] = None,
@@ -53,15 +53,14 @@ def _images(
         bool, _image("Decode large JPEGs at a smaller size. Rows change a little.", "--fast-decode")
     ] = False,
 ) -> Keywords:
+    sides = size and size.replace("x", ",")
     preprocess = mxinspect.Preprocess(
-        size="native"
-        if size == "native"
-        else _numbers("--size", size and size.replace("x", ","), int),
+        size="native" if size == "native" else _parse_numbers("--size", sides, int),
         resize=resize,
         crop=crop,
         interpolation=interpolation,
-        mean=_mean(mean),
-        std=_numbers("--std", std, float),
+        mean=_parse_mean(mean),
+        std=_parse_numbers("--std", std, float),
         scale=scale,
         bgr=bgr,
         exif=False if no_exif else None,
@@ -70,7 +69,7 @@ def _images(
     return {"shape": shape, "preset": preset, "preprocess": preprocess}
 
 
-def _devices(
+def _parse_device_flags(
     gpus: Annotated[Text, _device("GPUs as `devices` numbers them, or all.", metavar="0,1")] = None,
     devices: Annotated[Text, _device("Any devices, one worker each.", metavar="cpu,cuda:0")] = None,
     engine: EngineName = "auto",
@@ -90,7 +89,7 @@ def _devices(
     ] = False,
 ) -> Keywords:
     return {
-        "gpus": "all" if gpus == "all" else _numbers("--gpus", gpus, int),
+        "gpus": "all" if gpus == "all" else _parse_numbers("--gpus", gpus, int),
         "devices": devices,
         "engine": engine,
         "precision": precision,
@@ -102,13 +101,13 @@ def _devices(
     }
 
 
-ImageFlags = Annotated[Keywords, Group(_images)]
-DeviceFlags = Annotated[Keywords, Group(_devices)]
+ImageFlags = Annotated[Keywords, Group(_parse_image_flags)]
+DeviceFlags = Annotated[Keywords, Group(_parse_device_flags)]
 
 
-def _mean(text: Text) -> Any:
+def _parse_mean(text: Text) -> Any:
     try:
-        return _numbers("--mean", text, float)
+        return _parse_numbers("--mean", text, float)
     except UsageError:
         if text and Path(text).exists():
             return text
@@ -117,7 +116,7 @@ def _mean(text: Text) -> Any:
         ) from None
 
 
-def _numbers(flag: str, text: Text, kind: type) -> Any:
+def _parse_numbers(flag: str, text: Text, kind: type) -> Any:
     try:
         return None if text is None else tuple(kind(part) for part in text.split(","))
     except ValueError:

@@ -7,13 +7,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 import mxinspect
-from mxinspect.cli.options import (
-    Json,
-    ModelName,
-    NetworkName,
-    Params,
-    Shapes,
-)
+from mxinspect.cli.options import Json, ModelName, NetworkName, Params, Shapes
 from mxinspect.cli.output import print_json, print_lines, print_table
 
 
@@ -39,7 +33,7 @@ def params(
                 array.name,
                 "x".join(map(str, array.shape)) or "scalar",
                 array.dtype if array.storage == "dense" else f"{array.dtype} {array.storage}",
-                *map(_number, (array.min, array.max, array.mean, array.std)),
+                *map(_format_number, (array.min, array.max, array.mean, array.std)),
             ]
             for array in arrays
         )
@@ -72,7 +66,7 @@ def diff(
         print(f"Layers: {len(found.layers) or 'none'} differ")
         for layer in found.layers:
             print_lines([f"  {layer.status:<7} {layer.name} ({layer.operator})"])
-            print_lines(f"            {change}" for change in _changes(layer.changes))
+            print_lines(f"            {change}" for change in _format_changes(layer.changes))
     if found.weights is None:
         print("Weights: not compared, as one side has none")
         return
@@ -80,9 +74,9 @@ def diff(
     rows = [
         [
             weight.name,
-            _number(weight.largest_change),
-            _number(weight.relative_change),
-            ", ".join([weight.status, *_changes(weight.changes)]),
+            _format_number(weight.largest_change),
+            _format_number(weight.relative_change),
+            ", ".join([weight.status, *_format_changes(weight.changes)]),
         ]
         for weight in found.weights
     ]
@@ -90,12 +84,12 @@ def diff(
         print_table(["Array", "Largest change", "Relative", "Status"], rows, right=(1, 2))
 
 
-def _changes(changes: Mapping[str, tuple[Any, Any]]) -> list[str]:
+def _format_changes(changes: Mapping[str, tuple[Any, Any]]) -> list[str]:
     return [
         "subgraphs differ" if key == "subgraphs" else f"{key}: {old} -> {new}"
         for key, (old, new) in changes.items()
     ]
 
 
-def _number(value: float | None) -> str:
+def _format_number(value: float | None) -> str:
     return "" if value is None else f"{value:.3g}"

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,11 +19,12 @@ from mxinspect.ops.shapes import is_known, show
 from mxinspect.types import Array, Shape, ShapeOption
 
 _CHUNK = 2**18
+_ABNORMAL = {"nan": "NaN", "infinity": "infinite", "denormal": "denormal, which slows a CPU down"}
 
 
 @dataclass(frozen=True)
 class ArrayReport:
-    """The statistics cover the finite values, and are None if there are none."""
+    """One stored array. The statistics cover its finite values, and are None if it has none."""
 
     name: str
     kind: str
@@ -45,70 +47,76 @@ class Problem:
 
 @dataclass(frozen=True)
 class Weights:
-    """What `params` finds."""
+    """The result of `params`."""
 
     arrays: list[ArrayReport]
     warnings: list[Problem]
 
 
 def check_weights(checkpoint: Checkpoint, shape: ShapeOption = None) -> Weights:
+    """Return statistics for every stored array, and the problems found in them."""
     if checkpoint.params_path is None:
         raise CheckpointError(
             f"There is no .params file for {checkpoint.symbol_path}. Name one with --params."
         )
     reports: list[ArrayReport] = []
     problems: list[Problem] = []
-    uses = _uses(checkpoint)
+    uses = _find_batchnorm_roles(checkpoint)
     for name, record in checkpoint.weights.records.items():
         kind = "aux" if name in checkpoint.aux_params else "arg"
-        statistics, oddities = _scan(checkpoint.weights[name])
+        statistics, abnormal = _measure_array(checkpoint.weights[name])
         report = ArrayReport(name, kind, record.shape, record.dtype, record.storage, *statistics)
         reports.append(report)
-        problems += _value_problems(report, oddities, uses[name])
+        problems += _find_value_problems(report, abnormal, uses[name])
     if mismatch := checkpoint.mismatch:
         log.warning("%s", mismatch)
     else:
-        problems += _fit_problems(checkpoint, shape)
+        problems += _find_graph_mismatches(checkpoint, shape)
     return Weights(reports, problems)
 
 
-def chunks(array: Array) -> Iterator[Array]:
-    """The values in pieces, so that arithmetic on a huge array needs little memory."""
+def iter_chunks(array: Array) -> Iterator[Array]:
+    """Yield an array's values in pieces, so that arithmetic on it needs little memory."""
     flat = array.reshape(-1)
     return (flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK))
 
 
-_Statistics = tuple[float, float, float, float] | tuple[None, None, None, None]
+class _Statistics(NamedTuple):
+    min: float | None = None
+    max: float | None = None
+    mean: float | None = None
+    std: float | None = None
 
 
 @np.errstate(all="ignore")
-def _scan(array: Array) -> tuple[_Statistics, Counter[str]]:
-    """The minimum, maximum, mean and deviation, and how many values are odd in each way."""
-    oddities = Counter[str]()
+def _measure_array(array: Array) -> tuple[_Statistics, Counter[str]]:
+    """Return an array's statistics, and its counts of NaN, infinite and denormal values."""
+    abnormal = Counter[str]()
     pieces = []
-    for chunk in chunks(array):
+    for chunk in iter_chunks(array):
         values = chunk.astype(np.float64)
         if array.dtype.kind == "f":
-            oddities["nan"] += int(np.isnan(values).sum())
-            oddities["infinity"] += int(np.isinf(values).sum())
+            abnormal["nan"] += int(np.isnan(values).sum())
+            abnormal["infinity"] += int(np.isinf(values).sum())
             # Half precision is computed in single, where its denormals are ordinary numbers.
             tiny = np.finfo(np.promote_types(array.dtype, np.float32)).tiny
-            oddities["denormal"] += int(((np.abs(values) < tiny) & (values != 0)).sum())
+            abnormal["denormal"] += int(((np.abs(values) < tiny) & (values != 0)).sum())
             values = values[np.isfinite(values)]
         if values.size:
             pieces.append((values.size, values.min(), values.max(), values.mean(), values.var()))
     if not pieces:
-        return (None, None, None, None), oddities
+        return _Statistics(), abnormal
     counts, lows, highs, means, variances = np.array(pieces).T
     mean = np.average(means, weights=counts)
     variance = np.average(variances + (means - mean) ** 2, weights=counts)
-    return (float(lows.min()), float(highs.max()), float(mean), math.sqrt(variance)), oddities
+    low, high = float(lows.min()), float(highs.max())
+    return _Statistics(low, high, float(mean), math.sqrt(variance)), abnormal
 
 
-def _uses(checkpoint: Checkpoint) -> defaultdict[str, set[str]]:
-    """Which arrays are variances, and which are gammas that their BatchNorm ignores."""
+def _find_batchnorm_roles(checkpoint: Checkpoint) -> defaultdict[str, set[str]]:
+    """Return which arrays are running variances, and which are gammas that fix_gamma ignores."""
     uses = defaultdict(set)
-    if checkpoint.mismatch:  # with no graph to ask, go by MXNet's names
+    if checkpoint.mismatch:  # without a graph, rely on MXNet's naming convention
         for name in checkpoint.weights:
             if name.endswith(("moving_var", "running_var")):
                 uses[name].add("moving_var")
@@ -119,16 +127,14 @@ def _uses(checkpoint: Checkpoint) -> defaultdict[str, set[str]]:
     return uses
 
 
-def _value_problems(report: ArrayReport, odd: Counter[str], uses: set[str]) -> Iterator[Problem]:
+def _find_value_problems(
+    report: ArrayReport, counts: Counter[str], uses: set[str]
+) -> Iterator[Problem]:
     name, size, extremes = report.name, math.prod(report.shape), (report.min, report.max)
-    for kind, what in (
-        ("nan", "NaN"),
-        ("infinity", "infinite"),
-        ("denormal", "denormal, which slows a CPU down"),
-    ):
-        if odd[kind]:
-            yield Problem(name, kind, f"{odd[kind]:,} of {size:,} values are {what}")
-    if extremes == (0, 0) and not odd.total():
+    for kind, what in _ABNORMAL.items():
+        if counts[kind]:
+            yield Problem(name, kind, f"{counts[kind]:,} of {size:,} values are {what}")
+    if extremes == (0, 0) and not counts.total():
         yield Problem(name, "all_zero", "every value is zero")
     if "moving_var" in uses and report.min is not None and report.min < 0:
         yield Problem(name, "negative_variance", f"a variance is negative ({report.min:.3g})")
@@ -136,7 +142,7 @@ def _value_problems(report: ArrayReport, odd: Counter[str], uses: set[str]) -> I
         yield Problem(name, "ignored_gamma", "it is not all ones, but fix_gamma replaces it by 1")
 
 
-def _fit_problems(checkpoint: Checkpoint, shape: ShapeOption) -> Iterator[Problem]:
+def _find_graph_mismatches(checkpoint: Checkpoint, shape: ShapeOption) -> Iterator[Problem]:
     graph, stored = checkpoint.graph, checkpoint.shapes
     for name in checkpoint.named(Role.WEIGHT):
         if name not in stored:

@@ -6,7 +6,7 @@ from mxinspect.checkpoint.view import View
 from mxinspect.engines.base import Engine
 from mxinspect.engines.placement import ENGINES
 from mxinspect.errors import abridge
-from mxinspect.findings.pixels.graph_normalisation import find_normalisation
+from mxinspect.findings.pixels.graph_normalisation import describe_normalisation
 from mxinspect.findings.pixels.preprocessing import Preprocessing, choose_preprocessing
 from mxinspect.findings.role.embedding import suggest_embedding
 from mxinspect.findings.role.family import find_family
@@ -32,7 +32,7 @@ _ORIGINS = {
 
 @dataclass(frozen=True)
 class Coverage:
-    """How far an engine gets, judged by operators and attribute names alone."""
+    """Which layers an engine supports, judged only by operator and attribute names."""
 
     installed: bool
     unsupported: list[str]
@@ -48,7 +48,7 @@ class Coverage:
 
 @dataclass(frozen=True)
 class Info:
-    """What a model takes in, what family it is of, and where to cut it."""
+    """A model's inputs, family, task and suggested embedding layer."""
 
     symbol: str
     params: str | None
@@ -65,72 +65,75 @@ class Info:
     preprocessing: Preprocessing | None
     """None if it takes no images."""
     network: str | None = None
-    """The network of Gluon's zoos that the graph was built as."""
+    """The name of the Gluon zoo network, if the graph was built from one."""
 
     @property
     def totals(self) -> Totals:
         return Totals.of(self.layers)
 
     def facts(self) -> list[tuple[str, str]]:
-        """Headings and their text."""
+        """Return the lines of `mxinspect info`, as pairs of a heading and its text."""
         shapes = {layer.name: layer.shape for layer in self.layers}
-        embedding = self.embedding and f"{self.embedding} {show(shapes.get(self.embedding))}"
+        embedding = "no layer stands out"
+        if self.embedding:
+            pooling = ", averaged" if self.embedding_pool else ""
+            embedding = f"{self.embedding} {show(shapes.get(self.embedding))}{pooling}"
         return [
             ("Symbol", self.symbol),
             ("Weights", self.params or "none"),
             *([("Network", self.network)] if self.network else []),
             ("Family", self.family),
             ("Task", self.task),
-            *(("Input" if i.role is Role.DATA else "Label", _describe(i)) for i in self.inputs),
+            *map(_describe_input, self.inputs),
             ("Normalisation", self.normalisation or "none inside the graph"),
             *([("Images", self.preprocessing.summary)] if self.preprocessing else []),
             *(("Output", f"{name} {show(shapes.get(name))}") for name in self.outputs),
-            (
-                "Embedding",
-                embedding + ", averaged" * bool(self.embedding_pool)
-                if embedding
-                else "no layer stands out",
-            ),
+            ("Embedding", embedding),
             ("Size", str(self.totals)),
             *((engine, str(support)) for engine, support in self.engines.items()),
         ]
 
 
-def summarise(view: View, shape: ShapeOption = None) -> Info:
+def summarise_model(view: View, shape: ShapeOption = None) -> Info:
     checkpoint, graph = view.checkpoint, view.graph
-    inputs, embedding = find_inputs(view.checkpoint, shape), suggest_embedding(view)
+    inputs, embedding = find_inputs(checkpoint, shape), suggest_embedding(view)
     image = next((found for found in inputs if found.layout and found.shape), None)
 
-    def coverage(engine: type[Engine]) -> Coverage:
-        reaches = embedding is not None and not _unsupported(graph.cut([embedding.entry]), engine)
-        return Coverage(engine.is_installed(), _unsupported(graph, engine), reaches)
+    def find_coverage(engine: type[Engine]) -> Coverage:
+        cut = graph.cut([embedding.entry]) if embedding else None
+        reaches = cut is not None and not _find_unsupported(cut, engine)
+        return Coverage(engine.is_installed(), _find_unsupported(graph, engine), reaches)
 
     return Info(
         symbol=str(checkpoint.symbol_path),
         params=str(checkpoint.params_path) if checkpoint.params_path else None,
-        family=find_family(view.checkpoint).value,
+        family=find_family(checkpoint).value,
         inputs=inputs,
-        normalisation=find_normalisation(view.checkpoint),
+        normalisation=describe_normalisation(checkpoint),
         outputs=[graph.labels[head] for head in graph.heads],
         embedding=graph.labels[embedding.entry] if embedding else None,
         layers=describe_layers(view, inputs),
         task=find_task(view).value,
         embedding_pool="avg" if embedding and embedding.pool else None,
-        preprocessing=choose_preprocessing(checkpoint, image).explained() if image else None,
+        preprocessing=choose_preprocessing(checkpoint, image).to_preprocessing() if image else None,
         engines={
-            name: coverage(engine) for name, engine in ENGINES.items() if not engine.is_specialist
+            name: find_coverage(engine)
+            for name, engine in ENGINES.items()
+            if not engine.is_specialist
         },
         network=find_network(checkpoint.graph),
     )
 
 
-def _describe(found: ModelInput) -> str:
+def _describe_input(found: ModelInput) -> tuple[str, str]:
     layout = found.layout or (f"batch on axis {found.batch_axis}" if found.batch_axis else None)
     parts = [f"{found.name} {show(found.shape)}" if found.shape else found.name, layout]
-    return ", ".join([*filter(None, parts), _ORIGINS[found.origin]])
+    heading = "Input" if found.role is Role.DATA else "Label"
+    return heading, ", ".join([*filter(None, parts), _ORIGINS[found.origin]])
 
 
-def _unsupported(graph: Graph, engine: type[Engine]) -> list[str]:
+def _find_unsupported(graph: Graph, engine: type[Engine]) -> list[str]:
+    """Return the operators and settings in a graph that an engine cannot compute."""
     found = []
     for node in graph.computed:
         if operator := node.operator:

@@ -19,7 +19,7 @@ from mxinspect.types import Shape, ShapeOption
 COLUMNS = ("Layer", "Operator", "Output", "Params", "MACs", "Field")
 
 _OPERATOR_WIDTH = 24
-# Each geometric setting's letter, and the value that goes without saying.
+# For each geometric setting: its letter, and the default value, which is not shown.
 _GEOMETRY = {"kernel": ("", 0), "stride": ("s", 1), "pad": ("p", 0), "dilate": ("d", 1)}
 
 
@@ -28,17 +28,17 @@ class Layer:
     """One output of one operator. A number that depends on an unknown shape is None."""
 
     name: str
-    """What to pass as the layer."""
+    """The name to pass as a layer."""
     operator: str
     settings: dict[str, Any]
-    """The main ones, with the values in force."""
+    """The main settings, with their effective values."""
     shape: Shape | None
     parameters: int | None
     """Learned values, without running statistics. A shared weight counts where it is first used."""
     multiply_adds: int | None
-    """For the whole batch."""
+    """The count for the whole batch."""
     receptive_field: Shape | None
-    """In input pixels along each spatial axis. None too if the layer sees the whole input."""
+    """In input pixels along each spatial axis. Also None if the layer sees the whole input."""
 
 
 @dataclass(frozen=True)
@@ -49,46 +49,43 @@ class Totals:
 
     @classmethod
     def of(cls, rows: Sequence[Layer]) -> "Totals":
-        parameters = _total(row.parameters for row in rows)
-        return cls(len(rows), parameters, _total(row.multiply_adds for row in rows))
+        """Sum the layers, parameters and multiply-adds of these rows."""
+        parameters = _sum_if_known(row.parameters for row in rows)
+        return cls(len(rows), parameters, _sum_if_known(row.multiply_adds for row in rows))
 
     def __str__(self) -> str:
-        return ", ".join(
-            f"{'?' if count is None else f'{count:,}'} {what}"
-            for count, what in (
-                (self.layers, "layers"),
-                (self.parameters, "parameters"),
-                (self.multiply_adds, "multiply-adds"),
-            )
+        parameters, multiply_adds = (
+            "?" if n is None else f"{n:,}" for n in (self.parameters, self.multiply_adds)
         )
+        return f"{self.layers:,} layers, {parameters} parameters, {multiply_adds} multiply-adds"
 
 
 def list_layers(view: View, shape: ShapeOption, match: str | None) -> list[Layer]:
+    """Return the rows of the layers whose name or operator matches a glob, or of all layers."""
     inputs = find_inputs(view.checkpoint, shape)
     announce_guesses(inputs)
     rows = describe_layers(view, inputs)
     if match is None:
         return rows
-    # Case counts where it can, or 'conv*' would take in every Convolution, whatever its name.
+    # Match case first, or else 'conv*' would match every Convolution, whatever its name.
     for fold in str, str.casefold:
-        if matching := [row for row in rows if _matches(row, match, fold)]:
+        if matching := [row for row in rows if _matches_pattern(row, match, fold)]:
             return matching
     part = f"*{match.strip('*')}*"
-    would_help = any(_matches(row, part, str.casefold) for row in rows)
-    advice = f" For part of a name, try '{part}'." * would_help
+    would_help = any(_matches_pattern(row, part, str.casefold) for row in rows)
+    advice = f" For part of a name, try '{part}'." if would_help else ""
     raise LayerError(f"No layer matches {match}.{advice}")
 
 
-def _matches(layer: Layer, pattern: str, fold: Callable[[str], str]) -> bool:
+def _matches_pattern(layer: Layer, pattern: str, fold: Callable[[str], str]) -> bool:
     texts = layer.name, layer.name.removesuffix("_output"), layer.operator
     return any(fnmatchcase(fold(text), fold(pattern)) for text in texts)
 
 
 def describe_layers(view: View, inputs: Sequence[ModelInput]) -> list[Layer]:
     checkpoint, graph = view.checkpoint, view.graph
-    shapes = {
-        entry: shape for entry, shape in shapes_given(view, inputs).items() if is_known(shape)
-    }
+    inferred = infer_layer_shapes(view, inputs)
+    shapes = {entry: shape for entry, shape in inferred.items() if is_known(shape)}
     fields = find_receptive_fields(graph, shapes, checkpoint.varying)
     uncounted = {n.name for n in graph.arguments if checkpoint.roles[n.name] is Role.WEIGHT}
 
@@ -98,9 +95,11 @@ def describe_layers(view: View, inputs: Sequence[ModelInput]) -> list[Layer]:
             continue
         weights = {e.name: e for e in node.inputs if e.node.is_variable and e.name in uncounted}
         uncounted.difference_update(weights)
-        parameters = _total(math.prod(shapes[e]) if e in shapes else None for e in weights.values())
-        costs = parameters, _multiply_adds(node, shapes)
-        settings = main_settings(node)
+        parameters = _sum_if_known(
+            math.prod(shapes[e]) if e in shapes else None for e in weights.values()
+        )
+        costs = parameters, _count_multiply_adds(node, shapes)
+        settings = get_main_settings(node)
         for entry in node.visible:
             name, shape = graph.labels[entry], shapes.get(entry)
             rows.append(Layer(name, node.op, settings, shape, *costs, fields.get(entry)))
@@ -108,33 +107,27 @@ def describe_layers(view: View, inputs: Sequence[ModelInput]) -> list[Layer]:
     return rows
 
 
-def cells(layer: Layer) -> list[str]:
-    """A layer's row under COLUMNS."""
+def format_layer_row(layer: Layer) -> list[str]:
+    operator = describe_operator(layer.operator, layer.settings)
     shape = "?" if layer.shape is None else "x".join(map(str, layer.shape)) or "scalar"
-    field = _sizes(layer.receptive_field or ())
-    return [
-        layer.name,
-        describe_operator(layer.operator, layer.settings),
-        shape,
-        _count(layer.parameters),
-        _count(layer.multiply_adds),
-        field,
-    ]
+    counts = map(_abbreviate_count, (layer.parameters, layer.multiply_adds))
+    return [layer.name, operator, shape, *counts, _format_sizes(layer.receptive_field or ())]
 
 
-def main_settings(node: Node) -> dict[str, Any]:
+def get_main_settings(node: Node) -> dict[str, Any]:
     return {key: node.setting(key) for key in node.operator.shown} if node.operator else {}
 
 
 def describe_operator(operator: str, settings: Mapping[str, Any]) -> str:
-    """Such as `Convolution 3x3 s2 p1`."""
-    for word in filter(None, (_word(*setting) for setting in settings.items())):
+    """Return a short description of an operator, such as `Convolution 3x3 s2 p1`."""
+    for word in filter(None, (_abbreviate_setting(*setting) for setting in settings.items())):
         if len(operator) + len(word) < _OPERATOR_WIDTH or word[0].isdecimal() or len(word) < 4:
             operator += f" {word}"
     return operator
 
 
-def shapes_given(view: View, inputs: Sequence[ModelInput]) -> dict[Entry, Shape]:
+def infer_layer_shapes(view: View, inputs: Sequence[ModelInput]) -> dict[Entry, Shape]:
+    """Infer every layer's shape from the inputs, adding advice to the error if they conflict."""
     checkpoint = view.checkpoint
     given = {found.name: found.shape for found in inputs}
     try:
@@ -152,25 +145,26 @@ def shapes_given(view: View, inputs: Sequence[ModelInput]) -> dict[Entry, Shape]
         raise ShapeError(f"{error} {advice}.") from None
 
 
-def _multiply_adds(node: Node, shapes: Mapping[Entry, Shape]) -> int | None:
+def _count_multiply_adds(node: Node, shapes: Mapping[Entry, Shape]) -> int | None:
     if node.operator is None or not all(e in shapes for e in (*node.read_inputs, Entry(node))):
         return None
     inputs = [shapes.get(entry, ()) for entry in node.inputs]
     return node.operator.multiply_adds(inputs, shapes[Entry(node)])
 
 
-def _total(counts: Iterable[int | None]) -> int | None:
+def _sum_if_known(counts: Iterable[int | None]) -> int | None:
+    """Return the sum, or None if any count is None."""
     listed = list(counts)
     return None if None in listed else sum(filter(None, listed))
 
 
-def _word(key: str, value: Any) -> str:
-    """A setting in few characters; nothing if the shape or the default makes it plain."""
+def _abbreviate_setting(key: str, value: Any) -> str:
+    """Return a setting in a few characters, or "" if it is a default or the shape shows it."""
     if key in _GEOMETRY and isinstance(value, tuple):
         letter, plain = _GEOMETRY[key]
         if all(size == plain for size in value):
             return ""
-        return "x".join(map(str, value)) if key == "kernel" else letter + _sizes(value)
+        return "x".join(map(str, value)) if key == "kernel" else letter + _format_sizes(value)
     if key == "num_group":
         return f"g{value}" if value > 1 else ""
     if key in ("num_hidden", "num_filter") or value is None or value is False or value == ():
@@ -182,12 +176,12 @@ def _word(key: str, value: Any) -> str:
     return value if isinstance(value, str) else f"{key}={value}".replace(" ", "")
 
 
-def _sizes(sizes: Shape) -> str:
+def _format_sizes(sizes: Shape) -> str:
     return "x".join(map(str, sizes[:1] if len(set(sizes)) == 1 else sizes))
 
 
-def _count(count: int | None) -> str:
-    """At most five characters."""
+def _abbreviate_count(count: int | None) -> str:
+    """Format a count in at most five characters, such as `1.23M`."""
     if count is None:
         return "?"
     if count < 100_000:

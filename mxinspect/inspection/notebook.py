@@ -1,24 +1,24 @@
-"""A Model as Jupyter shows it."""
+"""Rendering a Model as HTML for Jupyter."""
 
 from collections.abc import Iterable
 from html import escape
 
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import ShapeError
-from mxinspect.inspection.info import summarise
-from mxinspect.inspection.layers import COLUMNS, cells
+from mxinspect.inspection.info import summarise_model
+from mxinspect.inspection.layers import COLUMNS, format_layer_row
 
 _MOST_ROWS = 2000
 
 
-def model_html(view: View) -> str:
+def render_model_html(view: View) -> str:
     try:
-        summary = summarise(view)
+        summary = summarise_model(view)
     except ShapeError as error:
         return f"<p>{escape(str(error))}</p>"
-    facts = "".join(map(_row, summary.facts()[:_MOST_ROWS]))
+    facts = "".join(map(_render_row, summary.facts()[:_MOST_ROWS]))
     shown = summary.layers[:_MOST_ROWS]
-    layers = _row(COLUMNS, "th") + "".join(_row(cells(layer)) for layer in shown)
+    layers = _render_row(COLUMNS, "th") + "".join(map(_render_row, map(format_layer_row, shown)))
     title = "Layers" if len(shown) == len(summary.layers) else f"The first {len(shown):,} layers"
     return (
         f"<table>{facts}</table>"
@@ -26,6 +26,6 @@ def model_html(view: View) -> str:
     )
 
 
-def _row(texts: Iterable[str], tag: str = "td") -> str:
+def _render_row(texts: Iterable[str], tag: str = "td") -> str:
     joined = "".join(f'<{tag} style="text-align:left">{escape(text)}</{tag}>' for text in texts)
     return f"<tr>{joined}</tr>"

@@ -1,4 +1,4 @@
-"""How much of the input each layer's positions see."""
+"""Computing the receptive field of each layer."""
 
 import math
 from collections.abc import Mapping
@@ -8,12 +8,12 @@ from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.types import Shape
 
-# These change the sizes of a map, but not what any position of it sees.
+# These operators change the size of a map, but not its receptive field.
 _TRIMMING = frozenset("Crop Pad slice slice_axis slice_like".split())
 
 
 class _Field(NamedTuple):
-    """Per spatial axis, in input pixels. Empty before the first window."""
+    """A receptive field per spatial axis, in input pixels. It is empty before the first window."""
 
     size: tuple[float, ...] = ()
     step: tuple[float, ...] = ()
@@ -22,10 +22,10 @@ class _Field(NamedTuple):
 def find_receptive_fields(
     graph: Graph, shapes: Mapping[Entry, Shape], varying: set[Node]
 ) -> dict[Entry, Shape]:
-    """Layers that see the whole input, or that are no longer maps, are left out."""
+    """Return the receptive field of each layer that is a map and sees only part of the input."""
     fields: dict[Node, _Field] = {}
     for node in graph.nodes:
-        field = _Field() if node.is_variable else _field_of(node, fields, shapes, varying)
+        field = _Field() if node.is_variable else _propagate_field(node, fields, shapes, varying)
         if field is not None:
             fields[node] = field
     return {
@@ -36,12 +36,13 @@ def find_receptive_fields(
     }
 
 
-def _field_of(
+def _propagate_field(
     node: Node, fields: Mapping[Node, _Field], shapes: Mapping[Entry, Shape], varying: set[Node]
 ) -> _Field | None:
+    """Return a node's receptive field from those of its inputs, or None if it has none."""
     sources = [entry for entry in node.read_inputs if entry.node in varying]
     if node.op in _TRIMMING:
-        sources = sources[:1]  # any other only lends its shape
+        sources = sources[:1]  # any other input supplies only its shape
     before, after = shapes.get(sources[0]) if sources else None, shapes.get(Entry(node))
     if not (node.operator and before and after) or any(e.node not in fields for e in sources):
         return None

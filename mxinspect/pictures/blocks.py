@@ -16,20 +16,20 @@ class Block:
 
 
 def find_blocks(kinds: Mapping[Node, Hashable | None]) -> list[Block]:
-    """Partition the nodes, which come in graph order. Nodes of equal kind count as the same.
+    """Group nodes, given in graph order, into blocks. Nodes of the same kind count as equal.
 
-    A node whose kind is None stays alone. A block is a contiguous stretch of the order, so
-    drawing it as one box can never make a cycle.
+    A node whose kind is None stays alone. A block is a contiguous stretch of the order, so drawing
+    it as one box can never make a cycle.
     """
     nodes = list(kinds)
     codes: dict[Hashable, int] = {}
     sequence = [codes.setdefault(kinds[node] or node, len(codes)) for node in nodes]
-    widths = _widths(nodes)
+    widths = _count_live_values(nodes)
     blocks, start = [], 0
     while start < len(nodes):
-        length, repeats = _run_at(start, sequence, widths)
+        length, repeats = _find_repetition(start, sequence, widths)
         if repeats == 1:
-            length = _branch_at(start, widths)
+            length = _find_branch_length(start, widths)
             if any(kinds[node] is None for node in nodes[start : start + length]):
                 length = 1
         blocks.append(Block(nodes[start : start + length], repeats))
@@ -37,8 +37,8 @@ def find_blocks(kinds: Mapping[Node, Hashable | None]) -> list[Block]:
     return blocks
 
 
-def _widths(nodes: Sequence[Node]) -> list[int]:
-    """How many values are still waiting to be read just before each node, and after the last."""
+def _count_live_values(nodes: Sequence[Node]) -> list[int]:
+    """Return how many values are still to be read before each node, and after the last."""
     positions = {node: index for index, node in enumerate(nodes)}
     last_read = {entry.node: positions[node] for node in nodes for entry in node.inputs}
     changes = [0] * (len(nodes) + 1)
@@ -49,11 +49,11 @@ def _widths(nodes: Sequence[Node]) -> list[int]:
     return list(accumulate(changes))
 
 
-def _run_at(start: int, sequence: list[int], widths: list[int]) -> tuple[int, int]:
-    """The length and count of the longest repetition that starts here, at its narrowest point."""
+def _find_repetition(start: int, sequence: list[int], widths: list[int]) -> tuple[int, int]:
+    """Return the length and repeat count of the longest pattern that repeats from `start`."""
     best = (1, 1)
     for period in range(1, min(_LONGEST_PERIOD, (len(sequence) - start) // 2) + 1):
-        if widths[start + period - 1] < widths[start]:
+        if widths[start + period - 1] < widths[start]:  # a pattern begins at its narrowest point
             break
         unit, end = sequence[start : start + period], start + period
         while sequence[end : end + period] == unit and widths[end] == widths[start]:
@@ -63,8 +63,8 @@ def _run_at(start: int, sequence: list[int], widths: list[int]) -> tuple[int, in
     return best
 
 
-def _branch_at(start: int, widths: list[int]) -> int:
-    """The length of the stretch that forks here and joins again, if it is of a block's size."""
+def _find_branch_length(start: int, widths: list[int]) -> int:
+    """Return the length of the block that forks at `start` and rejoins, or 1 if there is none."""
     for length in range(1, min(_LARGEST_BLOCK, len(widths) - start - 1) + 1):
         if widths[start + length] <= widths[start]:
             return length if length >= _SMALLEST else 1

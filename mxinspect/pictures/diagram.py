@@ -15,7 +15,7 @@ from mxinspect.findings.shape.model_inputs import announce_guesses, find_inputs
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role
-from mxinspect.inspection.layers import describe_operator, main_settings, shapes_given
+from mxinspect.inspection.layers import describe_operator, get_main_settings, infer_layer_shapes
 from mxinspect.notices import log
 from mxinspect.pictures.blocks import Block, find_blocks
 from mxinspect.text import escape_controls
@@ -24,7 +24,7 @@ from mxinspect.types import Shape, ShapeOption
 _FORMATS = {".svg": "svg", ".png": "png", ".pdf": "pdf", ".dot": None, ".gv": None}
 _QUICK_PARTS = 2500
 
-# By the module in ops/ that defines the operator.
+# Fill colours, by the module in ops/ that defines the operator.
 _FILLS = {
     "#f6b48f": ("convolution",),
     "#f29e9e": ("dense", "products"),
@@ -48,32 +48,36 @@ def diagram_of(
     weights: bool,
     shape: ShapeOption,
 ) -> graphviz.Digraph:
+    """Build a model's diagram, marking `layers` and dimming the nodes that they do not need."""
     graph = view.graph
     cut = graph.cut(graph.find_all(layers))
     marked = {entry.node for entry in cut.heads}
     dimmed = set(graph.nodes) - set(cut.computed) if layers else set()
-    nodes = _between(graph, *between)
-    stored = _weights_among(graph, view.checkpoint.roles)
+    nodes = _find_nodes_between(graph, *between)
+    stored = _find_weight_nodes(graph, view.checkpoint.roles)
     inputs = find_inputs(view.checkpoint, shape)
     announce_guesses(inputs)
-    shapes = shapes_given(view, inputs)
+    shapes = infer_layer_shapes(view, inputs)
 
-    def kind(node: Node) -> Hashable | None:
-        """The map's size tells stages apart. The channels grow within one in a DenseNet."""
+    def get_grouping_key(node: Node) -> Hashable | None:
+        """Return what must be equal for two nodes to be repeats, or None for one to stay alone.
+
+        The map size separates stages. Channels are ignored, as they grow within a DenseNet stage.
+        """
         if node in marked or node.is_variable:
             return None
-        return _operator(node), shapes.get(Entry(node), ())[2:], node in dimmed
+        return _describe_node(node), shapes.get(Entry(node), ())[2:], node in dimmed
 
-    kinds = {node: kind(node) for node in nodes if node not in stored}
+    kinds = {node: get_grouping_key(node) for node in nodes if node not in stored}
     blocks = find_blocks(kinds) if collapse else [Block([node]) for node in kinds]
     if weights:
         alone = {block.nodes[0] for block in blocks if len(block.nodes) == 1}
         used = graph.cut(e for node in alone for e in node.inputs if e.node in stored)
         blocks += [Block([node]) for node in used.nodes]
-    return _diagram(graph, blocks, shapes, marked, dimmed)
+    return _draw_blocks(graph, blocks, shapes, marked, dimmed)
 
 
-def _between(graph: Graph, first: str | None, last: str | None) -> list[Node]:
+def _find_nodes_between(graph: Graph, first: str | None, last: str | None) -> list[Node]:
     nodes = graph.cut([graph.find(last)]).nodes if last else graph.nodes
     if first is None:
         return nodes
@@ -83,8 +87,8 @@ def _between(graph: Graph, first: str | None, last: str | None) -> list[Node]:
     return part
 
 
-def _weights_among(graph: Graph, roles: dict[str, Role]) -> set[Node]:
-    """The weights, and the nodes that only rearrange them."""
+def _find_weight_nodes(graph: Graph, roles: dict[str, Role]) -> set[Node]:
+    """Return the weight variables, and the nodes that depend only on them."""
     stored = {node for node in graph.variables if roles[node.name] is Role.WEIGHT}
     for node in graph.nodes:
         if node.inputs and all(entry.node in stored for entry in node.inputs):
@@ -92,7 +96,7 @@ def _weights_among(graph: Graph, roles: dict[str, Role]) -> set[Node]:
     return stored - {entry.node for entry in graph.heads}
 
 
-def _diagram(
+def _draw_blocks(
     graph: Graph,
     blocks: Sequence[Block],
     shapes: dict[Entry, Shape],
@@ -107,7 +111,7 @@ def _diagram(
     )
     boxes = {node: f"n{index}" for index, block in enumerate(blocks) for node in block.nodes}
     for block in blocks:
-        node, style = block.nodes[0], _style(block, graph)
+        node, style = block.nodes[0], _choose_box_style(block, graph)
         if node in marked:
             style |= {"color": _MARK, "penwidth": "3"}
         elif all(member in dimmed for member in block.nodes):
@@ -116,50 +120,51 @@ def _diagram(
 
         for entry in dict.fromkeys(entry for member in block.nodes for entry in member.inputs):
             if boxes.get(entry.node, boxes[node]) != boxes[node]:
-                sizes = _sizes(shapes.get(entry, ()))
+                sizes = _format_shape(shapes.get(entry, ()))
                 faded = _DIMMED if node in dimmed else {}
                 diagram.edge(boxes[entry.node], boxes[node], f" {sizes}", **faded)
     for index, entry in enumerate(graph.heads):
         if entry.node in boxes and entry in shapes:
             end = f"output{index}"
             faded = _DIMMED if entry.node in dimmed else {}
-            diagram.node(end, _sizes(shapes[entry]), shape="plain", style="", **faded)
+            diagram.node(end, _format_shape(shapes[entry]), shape="plain", style="", **faded)
             diagram.edge(boxes[entry.node], end, **faded)
     return diagram
 
 
-def _style(block: Block, graph: Graph) -> dict[str, str]:
+def _choose_box_style(block: Block, graph: Graph) -> dict[str, str]:
     first, last = (graph.labels[Entry(block.nodes[end])] for end in (0, -1))
     if len(block.nodes) > 1:
         unit = Counter(node.op for node in block.nodes[: len(block.nodes) // block.repeats])
         content = ", ".join(f"{count} {op}" for op, count in unit.most_common(4))
-        content += ", …" * (len(unit) > 4)
+        content += ", …" if len(unit) > 4 else ""
         title = f"{block.repeats} × ({content})" if block.repeats > 1 else content
         shape = "box3d" if block.repeats > 1 else "box"
-        label = _text(title, f"{first} … {last}")
+        label = _escape_label(title, f"{first} … {last}")
         return {"label": label, "fillcolor": _BLOCK_FILL, "shape": shape, "style": "filled"}
     (node,) = block.nodes
     if node.is_variable:
-        return {"label": _text(first), "fillcolor": "white"}
+        return {"label": _escape_label(first), "fillcolor": "white"}
     family = type(node.operator).__module__.rpartition(".")[2]
-    label = _text(first, _operator(node))
+    label = _escape_label(first, _describe_node(node))
     return {"label": label, "fillcolor": _FAMILY_FILLS.get(family, _PLAIN_FILL)}
 
 
-def _sizes(shape: Shape) -> str:
+def _format_shape(shape: Shape) -> str:
     return "×".join(str(size) if size >= 0 else "?" for size in shape)
 
 
-def _operator(node: Node) -> str:
-    return describe_operator(node.op, main_settings(node))
+def _describe_node(node: Node) -> str:
+    return describe_operator(node.op, get_main_settings(node))
 
 
-def _text(*lines: str) -> str:
-    """Graphviz gives a meaning to backslashes, entities and angle brackets in a label."""
+def _escape_label(*lines: str) -> str:
+    """Join lines into a Graphviz label, escaping backslashes, entities and angle brackets."""
     return "\\n".join(html.escape(escape_controls(line)).replace("\\", "\\\\") for line in lines)
 
 
 def render(diagram: graphviz.Digraph, path: Path) -> None:
+    """Write a diagram in the format that the path's suffix names."""
     if path.suffix.lower() not in _FORMATS:
         raise UsageError(f"The output must end in one of {', '.join(_FORMATS)}, unlike {path}.")
     kind = _FORMATS[path.suffix.lower()]

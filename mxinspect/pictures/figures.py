@@ -14,6 +14,7 @@ _SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 
 
 def import_plotting(module: str) -> Any:
+    """Import a module of the `plot` extra, or raise an error that says how to install it."""
     try:
         return import_module(module)
     except ImportError as error:
@@ -22,7 +23,7 @@ def import_plotting(module: str) -> Any:
 
 @contextmanager
 def figure_at(path: Path, inches: tuple[float, float]) -> Iterator[Any]:
-    """A Figure that is saved when the block ends. Dollar signs in its text stay dollar signs."""
+    """Yield a matplotlib Figure that draws `$` literally, and save it when the block ends."""
     if path.suffix.lower() not in _SUFFIXES:
         raise UsageError(f"The output must end in one of {', '.join(_SUFFIXES)}, unlike {path}.")
     with import_plotting("matplotlib").rc_context({"text.parse_math": False, "text.usetex": False}):

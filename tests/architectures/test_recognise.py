@@ -8,9 +8,14 @@ import numpy as np
 import pytest
 
 import mxinspect
-from mxinspect.architectures.catalogue import ARCHITECTURES, NAMES, fits, named
-from mxinspect.architectures.keys import Prefixed, keys_of
-from mxinspect.architectures.recognise import recognise
+from mxinspect.architectures.catalogue import (
+    ARCHITECTURES,
+    NAMES,
+    find_by_name,
+    find_fits,
+)
+from mxinspect.architectures.keys import PrefixedKeys, detect_key_style
+from mxinspect.architectures.recognise import recognise_network
 from mxinspect.architectures.sketch import Leeway
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import CheckpointError, UsageError
@@ -22,13 +27,13 @@ from tests.support import ROOT, SAMPLES, assert_close, read_output
 
 def published(name, older=False):
     """The keys and shapes of a network, which test_against_gluon.py holds to Gluon's."""
-    keys = Prefixed({}) if older else keys_of({})
-    return next(fits(named(name), keys, Leeway.ANY)).sketch.wanted
+    keys = PrefixedKeys({}) if older else detect_key_style({})
+    return next(find_fits(find_by_name(name), keys, Leeway.ANY)).sketch.wanted
 
 
 def recognised(shapes, network=None):
     arrays = {key: np.broadcast_to(np.float32(1), shape) for key, shape in shapes.items()}
-    return find_network(recognise(Checkpoint(Graph(()), arrays), network).graph)
+    return find_network(recognise_network(Checkpoint(Graph(()), arrays), network).graph)
 
 
 def without(shapes, start):
@@ -44,7 +49,7 @@ def weights(tmp_path):
 
 
 def test_no_two_networks_have_the_same_dotted_keys_and_shapes():
-    sketches = [fit.sketch for fit in fits(ARCHITECTURES, keys_of({}), Leeway.ANY)]
+    sketches = [fit.sketch for fit in find_fits(ARCHITECTURES, detect_key_style({}), Leeway.ANY)]
     assert len({frozenset(sketch.wanted.items()) for sketch in sketches}) == len(ARCHITECTURES)
     assert all(len({step.name for step in each.steps}) == len(each.steps) for each in sketches)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import mxinspect
-from mxinspect.checkpoint.locate import only_checkpoint
+from mxinspect.checkpoint.locate import find_only_checkpoint
 from mxinspect.checkpoint.params import read_params
 from mxinspect.errors import CheckpointError
 from mxinspect.model import view_of
@@ -170,10 +170,10 @@ def test_a_prefix_may_end_in_a_number(folder):
 
 
 def test_the_only_checkpoint_must_be_alone(folder):
-    assert only_checkpoint() == "models/model"
+    assert find_only_checkpoint() == "models/model"
     (folder / "other-symbol.json").write_bytes(SYMBOL)
     with pytest.raises(CheckpointError, match="models/model, models/other"):
-        only_checkpoint()
+        find_only_checkpoint()
 
 
 def test_a_missing_epoch_lists_those_that_exist(folder):

@@ -10,7 +10,7 @@ import pytest
 
 import mxinspect
 from mxinspect.checkpoint.checkpoint import read_checkpoint
-from mxinspect.inspection.diff import compare
+from mxinspect.inspection.diff import compare_checkpoints
 from mxinspect.inspection.health import check_weights
 from tests.checkpoint import making
 from tests.inputs.files import write_files
@@ -70,7 +70,7 @@ def survives(path):
         mxinspect.load(path)._repr_html_()
         if all(np.prod(shape, dtype=float) < 1e6 for shape in checkpoint.shapes.values()):
             check_weights(checkpoint)
-            compare(checkpoint, checkpoint)
+            compare_checkpoints(checkpoint, checkpoint)
         return True
     return False
 

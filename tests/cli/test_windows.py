@@ -13,7 +13,7 @@ import typer.core
 
 from mxinspect import files
 from mxinspect.cli import interrupts
-from mxinspect.cli.app import run
+from mxinspect.cli.app import run_command
 from mxinspect.errors import OutputError
 from mxinspect.inputs import hdf5_access
 from tests.checkpoint.making import save, symbol
@@ -29,7 +29,7 @@ def test_a_layer_pattern_is_not_taken_for_files(tmp_path, monkeypatch, capsys):
     line = ["mxinspect", "layers", str(ROOT / "models/model-0000"), "--match", "fc*"]
     monkeypatch.setattr(sys, "argv", line)
     with pytest.raises(SystemExit, match="0"):
-        run(None)
+        run_command(None)
     assert "fc7_output" in capsys.readouterr().out
 
 

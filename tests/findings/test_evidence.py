@@ -9,7 +9,7 @@ import pytest
 import mxinspect
 from benchmarks.networks import Net, seeded_weights
 from mxinspect.checkpoint.checkpoint import Checkpoint
-from mxinspect.findings.pixels.graph_normalisation import normalising_steps
+from mxinspect.findings.pixels.graph_normalisation import find_normalisers
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.model import view_of
@@ -42,7 +42,7 @@ def reexpressed(model, mean, std, bgr):
     graph, weights, steps = (
         checkpoint.graph,
         dict(checkpoint.weights),
-        normalising_steps(checkpoint),
+        find_normalisers(checkpoint),
     )
     first = next(node for node in graph.computed if node.op == "Convolution")
     kernels = weights[first.inputs[1].name]

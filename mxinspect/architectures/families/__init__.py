@@ -1,1 +1,1 @@
-"""One module a family. Each lists its networks in `NETWORKS`."""
+"""One module for each family of networks. Each lists its networks in `NETWORKS`."""

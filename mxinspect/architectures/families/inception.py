@@ -36,13 +36,13 @@ _GOOGLENET = {
 _ROW, _COLUMN, _AVERAGE, _HALVE = (1, 7), (7, 1), Pool("avg"), Pool("max", 2, 0)
 
 
-def googlenet(net: Block, x: Map) -> Map:
-    x = net["maxpool1"].pool(_put(net["conv1"], x, Conv(64, 7, 2)), "max", 3, 2, ceil=True)
-    x = _put(net["conv3"], _put(net["conv2"], x, Conv(64)), Conv(192, 3))
+def build_googlenet(net: Block, x: Map) -> Map:
+    x = net["maxpool1"].pool(_add_layer(net["conv1"], x, Conv(64, 7, 2)), "max", 3, 2, ceil=True)
+    x = _add_layer(net["conv3"], _add_layer(net["conv2"], x, Conv(64)), Conv(192, 3))
     x = net["maxpool2"].pool(x, "max", 3, 2, ceil=True)
     for name, (one, reduce3, three, reduce5, five, projection) in _GOOGLENET.items():
-        x = _mixed(
-            net[f"inception{name}"].scoped(f"Mixed_{name}_"),
+        x = _add_inception_module(
+            net[f"inception{name}"].with_scope(f"Mixed_{name}_"),
             x,
             [Conv(one)],
             [Conv(reduce3), Conv(three, 3)],
@@ -55,81 +55,85 @@ def googlenet(net: Block, x: Map) -> Map:
             x = net["maxpool4"].pool(x, "max", 2, 2)
     head = net["head"]
     x = head[1].dropout(head[0].pool(x, "avg", 7, 7), 0.4)
-    # The classifier has two names, and a file has either or both. The network runs this one.
+    # The classifier has two names, and a file has either or both. The network uses head.2.
     if head[2].is_stored("dense"):
-        net["output"].leave_unused()
+        net["output"].allow_unused_weights()
         return head[2].dense(x, CLASSES)
     return net["output"].dense(x, CLASSES)
 
 
-def inception_v3(net: Block, x: Map) -> Map:
+def build_inception_v3(net: Block, x: Map) -> Map:
     features = net["features"]
     for layer in (Conv(32, 3, 2, 0), Conv(32, 3, pad=0), Conv(64, 3), _HALVE):
-        x = _put(next(features), x, layer)
+        x = _add_layer(next(features), x, layer)
     for layer in (Conv(80), Conv(192, 3, pad=0), _HALVE):
-        x = _put(next(features), x, layer)
+        x = _add_layer(next(features), x, layer)
     for number, projection in enumerate((32, 64, 64), 1):
-        x = _mixed(
-            next(features).scoped(f"A{number}_"),
+        x = _add_inception_module(
+            next(features).with_scope(f"A{number}_"),
             x,
             [Conv(64)],
             [Conv(48), Conv(64, 5)],
             [Conv(64), Conv(96, 3), Conv(96, 3)],
             [_AVERAGE, Conv(projection)],
         )
-    x = _mixed(
-        next(features).scoped("B_"),
+    x = _add_inception_module(
+        next(features).with_scope("B_"),
         x,
         [Conv(384, 3, 2, 0)],
         [Conv(64), Conv(96, 3), Conv(96, 3, 2, 0)],
         [_HALVE],
     )
     for number, n in enumerate((128, 160, 160, 192), 1):
-        x = _mixed(
-            next(features).scoped(f"C{number}_"),
+        x = _add_inception_module(
+            next(features).with_scope(f"C{number}_"),
             x,
             [Conv(192)],
             [Conv(n), Conv(n, _ROW), Conv(192, _COLUMN)],
             [Conv(n), Conv(n, _COLUMN), Conv(n, _ROW), Conv(n, _COLUMN), Conv(192, _ROW)],
             [_AVERAGE, Conv(192)],
         )
-    x = _mixed(
-        next(features).scoped("D_"),
+    x = _add_inception_module(
+        next(features).with_scope("D_"),
         x,
         [Conv(192), Conv(320, 3, 2, 0)],
         [Conv(192), Conv(192, _ROW), Conv(192, _COLUMN), Conv(192, 3, 2, 0)],
         [_HALVE],
     )
     for number in (1, 2):
-        block = next(features).scoped(f"E{number}_")
+        block = next(features).with_scope(f"E{number}_")
         x = block.concat(
-            _branch(block[0], x, [Conv(320)]),
-            _forked(block[1], x, [Conv(384)]),
-            _forked(block[2], x, [Conv(448), Conv(384, 3)]),
-            _branch(block[3], x, [_AVERAGE, Conv(192)]),
+            _add_branch(block[0], x, [Conv(320)]),
+            _add_forked_branch(block[1], x, [Conv(384)]),
+            _add_forked_branch(block[2], x, [Conv(448), Conv(384, 3)]),
+            _add_branch(block[3], x, [_AVERAGE, Conv(192)]),
         )
     x = next(features).pool(x, "avg", 8, 8)
     return net["output"].dense(next(features).dropout(x), CLASSES)
 
 
-def _put(block: Block, x: Map, layer: Conv | Pool) -> Map:
+def _add_layer(block: Block, x: Map, layer: Conv | Pool) -> Map:
     if isinstance(layer, Pool):
         return block.pool(x, layer.kind, 3, layer.stride, layer.pad)
-    return block.unit(x, layer.width, layer.kernel, layer.stride, pad=layer.pad, eps=1e-3)
+    return block.conv_bn_act(x, layer.width, layer.kernel, layer.stride, pad=layer.pad, eps=1e-3)
 
 
-def _branch(block: Block, x: Map, layers: Branch) -> Map:
+def _add_branch(block: Block, x: Map, layers: Branch) -> Map:
     for layer in layers:
-        x = _put(next(block), x, layer)
+        x = _add_layer(next(block), x, layer)
     return x
 
 
-def _mixed(block: Block, x: Map, *branches: Branch) -> Map:
-    return block.concat(*(_branch(next(block), x, layers) for layers in branches))
+def _add_inception_module(block: Block, x: Map, *branches: Branch) -> Map:
+    return block.concat(*(_add_branch(next(block), x, layers) for layers in branches))
 
 
-def _forked(block: Block, x: Map, trunk: Branch) -> Map:
-    return _mixed(block[1], _branch(block[0], x, trunk), [Conv(384, (1, 3))], [Conv(384, (3, 1))])
+def _add_forked_branch(block: Block, x: Map, trunk: Branch) -> Map:
+    x = _add_branch(block[0], x, trunk)
+    return _add_inception_module(block[1], x, [Conv(384, (1, 3))], [Conv(384, (3, 1))])
 
 
-NETWORKS = [Architecture("googlenet", googlenet), Architecture("inceptionv3", inception_v3, 299)]
+NETWORKS = [
+    Architecture("googlenet", build_googlenet),
+    Architecture("inceptionv3", build_inception_v3, 299),
+]

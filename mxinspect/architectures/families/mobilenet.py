@@ -9,7 +9,7 @@ from mxinspect.findings.role.zoo_attributes import EMBEDDING_ATTRIBUTE
 _MULTIPLIERS = (1.0, 0.75, 0.5, 0.25)
 # Width, repeats, and the first one's stride.
 _V1 = ((64, 1, 1), (128, 2, 2), (256, 2, 2), (512, 6, 2), (1024, 2, 2))
-# Expansion, and then the same.
+# Expansion, width, repeats, and the first one's stride.
 _V2 = (
     (1, 16, 1, 1),
     (6, 24, 2, 2),
@@ -54,68 +54,71 @@ _V3 = {
 }
 
 
-def mobilenet_v1(net: Block, x: Map, multiplier: float) -> Map:
+def build_mobilenet_v1(net: Block, x: Map, multiplier: float) -> Map:
     features = net["features"]
-    x = features.unit(x, int(32 * multiplier), 3, 2)
+    x = features.conv_bn_act(x, int(32 * multiplier), 3, 2)
     for width, repeats, first in _V1:
         for stride in [first] + [1] * (repeats - 1):
-            x = features.unit(x, x.channels, 3, stride, groups=DEPTHWISE)
-            x = features.unit(x, int(width * multiplier), 1)
-    x = next(features).average(x)
+            x = features.conv_bn_act(x, x.channels, 3, stride, groups=DEPTHWISE)
+            x = features.conv_bn_act(x, int(width * multiplier), 1)
+    x = next(features).global_avg_pool(x)
     return net["output"].dense(next(features).flatten(x), CLASSES)
 
 
-def mobilenet_v2(net: Block, x: Map, multiplier: float, always_expands: bool) -> Map:
-    """MXNet's zoo keeps the first block's expansion, by a factor of 1, and GluonCV's drops it."""
-    features, output = net["features"].scoped("features_"), net["output"].scoped("output_")
-    x = features.unit(x, int(32 * multiplier), 3, 2, act=_relu6)
+def build_mobilenet_v2(net: Block, x: Map, multiplier: float, always_expands: bool) -> Map:
+    """Build MobileNet v2. MXNet's zoo keeps the first block's 1× expansion; GluonCV's drops it."""
+    features, output = net["features"].with_scope("features_"), net["output"].with_scope("output_")
+    x = features.conv_bn_act(x, int(32 * multiplier), 3, 2, act=_relu6)
     rows = [(t, width, s) for t, width, n, first in _V2 for s in [first] + [1] * (n - 1)]
     for number, (expansion, width, stride) in enumerate(rows):
-        block = next(features).scoped(f"features_linearbottleneck{number}_")
+        block = next(features).with_scope(f"features_linearbottleneck{number}_")
         body, y = block["out"], x
         if expansion > 1 or always_expands:
-            y = body.unit(y, expansion * x.channels, 1, act=_relu6)
-        y = body.unit(y, y.channels, 3, stride, groups=DEPTHWISE, act=_relu6)
-        x = _residual(block, x, body.unit(y, int(width * multiplier), 1, act=None), stride)
-    x = features.unit(x, 1280, 1, act=_relu6)
-    x = next(output).conv(next(features).average(x), CLASSES, 1, kind="pred")
+            y = body.conv_bn_act(y, expansion * x.channels, 1, act=_relu6)
+        y = body.conv_bn_act(y, y.channels, 3, stride, groups=DEPTHWISE, act=_relu6)
+        y = body.conv_bn_act(y, int(width * multiplier), 1, act=None)
+        x = _add_identity_shortcut(block, x, y, stride)
+    x = features.conv_bn_act(x, 1280, 1, act=_relu6)
+    x = next(output).conv(next(features).global_avg_pool(x), CLASSES, 1, kind="pred")
     return next(output).flatten(x)
 
 
-def mobilenet_v3(net: Block, x: Map, size: str) -> Map:
+def build_mobilenet_v3(net: Block, x: Map, size: str) -> Map:
     features, output = net["features"], net["output"]
-    x = features.unit(x, 16, 3, 2, act=_hard_swish)
+    x = features.conv_bn_act(x, 16, 3, 2, act=_hard_swish)
     for number, (kernel, expanded, width, se, nonlinearity, stride) in enumerate(_V3[size]):
         block, act, y = next(features), Block.relu if nonlinearity == "RE" else _hard_swish, x
         if number:
-            y = act(block["expand"], _normalised(block["expand"], y, expanded, 1))
-        y = _normalised(block["conv1"], y, y.channels, kernel, stride, DEPTHWISE)
+            y = act(block["expand"], _add_conv_bn(block["expand"], y, expanded, 1))
+        y = _add_conv_bn(block["conv1"], y, y.channels, kernel, stride, DEPTHWISE)
         y = act(block["conv1"], y)
         if se:
-            y = _excite(block["se"], y)
-        x = _residual(block, x, _normalised(block["conv2"], y, width, 1), stride)
-    x = features.unit(x, 6 * width, 1, act=_hard_swish)
-    x = next(features).average(x, **{EMBEDDING_ATTRIBUTE: 1})
+            y = _add_squeeze_excitation(block["se"], y)
+        x = _add_identity_shortcut(block, x, _add_conv_bn(block["conv2"], y, width, 1), stride)
+    x = features.conv_bn_act(x, 6 * width, 1, act=_hard_swish)
+    x = next(features).global_avg_pool(x, **{EMBEDDING_ATTRIBUTE: 1})
     x = next(features).conv(x, 1280, 1)
     x = _hard_swish(next(features), x)
     x = next(output).conv(next(features).dropout(x, 0.2), CLASSES, 1, bias=True)
     return next(output).flatten(x)
 
 
-def _residual(block: Block, x: Map, y: Map, stride: int) -> Map:
+def _add_identity_shortcut(block: Block, x: Map, y: Map, stride: int) -> Map:
+    """Return `x + y` if a block keeps the shape of its input `x`, and otherwise `y`."""
     return block.add(y, x) if stride == 1 and x.channels == y.channels else y
 
 
-def _normalised(
+def _add_conv_bn(
     block: Block, x: Map, width: int, kernel: int, stride: int = 1, groups: int = 1
 ) -> Map:
-    return block["bn"].norm(block["conv"].conv(x, width, kernel, stride, groups=groups))
+    return block["bn"].batch_norm(block["conv"].conv(x, width, kernel, stride, groups=groups))
 
 
-def _excite(se: Block, x: Map) -> Map:
-    gate = se["conv1"].conv(se["pool"].average(x), 8 * math.ceil(x.channels / 32), 1, bias=True)
+def _add_squeeze_excitation(se: Block, x: Map) -> Map:
+    gate = se["pool"].global_avg_pool(x)
+    gate = se["conv1"].conv(gate, 8 * math.ceil(x.channels / 32), 1, bias=True)
     gate = se["conv2"].conv(se["act1"].relu(gate), x.channels, 1, bias=True)
-    return se.join("broadcast_mul", x, _hard_sigmoid(se["act2"], gate))
+    return se.combine("broadcast_mul", x, _hard_sigmoid(se["act2"], gate))
 
 
 def _relu6(block: Block, x: Map) -> Map:
@@ -131,11 +134,16 @@ def _hard_swish(block: Block, x: Map) -> Map:
 
 
 NETWORKS = [
-    *(Architecture(f"mobilenet{m}", partial(mobilenet_v1, multiplier=m)) for m in _MULTIPLIERS),
     *(
-        Architecture(f"mobilenetv2_{m}", partial(mobilenet_v2, multiplier=m, always_expands=mxnet))
+        Architecture(f"mobilenet{m}", partial(build_mobilenet_v1, multiplier=m))
+        for m in _MULTIPLIERS
+    ),
+    *(
+        Architecture(
+            f"mobilenetv2_{m}", partial(build_mobilenet_v2, multiplier=m, always_expands=mxnet)
+        )
         for m in _MULTIPLIERS
         for mxnet in (True, False)
     ),
-    *(Architecture(f"mobilenetv3_{size}", partial(mobilenet_v3, size=size)) for size in _V3),
+    *(Architecture(f"mobilenetv3_{size}", partial(build_mobilenet_v3, size=size)) for size in _V3),
 ]

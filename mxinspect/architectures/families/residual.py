@@ -15,18 +15,18 @@ DEPTHS = {
 
 
 class Slot(NamedTuple):
-    """Where one residual block goes, and what its place in the table asks of it."""
+    """The position of one residual block in its network, with its width and stride."""
 
     block: Block
     stage: int
-    """From 1."""
+    """Counted from 1."""
     width: int
     stride: int
     projects: bool
     """Whether its shortcut needs a convolution."""
 
 
-def slots(
+def iter_slots(
     stages: Iterable[Block],
     depths: Sequence[int],
     width: int,
@@ -34,52 +34,49 @@ def slots(
     widens: bool,
     scope: str = "stage",
 ) -> Iterator[Slot]:
-    """Each stage after the first halves the map and doubles the width.
+    """Yield a Slot for each residual block of each stage.
 
-    `widens` is whether the first stage puts out more channels than the stem does.
+    Each stage after the first halves the map and doubles the width. `widens` is whether the first
+    stage puts out more channels than the stem does.
     """
     for number, (depth, stage) in enumerate(zip(depths, stages, strict=False), 1):
-        for index, block in enumerate(stage.scoped(f"{scope}{number}_").repeated(depth)):
+        blocks = stage.with_scope(f"{scope}{number}_").iter_stage_blocks(depth)
+        for index, block in enumerate(blocks):
             halves = index == 0 and number > 1
             projects = halves or (index == 0 and widens)
-            yield Slot(block, number, width << (number - 1), 2 if halves else 1, projects)
+            yield Slot(block, number, width * 2 ** (number - 1), 2 if halves else 1, projects)
 
 
-def children(sequence: Block) -> Iterator[Block]:
-    while True:
-        yield next(sequence)
-
-
-def stem(features: Block, x: Map) -> Map:
-    x = features.unit(x, 64, 7, 2)
+def add_stem(features: Block, x: Map) -> Map:
+    x = features.conv_bn_act(x, 64, 7, 2)
     return next(features).pool(x, "max", 3, 2, 1)
 
 
-def shortcut(slot: Slot, x: Map, width: int, *, pools: bool = False, kernel: int = 1) -> Map:
-    """With `pools`, an average takes the stride, as in ResNet-D."""
-    if not slot.projects:
-        return x
-    down, stride = slot.block["downsample"], slot.stride
-    if pools:
-        x = next(down).pool(x, "avg", stride, stride, ceil=True, count_include_pad=False)
-    return down.unit(x, width, kernel, 1 if pools else stride, act=None)
+def add_residual(
+    slot: Slot, x: Map, y: Map, width: int, *, pools: bool = False, kernel: int = 1
+) -> Map:
+    """Sum a block's body `y` with its input `x`, projected if need be, and apply a ReLU.
+
+    With `pools`, an average pooling takes the projection's stride, as in ResNet-D.
+    """
+    if slot.projects:
+        down, stride = slot.block["downsample"], slot.stride
+        if pools:
+            x = next(down).pool(x, "avg", stride, stride, ceil=True, count_include_pad=False)
+        x = down.conv_bn_act(x, width, kernel, 1 if pools else stride, act=None)
+    return slot.block.relu(slot.block["add"].add(y, x))
 
 
-def merge(block: Block, x: Map, skipped: Map) -> Map:
-    return block.relu(block["add"].add(x, skipped))
+def add_squeeze_excitation(se: Block, x: Map, width: int, *, dense: bool = False) -> Map:
+    """Add squeeze and excitation (Hu et al., 2018), with a reduction of 16."""
 
+    def add_projection(x: Map, width: int) -> Map:
+        block = next(se)
+        return block.dense(x, width, bias=False) if dense else block.conv(x, width, 1, bias=True)
 
-def excite(se: Block, x: Map, width: int, *, dense: bool = False) -> Map:
-    """Squeeze and excitation (Hu et al., 2018), with a reduction of 16."""
-
-    def layer(x: Map, width: int) -> Map:
-        return (
-            next(se).dense(x, width, bias=False) if dense else next(se).conv(x, width, 1, bias=True)
-        )
-
-    gate = layer(se["pool"].average(x), width // 16)
-    gate = layer(next(se).relu(gate), width)
+    gate = add_projection(se["pool"].global_avg_pool(x), width // 16)
+    gate = add_projection(next(se).relu(gate), width)
     gate = next(se).op("Activation", gate, act_type="sigmoid")
     if dense:
         gate = se["reshape"].op("Reshape", gate, shape=(0, 0, 1, 1))
-    return se.join("broadcast_mul", x, gate)
+    return se.combine("broadcast_mul", x, gate)

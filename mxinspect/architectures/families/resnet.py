@@ -6,91 +6,90 @@ from mxinspect.architectures.blocks import CLASSES, Architecture, Block, Map
 from mxinspect.architectures.families.residual import (
     DEPTHS,
     Slot,
-    children,
-    excite,
-    merge,
-    shortcut,
-    slots,
-    stem,
+    add_residual,
+    add_squeeze_excitation,
+    add_stem,
+    iter_slots,
 )
 
 
-def resnet_v1(net: Block, x: Map, layers: int, se: bool) -> Map:
+def build_resnet_v1(net: Block, x: Map, layers: int, se: bool) -> Map:
     features, bottleneck = net["features"], layers >= 50
-    x = stem(features, x)
-    for slot in slots(children(features), DEPTHS[layers], 64, widens=bottleneck):
-        x = _block_v1(slot, x, bottleneck, se)
-    return net["output"].dense(next(features).average(x), CLASSES)
+    x = add_stem(features, x)
+    for slot in iter_slots(features, DEPTHS[layers], 64, widens=bottleneck):
+        x = _add_block_v1(slot, x, bottleneck, se)
+    return net["output"].dense(next(features).global_avg_pool(x), CLASSES)
 
 
-def resnet_v2(net: Block, x: Map, layers: int, se: bool) -> Map:
+def build_resnet_v2(net: Block, x: Map, layers: int, se: bool) -> Map:
     features, bottleneck = net["features"], layers >= 50
-    x = stem(features, next(features).norm(x, scale=False))
-    for slot in slots(children(features), DEPTHS[layers], 64, widens=bottleneck):
-        x = _block_v2(slot, x, bottleneck, se)
-    return _head_v2(net, features, x)
+    x = add_stem(features, next(features).batch_norm(x, scale=False))
+    for slot in iter_slots(features, DEPTHS[layers], 64, widens=bottleneck):
+        x = _add_block_v2(slot, x, bottleneck, se)
+    return _add_classifier_v2(net, features, x)
 
 
-def cifar_v1(net: Block, x: Map, layers: int) -> Map:
+def build_cifar_v1(net: Block, x: Map, layers: int) -> Map:
     features = net["features"]
-    x = features.unit(x, 16, 3, act=None)
-    for slot in slots(children(features), [(layers - 2) // 6] * 3, 16, widens=False):
-        x = _block_v1(slot, x)
-    return net["output"].dense(next(features).average(x), CLASSES)
+    x = features.conv_bn_act(x, 16, 3, act=None)
+    for slot in iter_slots(features, [(layers - 2) // 6] * 3, 16, widens=False):
+        x = _add_block_v1(slot, x)
+    return net["output"].dense(next(features).global_avg_pool(x), CLASSES)
 
 
-def cifar_v2(net: Block, x: Map, layers: int) -> Map:
+def build_cifar_v2(net: Block, x: Map, layers: int) -> Map:
     features = net["features"]
-    x = next(features).norm(x, scale=False)
+    x = next(features).batch_norm(x, scale=False)
     x = next(features).conv(x, 16, 3)
-    for slot in slots(children(features), [(layers - 2) // 6] * 3, 16, widens=False):
-        x = _block_v2(slot, x, projects_raw=True)
-    return _head_v2(net, features, x)
+    for slot in iter_slots(features, [(layers - 2) // 6] * 3, 16, widens=False):
+        x = _add_block_v2(slot, x, projects_raw=True)
+    return _add_classifier_v2(net, features, x)
 
 
-def cifar_wide(net: Block, x: Map, layers: int, factor: int) -> Map:
-    """Zagoruyko and Komodakis, 2016."""
+def build_cifar_wide(net: Block, x: Map, layers: int, factor: int) -> Map:
+    """Build a Wide ResNet (Zagoruyko and Komodakis, 2016)."""
     features = net["features"]
-    x = features.unit(next(features).norm(x, scale=False), 16, 3, act=None)
-    for slot in slots(children(features), [(layers - 4) // 6] * 3, 16 * factor, widens=True):
-        x = _block_v2(slot, x)
-    return _head_v2(net, features, x)
+    x = features.conv_bn_act(next(features).batch_norm(x, scale=False), 16, 3, act=None)
+    for slot in iter_slots(features, [(layers - 4) // 6] * 3, 16 * factor, widens=True):
+        x = _add_block_v2(slot, x)
+    return _add_classifier_v2(net, features, x)
 
 
-def _block_v1(slot: Slot, x: Map, bottleneck: bool = False, se: bool = False) -> Map:
+def _add_block_v1(slot: Slot, x: Map, bottleneck: bool = False, se: bool = False) -> Map:
     body, width = slot.block["body"], slot.width
     if bottleneck:
-        y = body.unit(x, width, 1, slot.stride, bias=True)
-        y = body.unit(y, width, 3)
-        y = body.unit(y, width := 4 * width, 1, act=None, bias=True)
+        y = body.conv_bn_act(x, width, 1, slot.stride, bias=True)
+        y = body.conv_bn_act(y, width, 3)
+        width *= 4
+        y = body.conv_bn_act(y, width, 1, act=None, bias=True)
     else:
-        y = body.unit(x, width, 3, slot.stride)
-        y = body.unit(y, width, 3, act=None)
+        y = body.conv_bn_act(x, width, 3, slot.stride)
+        y = body.conv_bn_act(y, width, 3, act=None)
     if se:
-        y = excite(slot.block["se"], y, width, dense=True)
-    return merge(slot.block, y, shortcut(slot, x, width))
+        y = add_squeeze_excitation(slot.block["se"], y, width, dense=True)
+    return add_residual(slot, x, y, width)
 
 
-def _block_v2(
+def _add_block_v2(
     slot: Slot, x: Map, bottleneck: bool = False, se: bool = False, projects_raw: bool = False
 ) -> Map:
-    """A projection reads the first activation, or with `projects_raw` the block's input."""
+    """Add a pre-activation block. With `projects_raw`, its projection skips the activation."""
     block, width, stride = slot.block, slot.width, slot.stride
     basic = [(width, 3, stride), (width, 3, 1)]
     rows = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)] if bottleneck else basic
     y, activated = x, []
     for number, (width, kernel, step) in enumerate(rows, 1):
-        activated.append(block[f"relu{number}"].relu(block[f"bn{number}"].norm(y)))
+        activated.append(block[f"relu{number}"].relu(block[f"bn{number}"].batch_norm(y)))
         y = block[f"conv{number}"].conv(activated[-1], width, kernel, step)
     if se:
-        y = excite(block["se"], y, width, dense=True)
+        y = add_squeeze_excitation(block["se"], y, width, dense=True)
     if slot.projects:
         x = block["downsample"].conv(x if projects_raw else activated[0], width, 1, stride)
     return block.add(y, x)
 
 
-def _head_v2(net: Block, features: Block, x: Map) -> Map:
-    for layer in (Block.norm, Block.relu, Block.average, Block.flatten):
+def _add_classifier_v2(net: Block, features: Block, x: Map) -> Map:
+    for layer in (Block.batch_norm, Block.relu, Block.global_avg_pool, Block.flatten):
         x = layer(next(features), x)
     return net["output"].dense(x, CLASSES)
 
@@ -99,16 +98,16 @@ NETWORKS = [
     *(
         Architecture(f"{se}resnet{layers}_{version}", partial(build, layers=layers, se=bool(se)))
         for se in ("", "se_")
-        for version, build in (("v1", resnet_v1), ("v2", resnet_v2))
+        for version, build in (("v1", build_resnet_v1), ("v2", build_resnet_v2))
         for layers in DEPTHS
     ),
     *(
         Architecture(f"cifar_resnet{layers}_{version}", partial(build, layers=layers), 32)
-        for version, build in (("v1", cifar_v1), ("v2", cifar_v2))
+        for version, build in (("v1", build_cifar_v1), ("v2", build_cifar_v2))
         for layers in (20, 56, 110)
     ),
     *(
-        Architecture(f"cifar_wideresnet{n}_{k}", partial(cifar_wide, layers=n, factor=k), 32)
+        Architecture(f"cifar_wideresnet{n}_{k}", partial(build_cifar_wide, layers=n, factor=k), 32)
         for n, k in ((16, 10), (28, 10), (40, 8))
     ),
 ]

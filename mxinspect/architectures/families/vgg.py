@@ -16,29 +16,29 @@ _ALEXNET = (
 )
 
 
-def vgg(net: Block, x: Map, layers: int, normalised: bool) -> Map:
+def build_vgg(net: Block, x: Map, layers: int, normalised: bool) -> Map:
     features = net["features"]
     for width, depth in zip(_WIDTHS, _DEPTHS[layers], strict=True):
         for _ in range(depth):
             x = next(features).conv(x, width, 3, bias=True)
             if normalised:
-                x = next(features).norm(x)
+                x = next(features).batch_norm(x)
             x = next(features).relu(x)
         x = next(features).pool(x, "max", 2, 2)
-    return _head(net, features, x, 7 * 7)
+    return _add_classifier(net, features, x, 7 * 7)
 
 
-def alexnet(net: Block, x: Map) -> Map:
+def build_alexnet(net: Block, x: Map) -> Map:
     features = net["features"]
     for width, kernel, stride, pad, pools in _ALEXNET:
         layer = next(features)
         x = layer["act"].relu(layer.conv(x, width, kernel, stride, pad=pad, bias=True))
         if pools:
             x = next(features).pool(x, "max", 3, 2)
-    return _head(net, features, next(features).flatten(x), 6 * 6)
+    return _add_classifier(net, features, next(features).flatten(x), 6 * 6)
 
 
-def _head(net: Block, features: Block, x: Map, area: int) -> Map:
+def _add_classifier(net: Block, features: Block, x: Map, area: int) -> Map:
     for flattened in (area, 1):
         layer = next(features)
         x = next(features).dropout(layer["act"].relu(layer.dense(x, 4096, area=flattened)))
@@ -46,9 +46,9 @@ def _head(net: Block, features: Block, x: Map, area: int) -> Map:
 
 
 NETWORKS = [
-    Architecture("alexnet", alexnet),
+    Architecture("alexnet", build_alexnet),
     *(
-        Architecture(f"vgg{layers}{bn}", partial(vgg, layers=layers, normalised=bool(bn)))
+        Architecture(f"vgg{layers}{bn}", partial(build_vgg, layers=layers, normalised=bool(bn)))
         for bn in ("", "_bn")
         for layers in _DEPTHS
     ),

@@ -1,7 +1,7 @@
-"""Naming the convention, and the order of channels, that would give the pixels a model remembers.
+"""Finding the normalisation and channel order that explain a model's training pixels.
 
-Each convention turns the remembered values back into 0–255 pixels. The one whose result looks most
-like a real training set wins.
+Each convention converts the estimated values back into 0–255 pixels. The convention whose result
+looks most like a real training set wins.
 """
 
 import math
@@ -16,149 +16,160 @@ from mxinspect.findings.pixels.statistics import TrainingPixels
 from mxinspect.types import Array
 
 
-class _Kind(NamedTuple):
-    """A kind of training set. Each pair is a usual value and how far sets stray from it."""
+class _DatasetKind(NamedTuple):
+    """A kind of training set. Each pair is a typical value and its deviation between sets."""
 
     name: str
     share: float
     brightness: tuple[float, float]
     warmth: tuple[float, float]
-    """Red less blue."""
+    """Red minus blue."""
     green: tuple[float, float]
-    """Green less the mean of those."""
+    """Green minus the mean of red and blue."""
     spread: float
 
 
+class _Prior(NamedTuple):
+    odds: float
+    bgr_share: float = 0.35
+    """The share of a convention's users that feed BGR."""
+
+
 _NEUTRAL = (0, 1.5)
-_KINDS = (
-    _Kind("photos", 0.35, (113, 14), (19, 5), (0.5, 4), 57),
-    _Kind("faces", 0.2, (115, 18), (42, 9), (-7, 3), 52),
-    _Kind("thumbnails", 0.05, (113, 12), (11, 1.5), (3, 1.5), 62),
-    _Kind("digits", 0.1, (45, 25), _NEUTRAL, _NEUTRAL, 85),
-    _Kind("pages", 0.05, (215, 30), (0, 8), (0, 6), 60),
-    _Kind("grey", 0.05, (115, 45), _NEUTRAL, _NEUTRAL, 55),
-    _Kind("anything", 0.2, (115, 45), (12, 18), (0, 10), 55),
+_DATASET_KINDS = (
+    _DatasetKind("photos", 0.35, (113, 14), (19, 5), (0.5, 4), 57),
+    _DatasetKind("faces", 0.2, (115, 18), (42, 9), (-7, 3), 52),
+    _DatasetKind("thumbnails", 0.05, (113, 12), (11, 1.5), (3, 1.5), 62),
+    _DatasetKind("digits", 0.1, (45, 25), _NEUTRAL, _NEUTRAL, 85),
+    _DatasetKind("pages", 0.05, (215, 30), (0, 8), (0, 6), 60),
+    _DatasetKind("grey", 0.05, (115, 45), _NEUTRAL, _NEUTRAL, 55),
+    _DatasetKind("anything", 0.2, (115, 45), (12, 18), (0, 10), 55),
 )
 _SPREAD_ERROR = 0.3  # of its logarithm
 
 _MNIST, _GREY_IMAGENET = Preset(mean=(33.3,), std=(78.6,)), Preset(mean=(114.5,), std=(57.6,))
 _OWN_FAMILY = 5
-"""How much likelier a model is to follow what its family or its graph suggests."""
+"""How much more likely a model is to follow the convention that its family or graph suggests."""
 _CLEAR, _CONTRADICTION = math.log(5), 6
 
 
 @dataclass(frozen=True)
-class Reading:
-    """One way to explain the remembered values."""
+class ScoredPreset:
+    """A candidate convention, and how well it explains the training pixels."""
 
     preset: Preset
     score: float
-    """The logarithm of how likely they are under it."""
+    """The log likelihood of the training pixels under this convention."""
     pixel: tuple[float, ...]
     """The mean that the training images would have had, from 0 to 255, in RGB."""
     kind: str
 
 
 @dataclass(frozen=True)
-class Verdict:
-    best: Reading
+class PresetMatch:
+    best: ScoredPreset
     order_is_known: bool
-    rival: Reading | None
-    """Another range that fits nearly as well."""
+    rival: ScoredPreset | None
+    """A convention with another range that fits nearly as well."""
 
 
-def judge(pixels: TrainingPixels, expected: Preset | None, side: int) -> Verdict | None:
-    """None if no convention makes real images of them. `expected` wins where it fits as well."""
+def match_preset(pixels: TrainingPixels, expected: Preset | None, side: int) -> PresetMatch | None:
+    """Return the convention that best explains the training pixels, or None if none is plausible.
+
+    `expected` wins if it fits about as well as the others.
+    """
     channels = len(pixels.mean)
-    priors = dict(_conventions(pixels, side))
+    priors = dict(_list_conventions(pixels, side))
     if expected:
-        family = replace(expected.in_order(bgr=False), crops=False)
-        priors = {p: x for p, x in priors.items() if not p.is_like(family)} | {
-            family: (_OWN_FAMILY, 0.35)
-        }
-    readings = [
-        read(pixels, preset.in_order(bgr), prior * (share if bgr else 1 - share))
+        family = replace(expected.with_channel_order(bgr=False), crops=False)
+        priors = {each: prior for each, prior in priors.items() if not each.is_similar(family)}
+        priors[family] = _Prior(_OWN_FAMILY)
+    candidates = [
+        _score_preset(pixels, preset.with_channel_order(bgr), prior * (share if bgr else 1 - share))
         for preset, (prior, share) in priors.items()
         for bgr in ((False, True) if channels == 3 else (False,))
     ]
-    readings.sort(key=lambda reading: -reading.score)
-    best = readings[0]
-    if not _is_real(best, pixels):
+    candidates.sort(key=lambda candidate: -candidate.score)
+    best = candidates[0]
+    if not _is_plausible(best, pixels):
         return None
-    turned = next((r for r in readings if r.preset.bgr != best.preset.bgr), None)
-    # That RGB is the commoner is a reason to take it, but no evidence.
-    leads = (
-        [
-            best.score - turned.score,
-            read(pixels, best.preset).score - read(pixels, turned.preset).score,
-        ]
-        if turned
-        else [0]
+    other_order = next((r for r in candidates if r.preset.bgr != best.preset.bgr), None)
+    is_known = False
+    if other_order:
+        # RGB is preferred because it is more common, but that does not count as evidence.
+        first, second = (_score_preset(pixels, each.preset) for each in (best, other_order))
+        lead = first.score - second.score
+        is_known = min(best.score - other_order.score, lead) > _CLEAR
+        if best.preset.bgr and not is_known:
+            best = other_order
+    chosen = best.preset
+    rival = next(
+        r for r in candidates if not r.preset.with_channel_order(chosen.bgr).is_similar(chosen)
     )
-    is_known = min(leads) > _CLEAR
-    if turned and best.preset.bgr and not is_known:
-        best = turned
-    others = [r for r in readings if not r.preset.in_order(best.preset.bgr).is_like(best.preset)]
-    return Verdict(best, is_known, others[0] if best.score - others[0].score < _CLEAR else None)
+    return PresetMatch(best, is_known, rival if best.score - rival.score < _CLEAR else None)
 
 
-def contradicts(pixels: TrainingPixels, verdict: Verdict, preset: Preset) -> bool:
-    """Whether feeding images so would give the network values that it never saw."""
-    best = verdict.best.preset
-    if verdict.order_is_known and preset.bgr != best.bgr:
+def contradicts_training(pixels: TrainingPixels, match: PresetMatch, preset: Preset) -> bool:
+    """Return whether this preset would feed the network values unlike those of its training."""
+    best = match.best.preset
+    if match.order_is_known and preset.bgr != best.bgr:
         return True
-    chosen = read(pixels, preset)
-    return not _is_real(chosen, pixels) or read(pixels, best).score - chosen.score > _CONTRADICTION
+    chosen = _score_preset(pixels, preset)
+    deficit = _score_preset(pixels, best).score - chosen.score
+    return not _is_plausible(chosen, pixels) or deficit > _CONTRADICTION
 
 
-def read(pixels: TrainingPixels, preset: Preset, prior: float = 1) -> Reading:
+def _score_preset(pixels: TrainingPixels, preset: Preset, prior: float = 1) -> ScoredPreset:
+    """Return how likely the training pixels are if this preset produced them from real images."""
     levels = np.broadcast_to(np.divide(preset.std, preset.scale), len(pixels.mean))
     pixel = (np.multiply(pixels.mean, levels) + preset.mean)[:: -1 if preset.bgr else 1]
     step = float(np.abs(levels).mean())
+    log_spread = math.log(pixels.spread * step)
 
-    def score(kind: _Kind) -> float:
-        found = _log_normal(pixel.mean(), *kind.brightness)
-        found += _log_normal(math.log(pixels.spread * step), math.log(kind.spread), _SPREAD_ERROR)
+    def score_dataset_kind(kind: _DatasetKind) -> float:
+        found = _normal_log_density(pixel.mean(), *kind.brightness)
+        found += _normal_log_density(log_spread, math.log(kind.spread), _SPREAD_ERROR)
         if len(pixel) == 3:
             red, green, blue = pixel
             for value, (usual, range_) in (
                 (red - blue, kind.warmth),
                 (green - (red + blue) / 2, kind.green),
             ):
-                found += _log_normal(value, usual, math.hypot(range_, pixels.error * step))
+                found += _normal_log_density(value, usual, math.hypot(range_, pixels.error * step))
         return found + math.log(kind.share)
 
-    scores = [score(kind) for kind in _KINDS]
-    # A density over pixels becomes one over the values that were fed.
+    scores = [score_dataset_kind(kind) for kind in _DATASET_KINDS]
+    # Convert the density over pixels into a density over the values that were fed.
     total = np.logaddexp.reduce(scores) + len(pixel) * math.log(step) + math.log(prior)
-    kind = _KINDS[np.argmax(scores)].name if len(pixel) == 3 else "grey"
-    return Reading(preset, float(total), tuple(pixel.tolist()), kind)
+    kind = _DATASET_KINDS[np.argmax(scores)].name if len(pixel) == 3 else "grey"
+    return ScoredPreset(preset, float(total), tuple(pixel.tolist()), kind)
 
 
-def _conventions(pixels: TrainingPixels, side: int) -> Iterator[tuple[Preset, tuple[float, float]]]:
-    """Each in RGB, with how common it is, and the share of its users that feed BGR."""
-    yield Preset(), (1, 0.35)
-    yield Preset(std=(255.0,)), (1, 0.35)
-    yield Preset(mean=(127.5,), std=(127.5,)), (1, 0.35)
-    yield Preset(mean=(127.5,)), (0.2, 0.35)
-    yield Preset(mean=(127.5,), std=(255.0,)), (0.1, 0.35)
+def _list_conventions(pixels: TrainingPixels, side: int) -> Iterator[tuple[Preset, _Prior]]:
+    """Yield each common convention in RGB order, with its prior."""
+    yield Preset(), _Prior(1)
+    yield Preset(std=(255.0,)), _Prior(1)
+    yield Preset(mean=(127.5,), std=(127.5,)), _Prior(1)
+    yield Preset(mean=(127.5,)), _Prior(0.2)
+    yield Preset(mean=(127.5,), std=(255.0,)), _Prior(0.1)
     if len(pixels.mean) == 3:
         standard = CIFAR if side == 32 else replace(PRESETS["gluon"], crops=False)
         mean, odds = PRESETS["old-vgg"].mean, 1
     elif abs(pixels.mean[0]) < pixels.spread / 5:  # for grey, people subtract their own set's mean
         standard = _MNIST if side == 28 else _GREY_IMAGENET
-        mean, odds = standard.mean, 4  # since a mean so near to 0 is seldom chance
+        mean, odds = standard.mean, 4  # a mean so near to 0 is seldom chance
     else:
         return
-    yield standard, (odds, 0.2)
-    yield Preset(mean=mean), (odds, 0.35)
-    yield Preset(mean=mean, std=(255.0,)), (0.1, 0.35)
+    yield standard, _Prior(odds, bgr_share=0.2)
+    yield Preset(mean=mean), _Prior(odds)
+    yield Preset(mean=mean, std=(255.0,)), _Prior(0.1)
 
 
-def _is_real(reading: Reading, pixels: TrainingPixels) -> bool:
-    spread = pixels.spread * np.abs(np.divide(reading.preset.std, reading.preset.scale)).mean()
-    return bool(12 < spread < 160) and all(0 < level < 255 for level in reading.pixel)
+def _is_plausible(candidate: ScoredPreset, pixels: TrainingPixels) -> bool:
+    """Return whether a preset converts the training pixels back into realistic images."""
+    spread = pixels.spread * np.abs(np.divide(candidate.preset.std, candidate.preset.scale)).mean()
+    return bool(12 < spread < 160) and all(0 < level < 255 for level in candidate.pixel)
 
 
-def _log_normal(value: float | Array, usual: float, deviation: float) -> float:
+def _normal_log_density(value: float | Array, usual: float, deviation: float) -> float:
     return float(-0.5 * ((value - usual) / deviation) ** 2 - math.log(deviation))

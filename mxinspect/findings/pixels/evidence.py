@@ -1,4 +1,4 @@
-"""What a checkpoint itself shows of how it was fed. No image of the user's is ever looked at."""
+"""Inferring a model's preprocessing from its checkpoint alone, never from the user's images."""
 
 import json
 from dataclasses import dataclass, replace
@@ -8,10 +8,14 @@ import numpy as np
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checkpoint.view import View
-from mxinspect.findings.pixels.conventions import Verdict, contradicts, judge
-from mxinspect.findings.pixels.graph_normalisation import find_normalisation, normalising_steps
-from mxinspect.findings.pixels.presets import FAMILY_PRESETS, Preset, fitted_preset
-from mxinspect.findings.pixels.statistics import TrainingPixels, implied_pixels, measure_pixels
+from mxinspect.findings.pixels.conventions import PresetMatch, contradicts_training, match_preset
+from mxinspect.findings.pixels.graph_normalisation import describe_normalisation, find_normalisers
+from mxinspect.findings.pixels.presets import FAMILY_PRESETS, Preset, adapt_preset_to_size
+from mxinspect.findings.pixels.statistics import (
+    TrainingPixels,
+    estimate_from_batchnorm,
+    estimate_from_graph,
+)
 from mxinspect.findings.role.family import Family, find_family
 from mxinspect.findings.role.task import Task, find_task
 from mxinspect.findings.shape.model_inputs import ModelInput
@@ -21,14 +25,14 @@ from mxinspect.notices import log
 from mxinspect.types import Array
 
 RECORD_ATTRIBUTE = "__preprocess__"
-"""`export` puts it on a cut's input, since the layers that held the evidence may be gone."""
+"""`export` sets this on a cut's input, because the layers that held the evidence may be gone."""
 
-_OVERRIDES = "--preset, or --mean, --std and --scale, set it"
-_SEES_THE_WHOLE_IMAGE = (Task.DETECTOR, Task.SEGMENTATION, Task.MAPS)
+_OVERRIDE_HINT = "--preset, or --mean, --std and --scale, set it"
+_UNCROPPED_TASKS = (Task.DETECTOR, Task.SEGMENTATION, Task.MAPS)
 
 
 class Basis(StrEnum):
-    """How a part of the preprocessing is known, weightiest first."""
+    """The source of one part of the preprocessing, the most authoritative first."""
 
     FLAGS = "flags"
     RECORDED = "recorded"
@@ -38,30 +42,36 @@ class Basis(StrEnum):
     DEFAULT = "default"
 
 
+_GUESSES = (Basis.FAMILY, Basis.DEFAULT)
+
+
 @dataclass(frozen=True)
 class Evidence:
+    """The preprocessing that a checkpoint implies, and the source of each part of it."""
+
     preset: Preset
-    """What to apply."""
+    """The preprocessing to apply."""
     customary: Preset
-    """What the family alone would say."""
+    """The preprocessing that the model's family alone would suggest."""
     reason: str
     values: Basis
     order: Basis
     geometry: Basis
     normalisation: str | None = None
-    """That of a graph that takes raw pixels."""
+    """The formula with which the graph itself normalises raw pixels, if it does."""
     pixels: TrainingPixels | None = None
-    verdict: Verdict | None = None
+    match: PresetMatch | None = None
 
-    def objection_to(self, steps: Transform) -> str | None:
+    def find_transform_warning(self, steps: Transform) -> str | None:
+        """Return a warning if the user's preprocessing contradicts the checkpoint."""
         mean = tuple(steps.subtracted().mean(axis=(1, 2)).tolist())
         fed = Preset(mean=mean, std=steps.std, scale=steps.scale, bgr=steps.bgr)
-        if steps.normalises and self.normalisation and self.preset.is_like(Preset()):
+        if steps.normalises and self.normalisation and self.preset.is_similar(Preset()):
             return (
                 f"The graph itself computes {self.normalisation}, so images are normalised twice. "
                 "--preset raw, without --mean, --std or --scale, leaves it to the graph."
             )
-        if self.pixels and self.verdict and contradicts(self.pixels, self.verdict, fed):
+        if self.pixels and self.match and contradicts_training(self.pixels, self.match, fed):
             return (
                 f"The flags contradict the checkpoint, so the rows are likely wrong. {self.reason} "
                 f"With no flags it gets {self.preset}."
@@ -70,12 +80,15 @@ class Evidence:
 
     @property
     def ends(self) -> tuple[float, float]:
-        """The least and the greatest value that an image can be fed as."""
+        """The lowest and highest value that a preprocessed image can hold."""
         ends = (np.array([[0], [255]]) - self.preset.mean) / self.preset.std * self.preset.scale
         return float(ends.min()), float(ends.max())
 
     def objection_to_values(self, values: Array) -> str | None:
-        """For an array that is fed as it is. One of a single value, as for a warm-up, passes."""
+        """Return a warning if an array that is fed unchanged is far from the expected range.
+
+        A constant array, such as one for a warm-up, is accepted.
+        """
         low, high = self.ends
         width = high - low
         least, most = float(values.min()), float(values.max())
@@ -91,45 +104,49 @@ class Evidence:
         )
 
     def record(self) -> str:
-        """For RECORD_ATTRIBUTE. A guess is recorded as one."""
+        """Return the JSON for RECORD_ATTRIBUTE, in which a guess stays marked as a guess."""
         known = {"values": self.values, "order": self.order, "reason": self.reason}
         return json.dumps(vars(self.preset) | known, ensure_ascii=False)
 
 
 def infer_preprocessing(checkpoint: Checkpoint, image: ModelInput, size: Transform) -> Evidence:
-    found = _by_custom(checkpoint, size)
+    """Infer an input's preprocessing from the family, graph, weights and any export record."""
+    found = _infer_from_family(checkpoint, size)
     layout = image.layout or "NCHW"
     image = replace(image, shape=size.input_shape(layout), layout=layout)
-    for basis, source in ((Basis.GRAPH, implied_pixels), (Basis.WEIGHTS, measure_pixels)):
-        pixels = source(checkpoint, image) if size.channels in (1, 3) else None
+    estimators = {Basis.GRAPH: estimate_from_graph, Basis.WEIGHTS: estimate_from_batchnorm}
+    for basis, estimate in estimators.items():
+        pixels = estimate(checkpoint, image) if size.channels in (1, 3) else None
         expected = None if found.values is Basis.DEFAULT else found.preset
-        if pixels and (verdict := judge(pixels, expected, size.height)):
-            found = _with_verdict(found, basis, pixels, verdict)
-    return _with_record(found, checkpoint, image.name)
+        if pixels and (match := match_preset(pixels, expected, size.height)):
+            found = _apply_preset_match(found, basis, pixels, match)
+    return _apply_export_record(found, checkpoint, image.name)
 
 
-def _by_custom(checkpoint: Checkpoint, size: Transform) -> Evidence:
-    family, steps = find_family(checkpoint), normalising_steps(checkpoint)
-    # Gluon's ResNet v2 starts with a BatchNorm, and yet is trained on normalised images.
+def _infer_from_family(checkpoint: Checkpoint, size: Transform) -> Evidence:
+    """Return the preprocessing that is usual for the model's family, marked as a guess."""
+    family, steps = find_family(checkpoint), find_normalisers(checkpoint)
+    # Gluon's ResNet v2 starts with a BatchNorm, but is still trained on normalised images.
     takes_raw = any(family is not Family.GLUON or "BatchNorm" not in node.op for node in steps)
-    normalisation = find_normalisation(checkpoint) if takes_raw else None
-    preset = fitted_preset(FAMILY_PRESETS.get(family, "raw"), size)
+    normalisation = describe_normalisation(checkpoint) if takes_raw else None
+    preset = adapt_preset_to_size(FAMILY_PRESETS.get(family, "raw"), size)
     fits = size.channels != 4 and len(preset.mean) <= size.channels
-    if family is Family.UNKNOWN or not fits or (takes_raw and not preset.is_like(Preset())):
+    if family is Family.UNKNOWN or not fits or (takes_raw and not preset.is_similar(Preset())):
         preset, basis = Preset(), Basis.DEFAULT
-        reason = f"The range is a guess, with no evidence in the checkpoint ({_OVERRIDES})."
+        reason = f"The range is a guess, with no evidence in the checkpoint ({_OVERRIDE_HINT})."
     else:
         basis = Basis.FAMILY
-        reason = f"The range is a guess from the custom of {family} models ({_OVERRIDES})."
-    if find_task(View(checkpoint)) in _SEES_THE_WHOLE_IMAGE:
+        reason = f"The range is a guess from the custom of {family} models ({_OVERRIDE_HINT})."
+    if find_task(View(checkpoint)) in _UNCROPPED_TASKS:
         preset = replace(preset, crops=False)
     return Evidence(preset, preset, reason, basis, basis, basis, normalisation)
 
 
-def _with_verdict(
-    found: Evidence, basis: Basis, pixels: TrainingPixels, verdict: Verdict
+def _apply_preset_match(
+    found: Evidence, basis: Basis, pixels: TrainingPixels, match: PresetMatch
 ) -> Evidence:
-    best = verdict.best
+    """Return the evidence, updated with the convention that best explains the training pixels."""
+    best = match.best
     if basis is Basis.GRAPH:
         reason = f"The graph normalises them itself: {found.normalisation}."
     elif any(best.preset.mean) and abs(sum(pixels.mean)) < pixels.spread:
@@ -137,43 +154,36 @@ def _with_verdict(
     else:
         levels = ", ".join(f"{x:.0f}" if pixels.spread > 10 else f"{x:.2f}" for x in pixels.mean)
         reason = f"The weights were trained on a mean pixel of {levels}."
-    if verdict.rival and found.values is not Basis.GRAPH:
-        reason += f" That could also mean {verdict.rival.preset} ({_OVERRIDES})."
-    # An aligned face is not cropped again. A graph's constants say nothing of what was pictured.
+    if match.rival and found.values is not Basis.GRAPH:
+        reason += f" That could also mean {match.rival.preset} ({_OVERRIDE_HINT})."
+    # An aligned face is not cropped again. Only the weights can show that the images were faces.
     crops = found.preset.crops and not (best.kind == "faces" and basis is Basis.WEIGHTS)
-    order = best.preset.bgr if verdict.order_is_known else found.preset.bgr
+    order = best.preset.bgr if match.order_is_known else found.preset.bgr
     return replace(
         found,
-        preset=replace(best.preset.in_order(order), crops=crops),
+        preset=replace(best.preset.with_channel_order(order), crops=crops),
         reason=reason,
         values=basis,
-        order=basis if verdict.order_is_known else found.order,
+        order=basis if match.order_is_known else found.order,
         geometry=found.geometry if crops == found.preset.crops else basis,
         pixels=pixels,
-        verdict=verdict,
+        match=match,
     )
 
 
-def _with_record(found: Evidence, checkpoint: Checkpoint, name: str) -> Evidence:
+def _apply_export_record(found: Evidence, checkpoint: Checkpoint, name: str) -> Evidence:
+    """Return the evidence, overridden by the preprocessing that `export` recorded, if any."""
     variable = next(node for node in checkpoint.graph.variables if node.name == name)
     if RECORD_ATTRIBUTE not in variable.attrs:
         return found
     try:
         stored = json.loads(variable.attrs[RECORD_ATTRIBUTE])
         numbers = {key: as_tuple(stored[key]) for key in ("mean", "std")}
-        Preprocess(mean=numbers["mean"], std=numbers["std"], scale=stored["scale"])  # checks them
-        preset = Preset(
-            crops=bool(stored["crops"]),
-            scale=float(stored["scale"]),
-            bgr=bool(stored["bgr"]),
-            **numbers,
-        )
-        values, order = (
-            basis
-            if (basis := Basis(stored[key])) in (Basis.FAMILY, Basis.DEFAULT)
-            else Basis.RECORDED
-            for key in ("values", "order")
-        )
+        Preprocess(mean=numbers["mean"], std=numbers["std"], scale=stored["scale"])  # validates
+        crops, bgr = bool(stored["crops"]), bool(stored["bgr"])
+        preset = Preset(crops=crops, scale=float(stored["scale"]), bgr=bgr, **numbers)
+        bases = Basis(stored["values"]), Basis(stored["order"])
+        values, order = (basis if basis in _GUESSES else Basis.RECORDED for basis in bases)
         reason = f"The export recorded that. {stored['reason']}"
     except (KeyError, TypeError, ValueError):
         log.warning("Ignoring the damaged %s of %s.", RECORD_ATTRIBUTE, name)

@@ -26,12 +26,13 @@ _NORMALISERS = frozenset(
 )
 
 
-def find_normalisation(checkpoint: Checkpoint) -> str | None:
-    """Such as `(data - 127.5) * 0.0078125` or `bn_data(data)`; None if there is none.
+def describe_normalisation(checkpoint: Checkpoint) -> str | None:
+    """Return the graph's own input normalisation as a formula, or None if it has none.
 
-    This does not imply raw pixels: Gluon's ResNet v2 has a BatchNorm on normalised images.
+    Examples are `(data - 127.5) * 0.0078125` and `bn_data(data)`. This does not imply raw pixels:
+    Gluon's ResNet v2 has a BatchNorm on normalised images.
     """
-    steps = normalising_steps(checkpoint)
+    steps = find_normalisers(checkpoint)
     if not steps:
         return None
     text = checkpoint.named(Role.DATA)[0]
@@ -42,13 +43,13 @@ def find_normalisation(checkpoint: Checkpoint) -> str | None:
             text = f"{node.name}({text})"
         else:
             text = f"({text})" if is_sum and sign in "*/" else text
-            text = f"{text} {sign} {_operand(node)}"
+            text = f"{text} {sign} {_format_operand(node)}"
         is_sum = sign in ("+", "-")
     return text
 
 
-def normalising_steps(checkpoint: Checkpoint) -> list[Node]:
-    """The nodes that shift or scale the first input before anything else reads it."""
+def find_normalisers(checkpoint: Checkpoint) -> list[Node]:
+    """Return the nodes that shift or scale the first input before anything else reads it."""
     graph, roles = checkpoint.graph, checkpoint.roles
     steps = []
     current = next((node for node in graph.variables if roles[node.name] is Role.DATA), None)
@@ -60,12 +61,10 @@ def normalising_steps(checkpoint: Checkpoint) -> list[Node]:
         elif current.op not in _NEUTRAL:
             break
     # GluonCV's VGG detectors multiply by init_scale alone, to undo part of the caller's scaling.
-    undoes = [(n.op, _operand(n).endswith("init_scale")) for n in steps] == [
-        ("broadcast_mul", True)
-    ]
-    return [] if undoes else steps
+    is_one_product = [node.op for node in steps] == ["broadcast_mul"]
+    return [] if is_one_product and _format_operand(steps[0]).endswith("init_scale") else steps
 
 
-def _operand(node: Node) -> str:
+def _format_operand(node: Node) -> str:
     scalar = node.setting("scalar")
     return node.inputs[-1].node.name if scalar is None else f"{scalar:.9g}"

@@ -1,4 +1,4 @@
-"""Choosing how images are fed, from the best evidence that there is for each part of it."""
+"""Choosing how images are preprocessed, from the best evidence for each setting."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import ShapeError, UsageError
 from mxinspect.findings.pixels.evidence import Basis, infer_preprocessing
-from mxinspect.findings.pixels.presets import Preset, fitted_preset
+from mxinspect.findings.pixels.presets import Preset, adapt_preset_to_size
 from mxinspect.findings.shape.model_inputs import ModelInput, Origin
 from mxinspect.media.mean_image import MeanImage
 from mxinspect.media.preprocess import Preprocess, as_tuple
@@ -22,7 +22,7 @@ _CROPPED_SHARE, _USUAL_SIDE = 0.875, 224
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing(Preprocess):
-    """A whole `Preprocess`, and how each field is known."""
+    """A `Preprocess` with every field set, and the source of each field."""
 
     origins: Mapping[str, str] = field(default_factory=dict)
     summary: str = ""
@@ -31,6 +31,8 @@ class Preprocessing(Preprocess):
 
 @dataclass(frozen=True)
 class Choice:
+    """The chosen image transform, with the source of each setting and the messages to show."""
+
     transform: Transform
     origins: dict[str, str]
     reasons: list[str]
@@ -41,26 +43,23 @@ class Choice:
         guessed = {Basis.FAMILY, Basis.DEFAULT, Origin.GUESSED, Origin.SOLVED}
         return not guessed.isdisjoint(self.origins[name] for name in ("size", *_VALUES))
 
-    def explained(self) -> Preprocessing:
+    def to_preprocessing(self) -> Preprocessing:
         chosen = vars(self.transform.as_preprocess())
         return Preprocessing(**chosen, origins=self.origins, summary=str(self))
 
     def continuing(self, earlier: Mapping[str, Any]) -> "Choice":
-        """With what an output began with in place of what is inferred today."""
+        """Return this choice with an existing output's settings in place of the inferred ones."""
         kept = {name: x for name, x in earlier.items() if self.origins[name] != Basis.FLAGS}
-        fields = replace(self.transform.as_preprocess(), **kept)
-        height, width = (
-            fields.size
-            if isinstance(fields.size, tuple)
-            else (self.transform.height, self.transform.width)
-        )
-        size = Transform(height=height, width=width, channels=self.transform.channels)
-        if (begun := _settle(Preset(), fields, size)) == self.transform:
+        settings, size = replace(self.transform.as_preprocess(), **kept), self.transform
+        sides = settings.size if isinstance(settings.size, tuple) else (size.height, size.width)
+        size = Transform(height=sides[0], width=sides[1], channels=size.channels)
+        if (begun := _build_transform(Preset(), settings, size)) == self.transform:
             return self
         warning = f"The evidence now says otherwise: {self} --overwrite computes all rows so."
         return Choice(begun, self.origins, ["The output began that way."], [warning])
 
     def announce(self) -> None:
+        """Log the chosen preprocessing, as a warning if it is a guess."""
         (log.warning if self.is_guess else log.info)("Images: %s", self)
         for warning in self.warnings:
             log.warning("%s", warning)
@@ -75,7 +74,11 @@ def choose_preprocessing(
     preset: str | None = None,
     flags: Preprocess | None = None,
 ) -> Choice:
-    """In order of weight: flags, an export's record, the weights, the graph, the family."""
+    """Choose the preprocessing of an image input.
+
+    In order of priority, the sources are: flags, an export's record, the weights, the graph and the
+    model's family.
+    """
     flags = flags or Preprocess()
     size = input_size(image, flags)
     evidence = infer_preprocessing(checkpoint, image, size)
@@ -86,15 +89,15 @@ def choose_preprocessing(
 
     base, reasons = evidence.preset, [evidence.reason]
     if preset:
-        base, reasons = fitted_preset(preset, size), [f"That is the preset {preset}."]
+        base, reasons = adapt_preset_to_size(preset, size), [f"That is the preset {preset}."]
         given |= {*_VALUES, *_GEOMETRY, "bgr"}
     elif given.intersection(_VALUES):
-        # One flag beside half of an inferred convention would make a third that nobody meant.
+        # Mixing a flag with the rest of an inferred convention would give one that nobody intended.
         is_per_channel = any(isinstance(x, tuple | MeanImage) for x in (flags.mean, flags.std))
         if is_per_channel:
             origins["bgr"] = Basis.FLAGS
         order = evidence.customary.bgr if is_per_channel else base.bgr
-        base, reasons = replace(evidence.customary.in_order(order), crops=base.crops), []
+        base, reasons = replace(evidence.customary.with_channel_order(order), crops=base.crops), []
         given.update(_VALUES)
     if given.intersection(_GEOMETRY) or flags.is_native:
         given.update(_GEOMETRY)
@@ -102,22 +105,20 @@ def choose_preprocessing(
     if origins["size"] == Origin.GIVEN:
         origins["size"] = Basis.FLAGS
 
-    transform = _settle(base, flags, size)
+    transform = _build_transform(base, flags, size)
     if transform.channels == 3 and origins["bgr"] == Basis.DEFAULT:
         reasons.append("Nothing shows whether it takes RGB or BGR (--bgr).")
-    if origins["size"] in (Origin.GUESSED, Origin.SOLVED):
-        how = (
-            "is a guess"
-            if origins["size"] == Origin.GUESSED
-            else "fits the model, as near ones may"
-        )
-        reasons.append(f"The size {how} (--size).")
-    objection = evidence.objection_to(transform) if given.intersection([*_VALUES, "bgr"]) else None
-    return Choice(transform, origins, reasons, [objection] if objection else [])
+    if origins["size"] == Origin.GUESSED:
+        reasons.append("The size is a guess (--size).")
+    elif origins["size"] == Origin.SOLVED:
+        reasons.append("The size fits the model, as near ones may (--size).")
+    sets_values = given.intersection([*_VALUES, "bgr"])
+    warning = evidence.find_transform_warning(transform) if sets_values else None
+    return Choice(transform, origins, reasons, [warning] if warning else [])
 
 
 def input_size(image: ModelInput, overrides: Preprocess) -> Transform:
-    """The size and channels that the network takes, and no more."""
+    """Return a Transform that holds only the size and channel count that the network takes."""
     if not image.shape and overrides.size is None:
         raise ShapeError(f"The image size of {image.name} is unknown. Pass --shape 1,3,224,224.")
     found = image.sizes
@@ -132,8 +133,9 @@ def input_size(image: ModelInput, overrides: Preprocess) -> Transform:
     return Transform(height=sides[0], width=sides[-1], channels=channels)
 
 
-def _settle(preset: Preset, overrides: Preprocess, size: Transform) -> Transform:
-    preset = preset if overrides.bgr is None else preset.in_order(overrides.bgr)
+def _build_transform(preset: Preset, overrides: Preprocess, size: Transform) -> Transform:
+    """Combine a preset, the user's overrides and the input size into one Transform."""
+    preset = preset if overrides.bgr is None else preset.with_channel_order(overrides.bgr)
     given = {key: value for key, value in vars(overrides).items() if value is not None}
     values = vars(size) | vars(preset) | given
     mean_image = overrides.mean if isinstance(overrides.mean, MeanImage) else None

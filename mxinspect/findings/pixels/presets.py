@@ -10,17 +10,17 @@ from mxinspect.media.transform import Transform
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """A family's conventions, in the units of `Preprocess`."""
+    """A family's preprocessing conventions, in the units of `Preprocess`."""
 
     crops: bool = False
-    """Whether it is evaluated the ImageNet way, on the centre of a slightly larger image."""
+    """Whether to resize slightly larger and crop the centre, as ImageNet evaluation does."""
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     scale: float = 1.0
     bgr: bool = False
 
-    def in_order(self, bgr: bool) -> "Preset":
-        """Each statistic stays with its colour."""
+    def with_channel_order(self, bgr: bool) -> "Preset":
+        """Return this preset for BGR or RGB input, with each mean and std following its colour."""
         step = 1 if bgr == self.bgr else -1
         return replace(self, mean=self.mean[::step], std=self.std[::step], bgr=bgr)
 
@@ -28,10 +28,10 @@ class Preset:
         steps = Transform(
             height=1, width=1, channels=3, mean=self.mean, std=self.std, scale=self.scale
         )
-        return f"{'BGR, ' * self.bgr}{steps.describe_values()}"
+        return ("BGR, " if self.bgr else "") + steps.describe_values()
 
-    def is_like(self, other: "Preset") -> bool:
-        """Whether the two give nearly the same range."""
+    def is_similar(self, other: "Preset") -> bool:
+        """Return whether two presets map pixels to nearly the same range of values."""
         steps = [np.mean(each.std) / each.scale for each in (self, other)]
         shift = abs(np.mean(self.mean) - np.mean(other.mean))
         return bool(shift < 10 and 0.8 < steps[0] / steps[1] < 1.25)
@@ -62,8 +62,8 @@ _CIFAR_SIZE = (32, 32)
 _SMALLEST_CROPPED = 96
 
 
-def fitted_preset(name: str, size: Transform) -> Preset:
-    """ImageNet's habits are not those of digits, thumbnails or strips of text."""
+def adapt_preset_to_size(name: str, size: Transform) -> Preset:
+    """Return a named preset, without ImageNet's conventions for digits, thumbnails or text."""
     if name == "gluon" and size.channels == 1:
         return _GLUON_GREY
     if name == "gluon" and (size.height, size.width) == _CIFAR_SIZE:

@@ -16,8 +16,8 @@ _WORDNET_ID = re.compile(r"n[0-9]{8}\s+")
 def class_names(
     checkpoint: Checkpoint, file: PathLike | None = None, count: int | None = None
 ) -> list[str] | None:
-    """From `file`, or else from the model's synset. `count` is how many there must be."""
-    synset = checkpoint.synset if file is None else _read(Path(file))
+    """Return the class names from `file` or the model's synset, checking that there are `count`."""
+    synset = checkpoint.synset if file is None else _read_class_file(Path(file))
     if synset is None:
         return None
     text = synset.content.decode(encoding_of(synset.content), "replace")
@@ -25,11 +25,7 @@ def class_names(
     names = [line.strip() for line in re.split("\r\n|\r|\n", text.rstrip())] if text.strip() else []
     if all(map(_WORDNET_ID.match, names)):
         names = [name.split(maxsplit=1)[1] for name in names]
-    if (
-        count is not None
-        and len(names) == count + 1
-        and names[0].strip("_").lower() == "background"
-    ):
+    if count == len(names) - 1 and names[0].strip("_").lower() == "background":
         return names[1:]
     if count is None or len(names) == count:
         return names
@@ -40,7 +36,7 @@ def class_names(
     return None
 
 
-def _read(path: Path) -> Synset:
+def _read_class_file(path: Path) -> Synset:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_SYNSET_BYTES + 1)

@@ -1,10 +1,10 @@
-"""What the known kinds of object detector say of their size and their classes."""
+"""Inferring the image size and class count of the known kinds of object detector."""
 
 from collections.abc import Mapping
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
-from mxinspect.findings.role.final_layers import is_convolution, is_dense
-from mxinspect.graph.graph import Graph, walk
+from mxinspect.findings.role.final_layers import is_convolution, is_dense, walk_back
+from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.types import Shape
 
@@ -14,7 +14,7 @@ _MOST_SCALES_AT_300 = 6
 
 
 def detector_side(checkpoint: Checkpoint) -> int | None:
-    """The image size that a detector of this kind is usually trained at."""
+    """Return the image size that a detector of this kind is usually trained at."""
     graph = checkpoint.graph
     if has_two_stages(graph):
         return _TWO_STAGE_SIDE
@@ -32,21 +32,19 @@ def detector_side(checkpoint: Checkpoint) -> int | None:
 
 
 def has_two_stages(graph: Graph) -> bool:
-    """Whether it proposes regions and then classifies them, as an R-CNN does."""
+    """Return whether a detector proposes regions and then classifies them, as an R-CNN does."""
     ops = " ".join({node.op for node in graph.nodes})
     return "ROI" in ops and ("Proposal" in ops or "box_nms" in ops)
 
 
 def detected_classes(scores: Entry, shapes: Mapping[Entry, Shape]) -> int | None:
-    """How many classes the layers before a detector's scores tell apart, less the background."""
-
-    def sources(node: Node) -> list[Node]:
-        return [] if is_convolution(node) or is_dense(node) else [e.node for e in node.read_inputs]
+    """Return how many classes a detector predicts, without the background, or None if unknown."""
 
     def is_sigmoid(node: Node) -> bool:
         return "sigmoid" in (node.op, node.setting("act_type"))
 
-    nodes = [node for node in walk([scores.node], sources) if shapes.get(Entry(node))]
+    head = walk_back(scores.node, lambda node: is_convolution(node) or is_dense(node))
+    nodes = [node for node in head if shapes.get(Entry(node))]
     for node in nodes:
         if node.op.endswith("MultiBoxDetection"):
             return shapes[node.inputs[0]][1] - 1

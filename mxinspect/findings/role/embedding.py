@@ -6,18 +6,18 @@ from mxinspect.checkpoint.view import View
 from mxinspect.findings.role.family import Family, find_family
 from mxinspect.findings.role.final_layers import (
     INERT,
-    head_of,
+    find_last_layers,
     is_convolution,
     is_dense,
-    is_pooling,
+    is_final_pool,
     skip,
+    walk_back,
 )
 from mxinspect.findings.role.zoo_attributes import EMBEDDING_ATTRIBUTE
-from mxinspect.graph.graph import walk
 from mxinspect.graph.node import Entry, Node
 
 CUT_ATTRIBUTE = "__cut__"
-"""`export` puts it on the layers that it was asked for."""
+"""`export` sets this on the layers that it was asked to cut at."""
 
 _FLATTENING = frozenset("Flatten Reshape squeeze".split())
 _ACTIVATIONS = frozenset("Activation LeakyReLU relu clip tanh".split())
@@ -29,13 +29,13 @@ _DETECTION = ("MultiBox", "Proposal", "box_nms", "ROIAlign", "ROIPooling")
 class Embedding(NamedTuple):
     entry: Entry
     pool: bool = False
-    """Whether it has positions, such as pixels or tokens, to be averaged."""
+    """Whether the layer has positions, such as pixels or tokens, that must be averaged."""
 
 
 def suggest_embedding(view: View) -> Embedding | None:
-    """What the classifier reads, or the output itself of a model that has no classifier.
+    """Return the layer that the classifier reads, or the output if there is no classifier.
 
-    None for a detector, a model whose outputs are maps, or one whose outputs disagree.
+    Return None for a detector, a model whose outputs are maps, or one whose outputs disagree.
     """
     graph, varying = view.graph, view.checkpoint.varying
     if len(graph.heads) == 1 and CUT_ATTRIBUTE in graph.heads[0].node.attrs:
@@ -45,9 +45,9 @@ def suggest_embedding(view: View) -> Embedding | None:
     if is_detector(view):
         return None
     family = find_family(view.checkpoint)
-    found = {_behind(head, family, varying) for head in graph.heads} - {None}
+    found = {_find_embedding_for_output(head, family, varying) for head in graph.heads} - {None}
     embedding = found.pop() if len(found) == 1 else None
-    return _of_transformer(graph.computed, embedding) or embedding
+    return _find_transformer_embedding(graph.computed, embedding) or embedding
 
 
 def is_detector(view: View) -> bool:
@@ -55,8 +55,8 @@ def is_detector(view: View) -> bool:
     return has_boxes or find_family(view.checkpoint) is Family.MTCNN
 
 
-def _of_transformer(nodes: list[Node], read: Embedding | None) -> Embedding | None:
-    """BERT's pooler, or else the vector that a classifier reads, or else the mean of the tokens."""
+def _find_transformer_embedding(nodes: list[Node], read: Embedding | None) -> Embedding | None:
+    """Return a transformer's pooler, or its classifier's input, or else its averaged tokens."""
     norms = [node for node in nodes if node.op == "LayerNorm"]
     if not norms or not any(part in n.op for n in nodes for part in ("batch_dot", "matmul")):
         return None
@@ -67,20 +67,20 @@ def _of_transformer(nodes: list[Node], read: Embedding | None) -> Embedding | No
     on_the_way = tail[: tail.index(read.entry.node) + 1] if read and read.entry.node in tail else []
     if any(node.op.startswith(("slice", "mean", "take")) for node in on_the_way):
         return read
-    mask = [node for node in tail[1:4] if node.op == "SequenceMask"]  # which zeroes the padding
+    mask = [node for node in tail[1:4] if node.op == "SequenceMask"]  # it zeroes the padding
     return Embedding(Entry(mask[0] if mask else norms[-1]), pool=True)
 
 
-def _behind(head: Entry, family: Family, varying: set[Node]) -> Embedding | None:
+def _find_embedding_for_output(head: Entry, family: Family, varying: set[Node]) -> Embedding | None:
     result = skip(head, INERT)
     source = skip(result, INERT | _FLATTENING | {"BatchNorm"}).node
     is_projection = result.node.op == "BatchNorm" or family is Family.INSIGHTFACE
     if result.node.op == "L2Normalization" or (is_projection and is_dense(source)):
         return Embedding(result)
-    if len(ends := head_of(result, varying)) != 1:
+    if len(ends := find_last_layers(result, varying)) != 1:
         return None
-    if not is_pooling(ends[0]):
-        features = _features_of(ends[0], result.node, varying)
+    if not is_final_pool(ends[0]):
+        features = _find_classifier_features(ends[0], result.node, varying)
         return features and Embedding(features)
 
     # As in SqueezeNet, a convolution may classify each position before the pooling.
@@ -92,39 +92,36 @@ def _behind(head: Entry, family: Family, varying: set[Node]) -> Embedding | None
     return Embedding(scores if skip(scores, _FLATTENING).node is ends[0] else Entry(ends[0]))
 
 
-def _features_of(classifier: Node, head: Node, varying: set[Node]) -> Entry | None:
+def _find_classifier_features(classifier: Node, head: Node, varying: set[Node]) -> Entry | None:
+    """Return the layer whose features a classifier reads, or None if it has no row per input."""
     features = skip(classifier.inputs[0], INERT | _SCALING)
     maker = skip(features, INERT | _FLATTENING).node
-    # By custom, a hidden dense layer is taken before its activation, as VGG's fc7 is.
+    # By convention, a hidden dense layer is taken before its activation, as VGG's fc7 is.
     hidden = skip(features, INERT | _ACTIVATIONS)
     below = skip(hidden, ("BatchNorm",)).node
     if below.op == "broadcast_add" and below.inputs[1].node not in varying:  # Keras' bias
         below = below.inputs[0].node
-    if is_pooling(maker):
+    if is_final_pool(maker):
         return features
     if is_dense(below):
         return hidden
     if is_dense(classifier):
-        return None if maker.is_variable or _stacks_steps(features.node) else features
-    # A convolution classifies only if it stands in for a dense layer.
-    if _is_pooled(features.node, varying):
+        return None if maker.is_variable or _folds_steps_into_batch(features.node) else features
+    # A convolution is a classifier only if it replaces a dense layer.
+    if _follows_pooling(features.node, varying):
         return features
     classifies = head.op in _SOFTMAXES and classifier.inputs[0].node.op == "Dropout"
     return hidden if classifies and below.setting("kernel") == (1, 1) else None
 
 
-def _is_pooled(node: Node, varying: set[Node]) -> bool:
-    """Whether every way to it leads through a pooling, and then only through 1×1 kernels."""
-
-    def sources(node: Node) -> list[Node]:
-        return [] if is_pooling(node) else [e.node for e in node.read_inputs if e.node in varying]
-
-    others = (each for each in walk([node], sources) if not is_pooling(each))
+def _follows_pooling(node: Node, varying: set[Node]) -> bool:
+    """Return whether every path to a node passes a pooling, and after it only 1×1 kernels."""
+    others = (each for each in walk_back(node, is_final_pool, varying) if not is_final_pool(each))
     return all(not n.is_variable and n.setting("kernel") in (None, (1, 1)) for n in others)
 
 
-def _stacks_steps(node: Node) -> bool:
-    """Whether it folds a sequence's steps into the batch, leaving no row per input."""
+def _folds_steps_into_batch(node: Node) -> bool:
+    """Return whether a node merges a sequence's steps into the batch axis."""
     if node.op == "Concat":
         return bool(node.setting("dim") == 0)
     if node.op != "Reshape" or node.setting("shape")[:1] not in ((-1,), (-3,)):

@@ -3,14 +3,14 @@
 from enum import StrEnum
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
-from mxinspect.findings.pixels.graph_normalisation import normalising_steps
+from mxinspect.findings.pixels.graph_normalisation import find_normalisers
 from mxinspect.findings.role.detectors import detector_side
-from mxinspect.findings.shape.image_strides import total_stride, trunk
+from mxinspect.findings.shape.image_strides import find_main_path, total_stride
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Node
 
 FAMILY_ATTRIBUTE = "__family__"
-"""`export` puts it on a cut's inputs, since the layers that showed the family may be gone."""
+"""`export` sets this on a cut's inputs, because the layers that showed the family may be gone."""
 
 _INSIGHTFACE_STEPS = [("_minus_scalar", 127.5), ("_mul_scalar", 0.0078125)]
 _IMAGENET_CLASSES = (1000, 11221, 21841)
@@ -29,7 +29,7 @@ class Family(StrEnum):
 
 
 def find_family(checkpoint: Checkpoint) -> Family:
-    graph, steps = checkpoint.graph, normalising_steps(checkpoint)
+    graph, steps = checkpoint.graph, find_normalisers(checkpoint)
     for variable in graph.variables:
         if variable.attrs.get(FAMILY_ATTRIBUTE) in list(Family):
             return Family(variable.attrs[FAMILY_ATTRIBUTE])
@@ -48,17 +48,17 @@ def find_family(checkpoint: Checkpoint) -> Family:
     return Family.OLD_VGG if _is_old_classifier(checkpoint) else Family.UNKNOWN
 
 
-def customary_side(checkpoint: Checkpoint) -> int | None:
-    """The image size that the model's family is trained at, if it has one."""
+def guess_family_side(checkpoint: Checkpoint) -> int | None:
+    """Return the image size that the model's family is usually trained at, if it has one."""
     family, graph = find_family(checkpoint), checkpoint.graph
-    first = next(iter(_convolutions(graph)), None)
+    first = next(iter(_list_convolutions(graph)), None)
     if family is Family.MTCNN:
         return _MTCNN_SIDES.get(first.setting("num_filter")) if first else None
     if side := detector_side(checkpoint):
         return side
-    if family in (Family.UNKNOWN, Family.GLUON) and (stride := _stride_before_pooling(checkpoint)):
+    if family in (Family.UNKNOWN, Family.GLUON) and (stride := _find_backbone_stride(checkpoint)):
         kernels = checkpoint.shapes.get(first.inputs[1].name, ()) if first else ()
-        if stride <= 4:  # no photograph is taken so finely
+        if stride <= 4:  # networks for photographs downsample more than this
             return 28 if kernels[1:2] == (1,) else 32
         if stride == 16 and family is Family.UNKNOWN:
             return 112
@@ -71,14 +71,11 @@ def customary_side(checkpoint: Checkpoint) -> int | None:
     return 112 if family is Family.INSIGHTFACE else 224
 
 
-def _stride_before_pooling(checkpoint: Checkpoint) -> float | None:
-    """For a network of some depth that ends in a global pooling and a dense layer."""
-    path = trunk(checkpoint, checkpoint.graph.heads[0].node)
-    weighted = [
-        node
-        for node in path
-        if node.setting("kernel") or node.setting("num_hidden") or node.setting("global_pool")
-    ]
+def _find_backbone_stride(checkpoint: Checkpoint) -> float | None:
+    """Return the total stride of a network that ends in a global pooling and a dense layer."""
+    path = find_main_path(checkpoint, checkpoint.graph.heads[0].node)
+    settings = ("kernel", "num_hidden", "global_pool")
+    weighted = [node for node in path if any(map(node.setting, settings))]
     pool = next((node for node in weighted if not node.setting("num_hidden")), None)
     if pool and pool is not weighted[0] and pool.setting("global_pool"):
         stride = total_stride(checkpoint, pool.inputs[0].node)
@@ -87,8 +84,8 @@ def _stride_before_pooling(checkpoint: Checkpoint) -> float | None:
 
 
 def _is_mtcnn(graph: Graph) -> bool:
-    """A few unpadded convolutions with PReLU and no BatchNorm, giving several outputs."""
-    convolutions = _convolutions(graph)
+    """Return whether a graph is like MTCNN: unpadded convolutions, PReLU and several outputs."""
+    convolutions = _list_convolutions(graph)
     return (
         len(graph.heads) > 1
         and len(convolutions) >= 3
@@ -101,9 +98,9 @@ def _is_mtcnn(graph: Graph) -> bool:
 
 
 def _is_old_classifier(checkpoint: Checkpoint) -> bool:
-    """A colour classifier with ImageNet's classes, or one fine-tuned from the zoo's VGG."""
+    """Return whether this is a colour classifier with ImageNet's classes, or a fine-tuned VGG."""
     graph = checkpoint.graph
-    convolutions = _convolutions(graph)
+    convolutions = _list_convolutions(graph)
     if len(graph.heads) != 1 or not convolutions:
         return False
     first = convolutions[0]
@@ -118,9 +115,6 @@ def _is_old_classifier(checkpoint: Checkpoint) -> bool:
     return classes in _IMAGENET_CLASSES or (is_vgg and first.setting("num_filter") == 64)
 
 
-def _convolutions(graph: Graph) -> list[Node]:
-    return [
-        node
-        for node in graph.nodes
-        if node.op in ("Convolution", "Convolution_v1") and node.setting("kernel")
-    ]
+def _list_convolutions(graph: Graph) -> list[Node]:
+    ops = ("Convolution", "Convolution_v1")
+    return [node for node in graph.nodes if node.op in ops and node.setting("kernel")]

@@ -1,6 +1,6 @@
 """Recognising the layers that end a network."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from mxinspect.graph.graph import walk
 from mxinspect.graph.node import Entry, Node
@@ -11,21 +11,31 @@ _MEANS = frozenset("mean _npi_mean".split())
 
 
 def skip(entry: Entry, ops: Collection[str]) -> Entry:
+    """Follow first inputs backwards, and return the first entry whose operator is not in `ops`."""
     while entry.node.op in ops and entry.node.inputs:
         entry = entry.node.inputs[0]
     return entry
 
 
-def head_of(output: Entry, varying: Collection[Node]) -> list[Node]:
-    """The dense, convolving or pooling layers nearest to an output."""
+def walk_back(
+    start: Node, stops: Callable[[Node], bool], within: Collection[Node] | None = None
+) -> list[Node]:
+    """Return the nodes upstream of `start`, up to and including those where the walk `stops`."""
 
-    def ends(node: Node) -> bool:
-        return is_dense(node) or is_pooling(node) or is_convolution(node)
+    def list_sources(node: Node) -> list[Node]:
+        entries = [] if stops(node) else node.read_inputs
+        return [entry.node for entry in entries if within is None or entry.node in within]
 
-    def sources(node: Node) -> list[Node]:
-        return [] if ends(node) else [e.node for e in node.read_inputs if e.node in varying]
+    return walk([start], list_sources)
 
-    return [node for node in walk([output.node], sources) if ends(node)]
+
+def find_last_layers(output: Entry, varying: Collection[Node]) -> list[Node]:
+    """Return the dense, convolution or pooling layers that are nearest to an output."""
+
+    def is_last(node: Node) -> bool:
+        return is_dense(node) or is_final_pool(node) or is_convolution(node)
+
+    return list(filter(is_last, walk_back(output.node, is_last, varying)))
 
 
 def is_dense(node: Node) -> bool:
@@ -38,8 +48,8 @@ def is_convolution(node: Node) -> bool:
     return "conv" in node.op.lower() and bool(node.inputs)
 
 
-def is_pooling(node: Node) -> bool:
-    """Whether it is the kind of pooling that ends a backbone."""
+def is_final_pool(node: Node) -> bool:
+    """Return whether a node is an average or global pooling, such as ends a backbone."""
     if node.op in _MEANS:  # as Keras writes it
         return node.setting("axis") in ((2, 3), (1, 2))
     is_average = node.setting("pool_type") == "avg" or "AdaptiveAvgPooling" in node.op

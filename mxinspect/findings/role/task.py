@@ -1,11 +1,17 @@
-"""What a model is for, as far as its last layers show."""
+"""Inferring a model's task from its last layers."""
 
 from enum import StrEnum
 
 from mxinspect.checkpoint.view import View
 from mxinspect.findings.role.embedding import CUT_ATTRIBUTE, is_detector, suggest_embedding
-from mxinspect.findings.role.final_layers import INERT, head_of, is_dense, is_pooling, skip
-from mxinspect.findings.shape.image_strides import total_stride, trunk
+from mxinspect.findings.role.final_layers import (
+    INERT,
+    find_last_layers,
+    is_dense,
+    is_final_pool,
+    skip,
+)
+from mxinspect.findings.shape.image_strides import find_main_path, total_stride
 
 _REGRESSIONS = ("LinearRegressionOutput", "MAERegressionOutput")
 
@@ -18,7 +24,7 @@ class Task(StrEnum):
     SEGMENTATION = "segmentation"
     """A value or class for each pixel."""
     MAPS = "maps"
-    """Coarser ones, such as the heat maps of a pose."""
+    """Maps that are coarser than the image, such as the heat maps of a pose."""
     SEQUENCE = "sequence"
     """A result for each step, as in OCR and language models."""
     UNKNOWN = "unknown"
@@ -28,7 +34,7 @@ def find_task(view: View) -> Task:
     graph, varying = view.graph, view.checkpoint.varying
     if any(CUT_ATTRIBUTE in head.node.attrs for head in graph.heads):
         return Task.EMBEDDING
-    ends = [end for head in graph.heads for end in head_of(head, varying)]
+    ends = [end for head in graph.heads for end in find_last_layers(head, varying)]
     if is_detector(view):
         return Task.DETECTOR
     if all(head.node.op in _REGRESSIONS for head in graph.heads) and all(map(is_dense, ends)):
@@ -38,17 +44,17 @@ def find_task(view: View) -> Task:
         if any(embedding.entry == skip(head, INERT) for head in graph.heads):
             return Task.EMBEDDING
         return Task.CLASSIFIER
-    if ends and not any(is_dense(end) or is_pooling(end) for end in ends):
+    if ends and not any(is_dense(end) or is_final_pool(end) for end in ends):
         if len(graph.heads) > 2 and any("oftmax" in n.op or "sigmoid" in n.op for n in graph.nodes):
             return Task.DETECTOR  # scores and offsets at several scales
-        return Task.SEGMENTATION if _keeps_resolution(view) else Task.MAPS
-    if any(map(is_pooling, ends)):
+        return Task.SEGMENTATION if _has_full_resolution_output(view) else Task.MAPS
+    if any(map(is_final_pool, ends)):
         return Task.CLASSIFIER
     steps = any("CTC" in n.op or n.op in ("RNN", "LayerNorm") for n in graph.nodes)
     return Task.SEQUENCE if steps else Task.UNKNOWN
 
 
-def _keeps_resolution(view: View) -> bool:
+def _has_full_resolution_output(view: View) -> bool:
     last = view.graph.heads[0].node
-    is_resized = any("Resize" in node.op for node in trunk(view.checkpoint, last)[:4])
+    is_resized = any("Resize" in node.op for node in find_main_path(view.checkpoint, last)[:4])
     return is_resized or total_stride(view.checkpoint, last) <= 1

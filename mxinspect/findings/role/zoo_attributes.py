@@ -1,13 +1,14 @@
-"""What a graph that was built for a zoo's weights says of itself."""
+"""The attributes that mark a graph which was built for weights from a Gluon zoo."""
 
 from mxinspect.graph.graph import Graph
 
 NETWORK_ATTRIBUTE = "__network__"
-"""It is on the input, and so stays in a cut and in an export."""
+"""Holds the network's name. It is set on the input, so it survives a cut and an export."""
 EMBEDDING_ATTRIBUTE = "__embedding__"
-"""It is on the features, where the layers after them would hide what they are."""
+"""Marks the embedding layer where it cannot be inferred from the layers after it."""
 
 
 def find_network(graph: Graph) -> str | None:
+    """Return the name of the zoo network that a graph was built as, if any."""
     marks = (node.attrs.get(NETWORK_ATTRIBUTE) for node in graph.variables)
     return next(filter(None, marks), None)

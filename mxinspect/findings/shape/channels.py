@@ -1,4 +1,4 @@
-"""Which axis of a layer holds its channels."""
+"""Finding the axis that holds a layer's channels."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from mxinspect.types import Shape
 
 
 def find_channel_axis(entry: Entry, shapes: Mapping[Entry, Shape], batch_axis: int) -> int | None:
-    """Follow the channels from the operator that made them, such as a convolution."""
+    """Return a layer's channel axis, traced from the operator that made it, or None if unknown."""
     path = [entry]
     while (operator := path[-1].node.operator) and operator.channel_axis is None:
         if not (inputs := path[-1].node.read_inputs):
@@ -22,13 +22,18 @@ def find_channel_axis(entry: Entry, shapes: Mapping[Entry, Shape], batch_axis: i
     source, *steps = reversed(path)
     axes = [operator.channel_axis % len(shapes[source])]
     for step in steps:
-        if not (axes := _moved(axes, step, shapes[step.node.read_inputs[0]], shapes[step])):
+        if not (
+            axes := _track_channels(axes, step, shapes[step.node.read_inputs[0]], shapes[step])
+        ):
             return None
     return axes[0] if len(axes) == 1 and axes[0] != batch_axis else None
 
 
-def _moved(axes: list[int], step: Entry, before: Shape, after: Shape) -> list[int]:
-    """The channels may lie on several axes for a while, as in a shuffle. Empty if they are lost."""
+def _track_channels(axes: list[int], step: Entry, before: Shape, after: Shape) -> list[int]:
+    """Return the axes that hold the channels after one operator, or [] if they are lost.
+
+    The channels may span several axes for a while, as in a channel shuffle.
+    """
     operator = step.node.operator
     if isinstance(operator, Permutation):
         return sorted(map(operator.order(len(before)).index, axes))

@@ -1,4 +1,4 @@
-"""What the first layers of a model say about the input that they read."""
+"""Inferring the properties of an input from the first layers that read it."""
 
 import math
 from collections import deque
@@ -21,53 +21,54 @@ _KEEP_AXES = ("Embedding", "Concat", "BatchNorm", "LayerNorm", "LeakyReLU", "bro
 
 @dataclass(frozen=True)
 class Stem:
-    """The way from an input to the first layer that has a weight matrix or kernel."""
+    """The path from an input to the first layer that has a weight matrix or kernel."""
 
     path: list[Node]
     layer: Node
     weight: Shape
-    """As stored or declared; empty if neither."""
+    """The weight's stored or declared shape, or () if it has neither."""
 
     @property
     def spatial_rank(self) -> int:
-        """2 for a convolution over images; 0 if the layer is no convolution."""
+        """The number of axes that the layer convolves: 2 for images, 0 for no convolution."""
         window = self.layer.operator.window if self.layer.operator else None
         return len(window.extent) if window else 0
 
     @property
-    def is_lookup(self) -> bool:
+    def is_embedding_lookup(self) -> bool:
         return "embedding" in self.layer.op.lower()
 
     @property
-    def width(self) -> int | None:
-        """How many channels or features the input must have, if the weight says."""
-        if len(self.weight) < 2 or self.is_lookup:
+    def input_width(self) -> int | None:
+        """The number of channels or features that the weight requires of the input, if known."""
+        if len(self.weight) < 2 or self.is_embedding_lookup:
             return None
         if self.layer.op == "Deconvolution":
             width = self.weight[0]
         else:
             axis = -1 if self.layer.setting("channels_last") else 1
             width = self.weight[axis] * (self.layer.setting("num_group") or 1)
-        return width * self.slices if width > 0 and self.slices > 0 else None
+        return width * self.slice_count if width > 0 and self.slice_count > 0 else None
 
     @property
-    def slices(self) -> int:
-        """Into how many parts axis 1 is cut first, such as patches stacked as channels."""
+    def slice_count(self) -> int:
+        """The number of parts that axis 1 is split into, as for patches stacked as channels."""
         cuts = (n for n in self.path if n.op == "SliceChannel" and n.setting("axis") == 1)
         return math.prod(node.setting("num_outputs") for node in cuts)
 
     @property
-    def channels_last(self) -> bool:
+    def has_channels_last(self) -> bool:
         last = self.spatial_rank + 1
         position = last
         for node in self.path:
-            position = _moved(position, node, last + 1)
+            position = _track_axis(position, node, last + 1)
         return position == (last if self.layer.setting("channels_last") else 1)
 
 
 def find_stem(checkpoint: Checkpoint, variable: Node) -> Stem | None:
+    """Return the path from an input variable to the first weighted layer that reads it."""
     graph = checkpoint.graph
-    for node, trace in _outwards(graph, variable, lambda node: True):
+    for node, trace in _walk_forwards(graph, variable, lambda node: True):
         for entry in node.inputs_named(["weight"]).values():
             if node.inputs[0].node in checkpoint.varying and entry.node is not variable:
                 weight = checkpoint.shapes.get(entry.name) or declared_shape(entry.node, graph)
@@ -76,22 +77,22 @@ def find_stem(checkpoint: Checkpoint, variable: Node) -> Stem | None:
 
 
 def find_batch_axis(graph: Graph, variable: Node) -> int:
-    """1 for an input whose first axis is time, and for the start state of a fused RNN."""
+    """Return an input's batch axis: 1 for time-major data or a fused RNN's state, otherwise 0."""
     for reader in graph.readers[variable]:
         if any(e.node is variable for e in reader.inputs_named(["state", "state_cell"]).values()):
             return 1
-    for node, trace in _outwards(graph, variable, _keeps_axes):
+    for node, trace in _walk_forwards(graph, variable, _preserves_axes):
         if node.operator and node.operator.time_axis is not None:
             path, position = trace(), 0
             if node.inputs[0].node is not (path[-1] if path else variable):
-                continue  # it is the lengths
+                continue  # the variable holds the sequence lengths, not the data
             for step in path:
-                position = _moved(position, step, 3)
+                position = _track_axis(position, step, 3)
             return int(position == node.operator.time_axis)
     return 0
 
 
-def _keeps_axes(node: Node) -> bool:
+def _preserves_axes(node: Node) -> bool:
     return (
         isinstance(node.operator, SameShape)
         or node.op.startswith(_KEEP_AXES + _SWAPS)
@@ -99,8 +100,8 @@ def _keeps_axes(node: Node) -> bool:
     )
 
 
-def _moved(axis: int, node: Node, rank: int) -> int:
-    """Where an axis of the node's input ends up in its output."""
+def _track_axis(axis: int, node: Node, rank: int) -> int:
+    """Return the position that an axis of a node's input has in the node's output."""
     if node.op not in _SWAPS:
         return axis
     if node.op == "SwapAxis":
@@ -111,13 +112,13 @@ def _moved(axis: int, node: Node, rank: int) -> int:
     return order.index(axis) if axis in order else axis
 
 
-def _outwards(
+def _walk_forwards(
     graph: Graph, variable: Node, passes: Callable[[Node], bool]
 ) -> Iterator[tuple[Node, Callable[[], list[Node]]]]:
-    """Each node that the variable reaches, nearest first, and a way to list the nodes between."""
+    """Yield the nodes reached through those that `passes` accepts, each with a path getter."""
     parents: dict[Node, Node] = {}
 
-    def trace() -> list[Node]:
+    def trace_path() -> list[Node]:
         path = [parents[node]]
         while path[-1] is not variable:
             path.append(parents[path[-1]])
@@ -129,6 +130,6 @@ def _outwards(
         for node in graph.readers[source]:
             if node not in parents:
                 parents[node] = source
-                yield node, trace
+                yield node, trace_path
                 if passes(node):
                     waiting.append(node)
