@@ -1,9 +1,8 @@
-"""Telling images from other files, and from the clutter that operating systems leave."""
+"""Telling images and videos from other files, and from what operating systems leave behind."""
 
 import os
 from collections.abc import Callable
 
-from mxinspect.errors import abridge
 from mxinspect.notices import log
 from mxinspect.signatures import has_image_signature
 
@@ -28,13 +27,13 @@ def has_image_suffix(name: str) -> bool:
 
 
 def is_video(sample: object) -> bool:
-    """Whether it is the path of one, by its extension."""
+    """Return whether a sample is a path with the extension of a video."""
     is_path = isinstance(sample, str | os.PathLike)
     return is_path and str(sample).lower().endswith(_VIDEO_SUFFIXES)
 
 
 def is_clutter(name: str) -> bool:
-    """Whether a file or folder of this name is hidden, or the work of an operating system."""
+    """Return whether a file or folder of this name is hidden, or made by an operating system."""
     lower = name.lower()
     return lower.startswith(".") or lower in _CLUTTER or lower.endswith("zone.identifier")
 
@@ -49,7 +48,7 @@ class ImageFilter:
         self._examples: list[str] = []
 
     def admits(self, name: str, read_head: Callable[[], bytes]) -> bool:
-        """The content decides only where the extension does not say that it is an image."""
+        """Return whether a file is an input, by its extension or else by its first bytes."""
         if has_image_suffix(name) or (self._admits_videos and is_video(name)):
             return True
         if not name.lower().endswith(_CAMERA_SUFFIXES) and has_image_signature(read_head()):
@@ -61,8 +60,9 @@ class ImageFilter:
         return False
 
     def report(self, where: object) -> None:
+        """Warn of the files that were not admitted, if there were any."""
         if self._skipped:
             more = self._skipped - len(self._examples)
-            listed = abridge(self._examples) + (f" and {more} more" if more else "")
-            hint = " --every SECONDS takes frames from video files." * self.skipped_videos
+            listed = ", ".join(self._examples) + (f" and {more} more" if more else "")
+            hint = " --every SECONDS takes frames from video files." if self.skipped_videos else ""
             log.warning("Skipped what is not an image in %s: %s.%s", where, listed, hint)

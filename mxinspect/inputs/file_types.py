@@ -1,4 +1,4 @@
-"""Which source reads a file or folder. Content decides before the extension, which may be wrong."""
+"""Choosing the source that reads a file or folder. Content counts before the extension."""
 
 import io
 from collections.abc import Callable
@@ -13,8 +13,7 @@ from mxinspect.inputs.names import storable
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.archives import Tar, Zip
 from mxinspect.inputs.sources.arrays import NDArrayFile, NumpyFile
-from mxinspect.inputs.sources.folders import Folder, exists, read_head, walk
-from mxinspect.inputs.sources.hdf5 import Hdf5File, is_hdf5
+from mxinspect.inputs.sources.folders import Folder, exists, list_files, read_head
 from mxinspect.inputs.sources.joined import Joined
 from mxinspect.inputs.sources.pairs import Pairs
 from mxinspect.inputs.sources.recordio import RecordFile
@@ -27,10 +26,18 @@ from mxinspect.types import PathLike
 
 _Reader: TypeAlias = Callable[[Path], Source]
 
+
+def _open_hdf5(path: Path, array: str | None = None) -> Source:
+    from mxinspect.inputs.sources.hdf5 import Hdf5File  # h5py takes 0.1 s to import
+
+    return Hdf5File(path, array)
+
+
 _LIST_SUFFIXES = (".csv", ".list", ".lst", ".tsv", ".txt")
 _SHARD_SUFFIXES = (".rec", ".tar", ".tar.bz2", ".tar.gz", ".tar.xz", ".tgz", ".zip")
 _BY_SIGNATURE: dict[bytes | tuple[bytes, ...], _Reader] = {
     signatures.COMPRESSED: Tar,
+    signatures.HDF5: _open_hdf5,
     signatures.NDARRAYS: NDArrayFile,
     signatures.NPY: NumpyFile,
     signatures.PICKLE: Pairs,
@@ -39,8 +46,8 @@ _BY_SIGNATURE: dict[bytes | tuple[bytes, ...], _Reader] = {
 }
 _BY_SUFFIX: dict[str, _Reader] = {
     ".bin": Pairs,
-    ".h5": Hdf5File,
-    ".hdf5": Hdf5File,
+    ".h5": _open_hdf5,
+    ".hdf5": _open_hdf5,
     ".nd": NDArrayFile,
     ".npy": NumpyFile,
     ".npz": NumpyFile,
@@ -55,12 +62,14 @@ def open_path(
     path: Path,
     root: PathLike | None,
     alone: bool,
-    shared: ImageFilter | None = None,
+    shared_filter: ImageFilter | None = None,
     videos: bool = False,
 ) -> Source | None:
-    """None for a single image or video. A folder's `videos` count beside its images, if asked.
+    """Return the source that reads a file or folder, or None for a single image or video.
 
-    The shards of one set note what they skip in a `shared` sieve.
+    `alone` says that the path is the only input, so that a file of no known kind is an error.
+    With `videos`, a folder's videos are inputs too. Archives count the files that they skip in the
+    `shared_filter`, if there is one.
     """
     suffix = path.suffix.lower()
     if path.is_dir():
@@ -75,8 +84,8 @@ def open_path(
         return None
     if suffix in (".ods", ".xls", ".xlsx"):
         raise InputError(f"{path} is a spreadsheet. Save it as CSV.")
-    if reader := _reader(path, head):
-        return reader(path, shared) if reader is Tar or reader is Zip else reader(path)
+    if reader := _choose_reader(path, head):
+        return reader(path, shared_filter) if reader is Tar or reader is Zip else reader(path)
     if suffix == ".idx":
         raise InputError(f"{path} is only an index. Pass {path.with_suffix('.rec')}.")
     if suffix in _LIST_SUFFIXES or (alone and b"\0" not in head):
@@ -90,7 +99,7 @@ def open_path(
 
 
 def open_named_array(name: str) -> Source | None:
-    """`FILE:NAME` picks one array of an .npz, .nd or HDF5 file."""
+    """Open the one array of an .npz, .nd or HDF5 file that `FILE:NAME` names, if it does."""
     file, _, array = name.rpartition(":")
     if not (file and (head := read_head(path := Path(file)))):
         return None
@@ -98,7 +107,7 @@ def open_named_array(name: str) -> Source | None:
         return NDArrayFile(path, array)
     if head.startswith(signatures.ZIP):
         return NumpyFile(path, array)
-    return Hdf5File(path, array.strip("/")) if is_hdf5(path) else None
+    return _open_hdf5(path, array.strip("/")) if _is_hdf5(path) else None
 
 
 def read_text(content: Path | bytes, name: str, base: PathLike) -> Source:
@@ -130,28 +139,38 @@ def _read_list_or_table(text: Text, base: Path) -> Source:
     return source
 
 
-def _reader(path: Path, head: bytes) -> _Reader | None:
+def _choose_reader(path: Path, head: bytes) -> _Reader | None:
+    """Return the class that reads a file, judged by its first bytes or else by its extension."""
     suffix = path.suffix.lower()
     if signatures.has_tar_signature(head):
         return Tar
-    found = next((r for signature, r in _BY_SIGNATURE.items() if head.startswith(signature)), None)
-    if found is Zip and suffix == ".npz":
-        return NumpyFile
-    return found or (Hdf5File if is_hdf5(path) else _BY_SUFFIX.get(suffix))
+    for signature, reader in _BY_SIGNATURE.items():
+        if head.startswith(signature):
+            return NumpyFile if reader is Zip and suffix == ".npz" else reader
+    if suffix not in _LIST_SUFFIXES and _is_hdf5(path):  # a list should not wait for h5py
+        return _open_hdf5
+    return _BY_SUFFIX.get(suffix)
+
+
+def _is_hdf5(path: Path) -> bool:
+    """Return whether a file is HDF5, which may follow other bytes, as it does in MATLAB's files."""
+    import h5py
+
+    return bool(h5py.is_hdf5(path))
 
 
 def _open_folder(folder: Path, videos: bool) -> Source:
-    """Its images or, if it has none, those of the shards in it, or else its videos."""
-    sieve = ImageFilter(videos)
-    source: Source = Folder(folder, sieve)
-    if not len(source) and (names := list(walk(folder, _is_shard))):
-        sieve = ImageFilter()
-        opened = {name: open_path(folder / name, None, True, sieve) for name in names}
+    """Open a folder's images or, if it has none, its shards, or else its videos."""
+    images = ImageFilter(videos)
+    source: Source = Folder(folder, images)
+    if not len(source) and (names := list(list_files(folder, _is_shard))):
+        images = ImageFilter()
+        opened = {name: open_path(folder / name, None, True, images) for name in names}
         if shards := {f"{storable(name)}/": shard for name, shard in opened.items() if shard}:
             source = Joined(list(shards.values()), list(shards))
-    elif not len(source) and sieve.skipped_videos:
+    elif not len(source) and images.skipped_videos:
         return _open_folder(folder, videos=True)
-    sieve.report(folder)
+    images.report(folder)
     return source
 
 

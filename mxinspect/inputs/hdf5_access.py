@@ -1,4 +1,4 @@
-"""Reading an HDF5 file, on any file system."""
+"""Opening an HDF5 file for reading, on any file system."""
 
 import sys
 from pathlib import Path
@@ -9,7 +9,9 @@ from mxinspect.files import lacks_locks
 
 
 def open_hdf5(path: Path) -> h5py.File:
-    # Windows enforces a reader's lock, so that a run could no longer write its rows.
+    """Open an HDF5 file for reading, with a lock where the system allows one."""
+    # h5py's locking="best-effort" is not enough: it forgives only ENOSYS, and fails on the mounts
+    # that answer ENOLCK or EOPNOTSUPP. On Windows, a reader's lock would stop a run from writing.
     if sys.platform != "win32":
         try:
             return h5py.File(path, "r")

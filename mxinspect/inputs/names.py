@@ -1,4 +1,4 @@
-"""Millions of strings in little memory."""
+"""Sequences that hold millions of strings in little memory."""
 
 import sys
 from abc import abstractmethod
@@ -7,27 +7,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, islice, pairwise
 from typing import overload
 
-_KEEP = sys.getfilesystemencodeerrors()
+_ERRORS = sys.getfilesystemencodeerrors()  # the handler that keeps any byte of a file name
 _AT_ONCE = 256
 
 
 def storable(text: str) -> str:
-    r"""Valid UTF-8 without NULs: a byte of a file name that is not UTF-8 becomes `\xff`."""
-    return _shown(text.encode(errors=_KEEP))
+    r"""Return text that HDF5 can store, with NULs and bytes that are not UTF-8 as in `\xff`."""
+    return _decode_escaped(text.encode(errors=_ERRORS))
 
 
-def _shown(name: bytes | bytearray) -> str:
+def _decode_escaped(name: bytes | bytearray) -> str:
     return name.decode(errors="backslashreplace").replace("\0", r"\x00")
 
 
 class Ids(Sequence[str]):
-    """Strings that are made when they are asked for."""
+    """A sequence of strings that are made only when they are asked for."""
 
     @abstractmethod
     def at(self, row: int) -> str:
-        """`row` is in range and not negative."""
+        """Return the string of a row, which is in range and not negative."""
 
-    def among(self, rows: range) -> list[str]:
+    def _get_range(self, rows: range) -> list[str]:
         return list(map(self.at, rows))
 
     @overload
@@ -36,10 +36,10 @@ class Ids(Sequence[str]):
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
         rows = range(len(self))
-        return self.among(rows[index]) if isinstance(index, slice) else self.at(rows[index])
+        return self._get_range(rows[index]) if isinstance(index, slice) else self.at(rows[index])
 
     def __iter__(self) -> Iterator[str]:
-        return chain.from_iterable(map(self.among, _spans(len(self))))
+        return chain.from_iterable(map(self._get_range, _split_into_ranges(len(self))))
 
 
 class RowNumbers(Ids):
@@ -54,13 +54,16 @@ class RowNumbers(Ids):
 
 
 class Names(Ids):
-    """Strings packed end to end, at 8 bytes each beyond their text. They read as `storable`."""
+    """Strings packed end to end, at 8 bytes each beyond their text.
+
+    Indexing gives them as `storable` does, with the bytes that are not UTF-8 escaped.
+    """
 
     def __init__(self, names: Iterable[str] = ()) -> None:
         self._text = bytearray()
         self._bounds = array("q", [0])
         remaining = iter(names)
-        while part := [name.encode(errors=_KEEP) for name in islice(remaining, _AT_ONCE)]:
+        while part := [name.encode(errors=_ERRORS) for name in islice(remaining, _AT_ONCE)]:
             self._bounds.extend(accumulate(map(len, part), initial=self._bounds.pop()))
             self._text += b"".join(part)
 
@@ -68,25 +71,26 @@ class Names(Ids):
         return len(self._bounds) - 1
 
     def append(self, name: str) -> None:
-        self._text += name.encode(errors=_KEEP)
+        self._text += name.encode(errors=_ERRORS)
         self._bounds.append(len(self._text))
 
-    def exact(self, row: int) -> str:
-        """As it was appended, which is what opens a file."""
-        return self._text[self._bounds[row] : self._bounds[row + 1]].decode(errors=_KEEP)
+    def get_exact(self, row: int) -> str:
+        """Return a name as it was appended, without escapes, so that it opens its file."""
+        return self._text[self._bounds[row] : self._bounds[row + 1]].decode(errors=_ERRORS)
 
-    def all_exact(self) -> Iterator[str]:
-        spans = _spans(len(self))
-        return chain.from_iterable(self._plain(x) or map(self.exact, x) for x in spans)
+    def iterate_exact(self) -> Iterator[str]:
+        """Yield every name as `get_exact` returns it."""
+        for rows in _split_into_ranges(len(self)):
+            yield from self._decode_ascii_range(rows) or map(self.get_exact, rows)
 
     def at(self, row: int) -> str:
-        return _shown(self._text[self._bounds[row] : self._bounds[row + 1]])
+        return _decode_escaped(self._text[self._bounds[row] : self._bounds[row + 1]])
 
-    def among(self, rows: range) -> list[str]:
-        return self._plain(rows) or super().among(rows)
+    def _get_range(self, rows: range) -> list[str]:
+        return self._decode_ascii_range(rows) or super()._get_range(rows)
 
-    def _plain(self, rows: range) -> list[str]:
-        """Consecutive ASCII names, which can be decoded together; else none."""
+    def _decode_ascii_range(self, rows: range) -> list[str]:
+        """Decode consecutive ASCII names in one call, or return [] if they are not such names."""
         bounds = self._bounds[rows.start : rows.stop + 1] if rows and rows.step == 1 else [0]
         text = self._text[(first := bounds[0]) : bounds[-1]]
         if not text.isascii() or 0 in text:
@@ -95,5 +99,6 @@ class Names(Ids):
         return [decoded[start - first : stop - first] for start, stop in pairwise(bounds)]
 
 
-def _spans(count: int) -> Iterator[range]:
+def _split_into_ranges(count: int) -> Iterator[range]:
+    """Return consecutive ranges of a few hundred rows that cover `count` rows."""
     return (range(start, min(count, start + _AT_ONCE)) for start in range(0, count, _AT_ONCE))

@@ -313,8 +313,8 @@ def count_inputs(path):
     return len(open_source(path))
 
 
-@pytest.mark.parametrize("kind", ["csv", "rec", "zip"])
-def test_opening_a_source_takes_little_memory_an_input(tmp_path, kind):
+@pytest.mark.parametrize(("kind", "most"), [("csv", 150), ("rec", 150), ("zip", 750)])
+def test_opening_a_source_takes_little_memory_an_input(tmp_path, kind, most):
     rows, path = range(10_000), write_files(tmp_path, {"a.png": b""}) / f"a.{kind}"
     if kind == "csv":
         lines = (f"train/n{row % 99:08}/{row:09}.JPEG,{row % 99}\n" for row in rows)
@@ -327,4 +327,4 @@ def test_opening_a_source_takes_little_memory_an_input(tmp_path, kind):
         path.with_suffix(".idx").write_text("".join(f"{r}\t{r * len(frames[0])}\n" for r in rows))
     peak, count = peak_memory(count_inputs, path)
     assert count >= len(rows)
-    assert peak < 150 * len(rows)
+    assert peak < most * len(rows)

@@ -1,36 +1,31 @@
 """Tar and zip archives of images, read in place and in their own order."""
 
-import bz2
-import gzip
 import lzma
 import posixpath
 import struct
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from abc import abstractmethod
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, cast
 
 from mxinspect.errors import InputError
+from mxinspect.files import writing
 from mxinspect.inputs.file_names import ImageFilter, is_clutter
 from mxinspect.inputs.labels import classify, get_top_folder
 from mxinspect.inputs.names import Names
-from mxinspect.inputs.source import Container, LazyFile, open_binary
-from mxinspect.inputs.sources.folders import read_head
-from mxinspect.inputs.sources.zips import Member, list_members
+from mxinspect.inputs.source import Container, LazyFile
+from mxinspect.inputs.tables.encodings import encoding_of
 from mxinspect.inputs.types import MAX_BYTES, BadSample, Encoded, Reason, Sample, known_bad
 from mxinspect.signatures import IMAGE_SIGNATURE_BYTES
 
-DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
-DAMAGE = (
+ARCHIVE_ERRORS = (
     EOFError,
     OSError,
     lzma.LZMAError,
@@ -41,25 +36,28 @@ DAMAGE = (
 )
 """What the standard library raises on a damaged archive."""
 
-_NOWHERE = -1
-_ZIP_MEMBER = struct.Struct("<QQQIH")  # the fields of a Member
+_BROKEN_LINK = -1
+_ZIP_MEMBER = struct.Struct("<QQQIH")  # size, compressed size, offset, CRC and method
+_ZIP_LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of the name and extra field that follow
+_ZIP_ENCRYPTED, _ZIP_UTF_8 = 0x1, 0x800
 
 
-class _Archive(Container):
-    """The owner of a `shared` sieve reports it, once for all the shards."""
+class Archive(Container):
+    """The images in an archive. Shards can share a filter, whose owner then warns once for all."""
 
-    def __init__(self, path: Path, shared: ImageFilter | None) -> None:
+    def __init__(self, path: Path, shared_filter: ImageFilter | None) -> None:
         super().__init__(path)
         self.ids = self._names = Names()
-        sieve = shared or ImageFilter()
+        images = shared_filter or ImageFilter()
         try:
-            self._list_members(sieve)
-        except DAMAGE as error:
+            self._list_members(images)
+        except (*ARCHIVE_ERRORS, NotImplementedError, UnicodeDecodeError) as error:
+            cause = str(error).partition(":\n")[0]  # tarfile goes on to list each compression
             raise InputError(
-                f"{path} is cut off, damaged or not an archive ({error}). Copy it again."
+                f"{path} is cut off, damaged or not an archive ({cause}). Copy it again."
             ) from None
-        if not shared:
-            sieve.report(path)
+        if not shared_filter:
+            images.report(path)
 
         # An archive often wraps everything in one folder, which is then no class.
         first = get_top_folder(self.ids[0]) + "/" if self.ids else ""
@@ -68,112 +66,189 @@ class _Archive(Container):
         self.labels, self.classes = classify(get_top_folder(name[skip:]) for name in self.ids)
 
     @abstractmethod
-    def _list_members(self, sieve: ImageFilter) -> None:
-        """Offer each member to `_admit`, and note where the admitted ones lie."""
+    def _list_members(self, images: ImageFilter) -> None:
+        """Pass each member to `_add_if_image`, and record where the images are."""
 
-    def _admit(self, name: str, sieve: ImageFilter, read_head: Callable[[], bytes]) -> bool:
-        name = _tidy(name)
-        if any(map(is_clutter, name.split("/"))) or not sieve.admits(name, read_head):
+    def _add_if_image(self, name: str, images: ImageFilter, read_head: Callable[[], bytes]) -> bool:
+        """Add a member's name to the ids if it is an image, and return whether it is."""
+        name = _normalise_name(name)
+        if any(map(is_clutter, name.split("/"))) or not images.admits(name, read_head):
             return False
         self._names.append(name)
         return True
 
 
-class Tar(_Archive):
-    def __init__(self, path: Path, shared: ImageFilter | None = None) -> None:
-        head = read_head(path)
-        opener = next((f for magic, f in DECOMPRESSORS.items() if head.startswith(magic)), None)
-        self._open: Callable[[], IO[bytes]] = partial(opener or open_binary, path.absolute())
-        self._compressed = LazyFile(self._open) if opener else None
+class Tar(Archive):
+    def __init__(self, path: Path, shared_filter: ImageFilter | None = None) -> None:
         self._offsets, self._sizes = array("q"), array("q")
-        super().__init__(path, shared)
+        self._compressed: _CompressedTar | None = None
+        super().__init__(path, shared_filter)
 
     def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
         for row in rows:
             offset, size = self._offsets[row], self._sizes[row]
-            if offset == _NOWHERE:
+            if offset == _BROKEN_LINK:
                 yield known_bad(Reason.MISSING)
             elif size > MAX_BYTES:
                 yield known_bad(Reason.TOO_LARGE)
             elif self._compressed is None:
-                yield Encoded(partial(_read_span, self.path, offset, size))
-            else:  # there is one way through the stream, so this thread has to read
+                yield Encoded(partial(_read_range, self.path, offset, size))
+            else:  # the stream must be read in order, so the decoding threads cannot do it
                 try:
                     yield self._compressed.read(offset, size)
-                except DAMAGE:
+                except ARCHIVE_ERRORS:
                     yield known_bad(Reason.UNREADABLE)
 
-    def _list_members(self, sieve: ImageFilter) -> None:
-        links: dict[str, list[int]] = {}
-        with self._open() as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
+    def _list_members(self, images: ImageFilter) -> None:
+        links: dict[str, list[int]] = {}  # the rows that link to each name
+        with self.path.open("rb") as file, tarfile.open(fileobj=file, mode="r:*") as tar:
+            stream = cast(IO[bytes], tar.fileobj)
             while member := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]  # it would keep 500 bytes of each
                 is_link = member.islnk() or member.issym()
                 read = partial(stream.read, min(member.size, IMAGE_SIGNATURE_BYTES))
-                if (member.isfile() or is_link) and self._admit(member.name, sieve, read):
+                if (member.isfile() or is_link) and self._add_if_image(member.name, images, read):
                     if is_link:
                         folder = posixpath.dirname(member.name) if member.issym() else ""
-                        target = _tidy(posixpath.join(folder, member.linkname))
+                        target = _normalise_name(posixpath.join(folder, member.linkname))
                         links.setdefault(target, []).append(len(self._offsets))
-                    self._offsets.append(_NOWHERE if is_link else member.offset_data)
+                    self._offsets.append(_BROKEN_LINK if is_link else member.offset_data)
                     self._sizes.append(member.size)
             # tarfile takes a missing or garbled header for the end, where zeros should follow.
             if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                 raise EOFError(f"it breaks off after {len(self)} images")
-            while self._compressed and stream.read(2**20):  # the checksum comes last
-                pass
-        for row in range(len(self) if links else 0):
-            for link in links.get(self._names.exact(row), ()):
-                self._offsets[link], self._sizes[link] = self._offsets[row], self._sizes[row]
+            targets = self._resolve_links(links) if links else {}
+            if stream is not file:
+                self._compressed = _CompressedTar(self.path, targets)
+                while stream.read(2**20):  # the checksum comes last
+                    pass
+
+    def _resolve_links(self, links: dict[str, list[int]]) -> dict[int, int]:
+        """Point each link's row at its target's data, and return the targets' sizes by offset."""
+        targets = {}
+        for row, name in enumerate(self._names.iterate_exact()):
+            offset, size = self._offsets[row], self._sizes[row]
+            for link in links.get(name, ()):
+                self._offsets[link], self._sizes[link] = offset, size
+                if offset != _BROKEN_LINK and size <= MAX_BYTES:
+                    targets[offset] = size
+        return targets
 
 
-class Zip(_Archive):
-    def __init__(self, path: Path, shared: ImageFilter | None = None) -> None:
+class _CompressedTar:
+    """Reads the members of a compressed tar in order, without ever seeking backwards.
+
+    Each backward seek would decompress the archive from its start. So the members that links
+    point to are unpacked into a temporary file, in one extra pass, when the first is needed.
+    """
+
+    def __init__(self, path: Path, target_sizes: dict[int, int]) -> None:
+        sizes = dict(sorted(target_sizes.items()))
+        self._stream = LazyFile(partial(_open_decompressed, path))
+        self._unpacked = LazyFile(partial(_unpack_ranges, path, sizes))
+        starts = accumulate(sizes.values(), initial=0)
+        self._unpacked_offsets = dict(zip(sizes, starts, strict=False))
+
+    def read(self, offset: int, size: int) -> bytes:
+        if offset in self._unpacked_offsets:
+            return self._unpacked.read(self._unpacked_offsets[offset], size)
+        return self._stream.read(offset, size)
+
+
+class Zip(Archive):
+    def __init__(self, path: Path, shared_filter: ImageFilter | None = None) -> None:
         self._members = bytearray()
-        super().__init__(path, shared)
+        super().__init__(path, shared_filter)
 
     def samples(self, rows: Sequence[int]) -> Iterator[Encoded]:
         for row in rows:
             member = _ZIP_MEMBER.unpack_from(self._members, row * _ZIP_MEMBER.size)
-            yield Encoded(partial(_read_zipped, self.path, Member(*member)))
+            yield Encoded(partial(_read_zip_member, self.path, *member))
 
     def content(self) -> Iterator[bytes]:
         yield bytes(self._members)
 
-    def _list_members(self, sieve: ImageFilter) -> None:
-        with self.path.open("rb") as file:
-            for name, is_encrypted, member in list_members(file):
-                if is_encrypted:
+    def _list_members(self, images: ImageFilter) -> None:
+        with zipfile.ZipFile(self.path) as archive:
+            members = archive.infolist()
+            for name, info in zip(_decode_zip_names(members), members, strict=True):
+                if info.flag_bits & _ZIP_ENCRYPTED:
                     raise InputError(f"{self.path} has a password. Unpack it and pass the folder.")
-                read = partial(_zipped_head, file, member)
-                if not name.endswith("/") and self._admit(name, sieve, read):
-                    self._members += _ZIP_MEMBER.pack(*member)
+                read = partial(_read_zip_head, archive, info)
+                if not name.endswith("/") and self._add_if_image(name, images, read):
+                    place = info.file_size, info.compress_size, info.header_offset
+                    self._members += _ZIP_MEMBER.pack(*place, info.CRC, info.compress_type)
 
 
-def _tidy(name: str) -> str:
+def _normalise_name(name: str) -> str:
+    """Return a member's name without `.`, `..` or a leading slash."""
     return posixpath.normpath("/" + name).lstrip("/")
 
 
-def _read_span(path: Path, offset: int, size: int) -> bytes:
+def _read_range(path: Path, offset: int, size: int) -> bytes:
     with path.open("rb") as file:
         file.seek(offset)
         return file.read(size)
 
 
-def _zipped_head(file: IO[bytes], member: Member) -> bytes:
+def _open_decompressed(path: Path) -> IO[bytes]:
+    return cast(IO[bytes], tarfile.open(path, "r:*").fileobj)
+
+
+def _unpack_ranges(path: Path, sizes: dict[int, int]) -> IO[bytes]:
+    """Return a temporary file with these ranges of a compressed tar, given as sizes by offset."""
+    folder = Path(tempfile.gettempdir())
+    with writing(folder):
+        unpacked = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
+    with _open_decompressed(path) as stream:
+        for offset, size in sizes.items():
+            stream.seek(offset)
+            data = stream.read(size)
+            with writing(folder):
+                unpacked.write(data)
+                unpacked.flush()
+    return unpacked
+
+
+def _decode_zip_names(members: list[zipfile.ZipInfo]) -> Iterator[str]:
+    """Yield the members' names, which many tools write in UTF-8 without setting its flag."""
+    # zipfile decodes a name that lacks the flag as cp437, so encoding it gives its bytes back.
+    unmarked = (info.orig_filename for info in members if not info.flag_bits & _ZIP_UTF_8)
+    doubtful = "".join(f"{name}\n" for name in unmarked if not name.isascii())
+    encoding = encoding_of(doubtful.encode("cp437"), ["cp437"])
+    for info in members:
+        name = info.orig_filename
+        if not (info.flag_bits & _ZIP_UTF_8 or name.isascii()):
+            name = name.encode("cp437").decode(encoding, "surrogateescape")
+        yield name.replace("\\", "/")  # as some tools on Windows write them
+
+
+def _read_zip_head(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
+    """Return the first bytes of a member, or none if it cannot be read."""
     try:
-        return member.open(file).read(IMAGE_SIGNATURE_BYTES)
-    except (*DAMAGE, NotImplementedError):
+        with archive.open(info) as member:
+            return member.read(IMAGE_SIGNATURE_BYTES)
+    except (*ARCHIVE_ERRORS, NotImplementedError):
         return b""
 
 
-def _read_zipped(path: Path, member: Member) -> bytes:
-    if member.size > MAX_BYTES:
+def _read_zip_member(
+    path: Path, size: int, compressed_size: int, offset: int, crc: int, method: int
+) -> bytes:
+    """Decompress one member of a zip and check its CRC. Raises BadSample or OSError."""
+    # ZipFile.open would need the whole directory in every worker for the whole run: 560 bytes for
+    # each member instead of 80, and an open file for each shard.
+    if size > MAX_BYTES:
         raise BadSample(Reason.TOO_LARGE)
+    info = zipfile.ZipInfo()
+    info.file_size, info.compress_size = size, compressed_size
+    info.CRC, info.compress_type = crc, method
     with path.open("rb") as file:
         try:
-            return member.open(file).read(member.size + 1)
+            file.seek(offset)
+            file.seek(sum(_ZIP_LOCAL_HEADER.unpack(file.read(_ZIP_LOCAL_HEADER.size))), 1)
+            return zipfile.ZipExtFile(file, "r", info).read(size + 1)
         except NotImplementedError:
             raise BadSample(Reason.UNSUPPORTED) from None
-        except DAMAGE:
+        except ARCHIVE_ERRORS:
             raise BadSample(Reason.CORRUPT) from None

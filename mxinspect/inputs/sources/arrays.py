@@ -15,7 +15,7 @@ from mxinspect import signatures
 from mxinspect.errors import CheckpointError, InputError, abridge, did_you_mean
 from mxinspect.inputs.names import RowNumbers
 from mxinspect.inputs.source import Container, LazyFile, open_binary
-from mxinspect.inputs.sources.archives import DAMAGE
+from mxinspect.inputs.sources.archives import ARCHIVE_ERRORS
 from mxinspect.inputs.sources.folders import read_head
 from mxinspect.inputs.types import Sample, is_label_name
 from mxinspect.ndarrays.contents import File, reading
@@ -23,14 +23,15 @@ from mxinspect.ndarrays.reader import read_ndarrays
 from mxinspect.types import Array, Arrays
 
 Table: TypeAlias = Any
-"""Has `shape`, `dtype` and slices of rows: an array, an HDF5 dataset or a reader of either."""
+"""An array, or a reader of one. It has `shape` and `dtype`, and gives slices of rows."""
 
 NUMERIC = "biuf"
-_NPY: Any = np.lib.format  # which only NumPy 2 has types for
+_NPY: Any = np.lib.format  # only NumPy 2 has types for this module
 _BLOCK_BYTES, _BLOCK_ROWS = 2**22, 1024
 
 
 def count_rows(tables: Mapping[str, Table], where: object) -> int:
+    """Return the length that all the arrays share, or raise InputError that names `where`."""
     counts = {name: table.shape[0] if table.shape else None for name, table in tables.items()}
     count, *others = set(counts.values()) or {None}
     if count is None or others:
@@ -40,6 +41,7 @@ def count_rows(tables: Mapping[str, Table], where: object) -> int:
 
 
 def find_labels(tables: Mapping[str, Table]) -> Array | None:
+    """Return the array whose name marks it as labels, unless it is the only array."""
     for name, table in tables.items():
         if is_label_name(name) and len(table.shape) <= 2 and len(tables) > 1:
             return np.asarray(table[0 : table.shape[0]])
@@ -47,7 +49,7 @@ def find_labels(tables: Mapping[str, Table]) -> Array | None:
 
 
 def read_rows(tables: Mapping[str, Table], rows: Sequence[int]) -> Iterator[Sample]:
-    """A lone array gives its rows as they are, and several give dicts."""
+    """Yield these ascending rows: as arrays if there is one table, or else as dicts of arrays."""
     row_bytes = sum(math.prod(t.shape[1:]) * t.dtype.itemsize for t in tables.values())
     step = max(1, min(_BLOCK_ROWS, _BLOCK_BYTES // max(1, row_bytes)))
     start = stop = 0
@@ -66,7 +68,7 @@ class ArrayFile(Container):
     def __init__(self, path: Path, name: str | None = None) -> None:
         super().__init__(path, name or "")
         self._name = name
-        with self._reading() as tables:
+        with self._use_arrays() as tables:
             try:
                 self.ids = RowNumbers(count_rows(tables, path))
             except InputError as error:
@@ -75,11 +77,11 @@ class ArrayFile(Container):
             self.labels = find_labels(tables)
 
     def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
-        with self._reading() as tables:
+        with self._use_arrays() as tables:
             yield from read_rows(tables, rows)
 
-    def whole(self) -> Arrays:
-        with self._reading() as tables:
+    def read_all(self) -> Arrays:
+        with self._use_arrays() as tables:
             return {name: table[0 : len(self)] for name, table in tables.items()}
 
     def content(self) -> Iterator[bytes]:
@@ -87,13 +89,14 @@ class ArrayFile(Container):
         yield repr(self._name).encode()
 
     @abstractmethod
-    def _open(self) -> AbstractContextManager[dict[str, Table]]:
-        """The usable arrays, by name."""
+    def _open_arrays(self) -> AbstractContextManager[dict[str, Table]]:
+        """Open the file, and give its numeric arrays by name."""
 
     @contextmanager
-    def _reading(self) -> Iterator[dict[str, Table]]:
+    def _use_arrays(self) -> Iterator[dict[str, Table]]:
+        """Give the chosen arrays to a `with` block, and turn its read errors into InputError."""
         try:
-            with self._open() as tables:
+            with self._open_arrays() as tables:
                 if self._name is None:
                     yield tables
                 elif self._name in tables:
@@ -101,25 +104,25 @@ class ArrayFile(Container):
                 else:
                     hint = did_you_mean(self._name, tables) or f" It has {abridge(tables)}."
                     raise InputError(f"{self.path} has no numeric array {self._name}.{hint}")
-        except (*DAMAGE, ValueError) as error:
+        except (*ARCHIVE_ERRORS, ValueError) as error:
             raise InputError(f"{self.path} is cut off, damaged or in use: {error}.") from None
 
 
 class NumpyFile(ArrayFile):
     """An .npy, or an .npz with a member for each array."""
 
-    def _open(self) -> AbstractContextManager[dict[str, Table]]:
+    def _open_arrays(self) -> AbstractContextManager[dict[str, Table]]:
         return nullcontext(self._tables)
 
     @cached_property
     def _tables(self) -> dict[str, Table]:
         if read_head(self.path).startswith(signatures.NPY):
-            tables = {"array": _Npy(partial(open_binary, self.path), self.path.stat().st_size)}
+            tables = {"array": _NpyArray(partial(open_binary, self.path), self.path.stat().st_size)}
         else:
             with zipfile.ZipFile(self.path) as archive:
                 tables = {
-                    info.filename.removesuffix(".npy"): _Npy(
-                        partial(_open_member, self.path, info.filename), info.file_size
+                    info.filename.removesuffix(".npy"): _NpyArray(
+                        partial(_open_zip_member, self.path, info.filename), info.file_size
                     )
                     for info in archive.infolist()
                     if info.filename.endswith(".npy")
@@ -134,32 +137,32 @@ class NumpyFile(ArrayFile):
 
 
 class NDArrayFile(ArrayFile):
-    """What `mx.nd.save` wrote."""
+    """A file that `mx.nd.save` wrote."""
 
     @contextmanager
-    def _open(self) -> Iterator[dict[str, Table]]:
+    def _open_arrays(self) -> Iterator[dict[str, Table]]:
         file = File(self.path)
         try:
             with reading(file) as content:
                 stored = read_ndarrays(content)
                 if any(name.startswith(("arg:", "aux:")) for name in stored):
                     raise InputError(f"{self.path} holds a model's weights, not inputs.")
-                tables = {name: _Mapped(file, each.array) for name, each in stored.items()}
+                tables = {name: _MappedArray(file, each.array) for name, each in stored.items()}
             yield tables
         except CheckpointError as error:
             raise InputError(str(error)) from None
 
 
 def read_arrays(path: Path) -> Arrays:
-    """The whole of a small file that NumPy or MXNet saved."""
+    """Read all the arrays of a small file that NumPy or MXNet saved."""
     head = read_head(path)
     if not head.startswith((signatures.NDARRAYS, signatures.NPY, *signatures.ZIP)):
         raise InputError(f"{path} was not saved by mx.nd.save or numpy.save.")
-    return (NDArrayFile if head.startswith(signatures.NDARRAYS) else NumpyFile)(path).whole()
+    return (NDArrayFile if head.startswith(signatures.NDARRAYS) else NumpyFile)(path).read_all()
 
 
-class _Mapped:
-    """An array in a mapped file. Rows are copied out, so that what has been used is let go."""
+class _MappedArray:
+    """An array in a memory-mapped file. Rows are copied out, so that used pages are released."""
 
     def __init__(self, file: File, array: Array) -> None:
         self._file, self._array = file, array
@@ -170,8 +173,8 @@ class _Mapped:
             return self._array[rows].copy()
 
 
-class _Npy:
-    """An array in NumPy's format. It is read, not mapped, so what has been used is let go."""
+class _NpyArray:
+    """An array in NumPy's format. It is read instead of mapped, so that memory stays small."""
 
     def __init__(self, open_stream: Callable[[], IO[bytes]], file_size: int) -> None:
         with open_stream() as stream:
@@ -186,21 +189,21 @@ class _Npy:
 
     def __getitem__(self, rows: slice) -> Array:
         if self._is_fortran:
-            return self._whole[rows]
+            return self._fortran_array[rows]
         row_bytes, count = self._bytes // max(1, self.shape[0]), rows.stop - rows.start
         data = self._file.read(self._start + rows.start * row_bytes, count * row_bytes)
         return np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
 
     @cached_property
-    def _whole(self) -> Array:
-        """In Fortran order, each row is spread over the whole file."""
+    def _fortran_array(self) -> Array:
+        """The whole array, which is read at once because each row is spread over the file."""
         data = self._file.read(self._start, self._bytes)
         return np.frombuffer(data, self.dtype).reshape(self.shape, order="F")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_whole"}
+        return {key: value for key, value in vars(self).items() if key != "_fortran_array"}
 
 
-def _open_member(path: Path, name: str) -> IO[bytes]:
+def _open_zip_member(path: Path, name: str) -> IO[bytes]:
     with zipfile.ZipFile(path) as archive:
-        return archive.open(name)  # which keeps the file open until it is closed itself
+        return archive.open(name)  # the file stays open until this member is closed

@@ -21,26 +21,26 @@ _FOLDERS_SHOWN = 8
 
 
 class ImageFiles(Source):
-    """Paths, each absolute or relative to `base`."""
+    """Image files, whose paths are absolute or relative to `base`."""
 
     def __init__(self, base: Path, names: Names) -> None:
         self._base = base.absolute()
         self.ids = self._names = names
 
     def samples(self, rows: Sequence[int]) -> Iterator[Path]:
-        return (self._base / self._names.exact(row) for row in rows)
+        return (self._base / self._names.get_exact(row) for row in rows)
 
     def files(self, rows: Sequence[int]) -> Iterator[tuple[int, Path]]:
         return zip(rows, self.samples(rows), strict=True)
 
     def looks(self) -> Array:
-        return looks_at(map(partial(os.path.join, self._base), self._names.all_exact()))
+        return looks_at(map(partial(os.path.join, self._base), self._names.iterate_exact()))
 
     def root(self) -> Path:
         return self._base
 
     def paths(self) -> list[Path]:
-        """The folders of a few files, from all over the list."""
+        """Return the folders of a few files that are spread over the list."""
         rows = range(0, len(self), len(self) // _FOLDERS_SHOWN + 1)
         return sorted({path.parent for path in self.samples(rows) if exists(path.parent)})
 
@@ -48,13 +48,13 @@ class ImageFiles(Source):
 class Folder(ImageFiles):
     """All the images under a folder, sorted by path. The first subfolder is the class."""
 
-    def __init__(self, folder: Path, sieve: ImageFilter) -> None:
-        super().__init__(folder, Names(walk(folder, sieve.admits)))
+    def __init__(self, folder: Path, images: ImageFilter) -> None:
+        super().__init__(folder, Names(list_files(folder, images.admits)))
         self.labels, self.classes = classify(map(get_top_folder, self.ids))
 
     def looks(self) -> Array:
-        """Its names are all relative, and joining them properly costs as much as the look."""
-        return looks_at(map(f"{self._base}{os.sep}".__add__, self._names.all_exact()))
+        # The names are all relative, and os.path.join would cost as much as the stat call.
+        return looks_at(map(f"{self._base}{os.sep}".__add__, self._names.iterate_exact()))
 
     def paths(self) -> list[Path]:
         return [self._base]
@@ -65,12 +65,12 @@ def is_path(sample: Sample) -> bool:
 
 
 def exists(path: Path) -> bool:
-    """False too for text that cannot be a path, such as a line that is too long."""
-    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises for those)
+    """Return whether a path exists, and False for text that cannot be a path."""
+    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises if it is too long)
 
 
 def find_file(path: str) -> str:
-    """The spelling that opens it, if it is a plain file. Raises BadSample or OSError."""
+    """Return the spelling of a path that opens a regular file. Raises BadSample or OSError."""
     try:
         found = os.stat(path)  # noqa: PTH116 (pathlib costs as much as decoding a small image)
     except FileNotFoundError:
@@ -86,7 +86,7 @@ def find_file(path: str) -> str:
 
 
 def read_file(path: str) -> bytes:
-    """An encoded image. Raises BadSample or OSError."""
+    """Return the bytes of an image file. Raises BadSample or OSError."""
     with io.FileIO(find_file(path)) as file:
         if os.fstat(file.fileno()).st_size > MAX_BYTES:
             raise BadSample(Reason.TOO_LARGE)
@@ -94,7 +94,7 @@ def read_file(path: str) -> bytes:
 
 
 def read_head(path: Path, size: int = IMAGE_SIGNATURE_BYTES) -> bytes:
-    """The first bytes of a file; none if it is not a plain, readable one."""
+    """Return the first bytes of a file, or none if it is not a regular, readable file."""
     try:
         if not path.is_file():
             return b""
@@ -104,13 +104,13 @@ def read_head(path: Path, size: int = IMAGE_SIGNATURE_BYTES) -> bytes:
         return b""
 
 
-def walk(
+def list_files(
     root: Path,
     admits: Callable[[str, Callable[[], bytes]], bool],
     prefix: str = "",
     ancestors: tuple[Path, ...] = (),
 ) -> Iterator[str]:
-    """The sorted relative paths that pass a test of their name and their first bytes."""
+    """Yield the sorted relative paths under `root` whose name and first bytes pass `admits`."""
     folder = (root / prefix).resolve()
     if folder in ancestors:  # a link back to a folder above
         return
@@ -119,10 +119,10 @@ def walk(
         names = sorted(e.name + "/" * e.is_dir() for e in entries if not is_clutter(e.name))
     for name in names:
         if name.endswith("/"):
-            yield from walk(root, admits, prefix + name, (*ancestors, folder))
-        elif admits(prefix + name, partial(_head_of, folder, name)):
+            yield from list_files(root, admits, prefix + name, (*ancestors, folder))
+        elif admits(prefix + name, partial(_read_head_in_folder, folder, name)):
             yield prefix + name
 
 
-def _head_of(folder: Path, name: str) -> bytes:
+def _read_head_in_folder(folder: Path, name: str) -> bytes:
     return read_head(folder / name)

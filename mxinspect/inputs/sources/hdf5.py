@@ -6,21 +6,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from mxinspect.errors import InputError, abridge
+from mxinspect.inputs.hdf5_access import open_hdf5
 from mxinspect.inputs.source import sampled_content
 from mxinspect.inputs.sources.arrays import NUMERIC, ArrayFile, Table
 from mxinspect.inputs.stamps import NO_STAT
 from mxinspect.inputs.types import is_label_name
 
-_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-
 
 class Hdf5File(ArrayFile):
     def __init__(self, path: Path, name: str | None = None) -> None:
         super().__init__(path, name)
-        with self._reading() as tables:
+        with self._use_arrays() as tables:
             files = {Path(table.file.filename).absolute() for table in tables.values()}
             is_elsewhere = any(table.is_virtual or table.external for table in tables.values())
         self._linked = sorted(files - {self.path})
@@ -36,42 +36,28 @@ class Hdf5File(ArrayFile):
             yield from sampled_content(path)
 
     @contextmanager
-    def _open(self) -> Iterator[dict[str, Table]]:
-        from mxinspect.inputs.hdf5_access import open_hdf5
-
+    def _open_arrays(self) -> Iterator[dict[str, Table]]:
         with open_hdf5(self.path) as file:
-            if self._name and _is_table(named := file.get(self._name)):
+            if self._name and _is_usable_dataset(named := file.get(self._name)):
                 yield {self._name: named}
                 return
-            found = dict(sorted(_walk(file), key=lambda item: item[0].split("/")))
-            tables = {name: each for name, each in found.items() if _is_table(each)}
+            found = dict(sorted(_walk_objects(file), key=lambda item: item[0].split("/")))
+            tables = {name: each for name, each in found.items() if _is_usable_dataset(each)}
             broken = [name for name, each in found.items() if each is None]
             if broken and all(map(is_label_name, tables)):
                 raise InputError(f"In {self.path}, the link {abridge(broken)} leads nowhere.")
             yield tables
 
 
-def is_hdf5(path: Path) -> bool:
-    """A user block, as MATLAB writes, puts the signature at 512 bytes times a power of two."""
-    with path.open("rb") as file:
-        offset = 0
-        while (head := file.read(len(_SIGNATURE))) and head != _SIGNATURE:
-            offset = file.seek(2 * offset or 512)
-    return bool(head)
-
-
-def _is_table(found: Any) -> bool:
-    import h5py
-
+def _is_usable_dataset(found: Any) -> bool:
+    """Return whether an HDF5 object is a dataset of numbers or of encoded images."""
     if not (isinstance(found, h5py.Dataset) and found.shape):
         return False
     return found.dtype.kind in NUMERIC or h5py.check_vlen_dtype(found.dtype) == np.uint8
 
 
-def _walk(file: Any) -> Iterator[tuple[str, Any]]:
-    """Each object once, by the name nearest the root; None for a broken link."""
-    import h5py
-
+def _walk_objects(file: Any) -> Iterator[tuple[str, Any]]:
+    """Yield each object once, under its name nearest the root, or None for a broken link."""
     seen, groups = {file["/"]}, deque([("", file)])
     while groups:
         prefix, group = groups.popleft()
@@ -79,7 +65,7 @@ def _walk(file: Any) -> Iterator[tuple[str, Any]]:
         for name in sorted(is_alias, key=is_alias.__getitem__):
             try:
                 found = group[name]
-            except (KeyError, RuntimeError):  # the second for a loop of links
+            except (KeyError, RuntimeError):  # RuntimeError is for a loop of links
                 yield prefix + name, None
                 continue
             if found not in seen:

@@ -17,33 +17,28 @@ from mxinspect.types import Array
 
 
 class Joined(Source):
-    """The rows of each part in turn. A part's prefix tells its ids from those of the others."""
+    """The rows of each part in turn. Each part's ids get a prefix, which keeps them distinct."""
 
     def __init__(self, parts: Sequence[Source], prefixes: Sequence[str]) -> None:
         self._parts = parts
         self._starts = list(accumulate(map(len, parts), initial=0))
         self.ids = _JoinedIds([part.ids for part in parts], prefixes, self._starts)
-        named = {part.classes is not None for part in parts if part.labels is not None}
-        if named == {True}:
+        has_classes = {part.classes is not None for part in parts if part.labels is not None}
+        if has_classes == {True}:
             self.classes = sorted({name for part in parts for name in part.classes or ()})
-            self.labels = _joined_classes(parts, self.classes)
-        elif named == {False}:
-            self.labels = _joined_numbers(parts)
-        elif named:
+            self.labels = _join_class_labels(parts, self.classes)
+        elif has_classes == {False}:
+            self.labels = _join_numeric_labels(parts)
+        elif has_classes:
             log.warning("Some inputs are labelled with names and some with numbers; none is kept.")
 
     def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
-        for part, start in zip(self._parts, self._starts, strict=False):
-            own = rows[bisect_left(rows, start) : bisect_left(rows, start + len(part))]
-            if isinstance(own, range):
-                yield from part.samples(range(own.start - start, own.stop - start, own.step))
-            elif len(own):
-                yield from part.samples(np.subtract(own, start).data)
+        for part, _, own_rows in self._split_rows(rows):
+            yield from part.samples(own_rows)
 
     def files(self, rows: Sequence[int]) -> Iterator[tuple[int, Path]]:
-        for part, start in zip(self._parts, self._starts, strict=False):
-            own = [row - start for row in rows if 0 <= row - start < len(part)]
-            yield from ((start + row, path) for row, path in part.files(own))
+        for part, start, own_rows in self._split_rows(rows):
+            yield from ((start + row, path) for row, path in part.files(own_rows))
 
     def look(self, row: int) -> FileStat:
         part = bisect_right(self._starts, row) - 1
@@ -62,6 +57,23 @@ class Joined(Source):
         for part in self._parts:
             yield from part.content()
 
+    def _split_rows(self, rows: Sequence[int]) -> Iterator[tuple[Source, int, Sequence[int]]]:
+        """Yield each part that has some of these ascending rows, its first row, and its own rows.
+
+        The other parts cost nothing, so a call for a few rows is cheap among many shards.
+        """
+        taken = 0
+        while taken < len(rows):
+            index = bisect_right(self._starts, rows[taken]) - 1
+            start, stop = self._starts[index : index + 2]
+            own = rows[taken : bisect_left(rows, stop, taken)]
+            taken += len(own)
+            if isinstance(own, range):
+                own = range(own.start - start, own.stop - start, own.step)
+            else:
+                own = np.subtract(own, start).data
+            yield self._parts[index], start, own
+
 
 class _JoinedIds(Ids):
     def __init__(
@@ -77,19 +89,21 @@ class _JoinedIds(Ids):
         return self._prefixes[part] + self._parts[part][row - self._starts[part]]
 
 
-def _joined_classes(parts: Sequence[Source], classes: Sequence[str]) -> Array:
+def _join_class_labels(parts: Sequence[Source], classes: Sequence[str]) -> Array:
+    """Return the labels of all the parts as indices into the merged `classes`."""
     index = {name: position for position, name in enumerate(classes)}
 
-    def renumbered(part: Source) -> Array:
+    def renumber_labels(part: Source) -> Array:
         if part.labels is None:
             return np.full(len(part), NO_CLASS)
         # NO_CLASS, being -1, picks the last entry.
         return np.array([*(index[name] for name in part.classes or ()), NO_CLASS]).take(part.labels)
 
-    return np.concatenate([renumbered(part) for part in parts])
+    return np.concatenate([renumber_labels(part) for part in parts])
 
 
-def _joined_numbers(parts: Sequence[Source]) -> Array:
+def _join_numeric_labels(parts: Sequence[Source]) -> Array:
+    """Return the labels of all the parts, padded with NaN to the widest."""
     tables = [
         np.empty((len(part), 0), np.float32)
         if part.labels is None
@@ -97,12 +111,8 @@ def _joined_numbers(parts: Sequence[Source]) -> Array:
         for part in parts
     ]
     width = max(table.shape[1] for table in tables)
-    joined: Array = np.concatenate(
-        [
-            np.hstack([table, np.full((len(table), gap), np.nan, np.float32)])
-            if (gap := width - table.shape[1])
-            else table
-            for table in tables
-        ]
-    )
+    for index, table in enumerate(tables):
+        if gap := width - table.shape[1]:
+            tables[index] = np.hstack([table, np.full((len(table), gap), np.nan, np.float32)])
+    joined: Array = np.concatenate(tables)
     return joined[:, 0] if width == 1 else joined

@@ -1,4 +1,4 @@
-"""An array that is one image, though its first axis would count the inputs."""
+"""Recognising an array that is a single image, and not a stack of inputs."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ from mxinspect.types import Array
 
 
 class ImageShape(NamedTuple):
-    """What a model takes. A side of 0 is unknown."""
+    """The shape of the images that a model takes. A side of 0 is unknown."""
 
     channels: int
     height: int = 0
@@ -26,6 +26,8 @@ class ImageShape(NamedTuple):
 
 
 class OneImage(Source):
+    """A single input, made of all the rows of an array."""
+
     def __init__(self, lines: Source) -> None:
         self._lines, self.ids = lines, RowNumbers(1)
 
@@ -40,7 +42,7 @@ class OneImage(Source):
 
 
 def as_taken(source: Source, taken: ImageShape | None) -> Source:
-    """The source, unless it is a lone array whose rows are only the lines or planes of an image."""
+    """Return the source, or a OneImage if its rows are only the lines or planes of one image."""
     if taken is None or not isinstance(source, ArrayFile | HeldArrays) or not len(source):
         return source
     first = next(source.samples([0]))
@@ -58,6 +60,7 @@ def as_taken(source: Source, taken: ImageShape | None) -> Source:
 
 
 def _is_one_image(count: int, first: Array, taken: ImageShape) -> bool:
+    """Return whether `count` rows like `first` are the lines or colour planes of one image."""
     is_bytes = first.dtype == np.uint8
     if first.ndim == 1:  # unless it is an encoded image
         return is_bytes and not has_image_signature(first[:IMAGE_SIGNATURE_BYTES].tobytes())
@@ -70,5 +73,6 @@ def _is_one_image(count: int, first: Array, taken: ImageShape) -> bool:
 
 
 def _is_flattened(shape: tuple[int, ...], taken: ImageShape) -> bool:
+    """Return whether each row looks like a flattened image, as in (N, 784) for 28×28."""
     area = taken.height * taken.width
     return len(shape) == 2 and shape != taken[1:] and shape[1] in (area, area * taken.channels)

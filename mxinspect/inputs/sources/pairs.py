@@ -16,7 +16,7 @@ from mxinspect.types import Array
 
 
 class Pairs(Container):
-    """Pair i is rows 2i and 2i + 1. Both have the label 1 if they show one person, else 0."""
+    """Pairs of faces, in rows 2i and 2i + 1. Their label is 1 if they show one person, else 0."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -42,9 +42,10 @@ class _Dtype:
         self.code = code.decode() if isinstance(code, bytes) else code
 
     def __setstate__(self, state: object) -> None:
-        """Byte order is of no concern to bytes, nor to whether a number is zero."""
+        """Ignore the byte order, which affects neither bytes nor whether a number is zero."""
 
     def read(self, data: bytes | list[Any]) -> Array | list[Any]:
+        """Return the values of a pickled array of this type."""
         if isinstance(data, list):
             return data
         if self.code[0] not in "biuf":
@@ -63,7 +64,7 @@ class _Ndarray:
 
 
 def _to_bytes(data: str | bytes = b"", _encoding: object = None) -> bytes:
-    """How Python 3 spells bytes in the older protocols."""
+    """Rebuild bytes, which Python 3 pickles as Latin-1 text in the older protocols."""
     return data.encode("latin-1") if isinstance(data, str) else bytes(memoryview(data))
 
 
@@ -79,7 +80,9 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class _SafeUnpickler(pickle.Unpickler):
+    """Calls only our stand-ins, and refuses a pickle that names any other function."""
+
     def find_class(self, module: str, name: str) -> Any:
         known = f"{module}.{name}".replace("._core.", ".core.").replace("__builtin__", "builtins")
         if known not in _STAND_INS:
@@ -90,15 +93,16 @@ class _Unpickler(pickle.Unpickler):
         return lambda *arguments: _STAND_INS[known](*arguments)
 
 
-def _plain(value: Any) -> Any:
+def _unwrap_array(value: Any) -> Any:
     return value.values if isinstance(value, _Ndarray) else value
 
 
 def _read_pack(path: Path) -> tuple[list[bytes], Array]:
+    """Return the encoded images of a pack, and whether each pair shows one person."""
     with path.open("rb") as file:
         try:
-            listed, flags = map(_plain, _Unpickler(file, encoding="bytes").load())
-            images = [bytes(memoryview(_plain(image))) for image in listed]
+            listed, flags = map(_unwrap_array, _SafeUnpickler(file, encoding="bytes").load())
+            images = [bytes(memoryview(_unwrap_array(image))) for image in listed]
             same = np.array([float(flag) != 0 for flag in flags], bool)
         except Exception as error:  # a damaged pickle can raise nearly anything
             raise InputError(

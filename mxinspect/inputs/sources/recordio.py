@@ -22,24 +22,24 @@ _FRAME = struct.Struct("<4sI")  # magic; the part's kind in 3 bits, then its len
 _HEADER = struct.Struct("<IfQ8x")  # count of labels that follow, or else the one label; id
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _UNKNOWN_ID = 2**64 - 1
-_PEEK = 256  # enough for the header and the labels of most records
+_PEEK_BYTES = 256  # enough for the header and the labels of most records
 
 
 class RecordFile(Container):
-    """The images in file order. The records themselves say where they are; an .idx names them."""
+    """The images of a .rec file, in its order. An .idx file is optional, and supplies the ids."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        scan = _Scan(path)
+        scan = _RecordScan(path)
+        if not scan.has_image and scan.is_cut and len(scan.offsets) < 2:
+            raise InputError(
+                f"{path} holds no images: it is cut off within its first image. Copy it again."
+            )
         if not scan.has_image:
             raise InputError(
-                f"{path} holds no images: "
-                + (
-                    "it is cut off within its first image. Copy it again."
-                    if scan.is_cut and len(scan.offsets) < 2
-                    else f"none of its {len(scan.offsets)} records has an encoded image. Tensors, "
-                    "as in SageMaker's RecordIO-protobuf, can be passed as .npy or .npz."
-                )
+                f"{path} holds no images: none of its {len(scan.offsets)} records has an encoded "
+                "image. Tensors, as in SageMaker's RecordIO-protobuf, can be passed as .npy or "
+                ".npz."
             )
         keys, lost = _read_index(path, scan)
         if scan.is_cut or lost:
@@ -57,13 +57,13 @@ class RecordFile(Container):
                 path,
             )
         self._offsets = np.asarray(scan.offsets)[records]
-        self.ids = Names(map(keys.at, records) if keys else map(str, scan.distinct_ids(records)))
+        self.ids = Names(map(keys.at, records) if keys else map(str, scan.choose_ids(records)))
         self.labels = scan.labels.to_array(np.float32)
         if others and self.labels is not None and self.labels.ndim > 1:
             self.labels = self.labels[:, 0].copy()  # insightface's class
 
     def origins(self) -> list[Path]:
-        return [self.path, *_indexes_of(self.path)]
+        return [self.path, *_find_index_files(self.path)]
 
     def samples(self, rows: Sequence[int]) -> Iterator[Encoded]:
         for row in rows:
@@ -75,9 +75,9 @@ class RecordFile(Container):
 
 
 def read_record(file: IO[bytes], most: int = MAX_BYTES) -> tuple[bytes, int]:
-    """The first `most` bytes of the record at the file's position, and its whole length.
+    """Read the next record, and return its first `most` bytes and its whole length.
 
-    Leaves the position at the next record. Raises BadSample.
+    The file is left at the record after it. Raises BadSample.
     """
     parts: list[bytes] = []
     total = 0
@@ -102,7 +102,8 @@ def read_record(file: IO[bytes], most: int = MAX_BYTES) -> tuple[bytes, int]:
             return b"".join(parts)[:most], total
 
 
-def _image_start(record: bytes) -> int:
+def _find_image_start(record: bytes) -> int:
+    """Return the offset within a record at which its header and labels end."""
     return _HEADER.size + 4 * int.from_bytes(record[:4], "little")
 
 
@@ -112,11 +113,11 @@ def _read_image(path: Path, offset: int) -> bytes:
         record, length = read_record(file)
     if length > MAX_BYTES:
         raise BadSample(Reason.TOO_LARGE)
-    return record[_image_start(record) :]
+    return record[_find_image_start(record) :]
 
 
-class _Scan:
-    """The place and header of every record. `labels` has rows for the images only."""
+class _RecordScan:
+    """The offset and header of every record in a file. `labels` has rows for the images only."""
 
     def __init__(self, path: Path) -> None:
         self.offsets, self.header_ids, self.is_image = array("q"), array("Q"), array("b")
@@ -126,7 +127,7 @@ class _Scan:
         with path.open("rb") as file:
             while (offset := file.tell()) < self.file_size and not self.is_cut:
                 try:
-                    self._read(file, offset)
+                    self._scan_record(file, offset)
                 except BadSample as error:
                     if error.reason is not Reason.TRUNCATED:
                         raise InputError(
@@ -138,26 +139,28 @@ class _Scan:
             self.is_cut |= file.tell() > self.file_size
 
     def add(self, offset: int, header_id: int = _UNKNOWN_ID, labels: Sequence[float] = ()) -> None:
+        """Add a record that gets a row: an image, or a damaged record that will fail."""
         self.offsets.append(offset)
         self.header_ids.append(header_id)
         self.is_image.append(True)
         self.labels.append(labels)
 
-    def distinct_ids(self, records: Array) -> Array:
-        """im2rec writes each key into its header. Where a writer did not, records are counted."""
+    def choose_ids(self, records: Array) -> Array:
+        """Return the ids that im2rec wrote into the headers, or record numbers if ids repeat."""
         found = np.asarray(self.header_ids)[records]
         if self.is_cut and found[-1] == _UNKNOWN_ID and len(found) > 1:
             found[-1] = found[:-1].max() + np.uint64(1)
         ordered = np.sort(found)
         return records if (ordered[1:] == ordered[:-1]).any() else found
 
-    def _read(self, file: IO[bytes], offset: int) -> None:
-        record, length = read_record(file, _PEEK)
-        start = _image_start(record)
+    def _scan_record(self, file: IO[bytes], offset: int) -> None:
+        """Read the header and labels of the record at `offset`, and add it to the scan."""
+        record, length = read_record(file, _PEEK_BYTES)
+        start = _find_image_start(record)
         if start > length:  # too short for the header that it declares
             self.add(offset)
             return
-        if start + IMAGE_SIGNATURE_BYTES > _PEEK:
+        if start + IMAGE_SIGNATURE_BYTES > _PEEK_BYTES:
             file.seek(offset)
             record, _ = read_record(file, start + IMAGE_SIGNATURE_BYTES)
         count, label, header_id = _HEADER.unpack_from(record)
@@ -171,13 +174,13 @@ class _Scan:
         self.has_image = self.has_image or has_image_signature(record[start:])
 
 
-def _indexes_of(path: Path) -> Iterator[Path]:
+def _find_index_files(path: Path) -> Iterator[Path]:
     return filter(Path.is_file, map(path.with_suffix, (".idx", ".IDX")))
 
 
-def _read_index(path: Path, scan: _Scan) -> tuple[Names | None, int]:
-    """The key of each record if an .idx fits the file, and how many it lists past the end."""
-    index = next(_indexes_of(path), None)
+def _read_index(path: Path, scan: _RecordScan) -> tuple[Names | None, int]:
+    """Return the keys in a matching .idx file, and the number of records lost from the end."""
+    index = next(_find_index_files(path), None)
     if index is None:
         return None, 0
     keys, listed = Names(), array("q")
@@ -195,4 +198,4 @@ def _read_index(path: Path, scan: _Scan) -> tuple[Names | None, int]:
     if not np.array_equal(within, scan.offsets) or (beyond < scan.file_size).any():
         log.warning("%s is stale: it does not match %s, so it is ignored.", index, path.name)
         return None, 0
-    return Names(map(keys.exact, order)), len(beyond)
+    return Names(map(keys.get_exact, order)), len(beyond)
