@@ -14,7 +14,8 @@ from mxinspect.types import Array, Shape
 def as_function(
     graph: Graph, stored: Mapping[str, Array], data: str, shape: Shape
 ) -> Callable[[Array], list[Array]]:
-    """From the input `data` to the heads. Raises KeyError, ShapeError or UnsupportedError."""
+    """Return a NumPy function from the input `data` to the graph's heads."""
+    # This may raise KeyError, ShapeError or UnsupportedError.
     names = [node.name for node in graph.variables if node.name != data]
     weights = {name: stored[name].astype(np.float32) for name in names}
     shapes = infer_shapes(graph, {name: x.shape for name, x in weights.items()} | {data: shape})

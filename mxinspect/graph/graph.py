@@ -1,4 +1,4 @@
-"""A graph is its heads. Every listing derives from one walk back from them."""
+"""A graph, defined by its heads (its outputs), and the listings of its nodes."""
 
 from __future__ import annotations
 
@@ -26,18 +26,19 @@ class Graph:
     @cached_property
     def nodes(self) -> list[Node]:
         """Every reachable node, in MXNet's order."""
-        return walk(_sources(self.heads), lambda node: [*_sources(node.inputs), *node.control_deps])
+        return walk(_get_nodes(self.heads), lambda n: [*_get_nodes(n.inputs), *n.control_deps])
 
     @cached_property
     def computed(self) -> list[Node]:
-        """The nodes that inference needs: not the labels of a loss, nor what makes them."""
-        return walk(_sources(self.heads), lambda node: _sources(node.read_inputs))
+        """The nodes that inference needs. This excludes a loss's labels and what computes them."""
+        return walk(_get_nodes(self.heads), lambda node: _get_nodes(node.read_inputs))
 
     @cached_property
     def readers(self) -> Mapping[Node, list[Node]]:
+        """The nodes that take each node as an input."""
         readers = defaultdict(list)
         for node in self.nodes:
-            for source in dict.fromkeys(_sources(node.inputs)):
+            for source in dict.fromkeys(_get_nodes(node.inputs)):
                 readers[source].append(node)
         return readers
 
@@ -47,21 +48,23 @@ class Graph:
 
     @cached_property
     def auxiliary_states(self) -> list[Node]:
-        mutated = {
+        states = {
             entry.node
             for node in self.nodes
             if node.operator
             for entry in node.inputs_named(node.operator.auxiliary).values()
         }
-        return [node for node in self.variables if node in mutated]
+        return [node for node in self.variables if node in states]
 
     @cached_property
     def arguments(self) -> list[Node]:
+        """The variables that are not auxiliary states."""
         auxiliary = set(self.auxiliary_states)
         return [node for node in self.variables if node not in auxiliary]
 
     @cached_property
     def internals(self) -> list[Entry]:
+        """The visible outputs of every node, as in MXNet's `get_internals`."""
         return [entry for node in self.nodes for entry in node.visible]
 
     @cached_property
@@ -80,25 +83,24 @@ class Graph:
         return {label: entry for entry, label in self.labels.items()}
 
     def downstream(self, sources: Iterable[Node]) -> set[Node]:
-        """These nodes, and every node that depends on one of them."""
+        """Return these nodes, and every node that depends on one of them."""
         return set(walk(list(sources), self.readers.__getitem__))
 
     def attr_dict(self, nodes: Sequence[Node] | None = None) -> dict[str, dict[str, str]]:
+        """Return the attributes of each node by its name, as MXNet's `attr_dict` does."""
         merged: dict[str, dict[str, str]] = {}
         for node in nodes or self.nodes:
             if node.attrs:
-                bare = {
-                    key: node.attrs[f"__{key}__"] for key in HINTS if f"__{key}__" in node.attrs
-                }
-                merged.setdefault(node.name, {}).update(node.attrs, **bare)
+                hints = {k: node.attrs[f"__{k}__"] for k in HINTS if f"__{k}__" in node.attrs}
+                merged.setdefault(node.name, {}).update(node.attrs, **hints)
         return merged
 
     def nodes_called(self, name: str) -> list[Node]:
-        """The nodes of this name, or else the one that computes this layer."""
+        """Return the nodes with this name, or else the node that computes this layer."""
         return [node for node in self.nodes if node.name == name] or [self.find(name).node]
 
     def labels_for(self, layer: str) -> list[str]:
-        """The labels that a name can stand for."""
+        """Return the labels of all the outputs that a layer name can refer to."""
         if layer in self._entries_by_label:
             return [layer]
         name, mark, occurrence = layer.partition("#")
@@ -110,7 +112,7 @@ class Graph:
         ]
 
     def find(self, layer: str) -> Entry:
-        """The entry for `fc7_output`, `fc7` or, where a name repeats, `relu_output#2`."""
+        """Return the entry for a name such as `fc7_output`, `fc7` or `relu_output#2`."""
         entries, matches = self._entries_by_label, self.labels_for(layer)
         if len(matches) == 1:
             return entries[matches[0]]
@@ -125,7 +127,7 @@ class Graph:
         )
 
     def find_all(self, layers: Iterable[str]) -> list[Entry]:
-        """Like `find`, but a name that no layer has may be a glob, such as `stage*_relu`."""
+        """Return the entries for several layer names or globs, such as `stage*_relu`."""
         entries = []
         for layer in layers:
             if self.labels_for(layer) or not has_magic(layer):
@@ -142,21 +144,23 @@ class Graph:
         return entries
 
     def cut(self, heads: Iterable[Entry]) -> Graph:
+        """Return the graph that ends at these heads."""
         return replace(self, heads=tuple(heads))
 
     def rewritten(self, rewrite: Callable[[Node], Node]) -> Graph:
-        """A copy in which each node, once attached to the copies of its inputs, is rewritten.
+        """Return a copy of the graph in which `rewrite` has been applied to each node.
 
-        To substitute a variable, return another node; its first output takes the variable's place.
+        Each node is attached to its rewritten inputs first. To substitute a variable, return
+        another node; its first output takes the variable's place.
         """
         copies: dict[Node, Node] = {}
 
-        def copied(entries: Iterable[Entry]) -> tuple[Entry, ...]:
+        def copy_entries(entries: Iterable[Entry]) -> tuple[Entry, ...]:
             return tuple(Entry(copies[entry.node], entry.output) for entry in entries)
 
         for node in self.nodes:
-            copies[node] = rewrite(replace(node, inputs=copied(node.inputs), control_deps=()))
-        return self.cut(copied(self.heads))
+            copies[node] = rewrite(replace(node, inputs=copy_entries(node.inputs), control_deps=()))
+        return self.cut(copy_entries(self.heads))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -164,15 +168,16 @@ class Subgraph(Graph):
     """The body of a loop or a fused node. A variable is called `name#n`, as names may repeat."""
 
     document: Mapping[str, Any]
-    """Its JSON, which is written back as it came: stored hashes of graphs depend on that."""
+    """The subgraph's JSON. It is written back unchanged, because stored hashes depend on it."""
 
 
-def _sources(entries: Iterable[Entry]) -> list[Node]:
+def _get_nodes(entries: Iterable[Entry]) -> list[Node]:
     return [entry.node for entry in entries]
 
 
 def walk(starts: Sequence[_Item], children: Callable[[_Item], list[_Item]]) -> list[_Item]:
-    """Depth first and post-order, with a stack of its own: graphs can be very deep."""
+    """Return all that is reachable from `starts`, in depth-first post-order."""
+    # This does not use recursion, because graphs can be very deep.
     order: list[_Item] = []
     seen: set[_Item] = set()
     stack = [(node, False) for node in reversed(starts)]

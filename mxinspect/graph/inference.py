@@ -1,4 +1,4 @@
-"""Shape inference: each operator's rules, applied both ways until nothing changes."""
+"""Shape inference: each operator's rules, applied forwards and backwards until nothing changes."""
 
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -14,10 +14,10 @@ from mxinspect.types import Shape
 
 
 def infer_shapes(graph: Graph, given: Mapping[str, Partial]) -> dict[Entry, Shape]:
-    """All that follows from the shapes `given` by variable name, which override `__shape__`.
+    """Infer every entry's shape from the variables' shapes in `given`, which override `__shape__`.
 
-    An entry of unknown rank is absent from the result, and any size may be UNKNOWN.
-    Raises ShapeError, naming the node, on a conflict.
+    An entry of unknown rank is absent from the result, and any size may be UNKNOWN. Raise
+    ShapeError, naming the node, on a conflict.
     """
     shapes: dict[Entry, Shape] = {}
     for node in graph.variables:
@@ -29,8 +29,7 @@ def infer_shapes(graph: Graph, given: Mapping[str, Partial]) -> dict[Entry, Shap
     queued = set(waiting)
     while waiting:
         node = waiting.popleft()
-        changed = _apply_rules(node, shapes)
-        for entry in changed:
+        for entry in _apply_shape_rules(node, shapes):
             for neighbour in (entry.node, *graph.readers[entry.node]):
                 if neighbour not in queued:
                     queued.add(neighbour)
@@ -40,6 +39,7 @@ def infer_shapes(graph: Graph, given: Mapping[str, Partial]) -> dict[Entry, Shap
 
 
 def declared_shape(variable: Node, graph: Graph) -> Partial:
+    """Return the shape in a variable's `__shape__` attribute, if it has one."""
     if "__shape__" not in variable.attrs:
         return None
     try:
@@ -49,49 +49,51 @@ def declared_shape(variable: Node, graph: Graph) -> Partial:
     return tuple(max(size, UNKNOWN) for size in shape) if graph.is_np_shape else from_legacy(shape)
 
 
-def _apply_rules(node: Node, shapes: dict[Entry, Shape]) -> list[Entry]:
+def _apply_shape_rules(node: Node, shapes: dict[Entry, Shape]) -> list[Entry]:
     """Refine the shapes around one node, and return the entries that changed."""
     operator = node.operator
     if operator is None:
         return []
-    outputs = [Entry(node, i) for i in range(len(operator.outputs) + len(operator.hidden))]
+    outputs = [Entry(node, i) for i in range(len(node.suffixes))]
 
-    def current(entries: Sequence[Entry]) -> list[Partial]:
+    def get_shapes(entries: Sequence[Entry]) -> list[Partial]:
         return [shapes.get(entry) for entry in entries]
 
     try:
         if isinstance(operator, ControlFlow):
-            bodies = [partial(_through_body, body) for body in node.subgraphs]
-            demanded, results = operator.infer_through(bodies, current(node.inputs))
-            return _refine(shapes, node.inputs, demanded) + _refine(shapes, outputs, results)
-        demanded = operator.infer_inputs(current(node.inputs), current(outputs))
-        changed = _refine(shapes, node.inputs, demanded)
-        if all(is_known(shape) for shape in current(node.read_inputs)):
-            inferred = operator.infer(*current(node.inputs))
-            changed += _refine(
-                shapes, outputs, inferred if isinstance(inferred, list) else [inferred]
-            )
-    # A rule given senseless settings, such as a stride of 0, fails in Python's own words.
+            bodies = [partial(_infer_variables_and_heads, body) for body in node.subgraphs]
+            required, results = operator.infer_through(bodies, get_shapes(node.inputs))
+            changed = _refine_shapes(shapes, node.inputs, required)
+            return changed + _refine_shapes(shapes, outputs, results)
+        required = operator.infer_inputs(get_shapes(node.inputs), get_shapes(outputs))
+        changed = _refine_shapes(shapes, node.inputs, required)
+        if all(is_known(shape) for shape in get_shapes(node.read_inputs)):
+            inferred = operator.infer(*get_shapes(node.inputs))
+            results = inferred if isinstance(inferred, list) else [inferred]
+            changed += _refine_shapes(shapes, outputs, results)
+    # Invalid settings, such as a stride of 0, make a rule raise one of Python's own errors.
     except (ShapeError, ArithmeticError, LookupError, ValueError) as error:
         seen = f" on input {show(shapes.get(node.inputs[0]))}" if node.inputs else ""
-        raise ShapeError(f"Shapes do not fit at {node}{seen}: {_plainly(error)}.") from None
+        raise ShapeError(f"Shapes do not fit at {node}{seen}: {_describe_error(error)}.") from None
     return changed
 
 
-def infer_body(body: Graph, variables: Shapes) -> dict[Entry, Shape]:
-    """The shapes in a subgraph, given those of its variables in order."""
+def infer_subgraph_shapes(body: Graph, variables: Shapes) -> dict[Entry, Shape]:
+    """Infer the shapes in a subgraph, given those of its variables in order."""
     seeds = zip(body.variables, variables, strict=True)
     return infer_shapes(body, {node.name: shape for node, shape in seeds if shape is not None})
 
 
-def _through_body(body: Graph, variables: Shapes) -> tuple[Shapes, Shapes]:
-    found = infer_body(body, variables)
+def _infer_variables_and_heads(body: Graph, variables: Shapes) -> tuple[Shapes, Shapes]:
+    """Infer the shapes of a subgraph's variables and of its heads."""
+    found = infer_subgraph_shapes(body, variables)
     return [found.get(Entry(node)) for node in body.variables], [*map(found.get, body.heads)]
 
 
-def _refine(
+def _refine_shapes(
     shapes: dict[Entry, Shape], entries: Sequence[Entry], found: Sequence[Partial]
 ) -> list[Entry]:
+    """Merge newly found shapes into `shapes`, and return the entries that changed."""
     changed = []
     for entry, shape in zip(entries, found, strict=False):
         known = shapes.get(entry)
@@ -108,7 +110,7 @@ def _refine(
     return changed
 
 
-def _plainly(error: Exception) -> str:
-    """Rules unpack the shapes they are given, which fails when the rank is wrong."""
+def _describe_error(error: Exception) -> str:
+    """Return the message for a failed shape rule. A failure to unpack means a wrong rank."""
     wrong_rank = isinstance(error, ValueError) and "values to unpack" in str(error)
     return "the number of axes is wrong" if wrong_rank else str(error).removesuffix(".")

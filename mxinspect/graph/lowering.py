@@ -9,7 +9,7 @@ import numpy as np
 
 from mxinspect.errors import UnsupportedError
 from mxinspect.graph.graph import Graph
-from mxinspect.graph.inference import infer_body
+from mxinspect.graph.inference import infer_subgraph_shapes
 from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.base import Operator, Target, Unknown, supported
 from mxinspect.ops.shapes import is_known
@@ -17,12 +17,12 @@ from mxinspect.program.builder import Builder, Value
 from mxinspect.program.program import Program
 from mxinspect.types import Array, Shape
 
-# Loops are written out, and an engine takes minutes to open a longer Program.
-_MOST_STEPS = 100_000
+# Loops are unrolled, and an engine takes minutes to open a longer Program.
+_MAX_STEPS = 100_000
 
 
 class Obstacle(UnsupportedError):
-    """A node that has no lowering."""
+    """Raised for a node that cannot be translated to ONNX operators."""
 
     def __init__(self, node: Node, reason: object) -> None:
         super().__init__(f"Cannot compute {node}: {reason}.")
@@ -37,7 +37,7 @@ def lower(
     dtypes: Mapping[str, np.dtype[Any]],
     builder: Builder | None = None,
 ) -> Program:
-    """`dtypes` describes the inputs; every other variable that is read must be in `weights`."""
+    """Translate a graph into a Program. Every variable is an input in `dtypes`, or in `weights`."""
     builder = builder or Builder()
     variables: dict[str, Value] = {}
     values: dict[Entry, Value] = {}
@@ -59,9 +59,9 @@ def lower(
         except (ArithmeticError, LookupError, MemoryError, ValueError) as error:
             raise Obstacle(node, f"its settings make no sense ({error})") from error
         for entry, value in results.items():
-            known = graph.labels.get(entry)
-            values[entry] = builder.label(value, known) if known else value
-    return builder.finish({name: _value_of(entry, values) for name, entry in outputs.items()})
+            label = graph.labels.get(entry)
+            values[entry] = builder.label(value, label) if label else value
+    return builder.finish({name: _get_value(entry, values) for name, entry in outputs.items()})
 
 
 def _lower_node(
@@ -71,6 +71,7 @@ def _lower_node(
     values: Mapping[Entry, Value],
     shapes: Mapping[Entry, Shape],
 ) -> dict[Entry, Value]:
+    """Record the ONNX operators for one node, and return its outputs."""
     if isinstance(operator, Unknown):
         raise UnsupportedError("mxinspect does not know this operator")
     if not operator.is_lowered:
@@ -78,22 +79,23 @@ def _lower_node(
     supported(not operator.unrecognised, f"the attribute {', '.join(operator.unrecognised)}")
     unread = node.inputs_named(operator.unread)
     inputs = [
-        None if index in unread else _value_of(entry, values)
+        None if index in unread else _get_value(entry, values)
         for index, entry in enumerate(node.inputs)
     ]
-    outputs = (Entry(node, i) for i in range(len(operator.outputs) + len(operator.hidden)))
+    outputs = (Entry(node, i) for i in range(len(node.suffixes)))
     known = list(takewhile(lambda entry: is_known(shapes.get(entry)), outputs))
     supported(known, "an output whose shape cannot be inferred")
-    bodies = [partial(_lower_body, body, builder) for body in node.subgraphs]
+    bodies = [partial(_lower_subgraph, body, builder) for body in node.subgraphs]
     builder.sources = [value for value in inputs if value]
     results = operator.lower(Target(builder, [shapes[entry] for entry in known], bodies), *inputs)
     listed = [results] if isinstance(results, Value) else results
     return {entry: value.shaped(shapes[entry]) for entry, value in zip(known, listed, strict=False)}
 
 
-def _lower_body(body: Graph, builder: Builder, variables: Sequence[Value]) -> list[Value]:
-    supported(builder.step_count < _MOST_STEPS, f"a loop of over {_MOST_STEPS:,} operations")
-    shapes = infer_body(body, [value.shape for value in variables])
+def _lower_subgraph(body: Graph, builder: Builder, variables: Sequence[Value]) -> list[Value]:
+    """Record the ONNX operators for one run of a subgraph, and return its heads."""
+    supported(builder.step_count < _MAX_STEPS, f"a loop of over {_MAX_STEPS:,} operations")
+    shapes = infer_subgraph_shapes(body, [value.shape for value in variables])
     values = dict(zip(map(Entry, body.variables), variables, strict=True))
     for node in body.computed:
         if node.operator:
@@ -101,9 +103,9 @@ def _lower_body(body: Graph, builder: Builder, variables: Sequence[Value]) -> li
                 values |= _lower_node(node, node.operator, builder, values, shapes)
             except UnsupportedError as error:
                 raise UnsupportedError(f"at {node}, {error}") from None
-    return [_value_of(head, values) for head in body.heads]
+    return [_get_value(head, values) for head in body.heads]
 
 
-def _value_of(entry: Entry, values: Mapping[Entry, Value]) -> Value:
+def _get_value(entry: Entry, values: Mapping[Entry, Value]) -> Value:
     supported(entry in values, f"{entry.name}, an output that only training fills,")
     return values[entry]

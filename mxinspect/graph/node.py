@@ -22,7 +22,7 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str:
-        """What MXNet's `list_outputs` calls it."""
+        """The name that MXNet's `list_outputs` gives this output."""
         if self.node.is_variable:
             return self.node.name
         suffix = self.node.suffixes[self.output]
@@ -31,21 +31,21 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    """A variable or an application of an operator. Names may repeat, so identity is the object."""
+    """A variable or an application of an operator. Names may repeat, so compare by identity."""
 
     name: str
     op: str = "null"
     """MXNet's canonical operator name; "null" for a variable."""
     operator: Operator | None = None
     attrs: Mapping[str, str] = field(default_factory=dict)
-    """As written in the file, after MXNet's upgrades."""
+    """The attributes as written in the file, after MXNet's upgrades of old files."""
     inputs: tuple[Entry, ...] = ()
     control_deps: tuple[Node, ...] = ()
     subgraphs: tuple[Subgraph, ...] = ()
 
     @classmethod
     def apply(cls, op: str, name: str, *inputs: Entry, **attrs: object) -> Entry:
-        """The first output of a new node."""
+        """Create a node that applies `op` to `inputs`, and return its first output."""
         written = {key: str(value) for key, value in attrs.items()}
         return Entry(cls(name, op, create_operator(op, written, len(inputs)), written, inputs))
 
@@ -55,26 +55,27 @@ class Node:
 
     @cached_property
     def suffixes(self) -> tuple[str, ...]:
-        """Those of the visible outputs, then of the hidden ones."""
+        """The name suffixes of the visible outputs, then of the hidden ones."""
         return (*self.operator.outputs, *self.operator.hidden) if self.operator else ()
 
     @property
     def visible(self) -> list[Entry]:
+        """The outputs that MXNet's `get_internals` lists."""
         count = len(self.operator.outputs) if self.operator else 1
         return [Entry(self, index) for index in range(count)]
 
     @property
     def read_inputs(self) -> list[Entry]:
-        """The inputs that inference looks at."""
+        """The inputs that inference uses."""
         skipped = self.inputs_named(self.operator.unread) if self.operator else {}
         return [entry for index, entry in enumerate(self.inputs) if index not in skipped]
 
     def setting(self, key: str) -> Any:
-        """The value in force of an operator's attribute; None if it has no such attribute."""
+        """Return the value or default of an operator's attribute, or None if it has none."""
         return getattr(self.operator, key, None)
 
     def inputs_named(self, names: Iterable[str]) -> dict[int, Entry]:
-        """The inputs that the operator knows by these names, keyed by position."""
+        """Return the inputs that the operator knows by these names, keyed by position."""
         wanted = set(names)
         if not wanted or self.operator is None:
             return {}
@@ -92,7 +93,7 @@ def create_operator(
     output_count: int = 1,
     subgraphs: Sequence[Subgraph] = (),
 ) -> Operator:
-    """The counts matter only to an operator that is not registered."""
+    """Create the Operator for a node. The counts are used only if `op` is not registered."""
     if op not in REGISTRY:
         return Unknown(input_count, max(output_count, 1))
     inner = [(node.op, node.attrs) for subgraph in subgraphs for node in subgraph.nodes]

@@ -17,14 +17,13 @@ _GATING = (*_SUMS, "SliceChannel", "Activation", "sigmoid")
 
 
 def find_states(graph: Graph) -> dict[Node, int]:
-    """Each variable that starts a recurrence, and its batch axis."""
+    """Return each variable that is the start state of a recurrent layer, with its batch axis."""
     states = {node: 0 for node in graph.variables if _NAMES.search(node.name)}
-    first_steps = [
-        layer for node in graph.variables for layer in graph.readers[node] if _recurs(graph, layer)
-    ]
+    readers = (layer for node in graph.variables for layer in graph.readers[node])
+    first_steps = [layer for layer in readers if _is_first_recurrent_step(graph, layer)]
     states |= {layer.inputs[0].node: 0 for layer in first_steps}
 
-    # An LSTM's memory meets no weight: all that reads it is the first step's forget gate.
+    # No weight is applied to an LSTM's cell state. Only the first step's forget gate reads it.
     gates = set(walk(first_steps, lambda node: [n for n in graph.readers[node] if n.op in _GATING]))
     for product in {n for gate in gates for n in graph.readers[gate] if n.op in _PRODUCTS}:
         factors = (entry.node for entry in product.inputs)
@@ -37,20 +36,20 @@ def find_states(graph: Graph) -> dict[Node, int]:
 
 
 def starting_at_zero(graph: Graph, names: Collection[str], known: Mapping[str, Shape]) -> Graph:
-    """The graph with zeros in place of these states. `known` has the other variables' shapes."""
-    hidden: dict[str, Partial] = dict.fromkeys(names)  # a __shape__ has the batch of training
-    shapes = infer_shapes(graph, {**known, **hidden})
+    """Return the graph with zeros for these start states, given the other variables' shapes."""
+    unknown: dict[str, Partial] = dict.fromkeys(names)  # __shape__ has the training batch size
+    shapes = infer_shapes(graph, {**known, **unknown})
     zeros = {}
     for state, batch_axis in find_states(graph).items():
         if state.name in names:
-            # As in MXNet's own cells, a size of 0 leaves the batch to the layers that read it.
-            shape = resized(_shape_of(state, graph, shapes), batch_axis, 0)
+            # As in MXNet's own cells, a batch size of 0 is inferred from the layers that read it.
+            shape = resized(_infer_state_shape(state, graph, shapes), batch_axis, 0)
             zeros[state.name] = Node.apply("_zeros", state.name, shape=shape).node
     return graph.rewritten(lambda node: zeros.get(node.name, node) if node.is_variable else node)
 
 
-def _recurs(graph: Graph, layer: Node) -> bool:
-    """Whether it applies the hidden-to-hidden weight of an unrolled cell to a variable."""
+def _is_first_recurrent_step(graph: Graph, layer: Node) -> bool:
+    """Return whether a layer applies an unrolled cell's hidden-to-hidden weight to a variable."""
     if layer.op not in ("FullyConnected", "Convolution") or not layer.inputs[0].node.is_variable:
         return False
     weight = layer.inputs[1].node
@@ -65,7 +64,7 @@ def _recurs(graph: Graph, layer: Node) -> bool:
     )
 
 
-def _shape_of(state: Node, graph: Graph, shapes: Mapping[Entry, Shape]) -> Shape:
+def _infer_state_shape(state: Node, graph: Graph, shapes: Mapping[Entry, Shape]) -> Shape:
     if is_known(shape := shapes.get(Entry(state))):
         return shape
     for layer in graph.readers[state]:

@@ -1,4 +1,4 @@
-"""A file's bytes, whether it lies on disk or in an archive, and what they appear to be."""
+"""Access to the bytes of a file on disk or in an archive, and errors for unreadable files."""
 
 import io
 import mmap
@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from mxinspect.errors import CheckpointError
 
-# What turns up in place of a model file, by its first bytes.
-_IMPOSTORS = {
+# Files that are often given in place of a model file, recognised by their first bytes.
+_WRONG_FORMATS = {
     rb"\Z": "it is empty. Download or copy it again",
     rb"version https://git-lfs": (
         "it is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository"
@@ -32,10 +32,16 @@ _IMPOSTORS = {
 }
 
 
+class _OpenFile(NamedTuple):
+    content: memoryview
+    file: IO[bytes]
+    size_and_mtime: tuple[int, int]
+
+
 @dataclass(frozen=True, eq=False)
 class File:
     path: Path
-    """For a member of an archive, the archive's."""
+    """For a member of an archive, this is the archive's path."""
     member: str = ""
     unpacked: memoryview | None = None
 
@@ -44,27 +50,29 @@ class File:
         return self.member.rpartition("/")[2] or self.path.name
 
     def content(self) -> memoryview:
-        return self._opened[0] if self.unpacked is None else self.unpacked
+        """Return the file's bytes. A file on disk is memory-mapped."""
+        return self._opened.content if self.unpacked is None else self.unpacked
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
-        """For copying out of `content`, which follows the disk and kills us past the file's end."""
-        self._check()
+        """Check that the file on disk is unchanged, before and after copying from `content`."""
+        # A memory map shows later changes, and reading past the file's new end kills the process.
+        self._check_unchanged()
         yield
-        self._check()
+        self._check_unchanged()
         if isinstance(pages := self.content().obj, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-            pages.madvise(mmap.MADV_DONTNEED)  # or they would count as memory beside the copy
+            pages.madvise(mmap.MADV_DONTNEED)  # otherwise the pages add to our memory use
 
     @cached_property
-    def _opened(self) -> tuple[memoryview, IO[bytes], object]:
+    def _opened(self) -> _OpenFile:
         file = self.path.open("rb")
         weakref.finalize(self, file.close)
-        return mapped(file), file, _stamp(file)
+        return _OpenFile(mapped(file), file, _get_size_and_mtime(file))
 
-    def _check(self) -> None:
+    def _check_unchanged(self) -> None:
         if self.unpacked is None:
-            _, file, stamp = self._opened
-            expect(_stamp(file) == stamp, "the file has changed since it was loaded. Load it again")
+            is_same = _get_size_and_mtime(self._opened.file) == self._opened.size_and_mtime
+            expect(is_same, "the file has changed since it was loaded. Load it again")
 
     def __str__(self) -> str:
         return f"{self.member} in {self.path}" if self.member else str(self.path)
@@ -72,11 +80,11 @@ class File:
 
 @contextmanager
 def reading(file: File) -> Iterator[memoryview]:
-    """Yield the content, and put the file's name to any failure to make sense of it."""
+    """Yield a file's bytes, and add the file's name to any error in reading or parsing them."""
     try:
         content = file.content()
         head = bytes(content[:512])
-        for pattern, explanation in _IMPOSTORS.items():
+        for pattern, explanation in _WRONG_FORMATS.items():
             if re.match(pattern, head):
                 raise CheckpointError(explanation)
         yield content
@@ -87,24 +95,25 @@ def reading(file: File) -> Iterator[memoryview]:
 
 
 def mapped(file: IO[bytes]) -> memoryview:
-    """A read-only view that stays valid once the file is closed."""
+    """Memory-map a file as a read-only view, which stays valid after the file is closed."""
     if os.fstat(file.fileno()).st_size == 0:
         return memoryview(b"")
     return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
-def _stamp(file: IO[bytes]) -> object:
+def _get_size_and_mtime(file: IO[bytes]) -> tuple[int, int]:
     found = os.fstat(file.fileno())
     return found.st_size, found.st_mtime_ns
 
 
 def expect(holds: object, problem: str) -> None:
-    """Refuse a file. `problem` goes on from "Cannot read FILE: "."""
+    """Raise CheckpointError unless `holds`. `problem` is shown after "Cannot read FILE: "."""
     if not holds:
         raise CheckpointError(problem)
 
 
 def cut_off(size: int) -> str:
+    """Return the error message for a file that is truncated at `size` bytes."""
     return f"it is truncated or damaged: it ends after {size:,} bytes. Download or copy it again"
 
 

@@ -3,16 +3,9 @@
 import struct
 
 from mxinspect.errors import CheckpointError
+from mxinspect.ndarrays import stored
 from mxinspect.ndarrays.contents import cut_off, expect
-from mxinspect.ndarrays.stored import (
-    MAX_DIMENSIONS,
-    Stored,
-    byte_size,
-    checked_shape,
-    csr,
-    dense,
-    row_sparse,
-)
+from mxinspect.ndarrays.stored import Stored
 from mxinspect.types import Shape
 
 FILE_MAGIC = struct.pack("<Q", 0x112)
@@ -23,8 +16,8 @@ MAX_ARRAYS = 1_000_000
 
 
 def read_ndarrays(content: memoryview) -> dict[str, Stored]:
-    """By their stored names; arr_0, arr_1, ... if they have none."""
-    return _Reader(content).named_arrays()
+    """Return the arrays of a file by name. Unnamed arrays are called arr_0, arr_1, ..."""
+    return _Reader(content).read_named_arrays()
 
 
 class _Reader:
@@ -34,70 +27,71 @@ class _Reader:
         self._content = content
         self._offset = 0
 
-    def named_arrays(self) -> dict[str, Stored]:
-        _magic, _reserved, count = self._numbers("Q", 3)
+    def read_named_arrays(self) -> dict[str, Stored]:
+        _magic, _reserved, count = self._read_numbers("Q", 3)
         expect(count <= MAX_ARRAYS, f"it claims {count:,} arrays; the limit is {MAX_ARRAYS:,}")
-        arrays = [self._record() for _ in range(count)]
-        name_count = self._number("Q")
+        arrays = [self._read_array() for _ in range(count)]
+        name_count = self._read_number("Q")
         expect(name_count in (0, count), f"it has {count:,} arrays but {name_count:,} names")
-        names = [self._name() if name_count else f"arr_{index}" for index in range(count)]
+        names = [self._read_name() if name_count else f"arr_{index}" for index in range(count)]
         return {name: array for name, array in zip(names, arrays, strict=True) if array}
 
-    def _record(self) -> Stored | None:
-        """None for a record that says there is no array."""
-        version = self._number("I")
-        storage = self._number("i") if version in (V2, V3) else DENSE
+    def _read_array(self) -> Stored | None:
+        """Read one array, or return None for a record that says there is no array."""
+        version = self._read_number("I")
+        storage = self._read_number("i") if version in (V2, V3) else DENSE
         if storage in (ROW_SPARSE, CSR):
-            return self._sparse(storage)
+            return self._read_sparse_array(storage)
         expect(storage in (DENSE, -1), f"it holds an array of unknown storage type {storage}")
         # The oldest records have no version, and start with the number of dimensions.
-        rank, code = (self._number("i"), "q") if version in (V1, V2, V3) else (version, "I")
+        rank, code = (self._read_number("i"), "q") if version in (V1, V2, V3) else (version, "I")
         if rank == (-1 if version == V3 else 0):
             return None
-        shape = self._sizes(rank, code)
-        _device = self._numbers("i", 2)
-        return self._values(self._dtype(), shape)
+        shape = self._read_sizes(rank, code)
+        _device = self._read_numbers("i", 2)
+        return self._read_values(self._read_dtype(), shape)
 
-    def _sparse(self, storage: int) -> Stored:
-        _values_shape = self._shape()  # can be stale; the indices say how many values there are
-        shape = self._shape()
-        _device = self._numbers("i", 2)
-        dtype = self._dtype()
-        headers = [(self._dtype(), self._shape()) for _ in range(2 if storage == CSR else 1)]
-        each = () if storage == CSR else shape[1:]
-        values = self._values(dtype, checked_shape((*headers[-1][1], *each)))
-        indices = [self._values(*header) for header in headers]
+    def _read_sparse_array(self, storage: int) -> Stored:
+        _values_shape = self._read_shape()  # may be out of date, so the indices decide
+        shape = self._read_shape()
+        _device = self._read_numbers("i", 2)
+        dtype = self._read_dtype()
+        index_count = 2 if storage == CSR else 1
+        headers = [(self._read_dtype(), self._read_shape()) for _ in range(index_count)]
+        row_shape = () if storage == CSR else shape[1:]
+        values = self._read_values(dtype, stored.checked_shape((*headers[-1][1], *row_shape)))
+        indices = [self._read_values(*header) for header in headers]
         if storage == CSR:
-            return csr(shape, values, *indices)
-        return row_sparse(shape, values, *indices)
+            return stored.csr(shape, values, *indices)
+        return stored.row_sparse(shape, values, *indices)
 
-    def _values(self, dtype: str, shape: Shape) -> Stored:
-        data = self._take(byte_size(shape, dtype))
-        return dense(shape, dtype, lambda: data)
+    def _read_values(self, dtype: str, shape: Shape) -> Stored:
+        data = self._read_bytes(stored.byte_size(shape, dtype))
+        return stored.dense(shape, dtype, lambda: data)
 
-    def _dtype(self) -> str:
-        flag = self._number("i")
+    def _read_dtype(self) -> str:
+        flag = self._read_number("i")
         expect(0 <= flag < len(DTYPES), f"it holds an array of unknown type {flag}")
         return DTYPES[flag]
 
-    def _shape(self) -> Shape:
-        return self._sizes(self._number("i"), "q")
+    def _read_shape(self) -> Shape:
+        return self._read_sizes(self._read_number("i"), "q")
 
-    def _sizes(self, rank: int, code: str) -> Shape:
-        expect(0 <= rank <= MAX_DIMENSIONS, f"it is damaged near byte {self._offset:,}")
-        return checked_shape(self._numbers(code, rank))
+    def _read_sizes(self, rank: int, code: str) -> Shape:
+        expect(0 <= rank <= stored.MAX_DIMENSIONS, f"it is damaged near byte {self._offset:,}")
+        return stored.checked_shape(self._read_numbers(code, rank))
 
-    def _name(self) -> str:
-        return str(self._take(self._number("Q")), "utf-8", "backslashreplace")
+    def _read_name(self) -> str:
+        return str(self._read_bytes(self._read_number("Q")), "utf-8", "backslashreplace")
 
-    def _number(self, code: str) -> int:
-        return self._numbers(code, 1)[0]
+    def _read_number(self, code: str) -> int:
+        return self._read_numbers(code, 1)[0]
 
-    def _numbers(self, code: str, count: int) -> tuple[int, ...]:
+    def _read_numbers(self, code: str, count: int) -> tuple[int, ...]:
         layout = f"<{count}{code}"
-        return struct.unpack(layout, self._take(struct.calcsize(layout)))
+        return struct.unpack(layout, self._read_bytes(struct.calcsize(layout)))
 
-    def _take(self, size: int) -> memoryview:
+    def _read_bytes(self, size: int) -> memoryview:
         if size > len(self._content) - self._offset:
             raise CheckpointError(cut_off(len(self._content)))
         self._offset += size

@@ -21,16 +21,17 @@ MAX_EXPANDED_BYTES = 16 * 2**30
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """One array of a file. Sparse arrays become dense, and bfloat16 float32, on first use."""
+    """One array of a file, read on first use. Sparse becomes dense, and bfloat16 float32."""
 
     shape: Shape
     dtype: str
-    """As stored."""
+    """The dtype in the file."""
     make: Callable[[], Array]
     storage: str = "dense"
 
     @classmethod
     def of(cls, array: Array) -> Stored:
+        """Wrap an array that is already in memory."""
         return cls(array.shape, array.dtype.name, lambda: array)
 
     @cached_property
@@ -39,21 +40,23 @@ class Stored:
 
 
 class StoredArrays(Mapping[str, Array]):
-    """Arrays by name. Each lookup gives a new copy, which no later change to the file reaches."""
+    """Arrays by name. Each lookup returns a new copy, unaffected by later changes to the file."""
 
     def __init__(self, records: Mapping[str, Stored], file: File | None = None) -> None:
         self.records, self.file = records, file
 
     @classmethod
     def of(cls, *parts: Mapping[str, Array]) -> StoredArrays:
-        joined = cls(records := dict[str, Stored]())
+        """Merge several mappings of arrays into one, without reading any stored values."""
+        records: dict[str, Stored] = {}
+        file = None
         for part in parts:
             if isinstance(part, StoredArrays):
                 records |= part.records
-                joined.file = part.file
+                file = part.file
             else:
                 records |= {name: Stored.of(array) for name, array in part.items()}
-        return joined
+        return cls(records, file)
 
     def __getitem__(self, name: str) -> Array:
         try:
@@ -73,6 +76,7 @@ class StoredArrays(Mapping[str, Array]):
 
 
 def checked_shape(shape: Shape) -> Shape:
+    """Return `shape`, or raise CheckpointError if no real array could have it."""
     # Zeros are left out of the product, as NumPy refuses huge sizes even beside a zero.
     plausible = len(shape) <= MAX_DIMENSIONS and min(shape, default=0) >= 0
     expect(plausible and math.prod(filter(None, shape)) < 2**59, "an array's shape is damaged")
@@ -80,14 +84,14 @@ def checked_shape(shape: Shape) -> Shape:
 
 
 def byte_size(shape: Shape, dtype: str) -> int:
-    return math.prod(shape) * _as_stored(dtype).itemsize
+    return math.prod(shape) * _get_storage_dtype(dtype).itemsize
 
 
 def dense(shape: Shape, dtype: str, data: Callable[[], memoryview | bytes]) -> Stored:
-    """`data` gives exactly the array's bytes. `dtype` is NumPy's name or code, or bfloat16."""
+    """Describe a dense array whose bytes `data` returns. `dtype` is NumPy's, or "bfloat16"."""
 
     def make() -> Array:
-        values = np.frombuffer(data(), _as_stored(dtype)).reshape(shape)
+        values = np.frombuffer(data(), _get_storage_dtype(dtype)).reshape(shape)
         if dtype == "bfloat16":
             return np.asarray(values.astype(np.uint32) << np.uint32(16), np.uint32).view(np.float32)
         return values.astype(values.dtype.newbyteorder("="), copy=False)
@@ -96,20 +100,20 @@ def dense(shape: Shape, dtype: str, data: Callable[[], memoryview | bytes]) -> S
 
 
 def row_sparse(shape: Shape, values: Stored, rows: Stored) -> Stored:
-    expect(
-        shape and len(rows.shape) == 1 and values.shape == (*rows.shape, *shape[1:]),
-        "the parts of a sparse array do not agree",
-    )
+    """Describe a row-sparse array, from its non-zero rows and their indices."""
+    parts_agree = shape and len(rows.shape) == 1 and values.shape == (*rows.shape, *shape[1:])
+    expect(parts_agree, "the parts of a sparse array do not agree")
 
     def make() -> Array:
-        array = _zeros(shape, values.array.dtype)
-        array[_indices(rows, shape[0])] = values.array
+        array = _allocate_zeros(shape, values.array.dtype)
+        array[_load_indices(rows, shape[0])] = values.array
         return array
 
     return Stored(shape, values.dtype, make, "row_sparse")
 
 
 def csr(shape: Shape, values: Stored, starts: Stored, columns: Stored) -> Stored:
+    """Describe a compressed sparse row matrix, from its values, row offsets and column indices."""
     expect(
         len(shape) == 2
         and len(values.shape) == 1
@@ -119,37 +123,32 @@ def csr(shape: Shape, values: Stored, starts: Stored, columns: Stored) -> Stored
     )
 
     def make() -> Array:
-        array = _zeros(shape, values.array.dtype)
+        array = _allocate_zeros(shape, values.array.dtype)
         if count := values.shape[0]:
-            lengths = np.diff(_indices(starts, count + 1))
+            lengths = np.diff(_load_indices(starts, count + 1))
             expect((lengths >= 0).all() and lengths.sum() == count, "its row offsets are damaged")
-            array[np.repeat(np.arange(shape[0]), lengths), _indices(columns, shape[1])] = (
-                values.array
-            )
+            rows = np.repeat(np.arange(shape[0]), lengths)
+            array[rows, _load_indices(columns, shape[1])] = values.array
         return array
 
     return Stored(shape, values.dtype, make, "csr")
 
 
-def _as_stored(dtype: str) -> np.dtype[Any]:
+def _get_storage_dtype(dtype: str) -> np.dtype[Any]:
     return np.dtype("<u2" if dtype == "bfloat16" else dtype)
 
 
-def _indices(stored: Stored, bound: int) -> Array:
+def _load_indices(stored: Stored, bound: int) -> Array:
     indices = stored.array
-    expect(
-        indices.dtype.kind in "iu" and ((indices >= 0) & (indices < bound)).all(),
-        "its sparse indices are out of range",
-    )
+    are_valid = indices.dtype.kind in "iu" and ((indices >= 0) & (indices < bound)).all()
+    expect(are_valid, "its sparse indices are out of range")
     return indices.astype(np.int64)
 
 
-def _zeros(shape: Shape, dtype: np.dtype[Any]) -> Array:
+def _allocate_zeros(shape: Shape, dtype: np.dtype[Any]) -> Array:
     problem = f"as a dense array of shape {shape} it is"
-    expect(
-        math.prod(shape) * dtype.itemsize <= MAX_EXPANDED_BYTES,
-        f"{problem} larger than the limit, {MAX_EXPANDED_BYTES // 2**30} GiB",
-    )
+    is_within_limit = math.prod(shape) * dtype.itemsize <= MAX_EXPANDED_BYTES
+    expect(is_within_limit, f"{problem} larger than the limit, {MAX_EXPANDED_BYTES // 2**30} GiB")
     try:
         return np.zeros(shape, dtype)
     except MemoryError:

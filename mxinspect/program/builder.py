@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from mxinspect.program.program import COMPARISONS, ELEMENTWISE, OPERATORS, Program, Step, TensorType
 from mxinspect.types import Array, Shape
 
-# A number takes the dtype of the first operand, a sequence of integers becomes an int64 vector,
-# an array becomes a constant as it is, and None is an omitted input.
+# A number takes the dtype of the first Value operand, a sequence of integers becomes an int64
+# vector, an array becomes a constant unchanged, and None is an omitted input.
 Operand: TypeAlias = "Value | Array | Sequence[int] | float | None"
 
 
 def computed_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    """Programs compute every floating-point type in float32."""
+    """Return the dtype that Programs use for `dtype`: every float type becomes float32."""
     return np.dtype(np.float32) if np.dtype(dtype).kind == "f" else np.dtype(dtype)
 
 
@@ -34,7 +34,8 @@ class Value:
 
     @property
     def shape(self) -> Shape:
-        """Known for a layer's inputs, and kept by the methods here and by element-wise steps."""
+        """The shape. It is known for a layer's inputs, and kept by element-wise steps."""
+        # The methods of this class keep it too, except `op`.
         assert self.known_shape is not None, f"{self.name} needs .shaped(...) first"
         return self.known_shape
 
@@ -43,14 +44,15 @@ class Value:
         return len(self.shape)
 
     def shaped(self, shape: Sequence[int]) -> Value:
-        """The same value, with its shape declared."""
+        """Return the same value with its shape declared. This records no step."""
         return replace(self, known_shape=tuple(shape))
 
     def op(self, op: str, *others: Operand, **attrs: Any) -> Value:
+        """Record the ONNX operator `op` with this value as its first input."""
         return self.builder.op(op, self, *others, **attrs)
 
     def like(self, values: ArrayLike) -> Value:
-        """A constant of this value's dtype."""
+        """Return `values` as a constant of this value's dtype."""
         with np.errstate(all="ignore"):  # a number out of range converts as it does in C
             return self.builder.constant(np.asarray(values).astype(self.dtype))
 
@@ -59,11 +61,11 @@ class Value:
         return self if wanted == self.dtype else self.op("Cast", to=wanted)
 
     def reshape(self, shape: Sequence[int]) -> Value:
-        """Give every size; one that follows the batch is made dynamic afterwards."""
+        """Reshape to `shape`, with no -1. Sizes that follow the batch are made dynamic later."""
         if tuple(shape) == self.known_shape and not self.builder.is_elastic:
             return self
-        empty = {"allowzero": 1} if 0 in shape else {}  # otherwise ONNX reads 0 as "unchanged"
-        return self.op("Reshape", shape, **empty).shaped(shape)
+        attrs = {"allowzero": 1} if 0 in shape else {}  # otherwise ONNX reads 0 as "unchanged"
+        return self.op("Reshape", shape, **attrs).shaped(shape)
 
     def flatten(self) -> Value:
         return self.reshape([math.prod(self.shape)])
@@ -80,7 +82,7 @@ class Value:
         return taken.shaped((*self.shape[:axis], *indices.shape, *self.shape[axis + 1 :]))
 
     def where(self, if_true: Operand, if_false: Operand) -> Value:
-        """Choose by this boolean value. At least one of the choices must be a Value."""
+        """Select elements by this boolean value. At least one choice must be a Value."""
         return self.op("Where", if_true, if_false)
 
     def transpose(self, axes: Sequence[int]) -> Value:
@@ -96,12 +98,12 @@ class Value:
         return self.transpose(order)
 
     def slice(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> Value:
-        """Python's slicing rules along one axis."""
+        """Slice one axis, with Python's rules for `start`, `stop` and `step`."""
         axis %= self.ndim
         taken = range(self.shape[axis])[start:stop:step] or range(0)
         if taken == range(self.shape[axis]) and not (self.builder.is_elastic and (start or stop)):
             return self
-        # In ONNX a stop of -1 counts from the end, so "before the first" is spelled differently.
+        # In ONNX a stop of -1 counts from the end, so "before the first" needs another number.
         end = taken.stop if taken.stop >= 0 else np.iinfo(np.int64).min
         sliced = self.op("Slice", [taken.start], [end], [axis], [taken.step])
         return sliced.shaped((*self.shape[:axis], len(taken), *self.shape[axis + 1 :]))
@@ -155,14 +157,16 @@ class Value:
 
 
 class Builder:
+    """Records ONNX operators and constants, and turns them into a Program."""
+
     is_elastic = False
-    """Whether the steps must be the same whatever the sizes, so that they can become dynamic."""
+    """Whether the same steps must be recorded for all input sizes, so that sizes can be dynamic."""
 
     def __init__(self) -> None:
         self.layer = ""
-        """The MXNet node being lowered, which names the steps recorded meanwhile."""
+        """The name of the MXNet node being lowered. It is the prefix of new values' names."""
         self.sources: Sequence[Value] = ()
-        """That node's inputs."""
+        """The inputs of that node."""
         self._inputs: list[str] = []
         self._steps: list[Step] = []
         self._constants: dict[str, Array] = {}
@@ -176,21 +180,24 @@ class Builder:
         return len(self._steps)
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape) -> Value:
+        """Add an input to the Program."""
         self._inputs.append(name)
         return self.label(Value(self, name, np.dtype(dtype), shape), name)
 
     def weight(self, name: str, array: Array) -> Value:
+        """Add a constant that comes from the checkpoint, under its MXNet name."""
         self._weights.add(name)
         self._constants[name] = array
         return self.label(Value(self, name, array.dtype, array.shape), name)
 
     def constant(self, array: Array) -> Value:
-        name = self._fresh_name("constant")
+        """Add a constant under a generated name."""
+        name = self._make_unique_name("constant")
         self._constants[name] = array
         return Value(self, name, array.dtype, array.shape)
 
     def integers(self, values: int | Sequence[int]) -> Value:
-        """An int64 constant: the only kind whose values may follow the batch."""
+        """Add an int64 constant. Only these may have values that depend on the batch size."""
         return self.constant(np.array(values, dtype=np.int64))
 
     def full(self, shape: Sequence[int], fill: float, dtype: DTypeLike) -> Value:
@@ -198,7 +205,7 @@ class Builder:
             return self.constant(np.asarray(fill).astype(computed_dtype(dtype))).expand(shape)
 
     def arange(self, count: int) -> Value:
-        """0, 1, ... as int64."""
+        """Return 0, 1, ..., count - 1 as int64."""
         return self.integers(0).op("Range", count, 1).shaped([count])
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
@@ -207,15 +214,16 @@ class Builder:
         return self.op("Concat", *parts, axis=axis % len(shape)).shaped(shape)
 
     def op(self, op: str, *operands: Operand, **attrs: Any) -> Value:
+        """Record an ONNX operator that has one output."""
         return self.multi_op(op, 1, *operands, **attrs)[0]
 
     def multi_op(self, op: str, count: int, *operands: Operand, **attrs: Any) -> list[Value]:
-        """Record a step that has `count` outputs."""
+        """Record an ONNX operator that has `count` outputs."""
         typed = operands[1:] if op == "Where" else operands
-        lead = next(operand for operand in typed if isinstance(operand, Value))
+        lead = next(operand for operand in typed if isinstance(operand, Value))  # sets the dtype
         assert op in OPERATORS, f"{op} is not one of the operators that engines implement"
-        values = [self._value(operand, lead) for operand in operands]
-        names = tuple(self._fresh_name(op) for _ in range(count))
+        values = [self._convert_operand(operand, lead) for operand in operands]
+        names = tuple(self._make_unique_name(op) for _ in range(count))
         inputs = tuple(value.name if value else "" for value in values)
         self._steps.append(Step(op, inputs, names, attrs, self.layer))
 
@@ -223,7 +231,7 @@ class Builder:
         if op in ELEMENTWISE and all(value.known_shape is not None for value in values if value):
             shape = np.broadcast_shapes(*(value.shape for value in values if value))
         return [
-            Value(self, name, _result_dtype(op, index, attrs.get("to", lead.dtype)), shape)
+            Value(self, name, _infer_dtype(op, index, attrs.get("to", lead.dtype)), shape)
             for index, name in enumerate(names)
         ]
 
@@ -234,32 +242,33 @@ class Builder:
         return value
 
     def finish(self, outputs: Mapping[str, Value]) -> Program:
-        return self.whole_program(outputs).pruned()
+        """Return the recorded Program, without the steps that `outputs` do not need."""
+        return self.finish_unpruned(outputs).pruned()
 
-    def final_name(self, value: str) -> str:
+    def get_final_name(self, value: str) -> str:
         return self._labels.get(value, value)
 
-    def whole_program(self, outputs: Mapping[str, Value]) -> Program:
-        def named(*values: str) -> tuple[str, ...]:
-            return tuple(map(self.final_name, values))
+    def finish_unpruned(self, outputs: Mapping[str, Value]) -> Program:
+        def rename(values: Sequence[str]) -> tuple[str, ...]:
+            return tuple(map(self.get_final_name, values))
 
         return Program(
             inputs=tuple(self._inputs),
-            outputs={name: self.final_name(value.name) for name, value in outputs.items()},
+            outputs={name: self.get_final_name(value.name) for name, value in outputs.items()},
             steps=tuple(
-                replace(step, inputs=named(*step.inputs), outputs=named(*step.outputs))
+                replace(step, inputs=rename(step.inputs), outputs=rename(step.outputs))
                 for step in self._steps
             ),
-            constants={self.final_name(name): array for name, array in self._constants.items()},
+            constants={self.get_final_name(name): x for name, x in self._constants.items()},
             weights=frozenset(self._weights),
-            types={self.final_name(name): kind for name, kind in self._types.items()},
+            types={self.get_final_name(name): kind for name, kind in self._types.items()},
         )
 
-    def _fresh_name(self, stem: str) -> str:
+    def _make_unique_name(self, stem: str) -> str:
         self._count += 1
         return f"{self.layer}/{stem}:{self._count}"
 
-    def _value(self, operand: Operand, lead: Value) -> Value | None:
+    def _convert_operand(self, operand: Operand, lead: Value) -> Value | None:
         if operand is None or isinstance(operand, Value):
             return operand
         if isinstance(operand, np.ndarray):
@@ -269,7 +278,7 @@ class Builder:
         return lead.like(operand)
 
 
-def _result_dtype(op: str, index: int, usual: DTypeLike) -> np.dtype[Any]:
+def _infer_dtype(op: str, index: int, usual: DTypeLike) -> np.dtype[Any]:
     if op in COMPARISONS:
         return np.dtype(np.bool_)
     if op in ("ArgMax", "ArgMin", "NonMaxSuppression", "Shape") or (op, index) == ("TopK", 1):

@@ -16,18 +16,20 @@ _BATCH = "/batch_size"
 
 
 def with_dynamic_batch(programs: Mapping[int, Program], data: str, axis: int) -> Program | None:
-    """Merge three or more Programs keyed by batch size, the size of `axis` of the input `data`.
+    """Merge three or more Programs, keyed by batch size, into one that takes any batch size.
 
-    Returns None when they differ by more than integer constants that are linear in the batch.
+    The batch size is the size of `axis` of the input `data`. Return None if the Programs differ by
+    more than integer constants that are linear in the batch size.
     """
-    first, *_ = trials = list(programs.values())
-    if not are_alike(trials):
+    trials = list(programs.values())
+    first = trials[0]
+    if not have_same_steps(trials):
         return None
 
     constants = dict(first.constants)
     prologue: list[Step] = []
     for name in first.constants:
-        if not varies(name, trials):
+        if not is_varying(name, trials):
             continue
         line = _fit_line({rows: program.constants[name] for rows, program in programs.items()})
         if line is None:
@@ -49,34 +51,43 @@ def with_dynamic_batch(programs: Mapping[int, Program], data: str, axis: int) ->
         Step("Gather", (f"{_BATCH}/shape", f"{_BATCH}/axis"), (_BATCH,), {"axis": 0}),
     )
     steps = (*measure, *prologue, *first.steps)
-    return replace(first, steps=steps, constants=constants, types=merged_types(trials)).pruned()
+    return replace(first, steps=steps, constants=constants, types=merge_types(trials)).pruned()
 
 
-def are_alike(programs: Sequence[Program]) -> bool:
-    """Whether they differ in nothing but their constants and sizes."""
-    first, *others = map(_outline, programs)
+def have_same_steps(programs: Sequence[Program]) -> bool:
+    """Return whether the Programs differ only in their constants and sizes."""
+    first, *others = map(_describe_structure, programs)
     return all(other == first for other in others)
 
 
-def varies(constant: str, programs: Sequence[Program]) -> bool:
+def is_varying(constant: str, programs: Sequence[Program]) -> bool:
+    """Return whether a constant differs between the Programs."""
     first, *others = (program.constants[constant] for program in programs)
-    return not all(_same(first, other) for other in others)
+    return not all(_is_identical(first, other) for other in others)
 
 
-def merged_types(programs: Sequence[Program]) -> dict[str, TensorType]:
-    return {name: _merge_types([p.types[name] for p in programs]) for name in programs[0].types}
+def merge_types(programs: Sequence[Program]) -> dict[str, TensorType]:
+    """Return the type of each value, with None for sizes that differ between the Programs."""
+    merged = {}
+    for name, kind in programs[0].types.items():
+        axes = zip(*(program.types[name].shape for program in programs), strict=True)
+        shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in axes)
+        merged[name] = TensorType(kind.dtype, shape)
+    return merged
 
 
-def _outline(program: Program) -> object:
+def _describe_structure(program: Program) -> object:
+    """Return a Program's steps, outputs and ranks in a form that can be compared."""
     steps = [(step.op, step.inputs, step.outputs, step.attrs) for step in program.steps]
     return steps, program.outputs, {name: len(kind.shape) for name, kind in program.types.items()}
 
 
-def _same(left: Array, right: Array) -> bool:
+def _is_identical(left: Array, right: Array) -> bool:
     return left is right or (left.shape == right.shape and left.tobytes() == right.tobytes())
 
 
 def _fit_line(samples: Mapping[int, Array]) -> tuple[Array, Array] | None:
+    """Return the slope and offset that give a constant from the batch size, if they exist."""
     (rows, array), (next_rows, next_array), *_ = samples.items()
     if array.dtype != np.int64 or any(other.shape != array.shape for other in samples.values()):
         return None
@@ -87,12 +98,7 @@ def _fit_line(samples: Mapping[int, Array]) -> tuple[Array, Array] | None:
 
 
 def is_reshape_target(program: Program, name: str) -> bool:
-    """Whether nothing else sees the constant, so that -1 can stand for one of its sizes."""
+    """Return whether a constant is used only as a Reshape's shape, so that it may hold a -1."""
     as_target = all(s.op == "Reshape" and s.inputs[0] != name for s in program.readers[name])
     is_result = name in program.outputs.values()
     return as_target and not is_result and bool((program.constants[name] > 0).all())
-
-
-def _merge_types(types: list[TensorType]) -> TensorType:
-    axes = zip(*(kind.shape for kind in types), strict=True)
-    return TensorType(types[0].dtype, tuple(s[0] if len(set(s)) == 1 else None for s in axes))

@@ -1,7 +1,7 @@
-"""Turning Programs lowered at several image sizes into one that takes any.
+"""Turning Programs lowered at several image sizes into one that takes any image size.
 
-An operator's integer constants follow from the shapes of its own inputs. Comparing the lowerings
-shows how, and steps that work them out while the network runs then take their place.
+An operator's integer constants depend on the shapes of its inputs. Comparing the Programs gives a
+formula for each constant, and steps that compute the formula at run time replace the constant.
 """
 
 import math
@@ -14,93 +14,99 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mxinspect.program.builder import Builder, Value
-from mxinspect.program.dynamic import are_alike, is_reshape_target, merged_types, varies
+from mxinspect.program.dynamic import have_same_steps, is_reshape_target, is_varying, merge_types
 from mxinspect.program.passes.rewriting import Rewrite
 from mxinspect.program.program import Program
 from mxinspect.types import Array, Shape
 
 _Axis = tuple[str, int]
-"""A value, and one of its axes."""
+"""The name of a value, and one of its axes."""
 
 
 class ElasticBuilder(Builder):
-    """Leaves out no step for being needless at this size, and notes whence each constant came."""
+    """Records the same steps at every size, and notes which inputs each constant may depend on."""
 
     is_elastic = True
 
     def __init__(self) -> None:
         super().__init__()
-        self._contexts: dict[str, Sequence[Value]] = {}
-        self._fed: list[Value] = []
+        self._sources_by_constant: dict[str, Sequence[Value]] = {}
+        self._input_values: list[Value] = []
 
     def constant(self, array: Array) -> Value:
         value = super().constant(array)
-        # A layer with no inputs, such as a start state of zeros, follows the network's.
-        self._contexts[value.name] = self.sources or self._fed
+        # A layer with no inputs, such as a start state of zeros, depends on the network's inputs.
+        self._sources_by_constant[value.name] = self.sources or self._input_values
         return value
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape) -> Value:
-        self._fed.append(super().input(name, dtype, shape))
-        return self._fed[-1]
+        self._input_values.append(super().input(name, dtype, shape))
+        return self._input_values[-1]
 
     def finish(self, outputs: Mapping[str, Value]) -> Program:
-        """A layer may be needed for its shape alone, so none is pruned yet."""
-        return self.whole_program(outputs)
+        """Return the Program unpruned, since a layer may be needed for its shape alone."""
+        return self.finish_unpruned(outputs)
 
-    def sizes_behind(self, constant: str) -> dict[_Axis, int]:
+    def get_source_sizes(self, constant: str) -> dict[_Axis, int]:
+        """Return the axis sizes of the inputs of the layer that created a constant."""
         return {
-            (self.final_name(value.name), axis): size
-            for value in self._contexts.get(constant, ())
+            (self.get_final_name(value.name), axis): size
+            for value in self._sources_by_constant.get(constant, ())
             for axis, size in enumerate(value.shape)
         }
 
 
 class _Formula(NamedTuple):
-    """(factor × the product of `axes`, less the size of `less`) // divisor + offset."""
+    """(factor × the product of `axes` − the size of `subtracted`) // divisor + offset."""
 
     axes: tuple[_Axis, ...] = ()
     factor: int = 1
     offset: int = 0
-    less: _Axis | None = None
+    subtracted: _Axis | None = None
     divisor: int = 1
 
 
 def with_any_size(trials: Sequence[tuple[ElasticBuilder, Program]]) -> Program | None:
-    """None when the Programs differ by more than such constants."""
+    """Merge Programs lowered at several image sizes into one that takes any size.
+
+    Return None if they differ by more than integer constants for which a formula is found.
+    """
     programs = [program for _, program in trials]
     first = programs[0]
-    if not are_alike(programs):
+    if not have_same_steps(programs):
         return None
     formulas = {}
     for name, array in first.constants.items():
-        if not varies(name, programs):
+        if not is_varying(name, programs):
             continue
         samples = [program.constants[name] for program in programs]
         if array.dtype != np.int64 or array.ndim > 1 or len({x.shape for x in samples}) > 1:
             return None
-        seen = [builder.sizes_behind(name) for builder, _ in trials]
+        seen = [builder.get_source_sizes(name) for builder, _ in trials]
         sizes = {axis: np.array([each[axis] for each in seen]) for axis in seen[0]}
-        found = [next(_explain(x, sizes), None) for x in np.reshape(samples, (len(seen), -1)).T]
+        found = [
+            next(_find_formulas(x, sizes), None) for x in np.reshape(samples, (len(seen), -1)).T
+        ]
         if found.count(None) == 1 and is_reshape_target(first, name):
-            found[found.index(None)] = _Formula(factor=-1)  # Reshape works it out
+            found[found.index(None)] = _Formula(factor=-1)  # Reshape computes this size
         if None in found or name in first.outputs.values():
             return None
         formulas[name] = [formula for formula in found if formula]
 
-    rewrite = Rewrite(replace(first, types=merged_types(programs)))
+    rewrite = Rewrite(replace(first, types=merge_types(programs)))
     for step in first.steps:
         for name in formulas.keys() & set(step.inputs):
-            _emit(rewrite, name, formulas.pop(name))
+            _emit_formulas(rewrite, name, formulas.pop(name))
         rewrite.steps.append(step)
     return rewrite.finish()
 
 
-def _explain(numbers: Array, sizes: Mapping[_Axis, Array]) -> Iterator[_Formula]:
-    """The formulas that give these numbers, one for each trial, simplest first."""
+def _find_formulas(numbers: Array, sizes: Mapping[_Axis, Array]) -> Iterator[_Formula]:
+    """Yield the formulas that give `numbers`, one per trial, from `sizes`, simplest first."""
     if not np.ptp(numbers):
         yield _Formula(factor=int(numbers[0]))
-    moving = [axis for axis, values in sizes.items() if np.ptp(values)]
-    for axes in chain(*(combinations(moving, count) for count in (1, 2, 3))):
+    varying = [axis for axis, values in sizes.items() if np.ptp(values)]
+    for axes in chain(*(combinations(varying, count) for count in (1, 2, 3))):
         product = math.prod(sizes[axis] for axis in axes)
         factor, offset = (round(x) for x in np.polyfit(product, numbers, 1))
         if np.array_equal(factor * product + offset, numbers):
@@ -109,31 +115,32 @@ def _explain(numbers: Array, sizes: Mapping[_Axis, Array]) -> Iterator[_Formula]
             if np.array_equal(product // divisor, numbers):
                 yield _Formula(axes, divisor=divisor)
     # A centre crop starts at half the difference of two sizes, and ends at half their sum.
-    for one, other in combinations(moving, 2):
+    for one, other in combinations(varying, 2):
         if np.array_equal((sizes[one] - sizes[other]) // 2, numbers):
-            yield _Formula((one,), less=other, divisor=2)
+            yield _Formula((one,), subtracted=other, divisor=2)
         if np.array_equal((sizes[one] + sizes[other]) // 2, numbers):
-            yield _Formula((one,), -1, less=other, divisor=-2)
+            yield _Formula((one,), -1, subtracted=other, divisor=-2)
 
 
-def _emit(rewrite: Rewrite, name: str, formulas: Sequence[_Formula]) -> None:
+def _emit_formulas(rewrite: Rewrite, name: str, formulas: Sequence[_Formula]) -> None:
+    """Replace the constant `name` with steps that compute it, one formula per element."""
     shape = rewrite.constants.pop(name).shape
     names = (f"{name}/part{number}" for number in range(1000))
 
-    def step(op: str, *operands: str | Sequence[int]) -> str:
+    def emit(op: str, *operands: str | Sequence[int]) -> str:
         return rewrite.emit(op, next(names), *operands)
 
-    def size(axis: _Axis) -> str:
-        return rewrite.emit("Gather", next(names), step("Shape", axis[0]), [axis[1]], axis=0)
+    def emit_size(axis: _Axis) -> str:
+        return rewrite.emit("Gather", next(names), emit("Shape", axis[0]), [axis[1]], axis=0)
 
     parts: list[str | Sequence[int]] = []
-    for axes, factor, offset, less, divisor in formulas:
-        value: str | Sequence[int] = [factor]
-        for axis in axes:
-            value = step("Mul", value, size(axis))
-        value = step("Sub", value, size(less)) if less else value
-        value = step("Div", value, [divisor]) if divisor != 1 else value
-        parts.append(step("Add", value, [offset]) if offset else value)
+    for formula in formulas:
+        value: str | Sequence[int] = [formula.factor]
+        for axis in formula.axes:
+            value = emit("Mul", value, emit_size(axis))
+        value = emit("Sub", value, emit_size(formula.subtracted)) if formula.subtracted else value
+        value = emit("Div", value, [formula.divisor]) if formula.divisor != 1 else value
+        parts.append(emit("Add", value, [formula.offset]) if formula.offset else value)
     joined = rewrite.emit("Concat", next(names) if not shape else name, *parts, axis=0)
     if not shape:
         rewrite.emit("Gather", name, joined, np.array(0, np.int64), axis=0)

@@ -18,7 +18,7 @@ ELEMENTWISE = COMPARISONS | frozenset(
     Identity LeakyRelu Log Max Min Mod Mul Neg Not Or PRelu Pow Relu Round Sigmoid Sign Sin Sinh
     Softplus Sqrt Sub Tan Tanh Where Xor""".split()
 )
-# Lowering emits these alone, and every engine that runs Programs implements them all.
+# Lowering emits only these, and every engine that runs Programs implements them all.
 OPERATORS = ELEMENTWISE | frozenset(
     """ArgMax ArgMin AveragePool BatchNormalization Concat Conv ConvTranspose CumSum Expand GRU
     Gather GatherElements GatherND Gemm GlobalAveragePool GlobalMaxPool GridSample LRN LSTM
@@ -48,27 +48,31 @@ class Step:
 class TensorType:
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...]
-    """None marks an axis whose size follows the batch, or the size of the images."""
+    """None marks an axis whose size depends on the batch size or the image size."""
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
+    """A network as a flat list of ONNX operators. Steps refer to values by name."""
+
     inputs: tuple[str, ...]
     outputs: Mapping[str, str]
-    """The name under which each result is returned -> the value that holds it."""
+    """Maps the name of each result to the name of the value that holds it."""
     steps: tuple[Step, ...]
     constants: Mapping[str, Array]
     weights: frozenset[str]
     """The constants that came from the checkpoint, which keep their MXNet names."""
     types: Mapping[str, TensorType]
-    """Known for inputs, outputs and every value that is an MXNet layer."""
+    """The types of inputs, outputs and every value that is an MXNet layer."""
 
     @cached_property
     def producers(self) -> dict[str, Step]:
+        """The step that computes each value."""
         return {value: step for step in self.steps for value in step.outputs}
 
     @cached_property
     def readers(self) -> Mapping[str, list[Step]]:
+        """The steps that take each value as an input."""
         readers = defaultdict(list)
         for step in self.steps:
             for value in step.inputs:
@@ -76,12 +80,16 @@ class Program:
         return readers
 
     def only_reader(self, value: str) -> Step | None:
-        """The step that reads `value`, if nothing else does, the caller included."""
+        """Return the step that reads `value`, or None if there are others or it is an output."""
         readers = self.readers[value]
         return readers[0] if len(readers) == 1 and value not in self.outputs.values() else None
 
+    def has_constant_parameters(self, step: Step) -> bool:
+        """Return whether all of a step's inputs after the first are constants."""
+        return self.constants.keys() >= set(step.inputs[1:])
+
     def pruned(self) -> "Program":
-        """Without the steps and constants that no output depends on."""
+        """Return a copy without the steps and constants that no output depends on."""
         needed = set(self.outputs.values())
         kept = []
         for step in reversed(self.steps):

@@ -6,16 +6,16 @@ from mxinspect.program.program import Program
 
 
 def split(program: Program, length: int) -> list[Program]:
-    """Stages of about `length` steps. Their inputs and the values of their outputs link them.
+    """Split a Program into stages of about `length` steps, linked by their inputs and outputs.
 
-    Only a value of known type can be handed on. Any other, such as the batch size, is computed
-    again by each stage that reads it.
+    Only a value of known type can pass between stages. Any other, such as the batch size, is
+    computed again by each stage that reads it.
     """
-    places = {value: at for at, step in enumerate(program.steps) for value in step.outputs}
+    positions = {value: at for at, step in enumerate(program.steps) for value in step.outputs}
     last = max(len(program.steps) - 1, 0) // length
     wanted: list[dict[str, None]] = [{} for _ in range(last + 1)]
     for value in program.outputs.values():
-        wanted[places.get(value, 0) // length][value] = None
+        wanted[positions.get(value, 0) // length][value] = None
 
     stages = []
     for index, results in reversed(list(enumerate(wanted))):
@@ -25,14 +25,14 @@ def split(program: Program, length: int) -> list[Program]:
             value = waiting.pop()
             if value in program.constants:
                 constants[value] = program.constants[value]
-            elif value not in places:
+            elif value not in positions:
                 inputs.append(value)
-            elif places[value] // length < index and value in program.types:
+            elif positions[value] // length < index and value in program.types:
                 inputs.append(value)
-                wanted[places[value] // length][value] = None
+                wanted[positions[value] // length][value] = None
             else:
-                steps.add(places[value])
-                unseen = set(program.steps[places[value]].inputs) - seen
+                steps.add(positions[value])
+                unseen = set(program.steps[positions[value]].inputs) - seen
                 seen |= unseen
                 waiting += sorted(unseen)
         if results:

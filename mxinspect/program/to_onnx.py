@@ -12,7 +12,7 @@ from mxinspect.program.program import OPSET, Program, Step, TensorType
 from mxinspect.types import Array
 from mxinspect.version import __version__
 
-# Pinned: ONNX Runtime refuses the newest version, which the onnx package would write.
+# The version is fixed because ONNX Runtime refuses the newest one, which onnx would write.
 _IR_VERSION = 9
 
 # Shape inference reads small constants, so those must stay inside the model.
@@ -20,22 +20,24 @@ INLINE_BYTES = 1024
 
 
 def to_onnx(program: Program, external: Mapping[str, Mapping[str, str]]) -> onnx.ModelProto:
-    """`external` gives ONNX's external-data entries for the constants to leave out of the model."""
+    """Convert a Program to an ONNX model. The constants in `external` are stored outside it."""
+    # `external` has ONNX's external-data entries for each of those constants.
     copied = {name: value for name, value in program.outputs.items() if name != value}
 
-    def inner(value: str) -> str:
-        """A result may take the name of a different value, as a pooled layer takes its map's."""
+    def rename(value: str) -> str:
+        """Rename a value whose name a result also has, as when a layer's map is pooled."""
         return f"{value}/inner" if value in copied else value
 
-    nodes = [_node(step, inner) for step in program.steps]
-    nodes += [helper.make_node("Identity", [inner(v)], [name]) for name, v in copied.items()]
+    nodes = [_make_node(step, rename) for step in program.steps]
+    nodes += [helper.make_node("Identity", [rename(v)], [name]) for name, v in copied.items()]
     graph = helper.make_graph(
         nodes=nodes,
         name="mxinspect",
-        inputs=[_value_info(name, program.types[name]) for name in program.inputs],
-        outputs=[_value_info(name, program.types[v]) for name, v in program.outputs.items()],
+        inputs=[_make_value_info(name, program.types[name]) for name in program.inputs],
+        outputs=[_make_value_info(name, program.types[v]) for name, v in program.outputs.items()],
         initializer=[
-            _tensor(name, array, external.get(name)) for name, array in program.constants.items()
+            _make_tensor(name, array, external.get(name))
+            for name, array in program.constants.items()
         ],
     )
     return helper.make_model(
@@ -48,11 +50,11 @@ def to_onnx(program: Program, external: Mapping[str, Mapping[str, str]]) -> onnx
 
 
 def inferred_types(program: Program) -> dict[str, TensorType]:
-    """Those of the values within layers too, wherever the rank is certain."""
+    """Return the type of every value whose rank ONNX can infer, also of those inside layers."""
     large = {n: {"location": ""} for n, x in program.constants.items() if x.nbytes > INLINE_BYTES}
     model = to_onnx(replace(program, outputs={}), large)
     known = program.types.keys() & program.producers.keys()
-    model.graph.value_info.extend(_value_info(name, program.types[name]) for name in known)
+    model.graph.value_info.extend(_make_value_info(name, program.types[name]) for name in known)
     types = {}
     for value in onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info:
         if (found := value.type.tensor_type).HasField("shape"):
@@ -62,7 +64,7 @@ def inferred_types(program: Program) -> dict[str, TensorType]:
     return types | dict(program.types)
 
 
-def _node(step: Step, rename: Callable[[str], str]) -> onnx.NodeProto:
+def _make_node(step: Step, rename: Callable[[str], str]) -> onnx.NodeProto:
     attrs: dict[str, Any] = {
         key: helper.np_dtype_to_tensor_dtype(value) if isinstance(value, np.dtype) else value
         for key, value in step.attrs.items()
@@ -71,13 +73,13 @@ def _node(step: Step, rename: Callable[[str], str]) -> onnx.NodeProto:
     return helper.make_node(step.op, inputs, outputs, name=outputs[0], **attrs)
 
 
-def _value_info(name: str, kind: TensorType) -> onnx.ValueInfoProto:
+def _make_value_info(name: str, kind: TensorType) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(
         name, helper.np_dtype_to_tensor_dtype(kind.dtype), kind.shape
     )
 
 
-def _tensor(name: str, array: Array, location: Mapping[str, str] | None) -> onnx.TensorProto:
+def _make_tensor(name: str, array: Array, location: Mapping[str, str] | None) -> onnx.TensorProto:
     if location is None:
         return numpy_helper.from_array(array, name)
     return onnx.TensorProto(

@@ -118,7 +118,7 @@ def test_steps_that_never_ran_are_zero(mx):
     ],
 )
 def test_a_loop_that_cannot_be_written_out_is_refused(mx, step, most, reason, monkeypatch):
-    monkeypatch.setattr("mxinspect.graph.lowering._MOST_STEPS", 100)
+    monkeypatch.setattr("mxinspect.graph.lowering._MAX_STEPS", 100)
     _, (final,) = mx.sym.contrib.while_loop(
         lambda x: x.sum() < 3, lambda x: ([], [step(x)]), [mx.sym.var("data")], most
     )

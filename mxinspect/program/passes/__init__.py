@@ -1,4 +1,4 @@
-"""Rewrites that make a Program faster and leave its results as they are."""
+"""Rewrites that make a Program faster without changing its results."""
 
 from mxinspect.program.passes.batch_norm import fold_batch_norm
 from mxinspect.program.passes.constants import fold_constants
@@ -7,5 +7,5 @@ from mxinspect.program.program import Program
 
 
 def optimise(program: Program) -> Program:
-    """The rewrites that help on every device. The result uses only the standard operators."""
+    """Apply the rewrites that help on every device. The result uses only standard operators."""
     return flush_denormals(fold_batch_norm(fold_constants(program)))

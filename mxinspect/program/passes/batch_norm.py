@@ -17,8 +17,8 @@ def fold_batch_norm(program: Program) -> Program:
             conv
             and conv.op == "Conv"
             and program.only_reader(conv.output) is step
-            and (affine := as_affine(step, rewrite))
-            and (parameters := rewrite.parameters(conv))
+            and (affine := find_scale_and_shift(step, rewrite))
+            and (parameters := rewrite.get_parameters(conv))
         ):
             (scale, shift), (weight, *bias) = affine, parameters
             names = f"{step.output}/weight", f"{step.output}/bias"
@@ -29,9 +29,9 @@ def fold_batch_norm(program: Program) -> Program:
     return rewrite.finish()
 
 
-def as_affine(step: Step, rewrite: Rewrite) -> tuple[Array, Array] | None:
-    """A BatchNorm's scale and shift for each channel."""
-    if step.op != "BatchNormalization" or not (parameters := rewrite.parameters(step)):
+def find_scale_and_shift(step: Step, rewrite: Rewrite) -> tuple[Array, Array] | None:
+    """Return the per-channel scale and shift of a BatchNorm step with constant parameters."""
+    if step.op != "BatchNormalization" or not (parameters := rewrite.get_parameters(step)):
         return None
     gamma, beta, mean, variance = parameters
     with np.errstate(all="ignore"):  # a negative variance gives NaN, as it does in MXNet

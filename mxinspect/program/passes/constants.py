@@ -1,24 +1,14 @@
 """Evaluating ahead of time the steps that only rearrange or rescale weights."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
+from mxinspect.program.evaluate import NUMPY_FUNCTIONS
 from mxinspect.program.passes.rewriting import Rewrite
 from mxinspect.program.program import Program
 
-# Enough to expose weights to the other passes. The engines fold whatever else is constant.
-_FOLDS: dict[str, Callable[..., Any]] = {
-    "Add": np.add,
-    "Cast": lambda x, to: x.astype(to),
-    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
-    "Identity": lambda x: x,
-    "Mul": np.multiply,
-    "Reshape": np.reshape,
-    "Sub": np.subtract,
-    "Transpose": lambda x, perm: x.transpose(perm),
-}
+# These are enough to expose weights to the other passes. The engines fold all other constants.
+_FOLDS = {op: NUMPY_FUNCTIONS[op] for op in "Add Concat Identity Mul Reshape Sub Transpose".split()}
+_FOLDS["Cast"] = lambda x, to: x.astype(to)
 
 
 def fold_constants(program: Program) -> Program:

@@ -1,7 +1,7 @@
-"""Spelling PReLU with operators that ONNX Runtime computes quickly.
+"""Replacing PReLU with operators that ONNX Runtime computes quickly.
 
-Its own PRelu branches on every element, and has no kernel in the blocked layout, so each one also
-costs a reordering of the map before and after.
+Its own PRelu branches on every element. It also has no kernel for the blocked memory layout, so the
+feature map is reordered before and after each one.
 """
 
 from dataclasses import replace
@@ -12,30 +12,35 @@ from mxinspect.program.passes.rewriting import Rewrite
 from mxinspect.program.program import Program, Step
 from mxinspect.types import Array
 
-_NEGLIGIBLE = np.float32(2**-26)  # beside 1
+_NEGLIGIBLE = np.float32(2**-26)  # too small to change a sum with 1 in float32
 
 
 def expand_prelu(program: Program, blocked: bool) -> Program:
-    """With `blocked`, the products are depthwise 1×1 convolutions, which keep that layout."""
+    """Replace each per-channel PRelu with faster operators."""
+    # With `blocked`, the products are depthwise 1×1 convolutions, which keep the blocked layout.
     rewrite = Rewrite(program)
     rescaled: dict[Step, Step] = {}
     for step in program.steps:
-        slopes, name = channel_slopes(step, rewrite), step.output
+        slopes, name = find_channel_slopes(step, rewrite), step.output
         if slopes is None:
             rewrite.steps.append(rescaled.get(step, step))
         elif not blocked:
             emit_prelu(rewrite, name, step.inputs[0], slopes.reshape(-1, 1, 1))
-        elif (conv := program.only_reader(name)) and conv.op == "Conv" and rewrite.parameters(conv):
-            rescaled[conv] = _emit_before(rewrite, conv, step.inputs[0], slopes)
+        elif (
+            (conv := program.only_reader(name))
+            and conv.op == "Conv"
+            and rewrite.get_parameters(conv)
+        ):
+            rescaled[conv] = _fold_into_convolution(rewrite, conv, step.inputs[0], slopes)
         else:
             kernel = slopes.reshape(-1, 1, 1, 1)
-            _emit_sum(rewrite, name, step.inputs[0], kernel, "Conv", group=len(slopes))
+            _emit_as_sum(rewrite, name, step.inputs[0], kernel, "Conv", group=len(slopes))
     return rewrite.finish()
 
 
-def channel_slopes(step: Step, rewrite: Rewrite) -> Array | None:
-    """One slope for each channel, if the step is a PRelu over a batch of images."""
-    if step.op != "PRelu" or not (given := rewrite.parameters(step)):
+def find_channel_slopes(step: Step, rewrite: Rewrite) -> Array | None:
+    """Return one slope for each channel, if the step is a PRelu over a batch of images."""
+    if step.op != "PRelu" or not (given := rewrite.get_parameters(step)):
         return None
     kind, slopes = rewrite.program.types.get(step.inputs[0]), given[0]
     channels = kind.shape[1] if kind and len(kind.shape) == 4 else None
@@ -45,22 +50,23 @@ def channel_slopes(step: Step, rewrite: Rewrite) -> Array | None:
 
 
 def emit_prelu(rewrite: Rewrite, name: str, x: str, slopes: Array) -> None:
-    """`slopes` broadcast against `x`."""
+    """Emit PReLU as element-wise steps. `slopes` must broadcast against `x`."""
     if slopes.max() <= 1:
         rewrite.emit("Max", name, x, rewrite.emit("Mul", f"{name}/scaled", x, slopes))
     else:
-        _emit_sum(rewrite, name, x, slopes, "Mul")
+        _emit_as_sum(rewrite, name, x, slopes, "Mul")
 
 
-def _emit_sum(rewrite: Rewrite, name: str, x: str, slopes: Array, times: str, **attrs: int) -> None:
-    """slope × x + (1 − slope) × relu(x)."""
+def _emit_as_sum(rewrite: Rewrite, name: str, x: str, slopes: Array, op: str, **attrs: int) -> None:
+    """Emit PReLU as slope × x + (1 − slope) × relu(x), multiplying with the operator `op`."""
     positive = rewrite.emit("Relu", f"{name}/positive", x)
-    rest = rewrite.emit(times, f"{name}/rest", positive, 1 - slopes, **attrs)
-    rewrite.emit("Add", name, rewrite.emit(times, f"{name}/scaled", x, slopes, **attrs), rest)
+    rest = rewrite.emit(op, f"{name}/rest", positive, 1 - slopes, **attrs)
+    rewrite.emit("Add", name, rewrite.emit(op, f"{name}/scaled", x, slopes, **attrs), rest)
 
 
-def _emit_before(rewrite: Rewrite, conv: Step, x: str, slopes: Array) -> Step:
-    """That sum over (1 − slope), which saves a product, and `conv` with that in its weights."""
+def _fold_into_convolution(rewrite: Rewrite, conv: Step, x: str, slopes: Array) -> Step:
+    """Emit PReLU divided by (1 − slope), and return `conv` with that factor in its weights."""
+    # This needs one product fewer than `_emit_as_sum`.
     name, weight = conv.inputs[0], rewrite.constants[conv.inputs[1]]
     factors = np.where(slopes == 1, _NEGLIGIBLE, 1 - slopes)
     kernel = (slopes / factors).reshape(-1, 1, 1, 1)

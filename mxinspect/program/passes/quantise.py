@@ -12,21 +12,21 @@ from mxinspect.program.passes.rewriting import Rewrite
 from mxinspect.program.program import Program, Step, TensorType
 from mxinspect.types import Array
 
-# Seven bits: processors without VNNI overflow on eight, and all must give the same rows.
+# Weights get seven bits: eight overflow without VNNI, and all processors must give the same rows.
 _WEIGHT_LIMIT = 63
 
 
 def integer_steps(program: Program) -> dict[Step, tuple[str, str]]:
-    """Those that can run in integers, each with the two values that must be rounded for that."""
+    """Return the steps that can run in integers, each with the input and output to round."""
     return {
-        step: (step.inputs[0], _activated(step, program).output)
+        step: (step.inputs[0], _find_rounded_step(step, program).output)
         for step in program.steps
         if _has_integer_kernel(step, program)
     }
 
 
 def quantised_values(program: Program, exact: Set[str] = frozenset()) -> list[str]:
-    """The values whose ranges `quantise` needs, if those in `exact` are not to be rounded."""
+    """Return the values whose ranges `quantise` needs, leaving those in `exact` unrounded."""
     values: dict[str, None] = {}
     ends = integer_steps(program)
     for step in program.steps:
@@ -35,15 +35,13 @@ def quantised_values(program: Program, exact: Set[str] = frozenset()) -> list[st
         elif step.op == "MaxPool" and step.inputs[0] in values:
             values[step.output] = None
         elif step.op == "Add" and values.keys() >= set(step.inputs):
-            values[_activated(step, program).output] = None
+            values[_find_rounded_step(step, program).output] = None
     return [value for value in values if value not in exact]
 
 
 def with_range_outputs(program: Program, ranks: Mapping[str, int]) -> Program:
-    """A Program that returns the lowest and the highest number in each of `quantised_values`.
-
-    It returns them for each channel of the values whose rank is given.
-    """
+    """Return a Program that outputs the minimum and maximum of each of `quantised_values`."""
+    # A value that is in `ranks` gets a minimum and maximum for each channel.
     rewrite = Rewrite(program)
     values = quantised_values(program)
     wanted = set(values)
@@ -61,33 +59,33 @@ def with_range_outputs(program: Program, ranks: Mapping[str, int]) -> Program:
 
 
 def quantise(program: Program, ranges: Mapping[str, Sequence[float]]) -> Program:
-    """A step stays in fp32 unless `ranges` has both its input and its result."""
+    """Quantise to int8 each step for which `ranges` has both the input and the result."""
     rewrite, ends = Rewrite(program), integer_steps(program)
     grids: dict[str, tuple[Array, Array]] = {}
 
-    def round_trip(value: str, grid: tuple[Array, Array]) -> None:
+    def emit_round_trip(value: str, grid: tuple[Array, Array]) -> None:
         integers = rewrite.emit("QuantizeLinear", f"{value}/uint8", value, *grid)
         rewrite.emit("DequantizeLinear", f"{value}/rounded", integers, *grid)
         grids[value] = grid
 
     for value in (*program.inputs, *program.constants):
         if value in ranges:
-            round_trip(value, _grid(*ranges[value]))
+            emit_round_trip(value, _choose_grid(*ranges[value]))
     for step in program.steps:
         inputs = [f"{name}/rounded" if name in grids else name for name in step.inputs]
         if step in ends and ranges.keys() >= set(ends[step]):
-            inputs[1:] = _emit_parameters(rewrite, step, grids[step.inputs[0]][0])
+            inputs[1:] = _emit_integer_parameters(rewrite, step, grids[step.inputs[0]][0])
         rewrite.steps.append(replace(step, inputs=tuple(inputs)))
         for value in step.outputs:
             if step.op == "MaxPool" and step.inputs[0] in grids:
-                round_trip(value, grids[step.inputs[0]])  # only so does it stay in integers
+                emit_round_trip(value, grids[step.inputs[0]])  # needed to pool in integers
             elif value in ranges:
-                round_trip(value, _grid(*ranges[value]))
+                emit_round_trip(value, _choose_grid(*ranges[value]))
     return rewrite.finish()
 
 
-def _grid(low: float, high: float) -> tuple[Array, Array]:
-    """The step between 256 levels that cover a range, and the level that stands for zero."""
+def _choose_grid(low: float, high: float) -> tuple[Array, Array]:
+    """Return the scale and zero point of 256 levels that cover a range."""
     low, high = min(low, 0), max(high, 0)
     scale = np.array((high - low) / 255 or 1, np.float32)
     return scale, np.array(round(-low / float(scale)), np.uint8)
@@ -95,16 +93,18 @@ def _grid(low: float, high: float) -> tuple[Array, Array]:
 
 def _has_integer_kernel(step: Step, program: Program) -> bool:
     is_dense = step.op == "Gemm" and step.attrs == {"transB": 1}
-    return (step.op == "Conv" or is_dense) and program.constants.keys() >= set(step.inputs[1:])
+    return (step.op == "Conv" or is_dense) and program.has_constant_parameters(step)
 
 
-def _activated(step: Step, program: Program) -> Step:
-    """Rounding after a ReLU spends no levels on negative values, and makes the ReLU free."""
+def _find_rounded_step(step: Step, program: Program) -> Step:
+    """Return the ReLU or Clip that follows a step, or else the step itself."""
+    # Rounding after a ReLU spends no levels on negative values, and makes the ReLU free.
     reader = program.only_reader(step.output)
     return reader if reader and reader.op in ("Relu", "Clip") else step
 
 
 def _emit_range(rewrite: Rewrite, value: str, rank: int | None) -> None:
+    """Emit the minimum and maximum of a value, per channel if `rank` is given."""
     axes = [[0, *range(2, rank)]] if rank else []
     high = rewrite.emit("ReduceMax", f"{value}/highest", value, *axes)
     if (step := rewrite.program.producers.get(value)) and step.op == "Relu":
@@ -115,8 +115,8 @@ def _emit_range(rewrite: Rewrite, value: str, rank: int | None) -> None:
     rewrite.emit("Concat", f"{value}/range", *rows, axis=0)
 
 
-def _emit_parameters(rewrite: Rewrite, step: Step, input_scale: Array) -> list[str]:
-    """The weights get one scale per output channel."""
+def _emit_integer_parameters(rewrite: Rewrite, step: Step, input_scale: Array) -> list[str]:
+    """Emit a step's weight as int8 and its bias as int32, with one scale per output channel."""
     weight, *bias = (rewrite.constants[name] for name in step.inputs[1:])
     rows = weight.reshape(len(weight), -1)
     scale = np.maximum(rows.max(axis=1), -rows.min(axis=1)) / np.float32(_WEIGHT_LIMIT)

@@ -1,4 +1,4 @@
-"""What the passes share: a Program being copied step by step, with changes."""
+"""The helper with which every pass copies and changes a Program."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from mxinspect.types import Array
 
 
 class Rewrite:
-    """A pass that redefines a value under its old name needs to touch none of its readers."""
+    """A Program being copied step by step. A value redefined under its name keeps its readers."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -32,16 +32,17 @@ class Rewrite:
         self.steps.append(Step(op, tuple(inputs), (output,), attrs))
         return output
 
-    def parameters(self, step: Step) -> list[Array] | None:
-        """The step's inputs after the first, if all of them are constant."""
+    def get_parameters(self, step: Step) -> list[Array] | None:
+        """Return a step's inputs after the first, if all of them are constants."""
         names = step.inputs[1:]
         return [self.constants[n] for n in names] if self.constants.keys() >= set(names) else None
 
-    def image_shape(self, value: str) -> tuple[int, ...] | None:
-        """Channels, height and width, if the value is a batch of images of a known size."""
+    def get_image_shape(self, value: str) -> tuple[int, ...] | None:
+        """Return channels, height and width, if the value is a batch of images of a known size."""
         kind = self.program.types.get(value)
         sizes = tuple(filter(None, kind.shape[1:])) if kind and len(kind.shape) == 4 else ()
         return sizes if len(sizes) == 3 else None
 
     def finish(self) -> Program:
+        """Return the rewritten Program, without unused steps and constants."""
         return replace(self.program, steps=tuple(self.steps), constants=self.constants).pruned()

@@ -1,7 +1,7 @@
-"""Spelling out Sigmoid where its smallest values matter.
+"""Computing Sigmoid as 1 / (1 + exp(−x)) where its smallest values matter.
 
-ONNX Runtime's kernel is right to about 1e-7 of 1, and so gives 0 below -18. That is lost in the
-sum of the next learned layer, but not in a logarithm, a quotient or a score to be ranked.
+ONNX Runtime's kernel has an absolute error of about 1e-7, and so gives 0 below -18. That error is
+lost in the sum of the next learned layer, but not in a logarithm, a quotient or a ranked score.
 """
 
 import numpy as np
@@ -14,19 +14,18 @@ _SUMMING = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "GRU", "LSTM", 
 
 
 def expand_sigmoid(program: Program) -> Program:
-    """The gates inside an ordinary network keep the fast kernel."""
-    exposed = set(program.outputs.values())
+    """Replace each Sigmoid whose small values matter. Ordinary gates keep the fast kernel."""
+    sensitive = set(program.outputs.values())
     for step in reversed(program.steps):
-        if step.op in _MAGNIFYING or (step.op not in _SUMMING and exposed & set(step.outputs)):
-            exposed.update(step.inputs)
+        if step.op in _MAGNIFYING or (step.op not in _SUMMING and sensitive & set(step.outputs)):
+            sensitive.update(step.inputs)
 
     rewrite = Rewrite(program)
     for step in program.steps:
-        if step.op == "Sigmoid" and (name := step.output) in exposed:
+        if step.op == "Sigmoid" and (name := step.output) in sensitive:
             one = np.ones((), np.float32)
-            odds = rewrite.emit(
-                "Exp", f"{name}/odds", rewrite.emit("Neg", f"{name}/-", *step.inputs)
-            )
+            negated = rewrite.emit("Neg", f"{name}/-", *step.inputs)
+            odds = rewrite.emit("Exp", f"{name}/odds", negated)
             rewrite.emit("Div", name, one, rewrite.emit("Add", f"{name}/total", odds, one))
         else:
             rewrite.steps.append(step)

@@ -1,7 +1,7 @@
 """The matrices of Winograd's F(m, 3), which gives m outputs of a 3-tap filter in m + 2 products.
 
-With `inward` applied to m + 2 pixels and `kernel` to the taps, `outward` turns their products into
-the outputs. A 3×3 filter takes this along each axis in turn.
+The input matrix transforms m + 2 pixels, the kernel matrix transforms the taps, and the output
+matrix turns their products into the outputs. A 3×3 filter does this along each axis in turn.
 """
 
 import math
@@ -11,8 +11,8 @@ import numpy as np
 
 from mxinspect.types import Array
 
-# These amplify rounding least, far less than the customary 0, ±1 and ±2. Each larger tile would
-# multiply the error by 2.5.
+# The interpolation points for each tile size. They amplify rounding errors far less than the usual
+# 0, ±1 and ±2. Each larger tile size would multiply the error by 2.5.
 _POINTS = {4: (0, 2 / 3, -2 / 3, 1.5, -1.5), 5: (0.3125, -0.3125, 0.875, -0.875, 1.625, -1.625)}
 
 
@@ -24,45 +24,46 @@ class Tiling:
     side: int
 
     @classmethod
-    def cheapest(cls, length: int) -> "Tiling":
-        return min((cls(length, side) for side in _POINTS), key=lambda x: x.tiles * x.points)
+    def choose_cheapest(cls, length: int) -> "Tiling":
+        tilings = (cls(length, side) for side in _POINTS)
+        return min(tilings, key=lambda tiling: tiling.tile_count * tiling.point_count)
 
     @property
-    def tiles(self) -> int:
+    def tile_count(self) -> int:
         return math.ceil(self.length / self.side)
 
     @property
-    def points(self) -> int:
+    def point_count(self) -> int:
         return self.side + 2
 
     @property
-    def inward(self) -> Array:
-        """Points × pixels of a tile and its border."""
-        return np.linalg.inv(self._evaluation(self.points)).T
+    def input_matrix(self) -> Array:
+        """The input transform of one tile, as (points, pixels of the tile and its border)."""
+        return np.linalg.inv(self._build_vandermonde(self.point_count)).T
 
     @property
-    def kernel(self) -> Array:
-        return self._evaluation(3)
+    def kernel_matrix(self) -> Array:
+        return self._build_vandermonde(3)
 
     @property
-    def outward(self) -> Array:
-        """Pixels of a tile × points."""
-        return self._evaluation(self.side).T
+    def output_matrix(self) -> Array:
+        """The output transform of one tile, as (pixels, points)."""
+        return self._build_vandermonde(self.side).T
 
     @property
-    def whole_inward(self) -> Array:
-        """Tiles × points × pixels of the axis. It needs no padding, whose terms are left out."""
-        padded = np.zeros((self.tiles, self.points, self.tiles * self.side + 2))
+    def axis_input_matrix(self) -> Array:
+        """The input transform of the whole unpadded axis, as (tiles, points, pixels)."""
+        padded = np.zeros((self.tile_count, self.point_count, self.tile_count * self.side + 2))
         for tile, start in enumerate(range(0, self.length, self.side)):
-            padded[tile, :, start : start + self.points] = self.inward
+            padded[tile, :, start : start + self.point_count] = self.input_matrix
         return padded[..., 1 : self.length + 1]
 
     @property
-    def whole_outward(self) -> Array:
-        """Pixels of the axis × tiles × points."""
-        blocks = np.kron(np.eye(self.tiles), self.outward)
-        return blocks[: self.length].reshape(self.length, self.tiles, self.points)
+    def axis_output_matrix(self) -> Array:
+        """The output transform of the whole axis, as (pixels, tiles, points)."""
+        blocks = np.kron(np.eye(self.tile_count), self.output_matrix)
+        return blocks[: self.length].reshape(self.length, self.tile_count, self.point_count)
 
-    def _evaluation(self, terms: int) -> Array:
-        """Of a polynomial with so many terms, at each point and at infinity."""
+    def _build_vandermonde(self, terms: int) -> Array:
+        """Return the matrix that evaluates a polynomial at each point and at infinity."""
         return np.vstack([np.vander(_POINTS[self.side], terms, increasing=True), np.eye(terms)[-1]])

@@ -9,7 +9,7 @@ pair of channels rather than 144. In ONNX operators, with activations as (rows, 
     MatMul ×2   the output transform
 
 A large map is computed in strips, so that the tensors between these steps stay in the cache, and
-its pixels come out tile by tile. A small one needs no Gather, since its transforms can span it.
+its pixels come out tile by tile. A small one needs no Gather, since it is transformed whole.
 """
 
 import math
@@ -18,117 +18,129 @@ from dataclasses import replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from mxinspect.program.passes.batch_norm import as_affine
+from mxinspect.program.passes.batch_norm import find_scale_and_shift
 from mxinspect.program.passes.pixels import PixelRewrite, Pixels
 from mxinspect.program.passes.toom_cook import Tiling
 from mxinspect.program.program import Program, Step
 from mxinspect.types import Array
 
-# Below these, transforming the data or reading four times the weights costs all that is saved.
-_FEWEST_CHANNELS, _FEWEST_PIXELS = 64, 49
-_LONGEST_SPANNED = 16
+# Below these sizes, transforming the data or reading four times the weights cancels the saving.
+_MIN_CHANNELS, _MIN_PIXELS = 64, 49
+_MAX_WHOLE_SIDE = 16  # larger maps are computed in strips
 # Every strip reads all the kernels, so wide convolutions get long strips.
 _STRIP_TILES_PER_CHANNEL = 0.8
 
 
 def use_winograd(program: Program) -> Program:
+    """Replace each large enough 3×3 convolution with Winograd's algorithm."""
     rewrite = _WinogradRewrite(program)
     for step in program.steps:
-        if pixels := rewrite.convolve(step) if rewrite.suits(step) else rewrite.follow(step):
-            rewrite.define(step.output, pixels)
+        emit = rewrite.convolve if rewrite.is_worth_converting(step) else rewrite.rewrite_in_strips
+        if pixels := emit(step):
+            rewrite.define_value(step.output, pixels)
         else:
             rewrite.steps.append(step)
     return rewrite.finish()
 
 
 class _WinogradRewrite(PixelRewrite):
-    def suits(self, step: Step) -> bool:
-        if step.op != "Conv" or not (parameters := self.parameters(step)):
+    def is_worth_converting(self, step: Step) -> bool:
+        """Return whether a step is a plain 3×3 convolution that is large enough to gain."""
+        if step.op != "Conv" or not (parameters := self.get_parameters(step)):
             return False
-        shape, attrs, weight = self.image_shape(step.inputs[0]), step.attrs, parameters[0]
+        shape, attrs, weight = self.get_image_shape(step.inputs[0]), step.attrs, parameters[0]
         return (
             shape is not None
             and weight.shape[2:] == (3, 3)
             and {attrs.get("group", 1), *attrs["strides"], *attrs["dilations"], *attrs["pads"]}
             == {1}
-            and min(weight.shape[:2]) >= _FEWEST_CHANNELS
-            and math.prod(shape[1:]) >= _FEWEST_PIXELS
+            and min(weight.shape[:2]) >= _MIN_CHANNELS
+            and math.prod(shape[1:]) >= _MIN_PIXELS
         )
 
     def convolve(self, step: Step) -> Pixels:
+        """Emit the Winograd form of a convolution step."""
         value, name = step.inputs[0], step.output
         weight, *given = (self.constants[each] for each in step.inputs[1:])
         taps, bias = weight.transpose(2, 3, 1, 0), given[0] if given else None
-        _, height, width = self.image_shape(value) or ()
-        if (before := self.program.producers.get(value)) and (affine := as_affine(before, self)):
-            # The padding is not shifted, so the border gets a bias of its own.
+        _, height, width = self.get_image_shape(value) or ()
+        before = self.program.producers.get(value)
+        if before and (affine := find_scale_and_shift(before, self)):
+            # Fold in the BatchNorm. It does not shift the padding, so the border has its own bias.
             inside = sliding_window_view(np.pad(np.ones((height, width), np.float32), 1), (3, 3))
             bias = np.tensordot(inside, affine[1] @ taps) + sum(given)
             value, taps = before.inputs[0], taps * affine[0][:, None]
 
-        if max(height, width) <= _LONGEST_SPANNED:
-            result = self._spanned(name, self.as_pixels(value), taps)
+        if max(height, width) <= _MAX_WHOLE_SIDE:
+            result = self._convolve_whole(name, self.as_pixels(value), taps)
         else:
-            result = self._in_strips(name, self.as_pixels(value), taps)
+            result = self._convolve_in_strips(name, self.as_pixels(value), taps)
         if bias is None:
             return result
-        biases = result.parts(bias) if bias.ndim > 1 else [bias] * len(result.strips)
+        biases = result.split_like_strips(bias) if bias.ndim > 1 else [bias] * len(result.strips)
         pairs = zip(result.strips, biases, strict=True)
         return replace(result, strips=[self.emit("Add", f"{x}/biased", x, b) for x, b in pairs])
 
-    def _spanned(self, name: str, source: Pixels, taps: Array) -> Pixels:
-        """Between the transforms, the axes are tiles down, points, and tiles across."""
+    def _convolve_whole(self, name: str, source: Pixels, taps: Array) -> Pixels:
+        """Convolve a small map without splitting it into strips."""
+        # Between the transforms, the axes are tiles down, points, and tiles across.
         (height, width), (channels, filters) = source.order.shape, taps.shape[2:]
-        down, across = Tiling.cheapest(height), Tiling.cheapest(width)
-        inward = down.whole_inward.reshape(-1, height), across.whole_inward.swapaxes(0, 1)
-        outward = down.whole_outward.reshape(height, -1), across.whole_outward.swapaxes(1, 2)
-        self.constants[kernels := f"{name}/kernels"] = _kernels(taps, down, across)
-        x = self.image(source, f"{name}/source")
-        x = self._mix(f"{name}/inward/down", x, inward[0], width * channels)
-        x = self._mix(f"{name}/inward/across", x, inward[1].reshape(-1, width), channels)
-        x = self._multiply(name, x, kernels, across.tiles, alone=True)
-        x = self._mix(f"{name}/outward/across", x, outward[1].reshape(width, -1), filters)
-        x = self._mix(f"{name}/outward/down", x, outward[0], width * filters)
+        down, across = Tiling.choose_cheapest(height), Tiling.choose_cheapest(width)
+        in_down = down.axis_input_matrix.reshape(-1, height)
+        in_across = across.axis_input_matrix.swapaxes(0, 1).reshape(-1, width)
+        out_across = across.axis_output_matrix.swapaxes(1, 2).reshape(width, -1)
+        out_down = down.axis_output_matrix.reshape(height, -1)
+        self.constants[kernels := f"{name}/kernels"] = _transform_kernels(taps, down, across)
+        x = self.assemble_image(source, f"{name}/source")
+        x = self._matmul(f"{name}/inward/down", x, in_down, width * channels)
+        x = self._matmul(f"{name}/inward/across", x, in_across, channels)
+        x = self._apply_kernels(name, x, kernels, across.tile_count, is_whole=True)
+        x = self._matmul(f"{name}/outward/across", x, out_across, filters)
+        x = self._matmul(f"{name}/outward/down", x, out_down, width * filters)
         x = self.emit("Reshape", f"{name}/pixels", x, [0, -1, filters])
         return Pixels.in_order(x, height, width)
 
-    def _in_strips(self, name: str, source: Pixels, taps: Array) -> Pixels:
+    def _convolve_in_strips(self, name: str, source: Pixels, taps: Array) -> Pixels:
         (height, width), (channels, filters) = source.order.shape, taps.shape[2:]
         down, across = Tiling(height, 4), Tiling(width, 4)
-        side, span = down.side, down.points
-        padded = np.full((down.tiles * side + 2, across.tiles * side + 2), sum(source.lengths))
+        side, span = down.side, down.point_count
+        padded_shape = down.tile_count * side + 2, across.tile_count * side + 2
+        padded = np.full(padded_shape, sum(source.lengths))
         padded[1 : height + 1, 1 : width + 1] = source.order
         patches = sliding_window_view(padded, (span, span))[::side, ::side].reshape(-1, span**2)
         count = max(1, round(len(patches) / (_STRIP_TILES_PER_CHANNEL * max(channels, filters))))
-        self.constants[kernels := f"{name}/kernels"] = _kernels(taps, down, across)
+        self.constants[kernels := f"{name}/kernels"] = _transform_kernels(taps, down, across)
 
         strips, lengths, positions = [], list[int](), []
         for index, part in enumerate(np.array_split(patches, count)):
             strip, tiles = f"{name}/strip{index}", len(part)
-            x = self.gather(f"{strip}/patches", source, part.T.ravel())
-            x = self._mix(f"{strip}/inward/down", x, down.inward, span * tiles * channels)
-            x = self._mix(f"{strip}/inward/across", x, across.inward, tiles * channels)
-            x = self._multiply(strip, x, kernels, tiles, alone=count == 1)
-            x = self._mix(f"{strip}/outward/down", x, down.outward, span * tiles * filters)
-            x = self._mix(f"{strip}/outward/across", x, across.outward, tiles * filters)
+            x = self.gather_pixels(f"{strip}/patches", source, part.T.ravel())
+            x = self._matmul(f"{strip}/inward/down", x, down.input_matrix, span * tiles * channels)
+            x = self._matmul(f"{strip}/inward/across", x, across.input_matrix, tiles * channels)
+            x = self._apply_kernels(strip, x, kernels, tiles, is_whole=count == 1)
+            x = self._matmul(f"{strip}/outward/down", x, down.output_matrix, span * tiles * filters)
+            x = self._matmul(f"{strip}/outward/across", x, across.output_matrix, tiles * filters)
             strips.append(self.emit("Reshape", f"{strip}/pixels", x, [0, -1, filters]))
             positions.append(sum(lengths) + np.arange(side**2 * tiles).reshape(side**2, -1).T)
             lengths.append(side**2 * tiles)
-        order = np.concatenate(positions).reshape(down.tiles, -1, side, side).swapaxes(1, 2)
-        return Pixels(strips, lengths, order.reshape(down.tiles * side, -1)[:height, :width])
+        order = np.concatenate(positions).reshape(down.tile_count, -1, side, side).swapaxes(1, 2)
+        return Pixels(strips, lengths, order.reshape(down.tile_count * side, -1)[:height, :width])
 
-    def _mix(self, name: str, value: str, matrix: Array, stride: int) -> str:
+    def _matmul(self, name: str, value: str, matrix: Array, stride: int) -> str:
         """Apply a matrix along the axis whose entries lie `stride` numbers apart."""
         stack = self.emit("Reshape", f"{name}/stack", value, [0, -1, matrix.shape[1], stride])
         return self.emit("MatMul", name, matrix.astype(np.float32), stack)
 
-    def _multiply(self, name: str, value: str, kernels: str, tiles: int, alone: bool) -> str:
-        """ONNX Runtime packs only plain matrices ahead of time, and each for one reader."""
+    def _apply_kernels(
+        self, name: str, value: str, kernels: str, tiles: int, is_whole: bool
+    ) -> str:
+        """Multiply the transformed input at each point by that point's kernel matrix."""
         matrices = self.constants[kernels]
         count, channels, _ = matrices.shape
         value = self.emit("Reshape", f"{name}/points", value, [0, -1, count, tiles, channels])
-        if not alone:
+        if not is_whole:
             return self.emit("MatMul", f"{name}/products", value, kernels)
+        # ONNX Runtime packs only 2-D matrices ahead of time, and packs each for a single reader.
         points = tuple(f"{name}/point{index}" for index in range(count))
         self.steps.append(Step("Split", (value,), points, {"axis": 2, "num_outputs": count}))
         pairs = zip(points, matrices, strict=True)
@@ -136,7 +148,7 @@ class _WinogradRewrite(PixelRewrite):
         return self.emit("Concat", f"{name}/products", *products, axis=2)
 
 
-def _kernels(taps: Array, down: Tiling, across: Tiling) -> Array:
-    """A matrix of channels × filters for each point."""
-    matrix = np.kron(down.kernel, across.kernel).astype(np.float32)
+def _transform_kernels(taps: Array, down: Tiling, across: Tiling) -> Array:
+    """Return the transformed kernel: one matrix of channels × filters for each point."""
+    matrix = np.kron(down.kernel_matrix, across.kernel_matrix).astype(np.float32)
     return np.reshape(matrix @ taps.reshape(9, -1), (-1, *taps.shape[2:]))
