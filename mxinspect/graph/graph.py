@@ -52,7 +52,7 @@ class Graph:
             entry.node
             for node in self.nodes
             if node.operator
-            for entry in node.inputs_named(node.operator.auxiliary).values()
+            for entry in node.inputs_named(node.operator.auxiliary_inputs).values()
         }
         return [node for node in self.variables if node in states]
 

@@ -8,8 +8,17 @@ from mxinspect.errors import CheckpointError, ShapeError
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.attributes import Ints, parse
-from mxinspect.ops.control import ControlFlow, Shapes
-from mxinspect.ops.shapes import UNKNOWN, Partial, from_legacy, is_known, require, show, unify
+from mxinspect.ops.control import ControlFlow, InAndOutShapes
+from mxinspect.ops.shapes import (
+    UNKNOWN,
+    Partial,
+    PartialShapes,
+    from_legacy,
+    is_known,
+    require,
+    show,
+    unify,
+)
 from mxinspect.types import Shape
 
 
@@ -62,13 +71,13 @@ def _apply_shape_rules(node: Node, shapes: dict[Entry, Shape]) -> list[Entry]:
     try:
         if isinstance(operator, ControlFlow):
             bodies = [partial(_infer_variables_and_heads, body) for body in node.subgraphs]
-            required, results = operator.infer_through(bodies, get_shapes(node.inputs))
+            required, results = operator.infer_with_subgraphs(bodies, get_shapes(node.inputs))
             changed = _refine_shapes(shapes, node.inputs, required)
             return changed + _refine_shapes(shapes, outputs, results)
-        required = operator.infer_inputs(get_shapes(node.inputs), get_shapes(outputs))
+        required = operator.infer_input_shapes(get_shapes(node.inputs), get_shapes(outputs))
         changed = _refine_shapes(shapes, node.inputs, required)
         if all(is_known(shape) for shape in get_shapes(node.read_inputs)):
-            inferred = operator.infer(*get_shapes(node.inputs))
+            inferred = operator.infer_shape(*get_shapes(node.inputs))
             results = inferred if isinstance(inferred, list) else [inferred]
             changed += _refine_shapes(shapes, outputs, results)
     # Invalid settings, such as a stride of 0, make a rule raise one of Python's own errors.
@@ -78,20 +87,19 @@ def _apply_shape_rules(node: Node, shapes: dict[Entry, Shape]) -> list[Entry]:
     return changed
 
 
-def infer_subgraph_shapes(body: Graph, variables: Shapes) -> dict[Entry, Shape]:
+def infer_subgraph_shapes(body: Graph, variables: PartialShapes) -> dict[Entry, Shape]:
     """Infer the shapes in a subgraph, given those of its variables in order."""
     seeds = zip(body.variables, variables, strict=True)
     return infer_shapes(body, {node.name: shape for node, shape in seeds if shape is not None})
 
 
-def _infer_variables_and_heads(body: Graph, variables: Shapes) -> tuple[Shapes, Shapes]:
-    """Infer the shapes of a subgraph's variables and of its heads."""
+def _infer_variables_and_heads(body: Graph, variables: PartialShapes) -> InAndOutShapes:
     found = infer_subgraph_shapes(body, variables)
     return [found.get(Entry(node)) for node in body.variables], [*map(found.get, body.heads)]
 
 
 def _refine_shapes(
-    shapes: dict[Entry, Shape], entries: Sequence[Entry], found: Sequence[Partial]
+    shapes: dict[Entry, Shape], entries: Sequence[Entry], found: PartialShapes
 ) -> list[Entry]:
     """Merge newly found shapes into `shapes`, and return the entries that changed."""
     changed = []

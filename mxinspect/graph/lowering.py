@@ -11,7 +11,7 @@ from mxinspect.errors import UnsupportedError
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.inference import infer_subgraph_shapes
 from mxinspect.graph.node import Entry, Node
-from mxinspect.ops.base import Operator, Target, Unknown, supported
+from mxinspect.ops.base import Operator, Target, Unknown, check_supported
 from mxinspect.ops.shapes import is_known
 from mxinspect.program.builder import Builder, Value
 from mxinspect.program.program import Program
@@ -76,7 +76,7 @@ def _lower_node(
         raise UnsupportedError("mxinspect does not know this operator")
     if not operator.is_lowered:
         raise UnsupportedError("only MXNet itself can compute this operator")
-    supported(not operator.unrecognised, f"the attribute {', '.join(operator.unrecognised)}")
+    check_supported(not operator.unrecognised, f"the attribute {', '.join(operator.unrecognised)}")
     unread = node.inputs_named(operator.unread)
     inputs = [
         None if index in unread else _get_value(entry, values)
@@ -84,7 +84,7 @@ def _lower_node(
     ]
     outputs = (Entry(node, i) for i in range(len(node.suffixes)))
     known = list(takewhile(lambda entry: is_known(shapes.get(entry)), outputs))
-    supported(known, "an output whose shape cannot be inferred")
+    check_supported(known, "an output whose shape cannot be inferred")
     bodies = [partial(_lower_subgraph, body, builder) for body in node.subgraphs]
     builder.sources = [value for value in inputs if value]
     results = operator.lower(Target(builder, [shapes[entry] for entry in known], bodies), *inputs)
@@ -94,7 +94,7 @@ def _lower_node(
 
 def _lower_subgraph(body: Graph, builder: Builder, variables: Sequence[Value]) -> list[Value]:
     """Record the ONNX operators for one run of a subgraph, and return its heads."""
-    supported(builder.step_count < _MAX_STEPS, f"a loop of over {_MAX_STEPS:,} operations")
+    check_supported(builder.step_count < _MAX_STEPS, f"a loop of over {_MAX_STEPS:,} operations")
     shapes = infer_subgraph_shapes(body, [value.shape for value in variables])
     values = dict(zip(map(Entry, body.variables), variables, strict=True))
     for node in body.computed:
@@ -107,5 +107,6 @@ def _lower_subgraph(body: Graph, builder: Builder, variables: Sequence[Value]) -
 
 
 def _get_value(entry: Entry, values: Mapping[Entry, Value]) -> Value:
-    supported(entry in values, f"{entry.name}, an output that only training fills,")
+    """Return the Value of an entry, or raise UnsupportedError if inference has none."""
+    check_supported(entry in values, f"{entry.name}, an output that only training fills,")
     return values[entry]

@@ -56,7 +56,7 @@ class Node:
     @cached_property
     def suffixes(self) -> tuple[str, ...]:
         """The name suffixes of the visible outputs, then of the hidden ones."""
-        return (*self.operator.outputs, *self.operator.hidden) if self.operator else ()
+        return (*self.operator.outputs, *self.operator.hidden_outputs) if self.operator else ()
 
     @property
     def visible(self) -> list[Entry]:
@@ -98,10 +98,8 @@ def create_operator(
         return Unknown(input_count, max(output_count, 1))
     inner = [(node.op, node.attrs) for subgraph in subgraphs for node in subgraph.nodes]
     try:
-        operator = REGISTRY[op].kind(attrs, inner)
-        _ = operator.window  # MXNet, too, refuses a kernel and dilation of different ranks on load
+        return REGISTRY[op].kind(attrs, inner)
     except CheckpointError as error:
         raise CheckpointError(f"{op}: {error}") from None
     except (ArithmeticError, LookupError, ValueError):
         raise CheckpointError(f"{op}: its settings contradict each other") from None
-    return operator

@@ -51,11 +51,11 @@ def _assign_roles(graph: Graph, weights: set[Node], stored: Collection[str]) -> 
     results = _find_upstream(node for node in heads if node.op not in _TRAINING_HEADS)
     targets = _find_upstream(x for n in graph.nodes for x in _get_label_inputs(n, n in heads))
 
-    def is_learned(node: Node) -> bool:
+    def is_stored_weight(node: Node) -> bool:
         return node.name in stored and not node.name.endswith("label")
 
     def choose_role(node: Node) -> Role:
-        if node in weights and (is_learned(node) or node in features or node not in targets):
+        if node in weights and (is_stored_weight(node) or node in features or node not in targets):
             return Role.WEIGHT
         if node in features:
             return Role.DATA

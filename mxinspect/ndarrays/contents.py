@@ -65,6 +65,7 @@ class File:
 
     @cached_property
     def _opened(self) -> _OpenFile:
+        """The open file and its memory map, created on first use."""
         file = self.path.open("rb")
         weakref.finalize(self, file.close)
         return _OpenFile(mapped(file), file, _get_size_and_mtime(file))

@@ -6,7 +6,7 @@ from typing import Literal
 
 from mxinspect.errors import ShapeError
 from mxinspect.ops.base import Operator, SameShape, Target, operator
-from mxinspect.ops.shapes import UNKNOWN, Partial, is_known, unify
+from mxinspect.ops.shapes import UNKNOWN, PartialShapes, is_known, unify
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
@@ -20,7 +20,7 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "softsign": lambda x: x / (abs(x) + 1),
     "selu": lambda x: x.op("Elu", alpha=_SELU_ALPHA) * _SELU_SCALE,
     "gelu": lambda x: x * ((x / math.sqrt(2)).op("Erf") + 1) * 0.5,
-    # From MXNet 2.
+    # These two are from MXNet 2.
     "log_sigmoid": lambda x: -(-x).op("Softplus"),
     "mish": lambda x: x * x.op("Softplus").op("Tanh"),
 }
@@ -73,7 +73,7 @@ class LeakyReLU(Operator):
     upper_bound: float = 0.334
 
     shown = ("act_type",)
-    keeps_rows = True
+    is_row_wise = True
 
     @property
     def inputs(self) -> Sequence[str]:
@@ -83,9 +83,7 @@ class LeakyReLU(Operator):
     def outputs(self) -> Sequence[str]:
         return ("output", "mask") if self.act_type == "rrelu" else ("output",)
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         data = unify([inputs[0], outputs[0]])
         if self.act_type != "prelu" or data is None:
             return [data]
@@ -93,15 +91,15 @@ class LeakyReLU(Operator):
         if not is_known(gamma):
             return [data, data[1:2] or (UNKNOWN,)]
         if is_known(data):
-            _aligned(gamma, data)
+            _align_slopes(gamma, data)  # raises ShapeError if they do not fit
         return [data]
 
-    def infer(self, data: Shape, *_: Shape) -> list[Shape]:
+    def infer_shape(self, data: Shape, *_: Shape) -> list[Shape]:
         return [data, data]
 
     def lower(self, out: Target, data: Value, gamma: Value | None = None) -> Value:
         if gamma:
-            return data.op("PRelu", gamma.reshape(_aligned(gamma.shape, data.shape)))
+            return data.op("PRelu", gamma.reshape(_align_slopes(gamma.shape, data.shape)))
         if self.act_type in _FUNCTIONS:
             return _FUNCTIONS[self.act_type](data)
         if self.act_type == "rrelu":
@@ -109,8 +107,8 @@ class LeakyReLU(Operator):
         return data.op("Elu" if self.act_type == "elu" else "LeakyRelu", alpha=self.slope)
 
 
-def _aligned(slopes: Shape, data: Shape) -> Shape:
-    """The shape in which PReLU's slopes broadcast: they end at axis 1, or else at axis 0."""
+def _align_slopes(slopes: Shape, data: Shape) -> Shape:
+    """Return the shape in which PReLU's slopes broadcast: they end at axis 1, or else axis 0."""
     if slopes == data:
         return slopes
     for end in (2, 1):

@@ -10,7 +10,7 @@ Dtype: TypeAlias = Literal[
     "float16", "float32", "float64", "uint8", "int8", "int32", "int64", "bool"
 ]
 Count = NewType("Count", int)
-"""A number of inputs or outputs. Each gets a name, so a damaged file must not ask for billions."""
+"""A number of inputs or outputs. It is limited, since a damaged file could ask for billions."""
 
 MOST_COUNT = 20_000
 
@@ -20,12 +20,12 @@ _AFTER_GROUP = re.compile(r"(?<=[)\]])\s*,")
 
 
 def parse(text: str, kind: Any) -> Any:
-    """Read `text` as `kind`: bool, int, float, str, a Literal, a tuple, or any of them | None."""
+    """Parse `text` as `kind`: bool, int, float, str, a Literal, a tuple, or one of them | None."""
     text = text.strip()
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
         (present,) = (argument for argument in arguments if argument is not NoneType)
-        return None if text == "None" else _parse_wrapped(text, present)
+        return None if text == "None" else _parse_allowing_long(text, present)
     if origin is tuple:
         return _parse_tuple(text, arguments[0])
     if origin is Literal:
@@ -48,8 +48,8 @@ def parse(text: str, kind: Any) -> Any:
     return text
 
 
-def _parse_wrapped(text: str, kind: Any) -> Any:
-    """Python 2 wrote longs as 3L, which MXNet takes inside a tuple or an optional value."""
+def _parse_allowing_long(text: str, kind: Any) -> Any:
+    """Parse a tuple item or an optional value, where MXNet accepts Python 2's longs, as in 3L."""
     return parse(text.strip().removesuffix("L") if kind is int else text, kind)
 
 
@@ -60,9 +60,10 @@ def _parse_tuple(text: str, kind: Any) -> tuple[Any, ...]:
         return (parse(text, kind),)
     inner = text[1:-1].strip().removesuffix(",")
     items = _AFTER_GROUP.split(inner) if get_origin(kind) is tuple else inner.split(",")
-    return tuple(_parse_wrapped(item, kind) for item in items) if inner else ()
+    return tuple(_parse_allowing_long(item, kind) for item in items) if inner else ()
 
 
 def _expect(holds: object, wanted: str) -> None:
+    """Raise ValueError, saying what was expected, unless `holds`."""
     if not holds:
         raise ValueError(f"expected {wanted}")

@@ -1,5 +1,17 @@
-"""The Operator base class and the registry of operators by MXNet name."""
+"""The Operator base class, and the registry of operators by MXNet name.
 
+To add an operator, subclass Operator or one of the more specific classes after it, and:
+
+1. Register the class under MXNet's name with `@operator`.
+2. Declare MXNet's attributes as annotated class attributes, with MXNet's defaults. An attribute
+   without a default is required. attributes.py lists the types that can be parsed.
+3. Write `infer_shape`, which gives the output shapes, and `lower`, which translates the operator
+   to ONNX operators. Without `lower`, only the mxnet engine can compute it.
+4. Override the properties whose defaults do not fit. Use a class attribute without an annotation,
+   such as `inputs = ("lhs", "rhs")`, or a property if the value depends on the attributes.
+"""
+
+import math
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -8,17 +20,17 @@ from typing import Any, TypeAlias, TypeVar, get_type_hints
 
 from mxinspect.errors import CheckpointError, UnsupportedError
 from mxinspect.ops.attributes import parse
-from mxinspect.ops.shapes import UNKNOWN, Partial, is_known, unify
+from mxinspect.ops.shapes import UNKNOWN, PartialShapes, check_axis, is_known, unify
 from mxinspect.program.builder import Builder, Value
 from mxinspect.types import Shape
 
-# Hints to MXNet's optimiser and executor. Any node may carry them, as `x` or `__x__`.
+# Hints to MXNet's optimiser and executor. Any node may have them, as `x` or `__x__`.
 HINTS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
 
-# Attributes that start like this choose a GPU kernel. Forks of MXNet added many.
+# Attributes with these prefixes choose a GPU kernel. Forks of MXNet added many.
 _TUNING = ("cudnn_", "cublas_", "workspace")
 
-# Input names that mean a learned array rather than data.
+# Inputs with these names are learned arrays rather than data.
 _WEIGHT_INPUTS = frozenset(
     "weight bias gamma beta parameters min_weight max_weight min_bias max_bias".split()
 )
@@ -29,38 +41,34 @@ InnerNode: TypeAlias = tuple[str, Mapping[str, str]]
 
 @dataclass(frozen=True)
 class Target:
-    """What a lowering has to produce."""
+    """The first argument of `Operator.lower`: where to record steps, and the output shapes."""
 
     builder: Builder
     shapes: Sequence[Shape]
+    """The shapes that the outputs must have."""
     bodies: Sequence[Callable[[Sequence[Value]], list[Value]]] = ()
-    """For each subgraph, a function that records it once: from its variables to its heads."""
+    """For each subgraph, a function that records one run of it: it maps variables to heads."""
 
     @property
     def shape(self) -> Shape:
+        """The shape of the first output."""
         return self.shapes[0]
 
 
 @dataclass(frozen=True)
 class Window:
-    """How far an operator looks along each spatial axis, dilation included, and how it moves."""
+    """The size of a sliding window, dilation included, and its stride, for each spatial axis."""
 
     extent: tuple[float, ...]
     stride: tuple[float, ...]
 
 
 class Operator:
-    """One MXNet operator with its settings.
-
-    A subclass declares MXNet's attributes as annotated class attributes, with MXNet's defaults;
-    one with no default is required. It overrides what differs from the behaviour here, with a
-    plain class attribute or, where the answer depends on the settings, a property.
-    """
+    """One MXNet operator with the values of its attributes."""
 
     def __init__(self, attrs: Mapping[str, str], inner: Sequence[InnerNode] = ()) -> None:
-        """`inner` are the nodes of its subgraphs."""
-        declared = self.declared()
-        for key, kind in declared.items():
+        """Parse a node's attributes. `inner` lists the nodes of its subgraphs."""
+        for key, kind in self.get_attribute_types().items():
             if key in attrs:
                 try:
                     setattr(self, key, parse(attrs[key], kind))
@@ -68,84 +76,102 @@ class Operator:
                     raise CheckpointError(f"{key}={attrs[key][:80]!r}: {error}") from None
             elif not hasattr(self, key):
                 raise CheckpointError(f"the attribute {key} is required")
-        self._written = attrs
+        self._raw_attrs = attrs
+        # MXNet, too, refuses a kernel and a dilation of different ranks when it loads a graph.
+        self.window = self.find_window()
 
-    @classmethod
-    @cache
-    def declared(cls) -> dict[str, Any]:
-        """The type of each MXNet attribute. Annotating a property of Operator declares none."""
-        return {
-            key: kind for key, kind in get_type_hints(cls).items() if not hasattr(Operator, key)
-        }
+    # Shapes and computation. `*args, **kwargs` lets each subclass name its own inputs.
+
+    def infer_shape(self, *args: Any, **kwargs: Any) -> Shape | list[Shape] | None:
+        """Return the output's shape, given one shape for each input.
+
+        For several outputs, return a list with the visible ones first. This is called once the
+        shapes of all inputs, except the unread ones, are fully known.
+        """
+        return None
+
+    def lower(self, *args: Any, **kwargs: Any) -> Value | Sequence[Value]:
+        """Record the ONNX operators that compute this operator, and return its outputs.
+
+        The arguments are `out: Target`, then a Value for each input, or None for an unread one.
+        """
+        raise NotImplementedError
+
+    def infer_parameter_shapes(self, data: Shape) -> PartialShapes:
+        """Return the shapes of the inputs after the first. Surplus shapes are ignored."""
+        return ()
+
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
+        """Return the shapes that the inputs must have, given those known so far.
+
+        Override this if shapes must flow backwards, from an output to an input.
+        """
+        data = inputs[0] if inputs else None
+        return (None, *self.infer_parameter_shapes(data)) if is_known(data) else ()
+
+    def multiply_adds(self, inputs: Sequence[Shape], output: Shape) -> int:
+        """Return the number of multiply-add operations for inputs of these shapes."""
+        return 0
+
+    def find_window(self) -> Window | None:
+        """Return the sliding window of the operator, if it has one. It is stored as `window`."""
+        return None
+
+    # Inputs, outputs and attributes.
 
     @property
     def inputs(self) -> Sequence[str]:
-        """The names of the inputs, which also fixes their number."""
+        """The names of the inputs, which also fix their number."""
         return ("data",)
 
     @property
-    def outputs(self) -> Sequence[str]:
-        """The suffixes of the visible outputs."""
-        return ("output",)
-
-    @property
-    def hidden(self) -> Sequence[str]:
-        """The suffixes of further outputs, which `get_internals` leaves out."""
-        return ()
-
-    @property
-    def auxiliary(self) -> Sequence[str]:
-        """The inputs that training mutates: auxiliary states rather than arguments."""
+    def auxiliary_inputs(self) -> Sequence[str]:
+        """The inputs that MXNet calls auxiliary states, such as BatchNorm's moving mean."""
         return ()
 
     @property
     def unread(self) -> Sequence[str]:
-        """The inputs that inference never looks at, such as a loss's label."""
+        """The inputs that inference does not use, such as the label of a loss."""
         return ()
 
     @property
-    def ignored(self) -> Sequence[str]:
-        """The attributes that MXNet accepts and that have no bearing on inference."""
+    def shape_only(self) -> Sequence[str]:
+        """The inputs of which inference uses only the shape."""
+        return ()
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        """The name suffixes of the visible outputs."""
+        return ("output",)
+
+    @property
+    def hidden_outputs(self) -> Sequence[str]:
+        """The name suffixes of further outputs, which MXNet's `get_internals` leaves out."""
+        return ()
+
+    @property
+    def ignored_attrs(self) -> Sequence[str]:
+        """The attributes that MXNet accepts and that do not affect inference."""
         return ()
 
     @property
     def shown(self) -> Sequence[str]:
-        """The attributes worth a place in a one-line summary."""
+        """The attributes to show in a one-line summary of the layer."""
         return ()
 
+    # What the operator does with its axes and with the batch.
+
     @property
-    def keeps_rows(self) -> bool:
-        """Whether row i of the output (axis 0) is sure to depend on row i of the inputs alone.
+    def is_row_wise(self) -> bool:
+        """Whether row i of the output (on axis 0) is sure to depend only on row i of the inputs.
 
         False is always safe: extraction then finds out by running the network.
         """
         return False
 
-    def keeps_rows_at(self, rank: int) -> bool:
-        """`keeps_rows` for a first input of this rank, which settles what a negative axis means."""
-        settled = copy(self)
-        for key in self.declared().keys() & {"axis", "dim"}:
-            if isinstance(axis := getattr(self, key), int) and axis < 0:
-                setattr(settled, key, axis + rank)
-        return self.keeps_rows or settled.keeps_rows
-
-    @property
-    def shape_only(self) -> Sequence[str]:
-        """The inputs of which inference takes the shape, and no value."""
-        return ()
-
-    @property
-    def is_quantised(self) -> bool:
-        return False
-
-    @property
-    def measures_batch(self) -> bool:
-        """Whether it takes a range from the whole batch, which makes rows depend on each other."""
-        return False
-
     @property
     def channel_axis(self) -> int | None:
-        """The output axis that holds features, where the operator decides it."""
+        """The output axis that holds the features, if the operator determines it."""
         return None
 
     @property
@@ -154,70 +180,90 @@ class Operator:
         return None
 
     @property
-    def window(self) -> Window | None:
-        return None
-
-    def infer(self, *inputs: Any, **_: Any) -> Shape | list[Shape] | None:
-        """The output shapes, visible ones first, once those of all read inputs are known."""
-        return None
-
-    def parameter_shapes(self, data: Shape) -> Sequence[Partial]:
-        """The shapes that the inputs after the first must have. Any beyond the last are dropped."""
-        return ()
-
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
-        """What is known so far demands of each input. This is how shapes flow backwards."""
-        return (None, *self.parameter_shapes(inputs[0])) if inputs and is_known(inputs[0]) else ()
-
-    def multiply_adds(self, inputs: Sequence[Shape], output: Shape) -> int:
-        return 0
-
-    def lower(self, *target_and_inputs: Any, **_: Any) -> Value | Sequence[Value]:
-        """`lower(out: Target, *inputs: Value)`: record the operator. Unread inputs are None."""
-        raise NotImplementedError
+    def is_quantised(self) -> bool:
+        return False
 
     @property
-    def is_lowered(self) -> bool:
-        """Set this to False where an inherited `lower` does not apply."""
-        return type(self).lower is not Operator.lower
+    def measures_batch(self) -> bool:
+        """Whether it quantises by the whole batch's range, so that rows affect each other."""
+        return False
+
+    # The rest is derived from the members above, and seldom overridden.
+
+    @classmethod
+    @cache
+    def get_attribute_types(cls) -> dict[str, Any]:
+        """Return the type of each MXNet attribute that the class declares."""
+        return {key: t for key, t in get_type_hints(cls).items() if not hasattr(Operator, key)}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The value or default of every declared attribute."""
+        return {key: getattr(self, key) for key in self.get_attribute_types()}
+
+    @property
+    def unrecognised(self) -> list[str]:
+        """The node's attributes that are unknown here, and so might change its result."""
+        known = (*self.settings, *self.ignored_attrs)
+        if not known:  # as in MXNet, an operator without attributes accepts any
+            return []
+        return [
+            key
+            for key in self._raw_attrs
+            if key not in known and not key.startswith(("__", *_TUNING)) and not key.endswith(HINTS)
+        ]
 
     @property
     def weights(self) -> Sequence[str]:
         """The inputs that hold learned arrays."""
-        return [name for name in self.inputs if name in _WEIGHT_INPUTS or name in self.auxiliary]
+        return [x for x in self.inputs if x in _WEIGHT_INPUTS or x in self.auxiliary_inputs]
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """Every attribute that bears on inference, with the value in force."""
-        return {key: getattr(self, key) for key in self.declared()}
+    def is_lowered(self) -> bool:
+        """Whether the operator has a translation to ONNX. Set it to False to disable `lower`."""
+        return type(self).lower is not Operator.lower
 
-    @property
-    def unrecognised(self) -> list[str]:
-        """The attributes written on the node that might change its result in an unknown way."""
-        known = (*self.settings, *self.ignored)
-        if not known:  # as in MXNet, an operator without settings accepts anything
-            return []
-        return [
-            key
-            for key in self._written
-            if key not in known and not key.startswith(("__", *_TUNING)) and not key.endswith(HINTS)
-        ]
+    def keeps_rows_at(self, rank: int) -> bool:
+        """Return `is_row_wise` for a first input of this rank, which resolves a negative axis."""
+        resolved = copy(self)
+        for key in self.get_attribute_types().keys() & {"axis", "dim"}:
+            if isinstance(axis := getattr(self, key), int) and axis < 0:
+                setattr(resolved, key, axis + rank)
+        return self.is_row_wise or resolved.is_row_wise
 
 
-class SameShape(Operator):
-    """An operator whose inputs and output all have one shape, whichever of them is known."""
+class KeepsShape(Operator):
+    """An operator whose output has the shape of its first input."""
 
-    keeps_rows = True
-
-    def infer(self, data: Shape, *_: Shape) -> Shape:
+    def infer_shape(self, data: Shape, *_: Shape) -> Shape:
         return data
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
+
+class SameShape(KeepsShape):
+    """An operator whose inputs and output all have the same shape, such as an element-wise one."""
+
+    is_row_wise = True
+
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         return [unify([*inputs, outputs[0]])] * len(inputs)
+
+
+class AlongAxis(Operator):
+    """An operator that works along one axis, or on the flattened input if `axis` is None."""
+
+    axis: int | None = None
+
+    shown: Sequence[str] = ("axis",)
+
+    @property
+    def is_row_wise(self) -> bool:
+        return (self.axis or 0) > 0  # a negative axis may be axis 0
+
+    def resolve_axis(self, data: Shape) -> tuple[Shape, int]:
+        """Return the shape that the operator works on, and its non-negative axis."""
+        if self.axis is None:
+            return (math.prod(data),), 0
+        return data, check_axis(self.axis, len(data))
 
 
 class Weighted(Operator):
@@ -230,21 +276,19 @@ class Weighted(Operator):
         return ("data", "weight") if self.no_bias else ("data", "weight", "bias")
 
     @property
-    def keeps_rows(self) -> bool:
+    def is_row_wise(self) -> bool:
         return True
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
-        # The start state of an unrolled cell learns its batch size from the output.
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
+        # The start state of an unrolled cell takes its batch size from the output.
         data, output = inputs[0], outputs[0]
         if data and output and len(data) > 1 and data[0] == UNKNOWN:
             data = (output[0], *data[1:])
-        return (data, *self.parameter_shapes(data)) if is_known(data) else (data,)
+        return (data, *self.infer_parameter_shapes(data)) if is_known(data) else (data,)
 
 
 class Unknown(Operator):
-    """Stands in for an operator that is not registered, so that listings still work."""
+    """A placeholder for an operator that is not registered, so that listings still work."""
 
     def __init__(self, input_count: int, output_count: int) -> None:
         super().__init__({})
@@ -252,17 +296,17 @@ class Unknown(Operator):
 
     @property
     def inputs(self) -> Sequence[str]:
-        return numbered("arg", self._input_count)
+        return number_names("arg", self._input_count)
 
     @property
     def outputs(self) -> Sequence[str]:
-        return output_names(self._output_count)
+        return name_outputs(self._output_count)
 
 
 @dataclass(frozen=True)
 class Registration:
     name: str
-    """MXNet's canonical name."""
+    """MXNet's canonical name for the operator."""
     kind: type[Operator]
 
 
@@ -272,7 +316,7 @@ _Kind = TypeVar("_Kind", bound=type[Operator])
 
 
 def operator(name: str, *aliases: str) -> Callable[[_Kind], _Kind]:
-    """Register a class under MXNet's name for it and its aliases."""
+    """Return a class decorator that registers an Operator under MXNet's name and its aliases."""
 
     def register(kind: _Kind) -> _Kind:
         for spelling in (name, *aliases):
@@ -283,16 +327,17 @@ def operator(name: str, *aliases: str) -> Callable[[_Kind], _Kind]:
     return register
 
 
-def numbered(stem: str, count: int) -> list[str]:
+def number_names(stem: str, count: int) -> list[str]:
+    """Return `count` names: stem0, stem1, ..."""
     return [f"{stem}{index}" for index in range(count)]
 
 
-def output_names(count: int) -> list[str]:
-    """MXNet's suffixes for an operator that does not name its outputs."""
-    return ["output"] if count == 1 else numbered("output", count)
+def name_outputs(count: int) -> list[str]:
+    """Return MXNet's suffixes for an operator that does not name its outputs."""
+    return ["output"] if count == 1 else number_names("output", count)
 
 
-def supported(holds: object, what: str) -> None:
-    """Refuse, in a lowering, a setting that it does not handle."""
+def check_supported(holds: object, what: str) -> None:
+    """Raise UnsupportedError unless `holds`. `lower` uses this to refuse a setting."""
     if not holds:
         raise UnsupportedError(f"{what} is not supported")

@@ -5,9 +5,9 @@ import math
 from numpy.typing import DTypeLike
 
 from mxinspect.ops.attributes import Dtype, Ints
-from mxinspect.ops.base import Operator, SameShape, Target, operator, supported
-from mxinspect.ops.layout import offsets
-from mxinspect.ops.shapes import UNKNOWN, Partial, axis_of, from_legacy, require
+from mxinspect.ops.base import Operator, SameShape, Target, check_supported, operator
+from mxinspect.ops.layout import build_diagonal_offsets
+from mxinspect.ops.shapes import UNKNOWN, Partial, check_axis, from_legacy, require
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
@@ -16,27 +16,23 @@ class Constant(Operator):
     dtype: Dtype = "float32"
 
     inputs = ()
-    ignored = ("ctx",)
+    ignored_attrs = ("ctx",)
 
 
+@operator("_zeros")
 class Filled(Constant):
-    """A size of 0 is left for whatever reads the tensor to decide."""
+    """A tensor filled with one value. A size of 0 is inferred from the layers that read it."""
 
     shape: Ints = ()
 
     shown = ("shape",)
     value = 0.0
 
-    def infer(self) -> Partial:
+    def infer_shape(self) -> Partial:
         return from_legacy(self.shape)
 
     def lower(self, out: Target) -> Value:
         return out.builder.full(out.shape, self.value, self.dtype)
-
-
-@operator("_zeros")
-class Zeros(Filled):
-    pass
 
 
 @operator("_ones")
@@ -51,7 +47,7 @@ class Full(Filled):
 
 @operator("_npi_zeros")
 class NumpyZeros(Filled):
-    def infer(self) -> Partial:
+    def infer_shape(self) -> Partial:
         return tuple(max(size, UNKNOWN) for size in self.shape)
 
 
@@ -66,22 +62,23 @@ class Eye(Constant):
     M: int | None = 0
     k: int = 0
 
-    def infer(self) -> Shape:
+    def infer_shape(self) -> Shape:
         return self.N, self.M or self.N
 
     def lower(self, out: Target) -> Value:
-        return offsets(out, *out.shape).op("Equal", self.k).cast(self.dtype)
+        return build_diagonal_offsets(out, *out.shape).op("Equal", self.k).cast(self.dtype)
 
 
 @operator("_npi_eye")
 class NumpyEye(Eye):
     M: int | None = None
 
-    def infer(self) -> Shape:
+    def infer_shape(self) -> Shape:
         return self.N, self.N if self.M is None else self.M
 
 
-def _progression(out: Target, start: float, step: float, repeat: int, dtype: DTypeLike) -> Value:
+def _build_range(out: Target, start: float, step: float, repeat: int, dtype: DTypeLike) -> Value:
+    """Return start, start + step, ... in the output's shape, each value `repeat` times."""
     counter = out.builder.arange(math.prod(out.shape))
     counter = counter / repeat if repeat > 1 else counter
     return (counter.cast(dtype) * step + start).reshape(out.shape)
@@ -100,11 +97,11 @@ class Arange(Constant):
 
     @property
     def limits(self) -> tuple[float, float | None]:
-        """As in Python, a single number is the end."""
+        """The start and the stop. As in Python's `range`, a single number is the stop."""
         is_single = self.stop is None and not self.infer_range
         return (0, self.start) if is_single else (self.start, self.stop)
 
-    def infer(self) -> Shape:
+    def infer_shape(self) -> Shape:
         require(self.step and self.repeat > 0, "step must not be 0, and repeat must be positive")
         start, stop = self.limits
         if stop is None:
@@ -112,7 +109,7 @@ class Arange(Constant):
         return (max(math.ceil((stop - start) / self.step), 0) * self.repeat,)
 
     def lower(self, out: Target) -> Value:
-        return _progression(out, self.limits[0], self.step, self.repeat, self.dtype)
+        return _build_range(out, self.limits[0], self.step, self.repeat, self.dtype)
 
 
 @operator("_linspace", "_npi_linspace")
@@ -124,15 +121,15 @@ class Linspace(Constant):
 
     shown = ("start", "stop", "num")
 
-    def infer(self) -> Shape:
+    def infer_shape(self) -> Shape:
         require(self.num >= 0, "num must not be negative")
         return (self.num,)
 
     def lower(self, out: Target) -> Value:
-        # MXNet works in float64, so float32 could fall on the other side of a whole number.
-        supported(self.dtype.startswith("float"), f"dtype={self.dtype}")
-        step = (self.stop - self.start) / max(self.num - self.endpoint, 1)
-        return _progression(out, self.start, step, 1, self.dtype)
+        # MXNet works in float64, so our float32 could truncate to a different integer.
+        check_supported(self.dtype.startswith("float"), f"dtype={self.dtype}")
+        step = (self.stop - self.start) / max(self.num - 1 if self.endpoint else self.num, 1)
+        return _build_range(out, self.start, step, 1, self.dtype)
 
 
 @operator("_contrib_arange_like", "_npx_arange_like")
@@ -142,15 +139,15 @@ class ArangeLike(Operator):
     repeat: int = 1
     axis: int | None = None
 
-    ignored = ("ctx",)
+    ignored_attrs = ("ctx",)
     shown = ("axis",)
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         require(self.repeat > 0, "repeat must be positive")
-        return data if self.axis is None else (data[axis_of(self.axis, len(data))],)
+        return data if self.axis is None else (data[check_axis(self.axis, len(data))],)
 
     def lower(self, out: Target, data: Value) -> Value:
-        return _progression(out, self.start, self.step, self.repeat, data.dtype)
+        return _build_range(out, self.start, self.step, self.repeat, data.dtype)
 
 
 @operator("zeros_like", "_sparse_zeros_like")
@@ -170,7 +167,7 @@ class FullLike(SameShape):
     fill_value: float
     dtype: Dtype | None = None
 
-    ignored = ("ctx",)
+    ignored_attrs = ("ctx",)
 
     def lower(self, out: Target, data: Value) -> Value:
         return out.builder.full(out.shape, self.fill_value, self.dtype or data.dtype)
@@ -178,7 +175,7 @@ class FullLike(SameShape):
 
 @operator("shape_array", "_npx_shape_array")
 class ShapeArray(Operator):
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         return (len(data),)
 
     def lower(self, out: Target, data: Value) -> Value:
@@ -187,7 +184,7 @@ class ShapeArray(Operator):
 
 @operator("size_array")
 class SizeArray(Operator):
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         return (1,)
 
     def lower(self, out: Target, data: Value) -> Value:

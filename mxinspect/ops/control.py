@@ -1,4 +1,4 @@
-"""Control flow. A Program is flat, so loops are written out and both branches are computed."""
+"""Control flow. A Program is flat, so loops are unrolled and both branches are computed."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
@@ -6,14 +6,22 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from mxinspect.ops.attributes import Count, Ints
-from mxinspect.ops.base import Operator, Target, numbered, operator, output_names, supported
-from mxinspect.ops.numerics import truth, widened
-from mxinspect.ops.shapes import UNKNOWN, Partial
+from mxinspect.ops.base import (
+    Operator,
+    Target,
+    check_supported,
+    name_outputs,
+    number_names,
+    operator,
+)
+from mxinspect.ops.numerics import as_bool, widen
+from mxinspect.ops.shapes import UNKNOWN, Partial, PartialShapes
 from mxinspect.program.builder import Value
 
-Shapes: TypeAlias = Sequence[Partial]
-Body: TypeAlias = Callable[[Shapes], tuple[Shapes, Shapes]]
-"""Shape inference in a subgraph: from its variables, to all that follows for them and its heads."""
+InAndOutShapes: TypeAlias = tuple[PartialShapes, PartialShapes]
+"""The shapes of the inputs, and those of the outputs."""
+Body: TypeAlias = Callable[[PartialShapes], InAndOutShapes]
+"""Infers the shapes of a subgraph's variables and heads from those known for its variables."""
 
 _Item = TypeVar("_Item")
 
@@ -27,20 +35,23 @@ class ControlFlow(Operator):
 
     @property
     def inputs(self) -> Sequence[str]:
-        return numbered("data", self.num_args - self.graph_count)
+        return number_names("data", self.num_args - self.graph_count)
 
     @property
     def outputs(self) -> Sequence[str]:
-        return output_names(self.num_outputs)
+        return name_outputs(self.num_outputs)
 
-    def infer_through(self, bodies: Sequence[Body], inputs: Shapes) -> tuple[Shapes, Shapes]:
-        """What the subgraphs demand of the inputs, and the shapes of the outputs."""
+    def infer_with_subgraphs(self, bodies: Sequence[Body], inputs: PartialShapes) -> InAndOutShapes:
+        """Return the input shapes that the subgraphs require, and the output shapes."""
         raise NotImplementedError
 
 
 @operator("_foreach")
 class Foreach(ControlFlow):
-    """Its inputs are sequences, states and the rest; its outputs, sequences and final states."""
+    """A loop over sequences. It takes sequences, states and other inputs, in that order.
+
+    It returns sequences and then the final states.
+    """
 
     num_out_data: int
     in_data_locs: Ints
@@ -50,21 +61,23 @@ class Foreach(ControlFlow):
     time_axis = 0
 
     @property
-    def places(self) -> Ints:
-        """Where each input is among the body's variables."""
+    def input_locs(self) -> Ints:
+        """The position of each input among the body's variables."""
         return self.in_data_locs + self.in_state_locs + self.remain_locs
 
-    def as_variables(self, inputs: Sequence[_Item]) -> list[_Item]:
-        by_place = dict(zip(self.places, inputs, strict=True))
+    def order_as_variables(self, inputs: Sequence[_Item]) -> list[_Item]:
+        """Reorder the inputs to match the body's variables."""
+        by_place = dict(zip(self.input_locs, inputs, strict=True))
         return [by_place[place] for place in range(len(inputs))]
 
-    def infer_through(self, bodies: Sequence[Body], inputs: Shapes) -> tuple[Shapes, Shapes]:
+    def infer_with_subgraphs(self, bodies: Sequence[Body], inputs: PartialShapes) -> InAndOutShapes:
         count = len(self.in_data_locs)
         one_step = [*(shape and (shape[1:] or (1,)) for shape in inputs[:count]), *inputs[count:]]
-        variables, heads = bodies[0](self.as_variables(one_step))
-        demanded = [None] * count + _at(variables, self.places[count:])
+        variables, heads = bodies[0](self.order_as_variables(one_step))
+        required = [None] * count + _take(variables, self.input_locs[count:])
         steps = inputs[0][0] if inputs[0] else UNKNOWN
-        return demanded, [*_stacked(steps, heads[: self.num_out_data]), *heads[self.num_out_data :]]
+        sequences, finals = heads[: self.num_out_data], heads[self.num_out_data :]
+        return required, [*_stack_shapes(steps, sequences), *finals]
 
     def lower(self, out: Target, *inputs: Value) -> list[Value]:
         count, kept = len(self.in_data_locs), len(self.in_data_locs + self.in_state_locs)
@@ -72,15 +85,15 @@ class Foreach(ControlFlow):
         results = []
         for step in range(sequences[0].shape[0]):
             items = [x.slice(0, step, step + 1).reshape(x.shape[1:] or (1,)) for x in sequences]
-            heads = out.bodies[0](self.as_variables([*items, *states, *rest]))
+            heads = out.bodies[0](self.order_as_variables([*items, *states, *rest]))
             results.append(heads[: self.num_out_data])
             states = heads[self.num_out_data :]
-        return [*map(_stack, zip(*results, strict=True)), *states]
+        return [*map(_stack_steps, zip(*results, strict=True)), *states]
 
 
 @operator("_while_loop")
 class WhileLoop(ControlFlow):
-    """Every step is computed, and counts only while the condition has held."""
+    """A while loop. Every step is computed, but is used only while the condition holds."""
 
     max_iterations: int
     num_out_data: int
@@ -91,29 +104,31 @@ class WhileLoop(ControlFlow):
     graph_count = 2
 
     @property
-    def states(self) -> list[int]:
-        """Where the loop's variables are among the inputs."""
-        return _at(self.func_input_locs, self.func_var_locs)
+    def state_locs(self) -> list[int]:
+        """The position of each loop variable among the inputs."""
+        return _take(self.func_input_locs, self.func_var_locs)
 
-    def infer_through(self, bodies: Sequence[Body], inputs: Shapes) -> tuple[Shapes, Shapes]:
-        demanded, (_, heads) = _through(bodies, inputs, self.cond_input_locs, self.func_input_locs)
+    def infer_with_subgraphs(self, bodies: Sequence[Body], inputs: PartialShapes) -> InAndOutShapes:
+        locations = self.cond_input_locs, self.func_input_locs
+        required, (_, heads) = _infer_subgraphs(bodies, inputs, *locations)
         sequences, finals = heads[: self.num_out_data], heads[self.num_out_data :]
-        if list(finals) != _at(demanded, self.states):  # they depend on the number of steps
-            return demanded, ()
-        return demanded, [*_stacked(self.max_iterations, sequences), *finals]
+        if list(finals) != _take(required, self.state_locs):  # they depend on the number of steps
+            return required, ()
+        return required, [*_stack_shapes(self.max_iterations, sequences), *finals]
 
     def lower(self, out: Target, *inputs: Value) -> list[Value]:
         test, body = out.bodies
         current, results = list(inputs), []
         running = out.builder.constant(np.array(True))
         for _ in range(self.max_iterations):
-            running = running.op("And", _holds(test(_at(current, self.cond_input_locs))))
-            heads = body(_at(current, self.func_input_locs))
-            # MXNet leaves the steps that never ran unwritten.
-            results.append([_chosen(running, x, x.like(0)) for x in heads[: self.num_out_data]])
-            for place, new in zip(self.states, heads[self.num_out_data :], strict=True):
-                current[place] = _chosen(running, new, current[place])
-        return [*map(_stack, zip(*results, strict=True)), *_at(current, self.states)]
+            condition = _get_condition(test(_take(current, self.cond_input_locs)))
+            running = running.op("And", condition)
+            heads = body(_take(current, self.func_input_locs))
+            # MXNet leaves the outputs of steps that never ran unwritten. Here they are 0.
+            results.append([_choose(running, x, x.like(0)) for x in heads[: self.num_out_data]])
+            for place, new in zip(self.state_locs, heads[self.num_out_data :], strict=True):
+                current[place] = _choose(running, new, current[place])
+        return [*map(_stack_steps, zip(*results, strict=True)), *_take(current, self.state_locs)]
 
 
 @operator("_cond")
@@ -125,46 +140,53 @@ class Condition(ControlFlow):
     graph_count = 3
 
     @property
-    def places(self) -> tuple[Ints, ...]:
+    def input_locs(self) -> tuple[Ints, ...]:
+        """The positions of the inputs that each of the three subgraphs takes."""
         return self.cond_input_locs, self.then_input_locs, self.else_input_locs
 
-    def infer_through(self, bodies: Sequence[Body], inputs: Shapes) -> tuple[Shapes, Shapes]:
-        demanded, (_, first, second) = _through(bodies, inputs, *self.places)
-        return demanded, [a if a == b else None for a, b in zip(first, second, strict=True)]
+    def infer_with_subgraphs(self, bodies: Sequence[Body], inputs: PartialShapes) -> InAndOutShapes:
+        required, (_, first, second) = _infer_subgraphs(bodies, inputs, *self.input_locs)
+        return required, [a if a == b else None for a, b in zip(first, second, strict=True)]
 
     def lower(self, out: Target, *inputs: Value) -> list[Value]:
-        supported(len(out.shapes) == self.num_outputs, "a shape that depends on the branch")
-        graphs = zip(out.bodies, self.places, strict=True)
-        test, first, second = (body(_at(inputs, places)) for body, places in graphs)
-        return [_chosen(_holds(test), a, b) for a, b in zip(first, second, strict=True)]
+        check_supported(len(out.shapes) == self.num_outputs, "a shape that depends on the branch")
+        graphs = zip(out.bodies, self.input_locs, strict=True)
+        test, first, second = (body(_take(inputs, places)) for body, places in graphs)
+        return [_choose(_get_condition(test), a, b) for a, b in zip(first, second, strict=True)]
 
 
-def _at(items: Sequence[_Item], places: Sequence[int]) -> list[_Item]:
+def _take(items: Sequence[_Item], places: Sequence[int]) -> list[_Item]:
+    """Return the items at these positions."""
     return [items[place] for place in places]
 
 
-def _through(bodies: Sequence[Body], inputs: Shapes, *places: Ints) -> tuple[Shapes, list[Shapes]]:
-    """The inputs as the subgraphs leave them, and each subgraph's heads."""
-    demanded, heads = list(inputs), []
+def _infer_subgraphs(
+    bodies: Sequence[Body], inputs: PartialShapes, *places: Ints
+) -> tuple[PartialShapes, list[PartialShapes]]:
+    """Return the input shapes refined by each subgraph, and the shapes of each one's heads."""
+    required, heads = list(inputs), []
     for body, own in zip(bodies, places, strict=True):
-        variables, found = body(_at(demanded, own))
+        variables, found = body(_take(required, own))
         heads.append(found)
         for place, shape in zip(own, variables, strict=True):
-            demanded[place] = shape
-    return demanded, heads
+            required[place] = shape
+    return required, heads
 
 
-def _stacked(steps: int, shapes: Shapes) -> list[Partial]:
+def _stack_shapes(steps: int, shapes: PartialShapes) -> list[Partial]:
+    """Add a first axis of size `steps` to each shape."""
     return [None if shape is None else (steps, *shape) for shape in shapes]
 
 
-def _stack(steps: Sequence[Value]) -> Value:
+def _stack_steps(steps: Sequence[Value]) -> Value:
     return steps[0].builder.concat([x.reshape((1, *x.shape)) for x in steps], 0)
 
 
-def _holds(heads: Sequence[Value]) -> Value:
-    return truth(heads[0]).reshape(())
+def _get_condition(heads: Sequence[Value]) -> Value:
+    """Return the result of a condition subgraph as a boolean scalar."""
+    return as_bool(heads[0]).reshape(())
 
 
-def _chosen(flag: Value, if_true: Value, if_false: Value) -> Value:
-    return flag.where(widened(if_true), widened(if_false.cast(if_true.dtype))).cast(if_true.dtype)
+def _choose(flag: Value, if_true: Value, if_false: Value) -> Value:
+    """Return `if_true` or `if_false` by a boolean flag, in the dtype of `if_true`."""
+    return flag.where(widen(if_true), widen(if_false.cast(if_true.dtype))).cast(if_true.dtype)

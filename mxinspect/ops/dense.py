@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mxinspect.ops.base import Operator, Target, Weighted, operator
-from mxinspect.ops.shapes import Partial
+from mxinspect.ops.shapes import PartialShapes
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
@@ -19,18 +19,16 @@ class FullyConnected(Weighted):
     shown = ("num_hidden",)
     channel_axis = -1
 
-    def parameter_shapes(self, data: Shape) -> Sequence[Shape]:
+    def infer_parameter_shapes(self, data: Shape) -> Sequence[Shape]:
         width = math.prod(data[1:]) if self.flatten else data[-1]
         return (self.num_hidden, width), (self.num_hidden,)
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
-        demanded = super().infer_inputs(inputs, outputs)
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
+        required = super().infer_input_shapes(inputs, outputs)
         has_column_bias = not self.no_bias and inputs[2] == (self.num_hidden, 1)
-        return demanded[:2] if has_column_bias else demanded  # as sparse models store it
+        return required[:2] if has_column_bias else required  # as sparse models store it
 
-    def infer(self, data: Shape, *_: Shape) -> Shape:
+    def infer_shape(self, data: Shape, *_: Shape) -> Shape:
         return (*(data[:1] if self.flatten else data[:-1]), self.num_hidden)
 
     def multiply_adds(self, inputs: Sequence[Shape], output: Shape) -> int:
@@ -49,21 +47,19 @@ class Embedding(Operator):
     input_dim: int
     output_dim: int
 
-    ignored = ("dtype", "sparse_grad", "deterministic")  # the result has the weight's dtype
+    ignored_attrs = ("dtype", "sparse_grad", "deterministic")  # the result has the weight's dtype
     shown = ("input_dim", "output_dim")
-    keeps_rows = True
+    is_row_wise = True
     channel_axis = -1
 
     @property
     def inputs(self) -> Sequence[str]:
         return ("data", "weight")
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         return None, (self.input_dim, self.output_dim)
 
-    def infer(self, data: Shape, *_: Shape) -> Shape:
+    def infer_shape(self, data: Shape, *_: Shape) -> Shape:
         return (*data, self.output_dim)
 
     def lower(self, out: Target, data: Value, weight: Value) -> Value:

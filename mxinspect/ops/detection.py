@@ -1,4 +1,4 @@
-"""Operators on boxes. Those that only training uses have names and shapes alone."""
+"""Operators on boxes. Those that only training uses have shape rules but no translation."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _BoxFormat = Literal["corner", "center"]
 
 
 def _as_corners(given: Value, form: _BoxFormat) -> Value:
-    return given if form == "corner" else boxes.corners(*boxes.halves(given))
+    return given if form == "corner" else boxes.to_corners(*boxes.split_halves(given))
 
 
 @operator("_contrib_box_nms", "_contrib_box_non_maximum_suppression")
@@ -33,13 +33,13 @@ class BoxSuppression(Operator):
     out_format: _BoxFormat = "corner"
 
     outputs = ("output0",)
-    hidden = ("output1",)
+    hidden_outputs = ("output1",)
     shown = ("overlap_thresh", "topk")
 
     def keeps_rows_at(self, rank: int) -> bool:
         return rank > 2
 
-    def infer(self, data: Shape) -> list[Shape]:
+    def infer_shape(self, data: Shape) -> list[Shape]:
         *_, _count, width = data
         require(0 <= self.coord_start <= width - 4, "coord_start is out of range")
         require(0 <= self.score_index < width, "score_index is out of range")
@@ -51,42 +51,43 @@ class BoxSuppression(Operator):
             return data
         *leading, count, width = data.shape
         table = data.reshape((math.prod(leading), count, width))
-        scores = boxes.column(table, self.score_index)
+        scores = boxes.get_column(table, self.score_index)
         valid = scores > self.valid_thresh
         if self.id_index >= 0:
-            is_background = boxes.column(table, self.id_index).op("Equal", self.background_id)
+            is_background = boxes.get_column(table, self.id_index).op("Equal", self.background_id)
             valid = valid.op("And", is_background.op("Not"))
         considered = count if self.topk < 0 else min(count, self.topk)
-        scores, order = boxes.best(valid.where(scores, -math.inf), considered)
-        table = boxes.rows_at(table, order)
+        scores, order = boxes.find_top_k(valid.where(scores, -math.inf), considered)
+        table = boxes.gather_rows(table, order)
 
         by_class = self.id_index >= 0 and not self.force_suppress
-        kept = boxes.surviving(
-            _as_corners(self._coordinates(table), self.in_format),
+        kept = boxes.find_survivors(
+            _as_corners(self._get_coordinates(table), self.in_format),
             scores > -math.inf,
             self.overlap_thresh,
-            boxes.column(table, self.id_index).cast(np.int64) if by_class else None,
+            boxes.get_column(table, self.id_index).cast(np.int64) if by_class else None,
         )
-        return boxes.padded(self._converted(boxes.compacted(table, kept)), count).reshape(out.shape)
+        table = self._convert_format(boxes.compact_rows(table, kept))
+        return boxes.pad_rows(table, count).reshape(out.shape)
 
-    def _coordinates(self, table: Value) -> Value:
+    def _get_coordinates(self, table: Value) -> Value:
         return table.slice(2, self.coord_start, self.coord_start + 4)
 
-    def _converted(self, table: Value) -> Value:
+    def _convert_format(self, table: Value) -> Value:
         if self.in_format == self.out_format:
             return table
-        old = self._coordinates(table)
+        old = self._get_coordinates(table)
         if self.out_format == "corner":
             new = _as_corners(old, self.in_format)
         else:
-            new = boxes.joined(*boxes.centre_and_size(old))
-        # MXNet takes any box that starts with a negative number for padding.
+            new = boxes.join_columns(*boxes.to_centre_and_size(old))
+        # MXNet treats any box that starts with a negative number as padding.
         parts = (
             table.slice(2, 0, self.coord_start),
             (old.slice(2, 0, 1) < 0).where(old, new),
             table.slice(2, self.coord_start + 4, None),
         )
-        return boxes.joined(*(part for part in parts if part.shape[2]))
+        return boxes.join_columns(*(part for part in parts if part.shape[2]))
 
 
 @operator("_contrib_box_iou")
@@ -95,19 +96,19 @@ class BoxOverlap(Operator):
 
     inputs = ("lhs", "rhs")
 
-    def infer(self, lhs: Shape, rhs: Shape) -> Shape:
+    def infer_shape(self, lhs: Shape, rhs: Shape) -> Shape:
         require(lhs[-1] == rhs[-1] == 4, "a box has four coordinates")
         return lhs[:-1] + rhs[:-1]
 
     def lower(self, out: Target, lhs: Value, rhs: Value) -> Value:
-        def area(low: Value, high: Value) -> Value:
+        def compute_area(low: Value, high: Value) -> Value:
             return (high - low).op("Relu").reduce("ReduceProd", [-1])
 
         lhs = lhs.reshape((math.prod(lhs.shape[:-1]), 1, 4))
         rhs = rhs.reshape((1, math.prod(rhs.shape[:-1]), 4))
-        left, right = (boxes.halves(_as_corners(side, self.format)) for side in (lhs, rhs))
-        shared = area(left[0].op("Max", right[0]), left[1].op("Min", right[1]))
-        union = area(*left) + area(*right) - shared
+        left, right = (boxes.split_halves(_as_corners(side, self.format)) for side in (lhs, rhs))
+        shared = compute_area(left[0].op("Max", right[0]), left[1].op("Min", right[1]))
+        union = compute_area(*left) + compute_area(*right) - shared
         return (shared > 0).where(shared / union, 0).reshape(out.shape)
 
 
@@ -121,9 +122,9 @@ class BoxDecode(Operator):
     format: _BoxFormat = "center"
 
     inputs = ("data", "anchors")
-    keeps_rows = True
+    is_row_wise = True
 
-    def infer(self, data: Shape, anchors: Shape) -> Shape:
+    def infer_shape(self, data: Shape, anchors: Shape) -> Shape:
         _rows, count, width = data
         require(width == anchors[-1] == 4, "a box has four coordinates")
         require(math.prod(anchors) == 4 * count, f"it needs one set of {count} anchors")
@@ -131,9 +132,10 @@ class BoxDecode(Operator):
 
     def lower(self, out: Target, data: Value, anchors: Value) -> Value:
         anchors = anchors.reshape((1, *data.shape[1:]))
-        split = boxes.centre_and_size if self.format == "corner" else boxes.halves
+        split = boxes.to_centre_and_size if self.format == "corner" else boxes.split_halves
         offsets = data * data.like([self.std0, self.std1, self.std2, self.std3])
-        return boxes.decoded(offsets, *split(anchors), self.clip if self.clip > 0 else math.inf)
+        clip = self.clip if self.clip > 0 else math.inf
+        return boxes.decode_offsets(offsets, *split(anchors), clip)
 
 
 @operator("_contrib_bipartite_matching")
@@ -144,7 +146,7 @@ class BipartiteMatching(Operator):
 
     outputs = ("output0", "output1")
 
-    def infer(self, data: Shape) -> list[Shape]:
+    def infer_shape(self, data: Shape) -> list[Shape]:
         return [data[:-1], (*data[:-2], data[-1])]
 
 
@@ -153,8 +155,8 @@ class BoxEncode(Operator):
     inputs = ("samples", "matches", "anchors", "refs", "means", "stds")
     outputs = ("output0", "output1")
 
-    def parameter_shapes(self, data: Shape) -> Sequence[Shape | None]:
+    def infer_parameter_shapes(self, data: Shape) -> Sequence[Shape | None]:
         return None, None, None, (4,), (4,)
 
-    def infer(self, _samples: Shape, _matches: Shape, anchors: Shape, *_: Shape) -> list[Shape]:
-        return [anchors, anchors]
+    def infer_shape(self, *inputs: Shape) -> list[Shape]:
+        return [inputs[2]] * 2  # the shape of the anchors

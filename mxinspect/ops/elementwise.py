@@ -9,7 +9,7 @@ import numpy as np
 from mxinspect.ops import numerics
 from mxinspect.ops.base import Operator, SameShape, Target, operator
 from mxinspect.ops.joining import Variadic
-from mxinspect.ops.numerics import promoted, real, truth, widened
+from mxinspect.ops.numerics import as_bool, as_float, promote, widen
 from mxinspect.ops.shapes import broadcast
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
@@ -17,12 +17,14 @@ from mxinspect.types import Shape
 Function: TypeAlias = Callable[[Value, Value], Value]
 
 
-def _onnx(op: str) -> Function:
+def _from_onnx(op: str) -> Function:
+    """Return a function that applies one ONNX operator to two values."""
     return lambda a, b: a.op(op, b)
 
 
-def _logical(op: str) -> Function:
-    return lambda a, b: truth(a).op(op, truth(b))
+def _from_logical(op: str) -> Function:
+    """Return a function that applies an ONNX logical operator to two values cast to bool."""
+    return lambda a, b: as_bool(a).op(op, as_bool(b))
 
 
 def _not_equal(a: Value, b: Value) -> Value:
@@ -30,30 +32,31 @@ def _not_equal(a: Value, b: Value) -> Value:
 
 
 def _true_divide(a: Value, b: Value) -> Value:
-    return real(a) / real(b)
+    return as_float(a) / as_float(b)
 
 
 def _ldexp(a: Value, b: Value) -> Value:
-    return real(a) * real(b).like(2).op("Pow", real(b))
+    return as_float(a) * as_float(b).like(2).op("Pow", as_float(b))
 
 
-class Broadcasting(Operator):
+class BinaryBroadcast(Operator):
     inputs = ("lhs", "rhs")
-    keeps_rows = True
+    is_row_wise = True
 
-    def infer(self, lhs: Shape, rhs: Shape) -> Shape:
+    def infer_shape(self, lhs: Shape, rhs: Shape) -> Shape:
         return broadcast(lhs, rhs)
 
 
-def _define(function: Function, *forms: str, keeps_dtype: bool = True) -> None:
+def _register(function: Function, *forms: str, keeps_dtype: bool = True) -> None:
     """Register the forms of one function: same-shape, broadcasting, `x op scalar`, `scalar op x`.
 
     Each form lists operators, separated by commas: MXNet's name, then its aliases.
     """
 
     def apply(*operands: Value) -> Value:
-        lhs, rhs = promoted(*operands)
-        result = function(widened(lhs), widened(rhs))
+        """Apply the function to two operands, after converting them to a common dtype."""
+        lhs, rhs = promote(*operands)
+        result = function(widen(lhs), widen(rhs))
         return result.cast(lhs.dtype) if keeps_dtype else result
 
     class Elementwise(SameShape):
@@ -62,7 +65,7 @@ def _define(function: Function, *forms: str, keeps_dtype: bool = True) -> None:
         def lower(self, out: Target, lhs: Value, rhs: Value) -> Value:
             return apply(lhs, rhs)
 
-    class Broadcast(Broadcasting):
+    class Broadcast(BinaryBroadcast):
         def lower(self, out: Target, lhs: Value, rhs: Value) -> Value:
             return apply(lhs, rhs)
 
@@ -72,20 +75,20 @@ def _define(function: Function, *forms: str, keeps_dtype: bool = True) -> None:
 
         shown = ("scalar",)
 
-        def operands(self, data: Value) -> Sequence[Value]:
-            """The scalar takes the data's dtype, unless the file marks it as a fraction."""
+        def get_operands(self, data: Value) -> Sequence[Value]:
+            """Return the data and the scalar, in the data's dtype unless the scalar is a float."""
             if not self.is_int or function is _true_divide:
-                data = real(data)
+                data = as_float(data)
             elif data.dtype == np.bool_ and keeps_dtype:
                 data = data.cast(np.int64)
             return data, data.like(self.scalar)
 
         def lower(self, out: Target, data: Value) -> Value:
-            return apply(*self.operands(data))
+            return apply(*self.get_operands(data))
 
     class ScalarFirst(WithScalar):
-        def operands(self, data: Value) -> Sequence[Value]:
-            return super().operands(data)[::-1]
+        def get_operands(self, data: Value) -> Sequence[Value]:
+            return super().get_operands(data)[::-1]
 
     kinds = (Elementwise, Broadcast, WithScalar, ScalarFirst)
     for kind, operators in zip(kinds, forms, strict=False):
@@ -93,82 +96,82 @@ def _define(function: Function, *forms: str, keeps_dtype: bool = True) -> None:
             operator(*spellings.split())(kind)
 
 
-_define(
-    _onnx("Add"),
+_register(
+    _from_onnx("Add"),
     "elemwise_add _Plus _add _plus _sparse_elemwise_add",
     "broadcast_add broadcast_plus _sparse_broadcast_add _sparse_broadcast_plus, _npi_add",
     "_plus_scalar _PlusScalar, _npi_add_scalar",
 )
-_define(
-    _onnx("Sub"),
+_register(
+    _from_onnx("Sub"),
     "elemwise_sub _Minus _minus _sub _sparse_elemwise_sub",
     "broadcast_sub broadcast_minus _sparse_broadcast_sub _sparse_broadcast_minus, _npi_subtract",
     "_minus_scalar _MinusScalar, _npi_subtract_scalar",
     "_rminus_scalar _RMinusScalar, _npi_rsubtract_scalar",
 )
-_define(
-    _onnx("Mul"),
+_register(
+    _from_onnx("Mul"),
     "elemwise_mul _Mul _mul _sparse_elemwise_mul",
     "broadcast_mul _sparse_broadcast_mul, _npi_multiply",
     "_mul_scalar _MulScalar, _npi_multiply_scalar",
 )
-_define(
-    _onnx("Div"),
+_register(
+    _from_onnx("Div"),
     "elemwise_div _Div _div _sparse_elemwise_div",
     "broadcast_div _sparse_broadcast_div",
     "_div_scalar _DivScalar",
     "_rdiv_scalar _RDivScalar",
 )
-_define(
+_register(
     numerics.modulo,
     "_mod _Mod",
     "broadcast_mod, _npi_mod",
     "_mod_scalar _ModScalar, _npi_mod_scalar",
     "_rmod_scalar _RModScalar, _npi_rmod_scalar",
 )
-_define(
-    _onnx("Pow"),
+_register(
+    _from_onnx("Pow"),
     "_power _Power",
     "broadcast_power, _npi_power",
     "_power_scalar _PowerScalar, _npi_power_scalar",
     "_rpower_scalar _RPowerScalar, _npi_rpower_scalar",
 )
-_define(
-    _onnx("Max"),
+_register(
+    _from_onnx("Max"),
     "_maximum _Maximum",
     "broadcast_maximum _npi_maximum",
     "_maximum_scalar _MaximumScalar _npi_maximum_scalar",
 )
-_define(
-    _onnx("Min"),
+_register(
+    _from_onnx("Min"),
     "_minimum _Minimum",
     "broadcast_minimum _npi_minimum",
     "_minimum_scalar _MinimumScalar _npi_minimum_scalar",
 )
-_define(
+_register(
     numerics.hypot,
     "_hypot _Hypot",
     "broadcast_hypot, _npi_hypot",
     "_hypot_scalar _HypotScalar _npi_hypot_scalar",
 )
 
-# Tests give 1 or 0 in the input's dtype, but bool in NumPy's spelling.
+# Comparisons give 1 or 0 in the input's dtype, but their NumPy versions give bool.
 for _name, _numpy_name, _test in (
-    ("equal", "equal", _onnx("Equal")),
+    ("equal", "equal", _from_onnx("Equal")),
     ("not_equal", "not_equal", _not_equal),
-    ("greater", "greater", _onnx("Greater")),
-    ("greater_equal", "greater_equal", _onnx("GreaterOrEqual")),
-    ("lesser", "less", _onnx("Less")),
-    ("lesser_equal", "less_equal", _onnx("LessOrEqual")),
-    ("logical_and", None, _logical("And")),
-    ("logical_or", None, _logical("Or")),
-    ("logical_xor", None, _logical("Xor")),
+    ("greater", "greater", _from_onnx("Greater")),
+    ("greater_equal", "greater_equal", _from_onnx("GreaterOrEqual")),
+    ("lesser", "less", _from_onnx("Less")),
+    ("lesser_equal", "less_equal", _from_onnx("LessOrEqual")),
+    ("logical_and", None, _from_logical("And")),
+    ("logical_or", None, _from_logical("Or")),
+    ("logical_xor", None, _from_logical("Xor")),
 ):
     _title = _name.title()
     _scalar = f"_{_name}_scalar _{_title.replace('_', '')}Scalar"
-    _define(_test, f"_{_name} _{_title}", f"broadcast_{_name}", _scalar)
+    _register(_test, f"_{_name} _{_title}", f"broadcast_{_name}", _scalar)
     if _numpy_name:
-        _define(_test, "", f"_npi_{_numpy_name}", f"_npi_{_numpy_name}_scalar", keeps_dtype=False)
+        _register(_test, "", f"_npi_{_numpy_name}", f"_npi_{_numpy_name}_scalar", keeps_dtype=False)
 
 for _name, _function in (
     ("true_divide", _true_divide),
@@ -177,21 +180,21 @@ for _name, _function in (
     ("ldexp", _ldexp),
 ):
     _forms = "", f"_npi_{_name}", f"_npi_{_name}_scalar", f"_npi_r{_name}_scalar"
-    _define(_function, *_forms, keeps_dtype=_function is not _true_divide)
+    _register(_function, *_forms, keeps_dtype=_function is not _true_divide)
 
 
-def _define_bitwise(op: str) -> None:
+def _register_bitwise(op: str) -> None:
     @operator(f"_npi_bitwise_{op.lower()}")
-    class Bitwise(Broadcasting):
+    class Bitwise(BinaryBroadcast):
         def lower(self, out: Target, lhs: Value, rhs: Value) -> Value:
-            return numerics.mask(lhs).op(op, numerics.mask(rhs))
+            return numerics.require_bool(lhs).op(op, numerics.require_bool(rhs))
 
 
 for _op in ("And", "Or", "Xor"):
-    _define_bitwise(_op)
+    _register_bitwise(_op)
 
 
 @operator("add_n", "ElementWiseSum", "_sparse_ElementWiseSum", "_sparse_add_n")
 class AddN(Variadic, SameShape):
     def lower(self, out: Target, *terms: Value) -> Value:
-        return reduce(Value.__add__, map(widened, terms)).cast(terms[0].dtype)
+        return reduce(Value.__add__, map(widen, terms)).cast(terms[0].dtype)

@@ -6,38 +6,36 @@ from typing import Literal
 
 import numpy as np
 
-from mxinspect.ops.base import Operator, SameShape, Target, operator
-from mxinspect.ops.shapes import UNKNOWN, Partial, is_known, require, show
+from mxinspect.ops.base import KeepsShape, Operator, SameShape, Target, operator
+from mxinspect.ops.passthrough import Identity
+from mxinspect.ops.shapes import UNKNOWN, PartialShapes, is_known, require, show
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
 
-class Head(Operator):
-    """A prediction of its input's shape, whose label only training reads."""
+class Head(KeepsShape):
+    """An output layer with a label that only training reads."""
 
     inputs = ("data", "label")
     unread = ("label",)
 
     @property
-    def keeps_rows(self) -> bool:
+    def is_row_wise(self) -> bool:
         return True
 
-    def usual_label(self, data: Shape) -> Shape:
+    def get_label_shape(self, data: Shape) -> Shape:
+        """Return the usual shape of the label."""
         return data[:-1]
 
-    def also_takes(self, label: Shape, data: Shape) -> bool:
+    def is_other_label_shape(self, label: Shape, data: Shape) -> bool:
+        """Return whether MXNet also accepts a label of this shape."""
         return False
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         data, label = inputs
-        if not is_known(data) or (is_known(label) and self.also_takes(label, data)):
+        if not is_known(data) or (is_known(label) and self.is_other_label_shape(label, data)):
             return ()
-        return None, self.usual_label(data)
-
-    def infer(self, data: Shape, _label: object) -> Shape:
-        return data
+        return None, self.get_label_shape(data)
 
     def lower(self, out: Target, data: Value, _label: None) -> Value:
         return data
@@ -48,16 +46,16 @@ class SoftmaxOutput(Head):
     multi_output: bool = False
     preserve_shape: bool = False
 
-    ignored = "grad_scale ignore_label use_ignore normalization out_grad smooth_alpha".split()
+    ignored_attrs = "grad_scale ignore_label use_ignore normalization out_grad smooth_alpha".split()
 
     @property
-    def keeps_rows(self) -> bool:
+    def is_row_wise(self) -> bool:
         return self.multi_output or not self.preserve_shape
 
-    def usual_label(self, data: Shape) -> Shape:
+    def get_label_shape(self, data: Shape) -> Shape:
         return (data[0], math.prod(data[2:])) if self.multi_output else data[:-1]
 
-    def also_takes(self, label: Shape, data: Shape) -> bool:
+    def is_other_label_shape(self, label: Shape, data: Shape) -> bool:
         maps = [(data[0], *data[2:]), (data[0], 1, *data[2:])] if self.multi_output else []
         return label in (data, *maps)
 
@@ -71,12 +69,12 @@ class SoftmaxOutput(Head):
 @operator("LinearRegressionOutput", "_sparse_LinearRegressionOutput")
 @operator("MAERegressionOutput", "_sparse_MAERegressionOutput")
 class RegressionOutput(Head):
-    ignored = ("grad_scale",)
+    ignored_attrs = ("grad_scale",)
 
-    def usual_label(self, data: Shape) -> Shape:
+    def get_label_shape(self, data: Shape) -> Shape:
         return data[:1] if data[1:] == (1,) else data
 
-    def also_takes(self, label: Shape, data: Shape) -> bool:
+    def is_other_label_shape(self, label: Shape, data: Shape) -> bool:
         return label[:1] == data[:1] and math.prod(label) == math.prod(data)
 
 
@@ -88,15 +86,12 @@ class LogisticRegressionOutput(RegressionOutput):
 
 @operator("SVMOutput")
 class SvmOutput(Head):
-    ignored = ("margin", "regularization_coefficient", "use_linear")
+    ignored_attrs = ("margin", "regularization_coefficient", "use_linear")
 
 
 @operator("MakeLoss")
-class MakeLoss(SameShape):
-    ignored = ("grad_scale", "valid_thresh", "normalization")
-
-    def lower(self, out: Target, data: Value) -> Value:
-        return data
+class MakeLoss(Identity):
+    ignored_attrs = ("grad_scale", "valid_thresh", "normalization")
 
 
 @operator("make_loss", "_sparse_make_loss")
@@ -119,14 +114,14 @@ class SmoothL1(SameShape):
 class SoftmaxCrossEntropy(Operator):
     inputs = ("data", "label")
 
-    def infer(self, data: Shape, label: Shape) -> Shape:
+    def infer_shape(self, data: Shape, label: Shape) -> Shape:
         require(len(data) == 2 and label == data[:1], f"the label cannot be {show(label)}")
         return (1,)
 
     def lower(self, out: Target, data: Value, label: Value) -> Value:
         column = label.cast(np.int64).reshape((*label.shape, 1))
-        chances = data.op("Softmax", axis=1).op("GatherElements", column, axis=1)
-        losses = -chances.shaped(column.shape).op("Max", 1e-8).op("Log")
+        probabilities = data.op("Softmax", axis=1).op("GatherElements", column, axis=1)
+        losses = -probabilities.shaped(column.shape).op("Max", 1e-8).op("Log")
         return losses.reduce("ReduceSum", [0]).reshape(out.shape)
 
 
@@ -137,7 +132,7 @@ class CtcLoss(Operator):
     blank_label: Literal["first", "last"] = "first"
 
     outputs = ("output0",)
-    hidden = ("output1",)
+    hidden_outputs = ("output1",)
     time_axis = 0
 
     @property
@@ -145,9 +140,9 @@ class CtcLoss(Operator):
         lengths = {"data_lengths": self.use_data_lengths, "label_lengths": self.use_label_lengths}
         return ("data", "label", *(name for name, used in lengths.items() if used))
 
-    def parameter_shapes(self, data: Shape) -> Sequence[Shape]:
+    def infer_parameter_shapes(self, data: Shape) -> Sequence[Shape]:
         _steps, rows, _classes = data
         return (rows, UNKNOWN), (rows,), (rows,)
 
-    def infer(self, data: Shape, *_: Shape) -> list[Shape]:
+    def infer_shape(self, data: Shape, *_: Shape) -> list[Shape]:
         return [data[1:2], data]

@@ -4,9 +4,9 @@ import numpy as np
 
 from mxinspect.ops.attributes import Floats
 from mxinspect.ops.base import Operator, SameShape, Target, operator
-from mxinspect.ops.numerics import real
+from mxinspect.ops.numerics import as_float
 from mxinspect.ops.shapes import require
-from mxinspect.ops.slicing import Cuts, Slicing, span
+from mxinspect.ops.slicing import SlicesByAxis, Slicing, make_slice
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
@@ -17,16 +17,16 @@ def _require_images(data: Shape) -> None:
 
 @operator("_image_to_tensor", "_npx__image_to_tensor")
 class ToTensor(Operator):
-    """From bytes with the channels last to fractions with the channels first."""
+    """Converts bytes with the channels last to floats from 0 to 1 with the channels first."""
 
     channel_axis = -3
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         _require_images(data)
         return (*data[:-3], data[-1], *data[-3:-1])
 
     def lower(self, out: Target, data: Value) -> Value:
-        return real(data.moveaxis(-1, -3)) / 255
+        return as_float(data.moveaxis(-1, -3)) / 255
 
 
 @operator("_image_normalize", "_npx__image_normalize")
@@ -37,7 +37,7 @@ class Normalize(Operator):
     shown = ("mean", "std")
     channel_axis = -3
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         _require_images(data)
         require(data[-3] in (1, 3), "it needs 1 or 3 channels, before the height and width")
         counts = {len(self.mean), len(self.std)}
@@ -46,7 +46,7 @@ class Normalize(Operator):
 
     def lower(self, out: Target, data: Value) -> Value:
         mean, std = (np.array(x, np.float32).reshape(-1, 1, 1) for x in (self.mean, self.std))
-        return ((real(data) - mean) / std).cast(data.dtype)
+        return ((as_float(data) - mean) / std).cast(data.dtype)
 
 
 @operator("_image_crop", "_npx__image_crop")
@@ -58,21 +58,21 @@ class ImageCrop(Slicing):
 
     shown = ("x", "y", "width", "height")
 
-    def cuts(self, data: Shape, *_: Shape) -> Cuts:
+    def get_slices(self, data: Shape, *_: Shape) -> SlicesByAxis:
         _require_images(data)
         return {
-            len(data) - 3: span(self.y, self.height, data[-3]),
-            len(data) - 2: span(self.x, self.width, data[-2]),
+            len(data) - 3: make_slice(self.y, self.height, data[-3]),
+            len(data) - 2: make_slice(self.x, self.width, data[-2]),
         }
 
 
 @operator("_image_flip_left_right", "_npx__image_flip_left_right")
 class FlipLeftRight(SameShape):
-    """MXNet takes a single image here, so axis 0 is its height."""
+    """Mirrors a single image. MXNet takes no batch here, so axis 0 is the height."""
 
     axis = 1
 
-    def infer(self, data: Shape, *_: Shape) -> Shape:
+    def infer_shape(self, data: Shape, *_: Shape) -> Shape:
         require(len(data) == 3, "it must be one image, with the channels last")
         return data
 
@@ -83,4 +83,4 @@ class FlipLeftRight(SameShape):
 @operator("_image_flip_top_bottom", "_npx__image_flip_top_bottom")
 class FlipTopBottom(FlipLeftRight):
     axis = 0
-    keeps_rows = False
+    is_row_wise = False

@@ -8,24 +8,25 @@ import numpy as np
 
 from mxinspect.ops.attributes import Dtype, Ints
 from mxinspect.ops.base import Operator, Target, operator
-from mxinspect.ops.numerics import promoted, truth, widened
+from mxinspect.ops.numerics import as_bool, promote, widen
 from mxinspect.ops.shapes import (
-    Partial,
-    axes_of,
-    axis_of,
+    PartialShapes,
     broadcast,
+    check_axes,
+    check_axis,
     is_known,
+    reduce_axis,
     require,
     resized,
     unify,
 )
-from mxinspect.ops.softmax import positions
+from mxinspect.ops.softmax import arange_along
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
 
-def _positions(indices: Value, size: int, mode: str) -> Value:
-    """Indices of any dtype as int64, truncated and then brought into range."""
+def _normalise_indices(indices: Value, size: int, mode: str) -> Value:
+    """Truncate indices of any dtype to int64, and clip or wrap them as `mode` says."""
     whole = indices.cast(np.int64)
     if mode == "clip":
         return whole.op("Clip", 0, size - 1)
@@ -40,11 +41,11 @@ class Take(Operator):
     inputs = ("a", "indices")
     shown = ("axis",)
 
-    def infer(self, data: Shape, indices: Shape) -> Shape:
+    def infer_shape(self, data: Shape, indices: Shape) -> Shape:
         return resized(data, self.axis, *indices)
 
     def lower(self, out: Target, data: Value, indices: Value) -> Value:
-        return data.gather(_positions(indices, data.shape[self.axis], self.mode), self.axis)
+        return data.gather(_normalise_indices(indices, data.shape[self.axis], self.mode), self.axis)
 
 
 @operator("pick", "_npx_pick", "choose_element_0index")
@@ -56,21 +57,19 @@ class Pick(Operator):
     inputs = ("data", "index")
     shown = ("axis",)
 
-    def infer(self, data: Shape, index: Shape) -> Shape:
-        return resized(data, self.axis, *[1] * self.keepdims) or (1,)
+    def infer_shape(self, data: Shape, index: Shape) -> Shape:
+        return reduce_axis(data, self.axis, self.keepdims) or (1,)
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         data, index = inputs
         if not is_known(data):
             return ()
         has_axis = index is not None and len(index) == len(data)
-        return None, resized(data, self.axis, *[1] * has_axis)
+        return None, reduce_axis(data, self.axis, keepdims=has_axis)
 
     def lower(self, out: Target, data: Value, index: Value) -> Value:
-        axis = axis_of(self.axis, data.ndim)
-        within = _positions(index, data.shape[axis], self.mode)
+        axis = check_axis(self.axis, data.ndim)
+        within = _normalise_indices(index, data.shape[axis], self.mode)
         within = within.reshape(resized(data.shape, axis, 1))
         return data.op("GatherElements", within, axis=axis).reshape(out.shape)
 
@@ -79,13 +78,13 @@ class Pick(Operator):
 class BatchTake(Operator):
     inputs = ("a", "indices")
 
-    def infer(self, data: Shape, indices: Shape) -> Shape:
+    def infer_shape(self, data: Shape, indices: Shape) -> Shape:
         require(len(data) > 1 and math.prod(data[:-1]) == math.prod(indices), "one index per row")
         return indices
 
     def lower(self, out: Target, data: Value, indices: Value) -> Value:
         rows, width = math.prod(out.shape), data.shape[-1]
-        within = _positions(indices, width, "clip").reshape((rows, 1))
+        within = _normalise_indices(indices, width, "clip").reshape((rows, 1))
         picked = data.reshape((rows, width)).op("GatherElements", within, axis=1)
         return picked.reshape(out.shape)
 
@@ -94,7 +93,7 @@ class BatchTake(Operator):
 class GatherND(Operator):
     inputs = ("data", "indices")
 
-    def infer(self, data: Shape, indices: Shape) -> Shape:
+    def infer_shape(self, data: Shape, indices: Shape) -> Shape:
         require(indices[0] <= len(data), "the indices name more axes than it has")
         return (*indices[1:], *data[indices[0] :]) or (1,)
 
@@ -109,7 +108,7 @@ class ScatterND(Operator):
     inputs = ("data", "indices")
     shown = ("shape",)
 
-    def infer(self, data: Shape, indices: Shape) -> Shape:
+    def infer_shape(self, data: Shape, indices: Shape) -> Shape:
         unify([data, (*indices[1:], *self.shape[indices[0] :])])
         return self.shape
 
@@ -122,7 +121,7 @@ class ScatterND(Operator):
 class IndexCopy(Operator):
     inputs = ("old_tensor", "index_vector", "new_tensor")
 
-    def infer(self, old: Shape, indices: Shape, new: Shape) -> Shape:
+    def infer_shape(self, old: Shape, indices: Shape, new: Shape) -> Shape:
         unify([new, (*indices, *old[1:])])
         return old
 
@@ -134,17 +133,17 @@ class IndexCopy(Operator):
 class IndexArray(Operator):
     axes: Ints | None = None
 
-    def infer(self, data: Shape) -> Shape:
-        return (*data, len(axes_of(self.axes or range(len(data)), len(data))))
+    def infer_shape(self, data: Shape) -> Shape:
+        return (*data, len(check_axes(self.axes or range(len(data)), len(data))))
 
     def lower(self, out: Target, data: Value) -> Value:
         shape = (*data.shape, 1)
-        axes = axes_of(self.axes or range(data.ndim), data.ndim)
-        coordinates = [positions(out.builder, shape, axis).expand(shape) for axis in axes]
+        axes = check_axes(self.axes or range(data.ndim), data.ndim)
+        coordinates = [arange_along(out.builder, shape, axis).expand(shape) for axis in axes]
         return out.builder.concat(coordinates, -1)
 
 
-def _strides(shape: Shape) -> list[int]:
+def _compute_strides(shape: Shape) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
@@ -152,13 +151,13 @@ def _strides(shape: Shape) -> list[int]:
 class RavelIndex(Operator):
     shape: Ints
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         require(len(data) == 2 and data[0] == len(self.shape), "it needs one row per axis")
         return data[1:]
 
     def lower(self, out: Target, data: Value) -> Value:
-        strides = out.builder.integers(_strides(self.shape)).reshape((len(self.shape), 1))
-        terms = widened(data) * strides.cast(widened(data).dtype)
+        strides = out.builder.integers(_compute_strides(self.shape)).reshape((len(self.shape), 1))
+        terms = widen(data) * strides.cast(widen(data).dtype)
         return terms.reduce("ReduceSum", [0]).reshape(out.shape).cast(data.dtype)
 
 
@@ -166,7 +165,7 @@ class RavelIndex(Operator):
 class UnravelIndex(Operator):
     shape: Ints
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         require(self.shape and min(self.shape[1:], default=1) > 0, "the shape must be positive")
         return (len(self.shape), *data)
 
@@ -174,7 +173,7 @@ class UnravelIndex(Operator):
         flat = data.cast(np.int64).reshape((1, *data.shape))
         coordinates = [
             (flat / stride).op("Mod", size) if size > 0 else flat / stride
-            for size, stride in zip(self.shape, _strides(self.shape), strict=True)
+            for size, stride in zip(self.shape, _compute_strides(self.shape), strict=True)
         ]
         return out.builder.concat(coordinates, 0).cast(data.dtype)
 
@@ -188,34 +187,33 @@ class OneHot(Operator):
 
     inputs = ("indices",)
     shown = ("depth",)
-    keeps_rows = True
+    is_row_wise = True
 
-    def infer(self, indices: Shape) -> Shape:
+    def infer_shape(self, indices: Shape) -> Shape:
         require(self.depth >= 0, "depth must not be negative")
         return (*indices, self.depth)
 
     def lower(self, out: Target, indices: Value) -> Value:
         on, off = (out.builder.full((), x, self.dtype) for x in (self.on_value, self.off_value))
         column = indices.cast(np.int64).reshape((*indices.shape, 1))
-        return _chosen(column.op("Equal", out.builder.arange(self.depth)), on, off)
+        return _select_elements(column.op("Equal", out.builder.arange(self.depth)), on, off)
 
 
-def _chosen(condition: Value, *choices: Value) -> Value:
-    x, y = promoted(*choices)
-    return truth(condition).where(widened(x), widened(y)).cast(x.dtype)
+def _select_elements(condition: Value, *choices: Value) -> Value:
+    """Select from the first choice where the condition is not zero, and else from the second."""
+    x, y = promote(*choices)
+    return as_bool(condition).where(widen(x), widen(y)).cast(x.dtype)
 
 
 @operator("where", "_sparse_where")
 class Where(Operator):
     inputs = ("condition", "x", "y")
-    keeps_rows = True
+    is_row_wise = True
 
-    def infer(self, condition: Shape, x: Shape, y: Shape) -> Shape:
+    def infer_shape(self, condition: Shape, x: Shape, y: Shape) -> Shape:
         return x
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         condition, *choices = inputs
         shape = unify([*choices, outputs[0]])
         if condition is not None and len(condition) == 1:  # it selects whole rows
@@ -225,22 +223,19 @@ class Where(Operator):
 
     def lower(self, out: Target, condition: Value, x: Value, y: Value) -> Value:
         trailing = (1,) * (x.ndim - condition.ndim)
-        return _chosen(condition.reshape(condition.shape + trailing), x, y)
+        return _select_elements(condition.reshape(condition.shape + trailing), x, y)
 
 
 @operator("_npi_where")
 class NumpyWhere(Operator):
-    keeps_rows = True
+    is_row_wise = True
+    inputs: Sequence[str] = ("condition", "x", "y")
 
-    @property
-    def inputs(self) -> Sequence[str]:
-        return ("condition", "x", "y")
-
-    def infer(self, *inputs: Shape) -> Shape:
+    def infer_shape(self, *inputs: Shape) -> Shape:
         return broadcast(*inputs)
 
     def lower(self, out: Target, condition: Value, *choices: Value) -> Value:
-        return _chosen(condition, *choices)
+        return _select_elements(condition, *choices)
 
 
 @operator("_npi_where_rscalar")
@@ -250,7 +245,7 @@ class WhereElseScalar(NumpyWhere):
     inputs = ("condition", "y")
 
     def lower(self, out: Target, condition: Value, *choices: Value) -> Value:
-        return _chosen(condition, choices[0], choices[0].like(self.scalar))
+        return _select_elements(condition, choices[0], choices[0].like(self.scalar))
 
 
 @operator("_npi_where_lscalar")
@@ -260,7 +255,7 @@ class WhereScalarElse(NumpyWhere):
     inputs = ("condition", "x")
 
     def lower(self, out: Target, condition: Value, *choices: Value) -> Value:
-        return _chosen(condition, choices[0].like(self.scalar), choices[0])
+        return _select_elements(condition, choices[0].like(self.scalar), choices[0])
 
 
 @operator("_npi_where_scalar2")
@@ -271,4 +266,4 @@ class WhereScalars(NumpyWhere):
     inputs = ("condition",)
 
     def lower(self, out: Target, condition: Value, *_: Value) -> Value:
-        return truth(condition).where(out.builder.full((), self.x, np.float32), self.y)
+        return as_bool(condition).where(out.builder.full((), self.x, np.float32), self.y)

@@ -6,13 +6,14 @@ from functools import cached_property
 from itertools import pairwise
 
 from mxinspect.ops.attributes import MOST_COUNT, Count, Ints
-from mxinspect.ops.base import Operator, Target, numbered, operator
+from mxinspect.ops.base import AlongAxis, Operator, Target, number_names, operator
 from mxinspect.ops.shapes import (
     UNKNOWN,
     Partial,
-    axis_of,
+    PartialShapes,
+    check_axis,
     inserted,
-    padded_to,
+    pad_to_rank,
     require,
     resized,
     unify,
@@ -22,20 +23,22 @@ from mxinspect.types import Shape
 
 
 class Variadic(Operator):
+    """An operator with `num_args` inputs."""
+
     num_args: Count
 
     @property
     def inputs(self) -> Sequence[str]:
-        return numbered("arg", self.num_args)
+        return number_names("arg", self.num_args)
 
 
-def _joined(parts: Sequence[Shape], axis: int) -> Shape:
+def _concat_shapes(parts: Sequence[Shape], axis: int) -> Shape:
     unify(resized(part, axis, UNKNOWN) for part in parts)
     return resized(parts[0], axis, sum(part[axis] for part in parts))
 
 
-def _parts_of(whole: Partial, parts: Sequence[Partial], axis: int) -> Sequence[Partial]:
-    """What a joined tensor and its parts, all partly known, say of each part."""
+def _infer_part_shapes(whole: Partial, parts: PartialShapes, axis: int) -> PartialShapes:
+    """Infer the shape of each part of a concatenation from partly known shapes."""
     common = unify(resized(shape, axis, UNKNOWN) for shape in (whole, *parts) if shape)
     if common is None:
         return ()
@@ -52,89 +55,75 @@ class Concat(Variadic):
     shown = ("dim",)
 
     @property
-    def keeps_rows(self) -> bool:
+    def is_row_wise(self) -> bool:
         return self.dim > 0
 
-    def infer(self, *parts: Shape) -> Shape:
-        return _joined(parts, self.dim)
+    def infer_shape(self, *parts: Shape) -> Shape:
+        return _concat_shapes(parts, self.dim)
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
-        return _parts_of(outputs[0], inputs, self.dim)
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
+        return _infer_part_shapes(outputs[0], inputs, self.dim)
 
     def lower(self, out: Target, *parts: Value) -> Value:
         return out.builder.concat(parts, self.dim)
 
 
 class Stacking(Variadic):
-    """Reshapes each part, then joins them."""
+    """An operator that reshapes each input and then concatenates them."""
 
-    def placed(self, part: Shape) -> tuple[Shape, int]:
-        """The shape that a part takes, and the axis to join on."""
+    def reshape_part(self, part: Shape) -> tuple[Shape, int]:
+        """Return the shape that an input is reshaped to, and the axis to concatenate on."""
         raise NotImplementedError
 
-    def infer(self, *parts: Shape) -> Shape:
-        return _joined([self.placed(part)[0] for part in parts], self.placed(parts[0])[1])
+    def infer_shape(self, *parts: Shape) -> Shape:
+        shapes, axes = zip(*map(self.reshape_part, parts), strict=True)
+        return _concat_shapes(shapes, axes[0])
 
     def lower(self, out: Target, *parts: Value) -> Value:
-        shaped = [part.reshape(self.placed(part.shape)[0]) for part in parts]
-        return out.builder.concat(shaped, self.placed(parts[0].shape)[1])
+        shaped = [part.reshape(self.reshape_part(part.shape)[0]) for part in parts]
+        return out.builder.concat(shaped, self.reshape_part(parts[0].shape)[1])
 
 
 @operator("stack")
 @operator("_npi_stack")
-class Stack(Stacking):
+class Stack(AlongAxis, Stacking):
     axis: int = 0
 
-    shown = ("axis",)
-
-    @property
-    def keeps_rows(self) -> bool:
-        return self.axis > 0
-
-    def placed(self, part: Shape) -> tuple[Shape, int]:
+    def reshape_part(self, part: Shape) -> tuple[Shape, int]:
         return inserted(part, self.axis, 1), self.axis
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         part = resized(outputs[0], self.axis) if outputs[0] else None
         return [unify([*inputs, part])] * len(inputs)
 
 
 @operator("_npi_concatenate")
-class NumpyConcatenate(Stacking):
+class NumpyConcatenate(AlongAxis, Stacking):
     axis: int | None = 0
 
     outputs = ("out",)
-    shown = ("axis",)
 
-    @property
-    def keeps_rows(self) -> bool:
-        return (self.axis or 0) > 0
-
-    def placed(self, part: Shape) -> tuple[Shape, int]:
+    def reshape_part(self, part: Shape) -> tuple[Shape, int]:
         return ((math.prod(part),), 0) if self.axis is None else (part, self.axis)
 
 
 @operator("_npi_vstack")
 class VerticalStack(Stacking):
-    def placed(self, part: Shape) -> tuple[Shape, int]:
-        return padded_to(part, 2), 0
+    def reshape_part(self, part: Shape) -> tuple[Shape, int]:
+        return pad_to_rank(part, 2), 0
 
 
 @operator("_npi_hstack")
 class HorizontalStack(Stacking):
     outputs = ("out",)
 
-    def placed(self, part: Shape) -> tuple[Shape, int]:
-        return padded_to(part, 1), int(len(part) > 1)
+    def reshape_part(self, part: Shape) -> tuple[Shape, int]:
+        return pad_to_rank(part, 1), 1 if len(part) > 1 else 0
 
 
 @operator("_npi_column_stack")
 class ColumnStack(Stacking):
-    def placed(self, part: Shape) -> tuple[Shape, int]:
+    def reshape_part(self, part: Shape) -> tuple[Shape, int]:
         return part + (1,) * (2 - len(part)), 1
 
 
@@ -142,36 +131,32 @@ class ColumnStack(Stacking):
 class DepthStack(Stacking):
     outputs = ("out",)
 
-    def placed(self, part: Shape) -> tuple[Shape, int]:
-        return part if len(part) > 2 else (*padded_to(part, 2), 1), 2
+    def reshape_part(self, part: Shape) -> tuple[Shape, int]:
+        return part if len(part) > 2 else (*pad_to_rank(part, 2), 1), 2
 
 
-class Splitting(Operator):
+class Splitting(AlongAxis):
     axis: int = 1
     squeeze_axis: bool = False
 
-    @property
-    def keeps_rows(self) -> bool:
-        return self.axis > 0
+    def get_split_axis(self, rank: int) -> int:
+        return check_axis(self.axis, rank)
 
-    def split_axis(self, rank: int) -> int:
-        return axis_of(self.axis, rank)
-
-    def bounds(self, size: int) -> Sequence[int]:
-        """Where each part starts, then where the last one ends."""
+    def get_bounds(self, size: int) -> Sequence[int]:
+        """Return where each part starts, followed by where the last one ends."""
         raise NotImplementedError
 
-    def infer(self, data: Shape) -> list[Shape]:
-        axis = self.split_axis(len(data))
-        sizes = [stop - start for start, stop in pairwise(self.bounds(data[axis]))]
-        # 1.9.1 refuses to squeeze larger parts, but models from 0.9, which left them, rely on it.
+    def infer_shape(self, data: Shape) -> list[Shape]:
+        axis = self.get_split_axis(len(data))
+        sizes = [stop - start for start, stop in pairwise(self.get_bounds(data[axis]))]
+        # MXNet 1.9.1 refuses to squeeze larger parts. 0.9 left them, and old models rely on that.
         if not self.squeeze_axis or set(sizes) != {1}:
             return [resized(data, axis, size) for size in sizes]
         return [resized(data, axis)] * len(sizes)
 
     def lower(self, out: Target, data: Value) -> list[Value]:
-        axis = self.split_axis(data.ndim)
-        spans = zip(pairwise(self.bounds(data.shape[axis])), out.shapes, strict=True)
+        axis = self.get_split_axis(data.ndim)
+        spans = zip(pairwise(self.get_bounds(data.shape[axis])), out.shapes, strict=True)
         return [data.slice(axis, *span).reshape(shape) for span, shape in spans]
 
 
@@ -183,20 +168,18 @@ class SliceChannel(Splitting):
 
     @cached_property
     def outputs(self) -> Sequence[str]:
-        return numbered("output", self.num_outputs)
+        return number_names("output", self.num_outputs)
 
-    def bounds(self, size: int) -> Sequence[int]:
+    def get_bounds(self, size: int) -> Sequence[int]:
         require(size % self.num_outputs == 0, f"{size} is not {self.num_outputs} equal parts")
         return [size // self.num_outputs * index for index in range(self.num_outputs + 1)]
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         if (part := unify(outputs)) is None:
             return ()
         if self.squeeze_axis and len(inputs[0] or ()) != len(part):
             return [inserted(part, self.axis, self.num_outputs)]
-        size = part[axis_of(self.axis, len(part))]
+        size = part[check_axis(self.axis, len(part))]
         return [resized(part, self.axis, max(size * self.num_outputs, UNKNOWN))]
 
 
@@ -211,10 +194,10 @@ class Split(Splitting):
     def outputs(self) -> Sequence[str]:
         count = self.sections if self.sections > 0 else len(self.indices)
         require(count <= MOST_COUNT, f"a split into {count} parts is beyond the limit")
-        return numbered("output", count) if count > 1 else ("output",)
+        return number_names("output", count) if count > 1 else ("output",)
 
-    def bounds(self, size: int) -> Sequence[int]:
-        if self.sections > 0:  # the first parts take the remainder, one each
+    def get_bounds(self, size: int) -> Sequence[int]:
+        if self.sections > 0:  # the first parts each take one element of the remainder
             each, extra = divmod(size, self.sections)
             return [each * index + min(index, extra) for index in range(self.sections + 1)]
         bounds = [*self.indices, size]
@@ -225,15 +208,15 @@ class Split(Splitting):
 
 @operator("_npi_hsplit")
 class HorizontalSplit(Split):
-    keeps_rows = False
+    is_row_wise = False
 
-    def split_axis(self, rank: int) -> int:
-        return int(rank > 1)
+    def get_split_axis(self, rank: int) -> int:
+        return 1 if rank > 1 else 0
 
 
 @operator("_npi_dsplit")
 class DepthSplit(Split):
-    keeps_rows = True
+    is_row_wise = True
 
-    def split_axis(self, rank: int) -> int:
-        return axis_of(2, rank)
+    def get_split_axis(self, rank: int) -> int:
+        return check_axis(2, rank)

@@ -1,25 +1,21 @@
 """Operators that reorder a tensor's elements."""
 
-from collections.abc import Sequence
-
 from mxinspect.ops.attributes import Ints
 from mxinspect.ops.base import Operator, SameShape, Target, operator
-from mxinspect.ops.shapes import Partial, axes_of, axis_of, require, without
+from mxinspect.ops.shapes import PartialShapes, check_axes, check_axis, drop_axes, require
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
 
 class Permutation(Operator):
     def order(self, rank: int) -> list[int]:
-        """The input axis that each output axis comes from."""
+        """Return the input axis that each output axis comes from."""
         raise NotImplementedError
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         return tuple(data[axis] for axis in self.order(len(data)))
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         if not (output := outputs[0]):
             return ()
         sources = zip(self.order(len(output)), output, strict=True)
@@ -37,12 +33,12 @@ class Transpose(Permutation):
     shown = ("axes",)
 
     @property
-    def keeps_rows(self) -> bool:
+    def is_row_wise(self) -> bool:
         return self.axes[:1] == (0,)
 
     def order(self, rank: int) -> list[int]:
         require(len(self.axes) in (0, rank), f"{self.axes} must name each axis once")
-        return axes_of(self.axes or reversed(range(rank)), rank)
+        return check_axes(self.axes or reversed(range(rank)), rank)
 
 
 @operator("SwapAxis", "_npi_swapaxes", "swapaxes")
@@ -53,11 +49,11 @@ class SwapAxis(Permutation):
     shown = ("dim1", "dim2")
 
     @property
-    def keeps_rows(self) -> bool:
+    def is_row_wise(self) -> bool:
         return min(self.dim1, self.dim2) > 0
 
     def order(self, rank: int) -> list[int]:
-        first, second = axis_of(self.dim1, rank), axis_of(self.dim2, rank)
+        first, second = check_axis(self.dim1, rank), check_axis(self.dim2, rank)
         return [{first: second, second: first}.get(axis, axis) for axis in range(rank)]
 
 
@@ -69,9 +65,9 @@ class MoveAxis(Permutation):
     shown = ("source", "destination")
 
     def order(self, rank: int) -> list[int]:
-        sources = axes_of(self.source, rank)
+        sources = check_axes(self.source, rank)
         order = [axis for axis in range(rank) if axis not in sources]
-        for place, source in sorted(zip(axes_of(self.destination, rank), sources, strict=True)):
+        for place, source in sorted(zip(check_axes(self.destination, rank), sources, strict=True)):
             order.insert(place, source)
         return order
 
@@ -81,9 +77,9 @@ class DepthToSpace(Operator):
     block_size: int
 
     shown = ("block_size",)
-    keeps_rows = True
+    is_row_wise = True
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         (rows, channels, height, width), block = data, self.block_size
         require(block > 0 and channels % block**2 == 0, "block_size² must divide the channels")
         return rows, channels // block**2, height * block, width * block
@@ -96,7 +92,7 @@ class DepthToSpace(Operator):
 
 @operator("space_to_depth")
 class SpaceToDepth(DepthToSpace):
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         (rows, channels, height, width), block = data, self.block_size
         require(block > 0 and height % block == width % block == 0, "block_size must divide H, W")
         return rows, channels * block**2, height // block, width // block
@@ -115,18 +111,18 @@ class Reverse(SameShape):
     shown = ("axis",)
 
     @property
-    def keeps_rows(self) -> bool:  # type: ignore[override]
+    def is_row_wise(self) -> bool:  # type: ignore[override]
         return min(self.axis or (0,)) > 0
 
-    def axes(self, rank: int) -> list[int]:
-        return axes_of(range(rank) if self.axis is None else self.axis, rank)
+    def get_axes(self, rank: int) -> list[int]:
+        return check_axes(range(rank) if self.axis is None else self.axis, rank)
 
-    def infer(self, data: Shape, *_: Shape) -> Shape:
-        self.axes(len(data))
+    def infer_shape(self, data: Shape, *_: Shape) -> Shape:
+        self.get_axes(len(data))  # raises ShapeError if one is out of range
         return data
 
     def lower(self, out: Target, data: Value) -> Value:
-        for axis in self.axes(data.ndim):
+        for axis in self.get_axes(data.ndim):
             data = data.slice(axis, None, None, -1)
         return data
 
@@ -138,9 +134,9 @@ class Roll(Operator):
 
     shown = ("shift", "axis")
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         for axis in self.axis or ():
-            axis_of(axis, len(data))
+            check_axis(axis, len(data))
         require(len(self.shift) in (1, len(self.axis or (0,))), "each axis needs one shift")
         return data
 
@@ -153,47 +149,47 @@ class Roll(Operator):
         return rolled.reshape(out.shape)
 
 
-def _diagonal_shape(data: Shape, offset: int, axes: Ints) -> Shape:
-    first, second = axes_of(axes, len(data))
+def _infer_diagonal_shape(data: Shape, offset: int, axes: Ints) -> Shape:
+    first, second = check_axes(axes, len(data))
     length = min(data[first] + min(offset, 0), data[second] - max(offset, 0))
-    return (*without(data, (first, second)), max(length, 0))
+    return (*drop_axes(data, (first, second)), max(length, 0))
 
 
-def _diagonal(data: Value, offset: int, axes: Ints) -> Value:
-    first, second = axes_of(axes, data.ndim)
-    *others, length = _diagonal_shape(data.shape, offset, axes)
+def _extract_diagonal(data: Value, offset: int, axes: Ints) -> Value:
+    first, second = check_axes(axes, data.ndim)
+    *others, length = _infer_diagonal_shape(data.shape, offset, axes)
     height, width = data.shape[first], data.shape[second]
-    moved = data.transpose((*without(tuple(range(data.ndim)), (first, second)), first, second))
+    moved = data.transpose((*drop_axes(tuple(range(data.ndim)), (first, second)), first, second))
     start = offset if offset >= 0 else -offset * width
     positions = data.builder.arange(length) * (width + 1) + start
     return moved.reshape((*others, height * width)).gather(positions, -1)
 
 
-def offsets(out: Target, height: int, width: int) -> Value:
-    """For each cell of a matrix, how far it lies above the main diagonal."""
+def build_diagonal_offsets(out: Target, height: int, width: int) -> Value:
+    """Return how far each cell of a matrix lies above the main diagonal."""
     return out.builder.arange(width) - out.builder.arange(height).reshape((height, 1))
 
 
 @operator("diag")
 @operator("_np_diag", "_npi_diag")
 class Diag(Operator):
-    """Builds a matrix from a vector, and otherwise extracts diagonals."""
+    """Builds a diagonal matrix from a vector, and extracts diagonals from any other input."""
 
     k: int = 0
     axis1: int = 0
     axis2: int = 1
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         if len(data) == 1:
             require(abs(self.k) < 2**30, f"k={self.k} is too large")
             return (data[0] + abs(self.k),) * 2
-        return _diagonal_shape(data, self.k, (self.axis1, self.axis2))
+        return _infer_diagonal_shape(data, self.k, (self.axis1, self.axis2))
 
     def lower(self, out: Target, data: Value) -> Value:
         if data.ndim > 1:
-            return _diagonal(data, self.k, (self.axis1, self.axis2))
+            return _extract_diagonal(data, self.k, (self.axis1, self.axis2))
         by_column = data.op("Pad", (max(self.k, 0), max(-self.k, 0)))
-        return offsets(out, *out.shape).op("Equal", self.k).where(by_column, 0)
+        return build_diagonal_offsets(out, *out.shape).op("Equal", self.k).where(by_column, 0)
 
 
 @operator("_np_diagonal", "_npi_diagonal")
@@ -202,17 +198,17 @@ class Diagonal(Operator):
     axis1: int = 0
     axis2: int = 1
 
-    def infer(self, data: Shape) -> Shape:
-        return _diagonal_shape(data, self.offset, (self.axis1, self.axis2))
+    def infer_shape(self, data: Shape) -> Shape:
+        return _infer_diagonal_shape(data, self.offset, (self.axis1, self.axis2))
 
     def lower(self, out: Target, data: Value) -> Value:
-        return _diagonal(data, self.offset, (self.axis1, self.axis2))
+        return _extract_diagonal(data, self.offset, (self.axis1, self.axis2))
 
 
 @operator("_np_trace", "_npi_trace")
 class Trace(Diagonal):
-    def infer(self, data: Shape) -> Shape:
-        return super().infer(data)[:-1]
+    def infer_shape(self, data: Shape) -> Shape:
+        return super().infer_shape(data)[:-1]
 
     def lower(self, out: Target, data: Value) -> Value:
         return super().lower(out, data).reduce("ReduceSum", [-1]).reshape(out.shape)
@@ -222,8 +218,8 @@ class Trace(Diagonal):
 class LowerTriangle(Operator):
     k: int = 0
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         return data if len(data) > 1 else (data[0],) * 2
 
     def lower(self, out: Target, data: Value) -> Value:
-        return (offsets(out, *out.shape[-2:]) <= self.k).where(data, 0)
+        return (build_diagonal_offsets(out, *out.shape[-2:]) <= self.k).where(data, 0)

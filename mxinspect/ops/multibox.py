@@ -25,18 +25,18 @@ class MultiBoxPrior(Operator):
     shape_only = ("data",)
     shown = ("sizes", "ratios")
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         return 1, data[2] * data[3] * (len(self.sizes) + len(self.ratios) - 1), 4
 
     def lower(self, out: Target, data: Value) -> Value:
         height, width = data.shape[2:4]
         step_y, step_x = self.steps if min(self.steps) > 0 else (1 / height, 1 / width)
-        centres = (boxes.cells(height, width) + self.offsets[::-1]) * (step_x, step_y)
+        centres = (boxes.list_cells(height, width) + self.offsets[::-1]) * (step_x, step_y)
         kinds = [(size, self.ratios[0]) for size in self.sizes]
         kinds += [(self.sizes[0], ratio) for ratio in self.ratios[1:]]
         sizes = [(s * math.sqrt(r) * height / width, s / math.sqrt(r)) for s, r in kinds]
-        reach = np.array(sizes) / 2
-        anchors = np.concatenate([centres - reach, centres + reach], -1).reshape(out.shape)
+        half = np.array(sizes) / 2
+        anchors = np.concatenate([centres - half, centres + half], -1).reshape(out.shape)
         return data.like(anchors.clip(0, 1) if self.clip else anchors)
 
 
@@ -52,7 +52,7 @@ class MultiBoxTarget(Operator):
     inputs = ("anchor", "label", "cls_pred")
     outputs = ("loc_target", "loc_mask", "cls_target")
 
-    def infer(self, anchor: Shape, label: Shape, scores: Shape) -> list[Shape]:
+    def infer_shape(self, anchor: Shape, label: Shape, scores: Shape) -> list[Shape]:
         unify([anchor, (1, scores[2], 4)])
         rows, count = label[0], anchor[1]
         return [(rows, 4 * count), (rows, 4 * count), (rows, count)]
@@ -60,11 +60,11 @@ class MultiBoxTarget(Operator):
 
 @operator("_contrib_MultiBoxDetection", "_npx_multibox_detection")
 class MultiBoxDetection(Operator):
-    """Its rows are a class, a score and a box. A suppressed row loses only its class."""
+    """Outputs rows of a class, a score and a box. A suppressed row gets the class −1."""
 
     clip: bool = True
     threshold: float = 0.01
-    background_id: int = 0  # MXNet takes the first class, whatever this says
+    background_id: int = 0  # MXNet ignores this, and always uses class 0
     nms_threshold: float = 0.5
     force_suppress: bool = False
     variances: Floats = _VARIANCES
@@ -72,9 +72,9 @@ class MultiBoxDetection(Operator):
 
     inputs = ("cls_prob", "loc_pred", "anchor")
     shown = ("nms_threshold", "nms_topk")
-    keeps_rows = True
+    is_row_wise = True
 
-    def infer(self, scores: Shape, offsets: Shape, anchor: Shape) -> Shape:
+    def infer_shape(self, scores: Shape, offsets: Shape, anchor: Shape) -> Shape:
         rows, _classes, count = scores
         require(anchor[1:] == (count, 4) and offsets[1:] == (4 * count,), "the anchors differ")
         return rows, count, 6
@@ -85,27 +85,25 @@ class MultiBoxDetection(Operator):
         classes = scores.op("ArgMax", axis=1, keepdims=0).shaped((images, count)).cast(np.float32)
         scores = scores.reduce("ReduceMax", [1]).reshape((images, count))
         offsets = offsets.reshape((images, count, 4)) * offsets.like(self.variances)
-        found = boxes.decoded(offsets, *boxes.centre_and_size(anchors))
+        found = boxes.decode_offsets(offsets, *boxes.to_centre_and_size(anchors))
         found = found.op("Clip", 0, 1) if self.clip else found
-        table = boxes.joined(boxes.as_column(classes), boxes.as_column(scores), found)
+        table = boxes.join_columns(boxes.as_column(classes), boxes.as_column(scores), found)
 
         valid = scores >= self.threshold
-        unsorted = boxes.compacted(table, valid)
+        unsorted = boxes.compact_rows(table, valid)
         if not 0 < self.nms_threshold <= 1:
             return unsorted
         considered = min(count, self.nms_topk) if self.nms_topk > 0 else count
-        scores, order = boxes.best(valid.where(scores, -math.inf), considered)
+        scores, order = boxes.find_top_k(valid.where(scores, -math.inf), considered)
         valid = scores > -math.inf
-        table = boxes.as_column(valid).where(boxes.rows_at(table, order), -1)
-        classes = boxes.column(table, 0)
-        kept = boxes.surviving(
-            table.slice(2, 2, 6),
-            valid,
-            float(
-                np.nextafter(np.float32(self.nms_threshold), np.float32(0))
-            ),  # reaching it counts
-            None if self.force_suppress else classes.cast(np.int64),
-        )
-        # MXNet sorts the best rows into place, and leaves what was there behind them.
+        table = boxes.as_column(valid).where(boxes.gather_rows(table, order), -1)
+        classes = boxes.get_column(table, 0)
+        # Here an overlap that equals the threshold also suppresses a box.
+        overlap = float(np.nextafter(np.float32(self.nms_threshold), np.float32(0)))
+        corners = table.slice(2, 2, 6)
+        groups = None if self.force_suppress else classes.cast(np.int64)
+        kept = boxes.find_survivors(corners, valid, overlap, groups)
+        # MXNet writes the sorted best rows at the front, and leaves the unsorted rows after them.
         rest = out.builder.concat([table, unsorted.slice(1, considered, None)], 1).slice(2, 1, 6)
-        return boxes.joined(boxes.padded(boxes.as_column(kept.where(classes, -1)), count), rest)
+        classes = boxes.pad_rows(boxes.as_column(kept.where(classes, -1)), count)
+        return boxes.join_columns(classes, rest)

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from mxinspect.ops.base import supported
+from mxinspect.ops.base import check_supported
 from mxinspect.program.builder import Value
 
 # M. Giles, "Approximating the erfinv function" (2011): the single-precision polynomials.
@@ -24,33 +24,35 @@ def is_float(x: Value) -> bool:
     return x.dtype.kind == "f"
 
 
-def real(x: Value) -> Value:
+def as_float(x: Value) -> Value:
     return x.cast(np.float32)
 
 
-def truth(x: Value) -> Value:
-    """Whether each element is not zero."""
+def as_bool(x: Value) -> Value:
+    """Return whether each element is not zero."""
     return x.cast(np.bool_)
 
 
-def mask(x: Value) -> Value:
-    supported(x.dtype == np.bool_, "a bitwise operation on integers")
+def require_bool(x: Value) -> Value:
+    """Return `x`, or raise UnsupportedError if it is not boolean."""
+    check_supported(x.dtype == np.bool_, "a bitwise operation on integers")
     return x
 
 
-def widened(x: Value) -> Value:
-    """Runtimes lack many kernels for bool and the 8-bit types; int32 wraps back to the same."""
+def widen(x: Value) -> Value:
+    """Cast bool and the 8-bit dtypes, for which runtimes lack many kernels, to int32."""
+    # Casting a result back wraps it to the same value as 8-bit arithmetic would give.
     return x.cast(np.int32) if x.dtype.itemsize == 1 else x
 
 
-def promoted(*values: Value) -> list[Value]:
-    """In one dtype. Unlike NumPy, MXNet lets any float win over any integer."""
+def promote(*values: Value) -> list[Value]:
+    """Cast values to a common dtype. Unlike NumPy, MXNet prefers any float to any integer."""
     dtype = np.result_type(*(value.dtype for value in values))
     return [value.cast(dtype) for value in values]
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """The highest power comes first."""
+    """Evaluate a polynomial whose coefficients are given from the highest power down."""
     first, *rest = coefficients
     return reduce(lambda total, term: total * x + term, rest, x.like(first))
 
@@ -70,7 +72,7 @@ def round_half_down(x: Value) -> Value:
 
 
 def sign(x: Value) -> Value:
-    """0 for NaN."""
+    """Return −1, 0 or 1 for each element, and 0 for NaN."""
     return (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
 
 
@@ -93,7 +95,7 @@ def erfinv(x: Value) -> Value:
 
 
 def gammaln(x: Value) -> Value:
-    """Stirling's series at |x| + 3, brought back by recurrence and, below 0, by reflection."""
+    """Compute log |Γ(x)| from Stirling's series at |x| + 3, the recurrence and the reflection."""
     size = abs(x)
     z = size + 3
     series = polynomial(1 / (z * z), (1 / 1260, -1 / 360, 1 / 12)) / z
@@ -111,7 +113,7 @@ def gamma(x: Value) -> Value:
 
 
 def modulo(a: Value, b: Value) -> Value:
-    """The result has the divisor's sign, and is 0 where the divisor is."""
+    """Compute a mod b. The result has the divisor's sign, and is 0 where the divisor is 0."""
     by_zero = b.op("Equal", 0)
     if not is_float(a):
         return a.op("Mod", by_zero.where(1, b))
@@ -120,19 +122,19 @@ def modulo(a: Value, b: Value) -> Value:
 
 
 def hypot(a: Value, b: Value) -> Value:
-    a, b = abs(real(a)), abs(real(b))
+    a, b = abs(as_float(a)), abs(as_float(b))
     large, small = a.op("Max", b), a.op("Min", b)
     ratio = small.op("Equal", large).where(1, small / large)  # the squares could overflow
     return large * (ratio * ratio + 1).op("Sqrt")
 
 
 def copysign(a: Value, b: Value) -> Value:
-    """As in MXNet, -0.0 counts as positive."""
+    """Return `a` with the sign of `b`. As in MXNet, -0.0 counts as positive."""
     return (b < 0).where(-abs(a), abs(a))
 
 
 def arctan2(y: Value, x: Value) -> Value:
-    y, x = real(y), real(x)
+    y, x = as_float(y), as_float(x)
     size_y, size_x = abs(y), abs(x)
     acute = size_y.op("Equal", 0).where(0, (size_y / size_x).op("Atan"))
     angle = _has_sign_bit(x).where(math.pi - acute, acute)

@@ -1,19 +1,20 @@
-"""Operators that inference passes through, and casts."""
+"""Operators that return their input unchanged at inference time, and casts."""
 
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from mxinspect.ops.attributes import Count
 from mxinspect.ops.base import (
+    KeepsShape,
     Operator,
     SameShape,
     Target,
-    numbered,
+    check_supported,
+    name_outputs,
+    number_names,
     operator,
-    output_names,
-    supported,
 )
-from mxinspect.ops.shapes import Partial
+from mxinspect.ops.shapes import PartialShapes
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
@@ -37,16 +38,13 @@ class IdentityLike(Identity):
 
 
 @operator("IdentityAttachKLSparseReg")
-class SparsenessPenalty(Operator):
+class SparsenessPenalty(KeepsShape):
     inputs = ("data", "moving_avg")
-    auxiliary = ("moving_avg",)
-    keeps_rows = True
+    auxiliary_inputs = ("moving_avg",)
+    is_row_wise = True
 
-    def parameter_shapes(self, data: Shape) -> Sequence[Shape]:
+    def infer_parameter_shapes(self, data: Shape) -> Sequence[Shape]:
         return [(data[1],)]
-
-    def infer(self, data: Shape, _average: Shape) -> Shape:
-        return data
 
     def lower(self, out: Target, data: Value, _average: Value) -> Value:
         return data
@@ -57,11 +55,11 @@ class Dropout(SameShape):
     p: float = 0.5
     mode: Literal["training", "always"] = "training"
 
-    hidden = ("mask",)
-    ignored = ("axes",)
+    hidden_outputs = ("mask",)
+    ignored_attrs = ("axes",)
 
     def lower(self, out: Target, data: Value) -> Value:
-        supported(self.mode == "training" or self.p == 0, "mode=always, which is random,")
+        check_supported(self.mode == "training" or self.p == 0, "mode=always, which is random,")
         return data
 
 
@@ -85,22 +83,20 @@ class MixedPrecisionCast(Cast):
 class CommonPrecisionCast(Operator):
     num_outputs: Count
 
-    ignored = ("cast_narrow",)
+    ignored_attrs = ("cast_narrow",)
 
     @property
     def inputs(self) -> Sequence[str]:
-        return numbered("data_", self.num_outputs)
+        return number_names("data_", self.num_outputs)
 
     @property
     def outputs(self) -> Sequence[str]:
-        return output_names(self.num_outputs)
+        return name_outputs(self.num_outputs)
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         return outputs
 
-    def infer(self, *inputs: Shape) -> list[Shape]:
+    def infer_shape(self, *inputs: Shape) -> list[Shape]:
         return list(inputs)
 
     def lower(self, out: Target, *inputs: Value) -> Sequence[Value]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mxinspect.ops import boxes
 from mxinspect.ops.attributes import Floats
-from mxinspect.ops.base import Operator, Target, operator, supported
+from mxinspect.ops.base import Operator, Target, check_supported, operator
 from mxinspect.ops.shapes import require
 from mxinspect.program.builder import Value
 from mxinspect.types import Array, Shape
@@ -34,64 +34,65 @@ class MultiProposal(Operator):
         return ("output", "score") if self.output_score else ("output",)
 
     @property
-    def hidden(self) -> Sequence[str]:
+    def hidden_outputs(self) -> Sequence[str]:
         return () if self.output_score else ("score",)
 
-    def parameter_shapes(self, data: Shape) -> Sequence[Shape]:
+    def infer_parameter_shapes(self, data: Shape) -> Sequence[Shape]:
         rows, channels, height, width = data
         return (rows, 2 * channels, height, width), (rows, 3)
 
-    def infer(self, scores: Shape, *_: Shape) -> list[Shape]:
+    def infer_shape(self, scores: Shape, *_: Shape) -> list[Shape]:
         return [(scores[0] * self.rpn_post_nms_top_n, width) for width in (5, 1)]
 
     def lower(self, out: Target, scores: Value, offsets: Value, info: Value) -> list[Value]:
-        table = self._candidates(scores, offsets, info)
+        table = self._decode_candidates(scores, offsets, info)
         images, count, _ = table.shape
         count = min(count, self.rpn_pre_nms_top_n) if self.rpn_pre_nms_top_n > 0 else count
-        table = boxes.rows_at(table, boxes.best(boxes.column(table, 4), count)[1])
+        table = boxes.gather_rows(table, boxes.find_top_k(boxes.get_column(table, 4), count)[1])
 
         wanted = self.rpn_post_nms_top_n
         every = out.builder.full((images, count), 1, np.float32)
         whole = table.slice(2, 0, 4) + table.like(_LAST_PIXEL)
-        kept = boxes.surviving(whole, every, self.threshold, most=wanted)
-        # Too few survivors are repeated from the start.
-        turns = out.builder.arange(wanted).op("Mod", kept.cast(np.int64).reduce("ReduceSum", [1]))
-        table = boxes.rows_at(boxes.compacted(table, kept), turns)
+        kept = boxes.find_survivors(whole, every, self.threshold, limit=wanted)
+        # If too few boxes survive, they are repeated from the start.
+        positions = out.builder.arange(wanted)
+        positions = positions.op("Mod", kept.cast(np.int64).reduce("ReduceSum", [1]))
+        table = boxes.gather_rows(boxes.compact_rows(table, kept), positions)
 
         image = out.builder.arange(images).cast(np.float32).reshape((images, 1, 1))
-        regions = boxes.joined(image.expand((images, wanted, 1)), table.slice(2, 0, 4))
+        regions = boxes.join_columns(image.expand((images, wanted, 1)), table.slice(2, 0, 4))
         return [regions.reshape(out.shape), table.slice(2, 4, 5).reshape(out.shapes[1])]
 
-    def _candidates(self, scores: Value, offsets: Value, info: Value) -> Value:
-        """A box and a score for each anchor: −1 if the box is too small, or beside the image."""
+    def _decode_candidates(self, scores: Value, offsets: Value, info: Value) -> Value:
+        """Return a box and a score for each anchor. A box too small or off the image scores −1."""
         images, channels, height, width = scores.shape
         kinds = len(self.scales) * len(self.ratios)
         require(channels == 2 * kinds, f"the scales and ratios need {2 * kinds} channels")
         count = height * width * kinds
         scores = scores.slice(1, kinds, None).moveaxis(1, -1).reshape((images, count, 1))
         offsets = offsets.moveaxis(1, -1).reshape((images, count, 4))
-        cells = boxes.cells(height, width).repeat(kinds, 1).reshape(count, 2)
+        cells = boxes.list_cells(height, width).repeat(kinds, 1).reshape(count, 2)
         centres = offsets.like((cells + 0.5) * self.feature_stride)
-        sizes = offsets.like(np.tile(self._anchor_sizes(), (height * width, 1)))
+        sizes = offsets.like(np.tile(self._compute_anchor_sizes(), (height * width, 1)))
         if self.iou_loss:
-            found = boxes.corners(centres, sizes) + offsets
+            found = boxes.to_corners(centres, sizes) + offsets
         else:
-            found = boxes.decoded(offsets, centres, sizes)
+            found = boxes.decode_offsets(offsets, centres, sizes)
 
         info = info.reshape((images, 1, 3))  # height, width and scale
         extent = info.gather(info.builder.integers([1, 0]), 2)
-        found = (found - found.like(_LAST_PIXEL)).op("Min", boxes.joined(extent, extent) - 1)
+        found = (found - found.like(_LAST_PIXEL)).op("Min", boxes.join_columns(extent, extent) - 1)
         found = found.op("Relu")
-        low, high = boxes.halves(found)
-        least = info.slice(2, 2, 3) * self.rpn_min_size
-        small = _either(high - low + 1 < least)
-        beside = _either(offsets.like(cells) >= (extent / self.feature_stride).op("Floor"))
-        found = small.where(found + least * found.like([-0.5, -0.5, 0.5, 0.5]), found)
-        return boxes.joined(found, small.op("Or", beside).where(-1, scores))
+        low, high = boxes.split_halves(found)
+        min_size = info.slice(2, 2, 3) * self.rpn_min_size
+        small = _is_either_true(high - low + 1 < min_size)
+        outside = _is_either_true(offsets.like(cells) >= (extent / self.feature_stride).op("Floor"))
+        found = small.where(found + min_size * found.like([-0.5, -0.5, 0.5, 0.5]), found)
+        return boxes.join_columns(found, small.op("Or", outside).where(-1, scores))
 
-    def _anchor_sizes(self) -> Array:
+    def _compute_anchor_sizes(self) -> Array:
         ratios = np.array(self.ratios, np.float32)
-        supported((ratios > 0).all(), "a ratio that is not positive")
+        check_supported((ratios > 0).all(), "a ratio that is not positive")
         widths = np.floor(np.sqrt(np.floor(np.float32(self.feature_stride) ** 2 / ratios)) + 0.5)
         sizes = np.stack([widths, np.floor(widths * ratios + 0.5)], 1)
         return np.asarray(sizes[:, None] * np.array(self.scales)[:, None]).reshape(-1, 2)
@@ -99,10 +100,11 @@ class MultiProposal(Operator):
 
 @operator("_contrib_Proposal")
 class Proposal(MultiProposal):
-    def infer(self, scores: Shape, *_: Shape) -> list[Shape]:
+    def infer_shape(self, scores: Shape, *_: Shape) -> list[Shape]:
         require(scores[0] == 1, "it takes one image at a time")
-        return super().infer(scores)
+        return super().infer_shape(scores)
 
 
-def _either(pairs: Value) -> Value:
+def _is_either_true(pairs: Value) -> Value:
+    """Return whether either of the two flags on the last axis is true."""
     return pairs.slice(2, 0, 1).op("Or", pairs.slice(2, 1, 2))

@@ -8,25 +8,25 @@ from mxinspect.ops.attributes import Ints
 from mxinspect.ops.base import Operator, Target, operator
 from mxinspect.ops.shapes import (
     UNKNOWN,
-    Partial,
-    axes_of,
+    PartialShapes,
+    check_axes,
+    drop_axes,
     inserted,
     is_known,
     require,
     resized,
     show,
-    without,
 )
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
-# What the special sizes mean. In all three spellings -1 is worked out from the rest.
+# The meanings of the special sizes. In every version of Reshape, -1 is inferred from the rest.
 _LEGACY_CODES = {0: "copy", -2: "rest", -3: "merge", -4: "split"}
 _NUMPY_EXTENSION_CODES = {-2: "copy", -3: "drop", -4: "rest", -5: "merge", -6: "split"}
 
 
-def _completed(sizes: Sequence[int], total: int) -> Shape:
-    """`sizes`, with its -1 replaced so that it holds `total` elements."""
+def _complete_shape(sizes: Sequence[int], total: int) -> Shape:
+    """Return `sizes` with its -1 replaced, so that the shape holds `total` elements."""
     shape = tuple(sizes)
     require(shape.count(-1) <= 1 and min(shape, default=0) >= -1, f"{shape} is not a valid shape")
     rest = math.prod(size for size in shape if size != -1)
@@ -36,7 +36,8 @@ def _completed(sizes: Sequence[int], total: int) -> Shape:
     return shape
 
 
-def _decoded(codes: Ints, data: Shape, meanings: Mapping[int, str], reverse: bool) -> Shape:
+def _decode_shape(codes: Ints, data: Shape, meanings: Mapping[int, str], reverse: bool) -> Shape:
+    """Return the shape that results from applying Reshape's special sizes to `data`."""
     direction = -1 if reverse else 1
     waiting, remaining = list(codes[::direction]), list(data[::direction])
     sizes: list[int] = []
@@ -55,27 +56,25 @@ def _decoded(codes: Ints, data: Shape, meanings: Mapping[int, str], reverse: boo
             case "merge":
                 sizes.append(math.prod(take(remaining, 2)))
             case "split":
-                sizes += _completed(take(waiting, 2), *take(remaining, 1))
+                sizes += _complete_shape(take(waiting, 2), *take(remaining, 1))
             case "drop":
                 require(take(remaining, 1) == [1], "only an axis of size 1 can be dropped")
             case _:
                 sizes.append(code)
                 del remaining[:1]
-    return _completed(sizes[::direction], math.prod(data))
+    return _complete_shape(sizes[::direction], math.prod(data))
 
 
 class Reshaping(Operator):
-    """An operator that its shape rule describes in full."""
+    """An operator that only changes the shape. A subclass needs nothing but `infer_shape`."""
 
     # Elements stay in order, so rows stay whole wherever axis 0 keeps its size.
-    keeps_rows = True
+    is_row_wise = True
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         data, output = inputs[0], outputs[0]
         if data and data.count(UNKNOWN) == 1 and is_known(output):
-            return [_completed(data, math.prod(output))]
+            return [_complete_shape(data, math.prod(output))]
         return ()
 
     def lower(self, out: Target, data: Value, *_: Value) -> Value:
@@ -93,19 +92,19 @@ class Reshape(Reshaping):
     def shown(self) -> Sequence[str]:
         return ("shape",) if self.shape else ("target_shape",)
 
-    def infer(self, data: Shape) -> Shape | None:
+    def infer_shape(self, data: Shape) -> Shape | None:
         if self.shape:
-            return _decoded(self.shape, data, _LEGACY_CODES, self.reverse)
-        if not self.target_shape:  # whatever reads the output decides
+            return _decode_shape(self.shape, data, _LEGACY_CODES, self.reverse)
+        if not self.target_shape:  # the shape is inferred from the layers that read the output
             return None
         sizes = [size or -1 for size in self.target_shape]
-        return _completed([data[0], *sizes[1:]] if self.keep_highest else sizes, math.prod(data))
+        if self.keep_highest:
+            sizes[0] = data[0]
+        return _complete_shape(sizes, math.prod(data))
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         is_literal = self.shape and min(self.shape) > 0
-        return super().infer_inputs(inputs, [self.shape] if is_literal else outputs)
+        return super().infer_input_shapes(inputs, [self.shape] if is_literal else outputs)
 
 
 @operator("_np_reshape")
@@ -115,16 +114,16 @@ class NumpyReshape(Reshaping):
 
     shown = ("newshape",)
 
-    def infer(self, data: Shape) -> Shape:
-        return _completed(self.newshape, math.prod(data))
+    def infer_shape(self, data: Shape) -> Shape:
+        return _complete_shape(self.newshape, math.prod(data))
 
 
 @operator("_npx_reshape", "_npi_reshape")
 class NumpyExtensionReshape(NumpyReshape):
     reverse: bool = False
 
-    def infer(self, data: Shape) -> Shape:
-        return _decoded(self.newshape, data, _NUMPY_EXTENSION_CODES, self.reverse)
+    def infer_shape(self, data: Shape) -> Shape:
+        return _decode_shape(self.newshape, data, _NUMPY_EXTENSION_CODES, self.reverse)
 
 
 @operator("reshape_like", "_npx_reshape_like")
@@ -136,15 +135,15 @@ class ReshapeLike(Reshaping):
 
     inputs = ("lhs", "rhs")
 
-    def infer(self, lhs: Shape, rhs: Shape) -> Shape:
+    def infer_shape(self, lhs: Shape, rhs: Shape) -> Shape:
         sizes = list(lhs)
         sizes[self.lhs_begin : self.lhs_end] = rhs[self.rhs_begin : self.rhs_end]
-        return _completed(sizes, math.prod(lhs))
+        return _complete_shape(sizes, math.prod(lhs))
 
 
 @operator("Flatten", "_npx_batch_flatten", "flatten")
 class Flatten(Reshaping):
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         return data[0], math.prod(data[1:])
 
 
@@ -154,12 +153,10 @@ class ExpandDims(Reshaping):
 
     shown = ("axis",)
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         return inserted(data, self.axis, 1)
 
-    def infer_inputs(
-        self, inputs: Sequence[Partial], outputs: Sequence[Partial]
-    ) -> Sequence[Partial]:
+    def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         return [resized(outputs[0], self.axis)] if outputs[0] else ()
 
 
@@ -169,14 +166,14 @@ class NumpySqueeze(Reshaping):
 
     shown = ("axis",)
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         ones = {axis for axis, size in enumerate(data) if size == 1}
-        dropped = ones if self.axis is None else set(axes_of(self.axis, len(data)))
+        dropped = ones if self.axis is None else set(check_axes(self.axis, len(data)))
         require(dropped <= ones, f"the axes {self.axis} of {show(data)} must have size 1")
-        return without(data, dropped)
+        return drop_axes(data, dropped)
 
 
 @operator("squeeze")
 class Squeeze(NumpySqueeze):
-    def infer(self, data: Shape) -> Shape:
-        return super().infer(data) or (1,)
+    def infer_shape(self, data: Shape) -> Shape:
+        return super().infer_shape(data) or (1,)

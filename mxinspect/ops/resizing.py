@@ -8,14 +8,14 @@ from typing import Literal
 import numpy as np
 
 from mxinspect.ops.attributes import Count, Ints
-from mxinspect.ops.base import Operator, Target, Window, numbered, operator, supported
+from mxinspect.ops.base import Operator, Target, Window, check_supported, number_names, operator
 from mxinspect.ops.shapes import require, unify
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
 
 class OnImages(Operator):
-    keeps_rows = True
+    is_row_wise = True
     channel_axis = 1
 
 
@@ -26,32 +26,33 @@ class UpSampling(OnImages):
     num_args: Count = Count(1)
     multi_input_mode: Literal["concat", "sum"] = "concat"
 
-    ignored = ("num_filter",)  # it has to equal the number of channels
+    ignored_attrs = ("num_filter",)  # it has to equal the number of channels
     shown = ("sample_type", "scale")
 
     @property
-    def is_learned(self) -> bool:
+    def has_weight(self) -> bool:
         return self.sample_type == "bilinear"
 
     @property
     def inputs(self) -> Sequence[str]:
-        return ("data", "weight") if self.is_learned else numbered("arg", self.num_args)
+        return ("data", "weight") if self.has_weight else number_names("arg", self.num_args)
 
     @property
     def kernel(self) -> int:
-        return 2 * self.scale - self.scale % 2 if self.is_learned else self.scale
+        return 2 * self.scale - self.scale % 2 if self.has_weight else self.scale
 
-    @property
-    def window(self) -> Window:
+    def find_window(self) -> Window:
         return Window((-(-self.kernel // self.scale),) * 2, (1 / self.scale,) * 2)
 
-    def parameter_shapes(self, data: Shape) -> Sequence[Shape]:
-        return [(data[1], 1, self.kernel, self.kernel)] if self.is_learned else []
+    def infer_parameter_shapes(self, data: Shape) -> Sequence[Shape]:
+        return [(data[1], 1, self.kernel, self.kernel)] if self.has_weight else []
 
-    def infer(self, data: Shape, *others: Shape) -> Shape:
+    def infer_shape(self, data: Shape, *others: Shape) -> Shape:
         rows, channels, height, width = data
         height, width = height * self.scale, width * self.scale
-        for other in () if self.is_learned else others:
+        if self.has_weight:
+            return rows, channels, height, width
+        for other in others:
             require(height % other[2] == width % other[3] == 0, "each size must divide the output")
             if self.multi_input_mode == "sum":
                 unify([data[:2], other[:2]])
@@ -60,10 +61,10 @@ class UpSampling(OnImages):
         return rows, channels, height, width
 
     def multiply_adds(self, inputs: Sequence[Shape], output: Shape) -> int:
-        return math.prod(inputs[0]) * self.kernel**2 if self.is_learned else 0
+        return math.prod(inputs[0]) * self.kernel**2 if self.has_weight else 0
 
     def lower(self, out: Target, *inputs: Value) -> Value:
-        if self.is_learned:
+        if self.has_weight:
             return out.builder.op(
                 "ConvTranspose",
                 *inputs,
@@ -80,7 +81,7 @@ class UpSampling(OnImages):
 
 def _repeat_pixels(image: Value, sizes: Shape) -> Value:
     scale = sizes[0] // image.shape[2]
-    supported(image.shape[3] * scale == sizes[1], "an input of another aspect ratio")
+    check_supported(image.shape[3] * scale == sizes[1], "an input of another aspect ratio")
     return image.op(
         "Resize",
         None,
@@ -116,13 +117,12 @@ class BilinearResize(OnImages):
     def is_scaled(self) -> bool:
         return self.mode == "odd_scale" or (self.mode == "size" and self.scale_height is not None)
 
-    @property
-    def window(self) -> Window | None:
+    def find_window(self) -> Window | None:
         if self.is_scaled and self.scale_height and self.scale_width:
             return Window((2, 2), (1 / self.scale_height, 1 / self.scale_width))
         return None
 
-    def resized(self, size: int, wanted: int, scale: float | None) -> int:
+    def get_output_size(self, size: int, wanted: int, scale: float | None) -> int:
         if self.is_scaled:
             require(scale, "both scale_height and scale_width are needed")
             kept = size % 2 if self.mode == "odd_scale" else 0
@@ -130,15 +130,15 @@ class BilinearResize(OnImages):
             return int(np.float32(size - kept) * np.float32(scale)) + kept
         if self.mode == "size":
             return wanted
-        has_parity = size % 2 == ("odd" in self.mode)
+        has_parity = size % 2 == (1 if "odd" in self.mode else 0)
         return size if has_parity else size + (1 if self.mode.endswith("up") else -1)
 
-    def infer(self, data: Shape, like: Shape | None = None) -> Shape:
+    def infer_shape(self, data: Shape, like: Shape | None = None) -> Shape:
         rows, channels, height, width = data
         if like:
             return rows, channels, like[2], like[3]
-        height = self.resized(height, self.height, self.scale_height)
-        return rows, channels, height, self.resized(width, self.width, self.scale_width)
+        height = self.get_output_size(height, self.height, self.scale_height)
+        return rows, channels, height, self.get_output_size(width, self.width, self.scale_width)
 
     def lower(self, out: Target, data: Value, *_like: Value) -> Value:
         for axis in (2, 3):
@@ -157,19 +157,19 @@ class GridGenerator(Operator):
     transform_type: Literal["affine", "warp"]
     target_shape: Ints = (0, 0)
 
-    hidden = ("grid_dst",)
+    hidden_outputs = ("grid_dst",)
     shown = ("transform_type",)
-    keeps_rows = True
+    is_row_wise = True
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         if self.transform_type == "affine":
-            return _affine_grid_shape(data, self.target_shape)
+            return _infer_affine_grid_shape(data, self.target_shape)
         require(len(data) == 4 and data[1] == 2, "a flow has the shape (N, 2, H, W)")
         return data
 
     def lower(self, out: Target, data: Value) -> Value:
         if self.transform_type == "affine":
-            return _affine_grid(data, self.target_shape)
+            return _build_affine_grid(data, self.target_shape)
         height, width = out.shape[2:]
         pixels = data.like(np.indices((height, width))[::-1])
         return (data + pixels) / data.like([[[(width - 1) / 2]], [[(height - 1) / 2]]]) - 1
@@ -178,15 +178,15 @@ class GridGenerator(Operator):
 @operator("BilinearSampler")
 class BilinearSampler(OnImages):
     inputs = ("data", "grid")
-    hidden = ("tmp",)
+    hidden_outputs = ("tmp",)
 
-    def infer(self, data: Shape, grid: Shape) -> Shape:
+    def infer_shape(self, data: Shape, grid: Shape) -> Shape:
         rows, channels, _height, _width = data
         require(len(grid) == 4 and grid[:2] == (rows, 2), f"the grid must be ({rows}, 2, H, W)")
         return rows, channels, *grid[2:]
 
     def lower(self, out: Target, data: Value, grid: Value) -> Value:
-        return _sample(data, grid)
+        return _sample_grid(data, grid)
 
 
 @operator("SpatialTransformer")
@@ -196,31 +196,31 @@ class SpatialTransformer(OnImages):
     target_shape: Ints = (0, 0)
 
     inputs = ("data", "loc")
-    hidden = ("grid_dst", "grid_src")
+    hidden_outputs = ("grid_dst", "grid_src")
     shown = ("target_shape",)
 
-    def infer(self, data: Shape, loc: Shape) -> Shape:
+    def infer_shape(self, data: Shape, loc: Shape) -> Shape:
         rows, channels, _height, _width = data
-        return rows, channels, *_affine_grid_shape(loc, self.target_shape)[2:]
+        return rows, channels, *_infer_affine_grid_shape(loc, self.target_shape)[2:]
 
     def lower(self, out: Target, data: Value, loc: Value) -> Value:
-        return _sample(data, _affine_grid(loc, self.target_shape))
+        return _sample_grid(data, _build_affine_grid(loc, self.target_shape))
 
 
-def _affine_grid_shape(matrices: Shape, sizes: Ints) -> Shape:
+def _infer_affine_grid_shape(matrices: Shape, sizes: Ints) -> Shape:
     require(matrices[1:] == (6,), "an affine transform has the shape (N, 6)")
     require(len(sizes) == 2 and min(sizes) > 0, "target_shape must give a height and a width")
     return matrices[0], 2, *sizes
 
 
-def _affine_grid(matrices: Value, sizes: Ints) -> Value:
-    supported(min(sizes) > 1, "a target_shape of 1, for which MXNet divides by zero,")
+def _build_affine_grid(matrices: Value, sizes: Ints) -> Value:
+    check_supported(min(sizes) > 1, "a target_shape of 1, for which MXNet divides by zero,")
     y, x = np.meshgrid(*(np.linspace(-1, 1, size) for size in sizes), indexing="ij")
     points = matrices.like(np.stack([x, y, np.ones(sizes)]).reshape(3, -1))
     rows = matrices.shape[0]
     return matrices.reshape((rows * 2, 3)).op("MatMul", points).reshape((rows, 2, *sizes))
 
 
-def _sample(image: Value, grid: Value) -> Value:
+def _sample_grid(image: Value, grid: Value) -> Value:
     points = grid.moveaxis(1, -1)
     return image.op("GridSample", points, mode="bilinear", padding_mode="zeros", align_corners=1)

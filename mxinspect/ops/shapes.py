@@ -9,20 +9,22 @@ from mxinspect.types import Shape
 
 UNKNOWN = -1
 Partial: TypeAlias = Shape | None
-"""A shape whose sizes may be UNKNOWN; None when even the rank is."""
+"""A shape whose sizes may be UNKNOWN, or None if even the rank is unknown."""
+PartialShapes: TypeAlias = Sequence[Partial]
 
 
 def is_known(shape: Partial) -> TypeGuard[Shape]:
+    """Return whether the rank and every size are known."""
     return shape is not None and UNKNOWN not in shape
 
 
 def from_legacy(shape: Shape) -> Partial:
-    """Outside NumPy mode, MXNet writes an unknown size as 0 and an unknown rank as ()."""
+    """Convert a shape from MXNet's older notation, where 0 and () mean unknown."""
     return tuple(size if size > 0 else UNKNOWN for size in shape) or None
 
 
 def unify(shapes: Iterable[Partial]) -> Partial:
-    """All that is known of one shape from several partial views of it."""
+    """Merge several partly known versions of one shape. Raise ShapeError if they conflict."""
     merged = None
     for shape in shapes:
         if merged is None or shape is None or shape == merged:
@@ -36,54 +38,61 @@ def unify(shapes: Iterable[Partial]) -> Partial:
 
 
 def show(shape: Partial) -> str:
+    """Format a shape for a message, with ? for what is unknown."""
     if shape is None:
         return "?"
     return f"({', '.join('?' if size == UNKNOWN else str(size) for size in shape)})"
 
 
 def require(holds: object, problem: str) -> None:
-    """Fail a shape rule. The caller adds the node's name and its input shapes."""
+    """Raise ShapeError unless `holds`. Shape inference adds the node and its input shape."""
     if not holds:
         raise ShapeError(problem)
 
 
-def axis_of(axis: int, rank: int) -> int:
-    """`axis` as a non-negative index."""
+def check_axis(axis: int, rank: int) -> int:
+    """Return `axis` as a non-negative index, or raise ShapeError if it is out of range."""
     require(-rank <= axis < rank, f"axis {axis} is out of range for {rank} dimensions")
     return axis % rank
 
 
 def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
-    """`shape` with one axis replaced by `sizes`, or removed if there are none."""
-    axis = axis_of(axis, len(shape))
+    """Return `shape` with one axis replaced by `sizes`, or removed if there are none."""
+    axis = check_axis(axis, len(shape))
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def axes_of(axes: Iterable[int], rank: int) -> list[int]:
-    """Distinct axes as non-negative indices, in the order given."""
-    found = [axis_of(axis, rank) for axis in axes]
+def reduce_axis(shape: Shape, axis: int, keepdims: bool) -> Shape:
+    """Return the shape that a reduction along one axis leaves."""
+    return resized(shape, axis, 1) if keepdims else resized(shape, axis)
+
+
+def check_axes(axes: Iterable[int], rank: int) -> list[int]:
+    """Return distinct axes as non-negative indices, in the order given."""
+    found = [check_axis(axis, rank) for axis in axes]
     require(len(set(found)) == len(found), "an axis is named twice")
     return found
 
 
 def inserted(shape: Shape, axis: int, size: int) -> Shape:
-    """`shape` with a new axis, whose position in the result is `axis`."""
-    axis = axis_of(axis, len(shape) + 1)
+    """Return `shape` with a new axis, whose position in the result is `axis`."""
+    axis = check_axis(axis, len(shape) + 1)
     return (*shape[:axis], size, *shape[axis:])
 
 
-def without(shape: Shape, axes: Container[int]) -> Shape:
+def drop_axes(shape: Shape, axes: Container[int]) -> Shape:
     return tuple(size for axis, size in enumerate(shape) if axis not in axes)
 
 
-def padded_to(shape: Shape, rank: int) -> Shape:
-    """`shape` with leading sizes of 1, as broadcasting sees it."""
+def pad_to_rank(shape: Shape, rank: int) -> Shape:
+    """Return `shape` with leading sizes of 1, as in broadcasting."""
     return (1,) * (rank - len(shape)) + shape
 
 
 def broadcast(*shapes: Shape) -> Shape:
+    """Return the shape that these shapes broadcast to, by NumPy's rules."""
     rank = max(map(len, shapes))
-    columns = zip(*(padded_to(shape, rank) for shape in shapes), strict=True)
+    columns = zip(*(pad_to_rank(shape, rank) for shape in shapes), strict=True)
     sizes = [set(column) - {1} or {1} for column in columns]
     if any(len(choices) > 1 for choices in sizes):
         raise ShapeError(f"shapes {' and '.join(map(show, shapes))} do not broadcast")
@@ -91,7 +100,7 @@ def broadcast(*shapes: Shape) -> Shape:
 
 
 def as_shape(name: str, sizes: Sequence[int]) -> Shape:
-    """A caller's shape as plain integers."""
+    """Convert a shape that the user gave to a tuple of plain integers."""
     try:
         return tuple(map(index, sizes))
     except TypeError:

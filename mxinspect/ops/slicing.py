@@ -7,31 +7,31 @@ from typing import TypeAlias
 
 from mxinspect.ops.attributes import Count, Ints
 from mxinspect.ops.base import Operator, Target, operator
-from mxinspect.ops.shapes import axis_of, require, show
+from mxinspect.ops.shapes import check_axis, require, show
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
 Bounds: TypeAlias = tuple[int | None, ...]
-Cuts: TypeAlias = dict[int, slice]
+SlicesByAxis: TypeAlias = dict[int, slice]
 
 
 class Slicing(Operator):
-    def cuts(self, data: Shape, *others: Shape) -> Cuts:
-        """The part to take of each axis that is cut. Raises ShapeError if it does not fit."""
+    def get_slices(self, data: Shape, *others: Shape) -> SlicesByAxis:
+        """Return the slice to take from each sliced axis, or raise ShapeError."""
         raise NotImplementedError
 
-    def infer(self, data: Shape, *others: Shape) -> Shape:
-        cuts = self.cuts(data, *others)
+    def infer_shape(self, data: Shape, *others: Shape) -> Shape:
+        cuts = self.get_slices(data, *others)
         return tuple(len(range(n)[cuts.get(axis, slice(None))]) for axis, n in enumerate(data))
 
     def lower(self, out: Target, data: Value, *others: Value) -> Value:
-        for axis, cut in self.cuts(data.shape, *(other.shape for other in others)).items():
+        for axis, cut in self.get_slices(data.shape, *(other.shape for other in others)).items():
             data = data.slice(axis, cut.start, cut.stop, cut.step or 1)
         return data
 
 
-def span(start: int, length: int, size: int) -> slice:
-    """A cut that has to lie inside its axis."""
+def make_slice(start: int, length: int, size: int) -> slice:
+    """Return a slice, or raise ShapeError if it is empty or outside an axis of this size."""
     fits = start >= 0 and 0 < length <= size - start
     require(fits, f"the range {start} to {start + length} is empty or outside a size of {size}")
     return slice(start, start + length)
@@ -46,10 +46,10 @@ class Slice(Slicing):
     shown = ("begin", "end", "step")
 
     @property
-    def keeps_rows(self) -> bool:
+    def is_row_wise(self) -> bool:
         return self.begin[:1] in ((None,), (0,)) and self.step[:1] in ((), (None,), (1,))
 
-    def cuts(self, data: Shape, *_: Shape) -> Cuts:
+    def get_slices(self, data: Shape, *_: Shape) -> SlicesByAxis:
         count = len(self.begin)
         fits = len(self.end) == count <= len(data) and len(self.step) in (0, count)
         require(fits, "begin, end and step must have one length, at most the rank")
@@ -66,15 +66,15 @@ class SliceAxis(Slicing):
     shown = ("axis", "begin", "end")
 
     @property
-    def keeps_rows(self) -> bool:
+    def is_row_wise(self) -> bool:
         return self.axis > 0
 
-    def cuts(self, data: Shape, *_: Shape) -> Cuts:
-        axis = axis_of(self.axis, len(data))
+    def get_slices(self, data: Shape, *_: Shape) -> SlicesByAxis:
+        axis = check_axis(self.axis, len(data))
         size = data[axis]
         ends = (self.begin, size if self.end is None else self.end)
         start, stop = (end + size if end < 0 else end for end in ends)
-        return {axis: span(start, stop - start, size)}
+        return {axis: make_slice(start, stop - start, size)}
 
 
 @operator("slice_like")
@@ -84,13 +84,13 @@ class SliceLike(Slicing):
     inputs = ("data", "shape_like")
     shape_only = ("shape_like",)
     shown = ("axes",)
-    keeps_rows = True
+    is_row_wise = True
 
-    def cuts(self, data: Shape, *others: Shape) -> Cuts:
+    def get_slices(self, data: Shape, *others: Shape) -> SlicesByAxis:
         (like,) = others
-        axes = [axis_of(axis, len(data)) for axis in self.axes or range(len(data))]
+        axes = [check_axis(axis, len(data)) for axis in self.axes or range(len(data))]
         require(max(axes) < len(like), f"{show(like)} has too few axes")
-        return {axis: span(0, like[axis], data[axis]) for axis in axes}
+        return {axis: make_slice(0, like[axis], data[axis]) for axis in axes}
 
 
 @operator("Crop")
@@ -100,33 +100,31 @@ class Crop(Slicing):
     h_w: Ints = (0, 0)
     center_crop: bool = False
 
-    keeps_rows = True
+    is_row_wise = True
 
     @property
     def inputs(self) -> Sequence[str]:
         return ("data", "crop_like")[: self.num_args]
 
-    def cuts(self, data: Shape, *others: Shape) -> Cuts:
+    def get_slices(self, data: Shape, *others: Shape) -> SlicesByAxis:
         sizes = others[0][2:] if others else self.h_w
         require(len(data) == 4 and len(sizes) == len(self.offset) == 2, "Crop is for 4-D inputs")
-        return {
-            axis: span((data[axis] - size) // 2 if self.center_crop else start, size, data[axis])
-            for axis, start, size in zip((2, 3), self.offset, sizes, strict=True)
-        }
+        slices = {}
+        for axis, offset, size in zip((2, 3), self.offset, sizes, strict=True):
+            start = (data[axis] - size) // 2 if self.center_crop else offset
+            slices[axis] = make_slice(start, size, data[axis])
+        return slices
 
 
 @operator("_slice_assign", "_crop_assign", "_npi_slice_assign")
 class SliceAssign(Slice):
-    keeps_rows = False
+    is_row_wise = False
+    inputs: Sequence[str] = ("lhs", "rhs")
 
-    @property
-    def inputs(self) -> Sequence[str]:
-        return ("lhs", "rhs")
+    def infer_parameter_shapes(self, data: Shape) -> Sequence[Shape]:
+        return [super().infer_shape(data)]
 
-    def parameter_shapes(self, data: Shape) -> Sequence[Shape]:
-        return [super().infer(data)]
-
-    def infer(self, data: Shape, *_: Shape) -> Shape:
+    def infer_shape(self, data: Shape, *_: Shape) -> Shape:
         return data
 
     def lower(self, out: Target, data: Value, *others: Value) -> Value:

@@ -1,13 +1,19 @@
-"""The geometry that convolution and pooling share."""
+"""The sliding-window geometry that convolution and pooling share."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from mxinspect.ops.attributes import Ints
 from mxinspect.ops.base import Operator, Window
 from mxinspect.ops.shapes import require
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
+
+
+class MapShape(NamedTuple):
+    rows: int
+    channels: int
+    sizes: Shape
 
 
 class Sliding(Operator):
@@ -17,7 +23,7 @@ class Sliding(Operator):
     layout: Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"] | None = None
 
     @property
-    def keeps_rows(self) -> bool:
+    def is_row_wise(self) -> bool:
         return True
 
     @property
@@ -36,18 +42,19 @@ class Sliding(Operator):
     def channel_axis(self) -> int | None:
         return -1 if self.channels_last else 1
 
-    def split(self, shape: Shape) -> tuple[int, int, Shape]:
-        """Rows, channels and spatial sizes."""
+    def split_shape(self, shape: Shape) -> MapShape:
+        """Split a shape in the operator's layout into rows, channels and spatial sizes."""
         require(len(shape) >= 3, "the input needs a batch, a channel and a spatial axis")
         if self.channels_last:
-            return shape[0], shape[-1], shape[1:-1]
-        return shape[0], shape[1], shape[2:]
+            return MapShape(shape[0], shape[-1], shape[1:-1])
+        return MapShape(shape[0], shape[1], shape[2:])
 
-    def join(self, rows: int, channels: int, sizes: Sequence[int]) -> Shape:
+    def join_shape(self, rows: int, channels: int, sizes: Sequence[int]) -> Shape:
+        """Build a shape in the operator's layout."""
         return (rows, *sizes, channels) if self.channels_last else (rows, channels, *sizes)
 
-    def positions(self, sizes: Shape, extents: Ints, round_up: bool = False) -> Shape:
-        """How many windows fit along each spatial axis."""
+    def count_windows(self, sizes: Shape, extents: Ints, round_up: bool = False) -> Shape:
+        """Return how many windows fit along each spatial axis."""
         require(len(sizes) == len(extents), f"the input must have {len(extents) + 2} dimensions")
         require(min(self.pads) >= 0 and min(self.strides) > 0, "a pad or stride is out of range")
         counts = []
@@ -57,10 +64,11 @@ class Sliding(Operator):
             counts.append(1 + (-(-room // stride) if round_up else room // stride))
         return tuple(counts)
 
-    def channels_first(self, value: Value) -> Value:
+    def to_channels_first(self, value: Value) -> Value:
         return value.moveaxis(-1, 1) if self.channels_last else value
 
-    def in_layout(self, channels_first: Value, rank: int) -> Value:
+    def to_own_layout(self, channels_first: Value, rank: int) -> Value:
+        """Transpose a channels-first value to the layout that the operator declares."""
         if not self.channels_last:
             return channels_first
         return channels_first.transpose([0, *range(2, rank), 1])
@@ -75,14 +83,14 @@ class Dilated(Sliding):
 
     @property
     def extents(self) -> Ints:
+        """The size of the dilated kernel along each spatial axis."""
         return tuple(d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
 
-    @property
-    def window(self) -> Window | None:
+    def find_window(self) -> Window | None:
         return Window(self.extents, self.strides)
 
-    def geometry(self, pads: Ints) -> dict[str, Any]:
-        """The attributes of ONNX's Conv and ConvTranspose."""
+    def get_onnx_attrs(self, pads: Ints) -> dict[str, Any]:
+        """Return the attributes for ONNX's Conv and ConvTranspose."""
         return {
             "kernel_shape": self.kernel,
             "strides": self.strides,

@@ -5,20 +5,28 @@ from collections.abc import Sequence
 from typing import Literal
 
 from mxinspect.ops.attributes import Ints
-from mxinspect.ops.base import Operator, Target, operator, supported
-from mxinspect.ops.shapes import axes_of, axis_of, broadcast, padded_to, require, resized, show
+from mxinspect.ops.base import Operator, Target, check_supported, operator
+from mxinspect.ops.shapes import (
+    broadcast,
+    check_axes,
+    check_axis,
+    pad_to_rank,
+    require,
+    resized,
+    show,
+)
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
 
 class Broadcasting(Operator):
-    keeps_rows = True
+    is_row_wise = True
 
-    def wanted(self, data: Shape, *others: Shape) -> Shape:
+    def get_target_shape(self, data: Shape, *others: Shape) -> Shape:
         raise NotImplementedError
 
-    def infer(self, data: Shape, *others: Shape) -> Shape:
-        shape = self.wanted(data, *others)
+    def infer_shape(self, data: Shape, *others: Shape) -> Shape:
+        shape = self.get_target_shape(data, *others)
         require(broadcast(data, shape) == shape, f"it cannot be broadcast to {show(shape)}")
         return shape
 
@@ -26,9 +34,10 @@ class Broadcasting(Operator):
         return data.expand(out.shape)
 
 
-def _with_sizes(data: Shape, axes: Ints, sizes: Sequence[int]) -> Shape:
+def _replace_sizes(data: Shape, axes: Ints, sizes: Sequence[int]) -> Shape:
+    """Return the shape `data` with new sizes on some axes."""
     require(len(axes) == len(sizes), "each axis needs one size")
-    changes = dict(zip(axes_of(axes, len(data)), sizes, strict=True))
+    changes = dict(zip(check_axes(axes, len(data)), sizes, strict=True))
     return tuple(changes.get(axis, size) for axis, size in enumerate(data))
 
 
@@ -39,8 +48,8 @@ class BroadcastAxis(Broadcasting):
 
     shown = ("axis", "size")
 
-    def wanted(self, data: Shape, *_: Shape) -> Shape:
-        return _with_sizes(data, self.axis, self.size)
+    def get_target_shape(self, data: Shape, *_: Shape) -> Shape:
+        return _replace_sizes(data, self.axis, self.size)
 
 
 @operator("broadcast_to")
@@ -49,15 +58,15 @@ class BroadcastTo(Broadcasting):
 
     shown = ("shape",)
 
-    def wanted(self, data: Shape, *_: Shape) -> Shape:
+    def get_target_shape(self, data: Shape, *_: Shape) -> Shape:
         require(len(data) == len(self.shape), f"it must have the rank of {self.shape}")
         return tuple(new if new > 0 else old for old, new in zip(data, self.shape, strict=True))
 
 
 @operator("_npi_broadcast_to")
 class NumpyBroadcastTo(BroadcastTo):
-    def wanted(self, data: Shape, *_: Shape) -> Shape:
-        sizes = zip(padded_to(data, len(self.shape)), self.shape, strict=False)
+    def get_target_shape(self, data: Shape, *_: Shape) -> Shape:
+        sizes = zip(pad_to_rank(data, len(self.shape)), self.shape, strict=False)
         return tuple(old if new == -2 else new for old, new in sizes)
 
 
@@ -68,12 +77,12 @@ class BroadcastLike(Broadcasting):
 
     inputs = ("lhs", "rhs")
 
-    def wanted(self, data: Shape, *others: Shape) -> Shape:
+    def get_target_shape(self, data: Shape, *others: Shape) -> Shape:
         (like,) = others
         if self.lhs_axes is None and self.rhs_axes is None:
             return like
-        sizes = [like[axis_of(axis, len(like))] for axis in self.rhs_axes or ()]
-        return _with_sizes(data, self.lhs_axes or (), sizes)
+        sizes = [like[check_axis(axis, len(like))] for axis in self.rhs_axes or ()]
+        return _replace_sizes(data, self.lhs_axes or (), sizes)
 
 
 @operator("tile", "_npi_tile")
@@ -82,14 +91,14 @@ class Tile(Operator):
 
     shown = ("reps",)
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         require(min(self.reps, default=0) >= 0, "reps must not be negative")
-        sizes = padded_to(data, len(self.reps))
-        return tuple(map(math.prod, zip(sizes, padded_to(self.reps, len(data)), strict=True)))
+        sizes = pad_to_rank(data, len(self.reps))
+        return tuple(map(math.prod, zip(sizes, pad_to_rank(self.reps, len(data)), strict=True)))
 
     def lower(self, out: Target, data: Value) -> Value:
-        reps = padded_to(self.reps, data.ndim)
-        return data.reshape(padded_to(data.shape, len(reps))).op("Tile", reps) if reps else data
+        reps = pad_to_rank(self.reps, data.ndim)
+        return data.reshape(pad_to_rank(data.shape, len(reps))).op("Tile", reps) if reps else data
 
 
 @operator("repeat", "_np_repeat")
@@ -100,14 +109,14 @@ class Repeat(Operator):
     shown = ("repeats", "axis")
 
     @property
-    def keeps_rows(self) -> bool:
+    def is_row_wise(self) -> bool:
         return (self.axis or 0) > 0
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         require(self.repeats >= 0, "repeats must not be negative")
         if self.axis is None:
             return (math.prod(data) * self.repeats,)
-        return resized(data, self.axis, data[axis_of(self.axis, len(data))] * self.repeats)
+        return resized(data, self.axis, data[check_axis(self.axis, len(data))] * self.repeats)
 
     def lower(self, out: Target, data: Value) -> Value:
         data, axis = (data.flatten(), 0) if self.axis is None else (data, self.axis)
@@ -124,23 +133,23 @@ class Padding(Operator):
 
     @property
     def margins(self) -> Sequence[Ints]:
-        """(before, after) for each axis."""
+        """The padding before and after each axis."""
         raise NotImplementedError
 
     @property
-    def keeps_rows(self) -> bool:
+    def is_row_wise(self) -> bool:
         return list(self.margins[:1]) == [(0, 0)]
 
-    def infer(self, data: Shape) -> Shape:
+    def infer_shape(self, data: Shape) -> Shape:
         valid = all(len(pair) == 2 and min(pair) >= 0 for pair in self.margins)
         require(valid and len(self.margins) == len(data), "each axis needs two margins, 0 or more")
         return tuple(size + sum(pair) for size, pair in zip(data, self.margins, strict=True))
 
     def lower(self, out: Target, data: Value) -> Value:
-        supported(self.mode in ("constant", "edge", "reflect"), f"mode={self.mode}")
+        check_supported(self.mode in ("constant", "edge", "reflect"), f"mode={self.mode}")
         if self.mode == "reflect":
             fits = all(max(pair) < n for n, pair in zip(data.shape, self.margins, strict=True))
-            supported(fits, "a reflection wider than the input")
+            check_supported(fits, "a reflection wider than the input")
         before, after = zip(*self.margins, strict=True)
         fill = [self.constant_value] if self.mode == "constant" else []
         return data.op("Pad", (*before, *after), *fill, mode=self.mode)

@@ -1,6 +1,6 @@
 """The operators that MXNet 1.9.1 can compute and that no class here describes."""
 
-# Without optimisers, gradients and those that call the user's own code.
+# This leaves out optimisers, gradients and the operators that call the user's own code.
 ONLY_IN_MXNET = frozenset(
     """_CachedOp _CachedOpThreadSafe _CrossDeviceCopy _NoGradient _contrib_allclose
     _contrib_boolean_mask _contrib_calibrate_entropy _contrib_count_sketch _contrib_dgl_adjacency

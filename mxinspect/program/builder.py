@@ -167,7 +167,7 @@ class Builder:
         """The name of the MXNet node being lowered. It is the prefix of new values' names."""
         self.sources: Sequence[Value] = ()
         """The inputs of that node."""
-        self._inputs: list[str] = []
+        self._inputs: list[Value] = []
         self._steps: list[Step] = []
         self._constants: dict[str, Array] = {}
         self._weights: set[str] = set()
@@ -181,8 +181,8 @@ class Builder:
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape) -> Value:
         """Add an input to the Program."""
-        self._inputs.append(name)
-        return self.label(Value(self, name, np.dtype(dtype), shape), name)
+        self._inputs.append(Value(self, name, np.dtype(dtype), shape))
+        return self.label(self._inputs[-1], name)
 
     def weight(self, name: str, array: Array) -> Value:
         """Add a constant that comes from the checkpoint, under its MXNet name."""
@@ -201,6 +201,7 @@ class Builder:
         return self.constant(np.array(values, dtype=np.int64))
 
     def full(self, shape: Sequence[int], fill: float, dtype: DTypeLike) -> Value:
+        """Return a value of this shape that is filled with one number."""
         with np.errstate(all="ignore"):
             return self.constant(np.asarray(fill).astype(computed_dtype(dtype))).expand(shape)
 
@@ -246,6 +247,7 @@ class Builder:
         return self.finish_unpruned(outputs).pruned()
 
     def get_final_name(self, value: str) -> str:
+        """Return a value's name in the Program: its layer's label, if it has one."""
         return self._labels.get(value, value)
 
     def finish_unpruned(self, outputs: Mapping[str, Value]) -> Program:
@@ -253,7 +255,7 @@ class Builder:
             return tuple(map(self.get_final_name, values))
 
         return Program(
-            inputs=tuple(self._inputs),
+            inputs=tuple(value.name for value in self._inputs),
             outputs={name: self.get_final_name(value.name) for name, value in outputs.items()},
             steps=tuple(
                 replace(step, inputs=rename(step.inputs), outputs=rename(step.outputs))

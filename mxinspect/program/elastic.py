@@ -11,13 +11,12 @@ from itertools import chain, combinations
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from mxinspect.program.builder import Builder, Value
 from mxinspect.program.dynamic import have_same_steps, is_reshape_target, is_varying, merge_types
 from mxinspect.program.passes.rewriting import Rewrite
 from mxinspect.program.program import Program
-from mxinspect.types import Array, Shape
+from mxinspect.types import Array
 
 _Axis = tuple[str, int]
 """The name of a value, and one of its axes."""
@@ -31,17 +30,12 @@ class ElasticBuilder(Builder):
     def __init__(self) -> None:
         super().__init__()
         self._sources_by_constant: dict[str, Sequence[Value]] = {}
-        self._input_values: list[Value] = []
 
     def constant(self, array: Array) -> Value:
         value = super().constant(array)
         # A layer with no inputs, such as a start state of zeros, depends on the network's inputs.
-        self._sources_by_constant[value.name] = self.sources or self._input_values
+        self._sources_by_constant[value.name] = self.sources or self._inputs
         return value
-
-    def input(self, name: str, dtype: DTypeLike, shape: Shape) -> Value:
-        self._input_values.append(super().input(name, dtype, shape))
-        return self._input_values[-1]
 
     def finish(self, outputs: Mapping[str, Value]) -> Program:
         """Return the Program unpruned, since a layer may be needed for its shape alone."""
@@ -84,9 +78,8 @@ def with_any_size(trials: Sequence[tuple[ElasticBuilder, Program]]) -> Program |
             return None
         seen = [builder.get_source_sizes(name) for builder, _ in trials]
         sizes = {axis: np.array([each[axis] for each in seen]) for axis in seen[0]}
-        found = [
-            next(_find_formulas(x, sizes), None) for x in np.reshape(samples, (len(seen), -1)).T
-        ]
+        elements = np.reshape(samples, (len(seen), -1)).T
+        found = [next(_find_formulas(numbers, sizes), None) for numbers in elements]
         if found.count(None) == 1 and is_reshape_target(first, name):
             found[found.index(None)] = _Formula(factor=-1)  # Reshape computes this size
         if None in found or name in first.outputs.values():

@@ -35,10 +35,7 @@ def to_onnx(program: Program, external: Mapping[str, Mapping[str, str]]) -> onnx
         name="mxinspect",
         inputs=[_make_value_info(name, program.types[name]) for name in program.inputs],
         outputs=[_make_value_info(name, program.types[v]) for name, v in program.outputs.items()],
-        initializer=[
-            _make_tensor(name, array, external.get(name))
-            for name, array in program.constants.items()
-        ],
+        initializer=[_make_tensor(n, x, external.get(n)) for n, x in program.constants.items()],
     )
     return helper.make_model(
         graph,
@@ -74,9 +71,8 @@ def _make_node(step: Step, rename: Callable[[str], str]) -> onnx.NodeProto:
 
 
 def _make_value_info(name: str, kind: TensorType) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(
-        name, helper.np_dtype_to_tensor_dtype(kind.dtype), kind.shape
-    )
+    dtype = helper.np_dtype_to_tensor_dtype(kind.dtype)
+    return helper.make_tensor_value_info(name, dtype, kind.shape)
 
 
 def _make_tensor(name: str, array: Array, location: Mapping[str, str] | None) -> onnx.TensorProto:

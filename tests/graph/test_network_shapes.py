@@ -219,7 +219,7 @@ def configured(op, attrs):
 )
 def test_multiply_adds(op, attrs, inputs, count):
     operator = configured(op, attrs)
-    output = operator.infer(*inputs)
+    output = operator.infer_shape(*inputs)
     assert operator.multiply_adds(inputs, output[0] if op == "RNN" else output) == count
 
 

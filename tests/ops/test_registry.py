@@ -104,3 +104,9 @@ def test_tuples_may_nest_and_hold_none():
 def test_senseless_count_is_refused_before_anything_is_allocated(op, key, count):
     with pytest.raises(CheckpointError, match="expected a count from 1 to 20,000"):
         create_operator(op, {key: count}, 1)
+
+
+@pytest.mark.parametrize("op", ["_contrib_quantize_v2", "_contrib_requantize"])
+def test_settings_of_a_quantiser_are_mxnets_attributes(op):
+    expected = {"min_calib_range": None, "max_calib_range": None, "out_type": "int8"}
+    assert create_operator(op, {}, 1).settings == expected

@@ -62,7 +62,7 @@ def test_start_states_learn_their_batch_size_through_expand_dims_and_concat(mx):
 )
 def test_shapes_that_do_not_fit_are_refused(op, attrs, shapes, message):
     with pytest.raises(ShapeError, match=message):
-        create_operator(op, attrs, len(shapes)).infer(*shapes)
+        create_operator(op, attrs, len(shapes)).infer_shape(*shapes)
 
 
 @pytest.mark.parametrize(
@@ -77,4 +77,4 @@ def test_shapes_that_do_not_fit_are_refused(op, attrs, shapes, message):
 )
 def test_product_costs_one_multiply_add_per_term(op, attrs, shapes):
     operator = create_operator(op, attrs, 2)
-    assert operator.multiply_adds(shapes, operator.infer(*shapes)) == 2 * 3 * 5 * 7
+    assert operator.multiply_adds(shapes, operator.infer_shape(*shapes)) == 2 * 3 * 5 * 7

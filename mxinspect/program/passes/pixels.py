@@ -52,9 +52,8 @@ class PixelRewrite(Rewrite):
     def define_value(self, value: str, pixels: Pixels) -> None:
         """Record `value` as strips and as an NCHW image, which is pruned if no step reads it."""
         self._tiled[value] = pixels
-        self.emit(
-            "Transpose", value, self.assemble_image(pixels, f"{value}/image"), perm=[0, 3, 1, 2]
-        )
+        image = self.assemble_image(pixels, f"{value}/image")
+        self.emit("Transpose", value, image, perm=[0, 3, 1, 2])
 
     def rewrite_in_strips(self, step: Step) -> Pixels | None:
         """Apply an element-wise step or 2×2 pooling to an input in strips, or return None."""

@@ -22,15 +22,12 @@ def expand_prelu(program: Program, blocked: bool) -> Program:
     rescaled: dict[Step, Step] = {}
     for step in program.steps:
         slopes, name = find_channel_slopes(step, rewrite), step.output
+        conv = program.only_reader(name)
         if slopes is None:
             rewrite.steps.append(rescaled.get(step, step))
         elif not blocked:
             emit_prelu(rewrite, name, step.inputs[0], slopes.reshape(-1, 1, 1))
-        elif (
-            (conv := program.only_reader(name))
-            and conv.op == "Conv"
-            and rewrite.get_parameters(conv)
-        ):
+        elif conv and conv.op == "Conv" and rewrite.get_parameters(conv):
             rescaled[conv] = _fold_into_convolution(rewrite, conv, step.inputs[0], slopes)
         else:
             kernel = slopes.reshape(-1, 1, 1, 1)

@@ -124,17 +124,11 @@ def _emit_integer_parameters(rewrite: Rewrite, step: Step, input_scale: Array) -
         scale = np.maximum(scale, np.abs(bias[0]) / input_scale / np.float32(2**30))
     scale = np.maximum(scale, np.float32(1e-20))
     parts = [(np.rint(weight.T / scale).T.astype(np.int8), scale)]
-    parts += [
-        (np.rint(b / (scale * input_scale)).astype(np.int32), scale * input_scale) for b in bias
-    ]
-    return [
-        rewrite.emit(
-            "DequantizeLinear",
-            f"{step.output}/parameter{index}",
-            integers,
-            steps,
-            np.zeros(len(steps), integers.dtype),
-            axis=0,
-        )
-        for index, (integers, steps) in enumerate(parts)
-    ]
+    if bias:
+        bias_scale = scale * input_scale
+        parts.append((np.rint(bias[0] / bias_scale).astype(np.int32), bias_scale))
+    names = []
+    for index, (integers, scales) in enumerate(parts):
+        name, zero_points = f"{step.output}/parameter{index}", np.zeros(len(scales), integers.dtype)
+        names.append(rewrite.emit("DequantizeLinear", name, integers, scales, zero_points, axis=0))
+    return names

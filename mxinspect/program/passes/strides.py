@@ -73,5 +73,6 @@ def _find_subsampled_values(program: Program) -> set[str]:
 
 
 def _halve_size(kind: TensorType) -> TensorType:
+    """Return the type of a feature map after a stride of 2."""
     sides = (side and (side + 1) // 2 for side in kind.shape[2:])
     return replace(kind, shape=(*kind.shape[:2], *sides))

@@ -20,7 +20,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from mxinspect.program.passes.batch_norm import find_scale_and_shift
 from mxinspect.program.passes.pixels import PixelRewrite, Pixels
-from mxinspect.program.passes.toom_cook import Tiling
+from mxinspect.program.passes.winograd_tiles import Tiling
 from mxinspect.program.program import Program, Step
 from mxinspect.types import Array
 
@@ -49,11 +49,11 @@ class _WinogradRewrite(PixelRewrite):
         if step.op != "Conv" or not (parameters := self.get_parameters(step)):
             return False
         shape, attrs, weight = self.get_image_shape(step.inputs[0]), step.attrs, parameters[0]
+        settings = {attrs.get("group", 1), *attrs["strides"], *attrs["dilations"], *attrs["pads"]}
         return (
             shape is not None
             and weight.shape[2:] == (3, 3)
-            and {attrs.get("group", 1), *attrs["strides"], *attrs["dilations"], *attrs["pads"]}
-            == {1}
+            and settings == {1}
             and min(weight.shape[:2]) >= _MIN_CHANNELS
             and math.prod(shape[1:]) >= _MIN_PIXELS
         )

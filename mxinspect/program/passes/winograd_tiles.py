@@ -25,6 +25,7 @@ class Tiling:
 
     @classmethod
     def choose_cheapest(cls, length: int) -> "Tiling":
+        """Return the tiling of an axis that needs the fewest products."""
         tilings = (cls(length, side) for side in _POINTS)
         return min(tilings, key=lambda tiling: tiling.tile_count * tiling.point_count)
 
