@@ -12,7 +12,7 @@ _AT_ONCE = 256
 
 
 def storable(text: str) -> str:
-    r"""Return text that HDF5 can store, with NULs and bytes that are not UTF-8 as in `\xff`."""
+    r"""Return text that HDF5 can store, by escaping NULs and non-UTF-8 bytes as `\xff`."""
     return _decode_escaped(text.encode(errors=_ERRORS))
 
 
@@ -56,7 +56,7 @@ class RowNumbers(Ids):
 class Names(Ids):
     """Strings packed end to end, at 8 bytes each beyond their text.
 
-    Indexing gives them as `storable` does, with the bytes that are not UTF-8 escaped.
+    Indexing gives them with NULs and the bytes that are not UTF-8 escaped.
     """
 
     def __init__(self, names: Iterable[str] = ()) -> None:

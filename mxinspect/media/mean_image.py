@@ -11,11 +11,11 @@ from mxinspect.types import Array, PathLike
 
 
 class MeanImage:
-    """From an array, or a file that holds one. Two are equal if their values are."""
+    """A mean for each pixel, from an array or a file. Two are equal if their values are."""
 
     def __init__(self, given: PathLike | Array) -> None:
         self.path = None if isinstance(given, np.ndarray) else Path(given)
-        values = given if isinstance(given, np.ndarray) else _read(Path(given))
+        values = given if isinstance(given, np.ndarray) else _read_mean_file(Path(given))
         if values.ndim == 4 and len(values) == 1:
             values = values[0]
         if values.ndim not in (2, 3) or not np.isfinite(values).all():
@@ -27,17 +27,17 @@ class MeanImage:
         content = repr(self.values.shape).encode() + self.values.tobytes()
         self.sha256 = hashlib.sha256(content).hexdigest()
 
-    def fitted(self, channels: int, height: int, width: int, resize: int | None) -> Array:
-        """With channels first. A mean of the uncropped square is cropped as the images are."""
+    def fit_to_input(self, channels: int, height: int, width: int, resize: int | None) -> Array:
+        """Return the mean as channels × height × width, or raise UsageError if it does not fit.
+
+        A mean of the square before cropping is cropped as the images are.
+        """
+        side = resize or 0
         for values in (self.values, self.values.transpose(2, 0, 1)):
             if values.shape == (channels, height, width):
                 return values
-            if (
-                resize
-                and resize >= max(height, width)
-                and values.shape == (channels, resize, resize)
-            ):
-                top, left = (resize - height) // 2, (resize - width) // 2
+            if values.shape == (channels, side, side) and side >= max(height, width):
+                top, left = (side - height) // 2, (side - width) // 2
                 return values[:, top : top + height, left : left + width]
         raise UsageError(
             f"{self} has the shape {self.values.shape}, but images are fed as "
@@ -55,7 +55,7 @@ class MeanImage:
         return os.fspath(self.path or "the given array")
 
 
-def _read(path: Path) -> Array:
+def _read_mean_file(path: Path) -> Array:
     from mxinspect.inputs.sources.arrays import read_arrays
 
     if not path.is_file():

@@ -1,4 +1,4 @@
-"""The rarer image formats, and images that Pillow already holds."""
+"""Decoding the rarer image formats with Pillow, and reading the images that it already holds."""
 
 from __future__ import annotations
 
@@ -14,21 +14,21 @@ from mxinspect.types import Array
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-# Not all that Pillow knows: for EPS, it would run Ghostscript on the file.
+# Other formats are left out on purpose: for EPS, Pillow would run Ghostscript on the file.
 _FORMATS = ("AVIF", "BMP", "GIF", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 _ORIENTATION, _BITS_PER_SAMPLE = 274, 258
-_UNDOING = {6: 8, 8: 6}  # every other orientation undoes itself
+_INVERSE_ORIENTATIONS = {6: 8, 8: 6}  # every other orientation is its own inverse
 
 
 def read_pixels(source: Image | bytes, exif: bool) -> tuple[Array, InputWarning | None]:
-    """8-bit grey, RGB or RGBA. Raises BadSample."""
+    """Return an image's pixels as 8-bit grey, RGB or RGBA, and any warning. Raises BadSample."""
     from PIL import Image, UnidentifiedImageError
 
     try:
-        image = _opened(source) if isinstance(source, bytes) else source
+        image = _open_image(source) if isinstance(source, bytes) else source
         check_size(image.width * image.height)
         has_pages = isinstance(source, bytes) and getattr(image, "is_animated", False)
-        pixels, was_wide = _eight_bits(image, _oriented(image, exif))
+        pixels, was_wide = _convert_to_8_bits(image, _apply_orientation(image, exif))
     except (BadSample, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -43,7 +43,7 @@ def read_pixels(source: Image | bytes, exif: bool) -> tuple[Array, InputWarning 
     return pixels, InputWarning.PAGES if has_pages else None
 
 
-def _opened(data: bytes) -> Image:
+def _open_image(data: bytes) -> Image:
     from PIL import Image
 
     if data[4:8] == b"ftyp" and b"avi" not in data[: int.from_bytes(data[:4])]:
@@ -56,7 +56,8 @@ def _opened(data: bytes) -> Image:
     return Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
 
 
-def _oriented(image: Image, exif: bool) -> Image:
+def _apply_orientation(image: Image, exif: bool) -> Image:
+    """Return the image turned upright if `exif` is set, or else as it is stored."""
     from PIL import ImageOps
 
     if not exif:
@@ -66,12 +67,12 @@ def _oriented(image: Image, exif: bool) -> Image:
         if not turn or _ORIENTATION in image.getexif():
             return image
         image = image.copy()
-        image.getexif()[_ORIENTATION] = _UNDOING.get(turn, turn)
+        image.getexif()[_ORIENTATION] = _INVERSE_ORIENTATIONS.get(turn, turn)
     return ImageOps.exif_transpose(image) or image
 
 
-def _eight_bits(stored: Image, image: Image) -> tuple[Array, bool]:
-    """Also says whether lower bits were dropped."""
+def _convert_to_8_bits(stored: Image, image: Image) -> tuple[Array, bool]:
+    """Return the 8-bit pixels of an image, and whether lower bits were dropped."""
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)
         # Floats and 32-bit integers have no agreed range to map to 0-255.

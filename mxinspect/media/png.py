@@ -1,4 +1,4 @@
-"""Checking a PNG before it is decoded, since libpng reports its troubles on stderr."""
+"""Checking a PNG before it is decoded, because libpng prints its warnings on stderr."""
 
 import struct
 import zlib
@@ -7,9 +7,9 @@ from mxinspect import signatures
 from mxinspect.inputs.types import BadSample, Reason
 
 _CHUNK = struct.Struct(">I4s")
-_DEPTH, _COLOUR_TYPE, _ALPHA = 24, 25, 0b100  # two offsets in the file, and a bit of the second
+_DEPTH_OFFSET, _COLOUR_TYPE_OFFSET, _ALPHA_BIT = 24, 25, 0b100
 _PIXEL_CHUNKS = frozenset(b"IHDR PLTE tRNS IDAT IEND eXIf".split())
-_GAMMA_CHUNKS = frozenset(b"gAMA cHRM sRGB".split())  # they bear on turning colour into grey
+_GAMMA_CHUNKS = frozenset(b"gAMA cHRM sRGB".split())  # they affect the conversion to grey
 _SRGB_CHUNK = b"\0\0\0\1sRGB\0" + zlib.crc32(b"sRGB\0").to_bytes(4)
 # The libpng in MXNet takes the ICC profiles with these Adler-32 sums for sRGB; later ones do not.
 _SRGB_PROFILES = frozenset(
@@ -18,7 +18,7 @@ _SRGB_PROFILES = frozenset(
 
 
 def essentials(data: bytes, grey: bool) -> tuple[int, bytes]:
-    """The number of pixels, and the file less the chunks that do not affect them."""
+    """Check a PNG, and return its number of pixels and a copy with only the chunks they need."""
     view = memoryview(data)
     kept: list[bytes | memoryview] = [signatures.PNG]
     start, kind = len(signatures.PNG), b""
@@ -43,16 +43,16 @@ def essentials(data: bytes, grey: bool) -> tuple[int, bytes]:
 
 
 def has_16_bits(data: bytes) -> bool:
-    return data[_DEPTH] == 16
+    return data[_DEPTH_OFFSET] == 16
 
 
 def has_transparency(data: bytes) -> bool:
-    return bool(data[_COLOUR_TYPE] & _ALPHA) or _precedes_pixels(b"tRNS", data)
+    return bool(data[_COLOUR_TYPE_OFFSET] & _ALPHA_BIT) or _has_chunk_before_pixels(b"tRNS", data)
 
 
 def is_animated(data: bytes) -> bool:
-    return _precedes_pixels(b"\0\0\0\x08acTL", data)
+    return _has_chunk_before_pixels(b"\0\0\0\x08acTL", data)
 
 
-def _precedes_pixels(chunk: bytes, data: bytes) -> bool:
+def _has_chunk_before_pixels(chunk: bytes, data: bytes) -> bool:
     return data.find(chunk, 0, data.find(b"IDAT")) >= 0

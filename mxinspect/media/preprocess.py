@@ -1,8 +1,8 @@
-"""`Preprocess`: how a user says what is done to images."""
+"""`Preprocess`: the user's options for preparing images."""
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Literal
@@ -55,26 +55,16 @@ class Preprocess:
         ):
             object.__setattr__(self, "mean", MeanImage(self.mean))
         sides = f"from 1 to {_LONGEST_SIDE}"
-        for name, counts, accepts, wanted in (
-            ("size", (1, 2), _is_side, f"one whole number or (height, width), {sides}"),
-            ("resize", (1,), _is_side, f"a whole number {sides}"),
-            ("mean", (1, 3, 4), _is_finite, "one number or three, or a mean image"),
-            ("std", (1, 3, 4), lambda x: _is_finite(x) and x > 0, "one positive number or three"),
-            ("scale", (1,), lambda x: _is_finite(x) and x != 0, "a number other than 0"),
-            ("crop", (1,), CROPS.__contains__, " or ".join(CROPS)),
-            ("interpolation", (1,), INTERPOLATIONS.__contains__, ", ".join(INTERPOLATIONS)),
-            ("bgr", (1,), (True, False).__contains__, "True or False"),
-            ("fast_decode", (1,), (True, False).__contains__, "True or False"),
-            ("exif", (1,), (True, False).__contains__, "True or False"),
-        ):
-            if (given := getattr(self, name)) is None or isinstance(given, MeanImage):
-                continue
-            if name == "size" and self.is_native:
-                continue
-            values = as_tuple(given)
-            if len(values) not in counts or not all(map(accepts, values)):
-                raise UsageError(f"{name} must be {wanted}, not {given!r}.")
-            object.__setattr__(self, name, values if len(values) > 1 else values[0])
+        if not self.is_native:
+            self._check("size", _is_valid_side, f"one whole number or (height, width), {sides}", 2)
+        self._check("resize", _is_valid_side, f"a whole number {sides}")
+        self._check("mean", _is_finite, "one number or three, or a mean image", 3, 4)
+        self._check("std", _is_positive, "one positive number or three", 3, 4)
+        self._check("scale", lambda x: _is_finite(x) and x != 0, "a number other than 0")
+        self._check("crop", lambda x: x in CROPS, " or ".join(CROPS))
+        self._check("interpolation", lambda x: x in INTERPOLATIONS, ", ".join(INTERPOLATIONS))
+        for name in ("bgr", "fast_decode", "exif"):
+            self._check(name, lambda x: x in (True, False), "True or False")
         if self.is_native and (self.crop == "center" or isinstance(self.mean, MeanImage)):
             raise UsageError("size native takes whole images, with no crop and no mean image.")
         if self.resize and self.crop == "none" and not self.is_native:
@@ -84,15 +74,28 @@ class Preprocess:
     def is_native(self) -> bool:
         return isinstance(self.size, str) and self.size == "native"
 
+    def _check(self, name: str, is_valid: Callable[[Any], bool], wanted: str, *counts: int) -> None:
+        """Check that a field has one valid value, or one of these counts, and store it plainly."""
+        if (given := getattr(self, name)) is None or isinstance(given, MeanImage):
+            return
+        values = as_tuple(given)
+        if len(values) not in (1, *counts) or not all(map(is_valid, values)):
+            raise UsageError(f"{name} must be {wanted}, not {given!r}.")
+        object.__setattr__(self, name, values if len(values) > 1 else values[0])
+
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
-    """One value or several, with NumPy's numbers as Python's."""
+    """Return one value or several as a tuple, with NumPy's numbers converted to Python's."""
     values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     return tuple(each.item() if hasattr(each, "item") else each for each in values)
 
 
-def _is_side(value: Any) -> bool:
+def _is_valid_side(value: Any) -> bool:
     return isinstance(value, Integral) and 1 <= int(value) <= _LONGEST_SIDE
+
+
+def _is_positive(value: Any) -> bool:
+    return _is_finite(value) and value > 0
 
 
 def _is_finite(value: Any) -> bool:

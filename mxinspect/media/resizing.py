@@ -1,4 +1,4 @@
-"""From a sample to the pixels that a network takes."""
+"""Resizing and cropping images to the size that a network takes."""
 
 import cv2
 
@@ -13,54 +13,60 @@ from mxinspect.types import Array
 cv2.setNumThreads(1)
 
 
-def crop(sample: Sample, steps: Transform) -> tuple[Array, Region]:
-    """uint8, height × width × channels as they are fed, and what that shows. Raises BadSample."""
-    return fit(decode_for(sample, steps), steps)
+def crop(sample: Sample, transform: Transform) -> tuple[Array, Region]:
+    """Decode a sample, and resize and crop it for the network. Raises BadSample."""
+    return fit(decode_for(sample, transform), transform)
 
 
-def decode_for(sample: Sample, steps: Transform) -> Decoded:
-    needed = steps.resize or (None if steps.native else max(steps.height, steps.width))
-    least = needed if steps.fast_decode else None
-    return decode(sample, steps.channels == 1, steps.exif, steps.channels == 4, least)
+def decode_for(sample: Sample, transform: Transform) -> Decoded:
+    """Decode a sample with the channels, orientation and least size that a transform needs."""
+    side = None if transform.native else max(transform.height, transform.width)
+    least = (transform.resize or side) if transform.fast_decode else None
+    return decode(sample, transform.channels == 1, transform.exif, transform.channels == 4, least)
 
 
-def fit(decoded: Decoded, steps: Transform) -> tuple[Array, Region]:
-    """`crop`, for an image that is already decoded."""
+def fit(decoded: Decoded, transform: Transform) -> tuple[Array, Region]:
+    """Resize and crop an image, and return its uint8 pixels (HWC) and the region that they show."""
     image = decoded.pixels
     height, width = decoded.size  # so that a reduced image is framed as the whole one is
     region = Region(0, 0, width, height)
-    if steps.resize:
-        rows, columns = steps.resized(height, width)
+    if transform.resize:
+        rows, columns = transform.resized(height, width)
         check_size(rows * columns)  # a thin strip grows without bound
-        image = _resized(image, rows, columns, steps)
-        if not steps.native:
-            left, top, wide, high = _centre(rows, columns, steps)
-            image = image[top : top + high, left : left + wide]
+        image = _resize_image(image, rows, columns, transform)
+        if not transform.native:
+            y, x = _find_centre_crop(rows, columns, transform)
+            image = image[y, x]
+            high, wide = image.shape[:2]
             across, down = width / columns, height / rows
-            region = Region(left * across, top * down, wide * across, high * down)
-    if not steps.native:
-        image = _resized(image, steps.height, steps.width, steps)
-    if steps.channels == 1:
+            region = Region(x.start * across, y.start * down, wide * across, high * down)
+    if not transform.native:
+        image = _resize_image(image, transform.height, transform.width, transform)
+    if transform.channels == 1:
         return image[..., None], region
     if image.ndim == 2:
         return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB), region
-    swap = cv2.COLOR_BGRA2RGBA if steps.channels == 4 else cv2.COLOR_BGR2RGB
-    return image if decoded.is_bgr == steps.bgr else cv2.cvtColor(image, swap), region
+    swap = cv2.COLOR_BGRA2RGBA if transform.channels == 4 else cv2.COLOR_BGR2RGB
+    return image if decoded.is_bgr == transform.bgr else cv2.cvtColor(image, swap), region
 
 
-def _resized(image: Array, height: int, width: int, steps: Transform) -> Array:
+def _resize_image(image: Array, height: int, width: int, transform: Transform) -> Array:
     if image.shape[:2] == (height, width):
         return image
-    method = INTERPOLATIONS.index(steps.interpolation)
+    method = INTERPOLATIONS.index(transform.interpolation)
     return cv2.resize(image, (width, height), interpolation=method)
 
 
-def _centre(rows: int, columns: int, steps: Transform) -> tuple[int, int, int, int]:
-    """As in MXNet, a window that does not fit shrinks and keeps its proportions."""
-    height, width = float(steps.height), float(steps.width)
+def _find_centre_crop(rows: int, columns: int, transform: Transform) -> tuple[slice, slice]:
+    """Return the rows and columns of the window in an image's centre that the network is fed.
+
+    As in MXNet, a window that does not fit shrinks and keeps its proportions.
+    """
+    height, width = float(transform.height), float(transform.width)
     if height > rows:
         height, width = rows, width * rows / height
     if width > columns:
         height, width = height * columns / width, columns
     height, width = max(1, int(height)), max(1, int(width))
-    return (columns - width) // 2, (rows - height) // 2, width, height
+    top, left = (rows - height) // 2, (columns - width) // 2
+    return slice(top, top + height), slice(left, left + width)

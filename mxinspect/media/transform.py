@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,18 @@ from mxinspect.types import Array, Shape
 _RANGES = {"divided by 255": "0–1", "minus 127.5, divided by 127.5": "−1 to 1"}
 
 
+class ArithmeticStep(NamedTuple):
+    words: str
+    operator: str
+    numbers: tuple[float, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Transform:
-    """Outputs store these fields. The network computes (pixels - mean) / std * scale."""
+    """The steps that turn an image into a network's input. Outputs store these fields.
+
+    The network computes (pixels - mean) / std * scale.
+    """
 
     height: int
     width: int
@@ -37,34 +47,35 @@ class Transform:
     def __post_init__(self) -> None:
         if self.mean_image:
             object.__setattr__(self, "mean_sha256", self.mean_image.sha256)
-            self.subtracted()  # a misfit is reported here
+            self.subtracted()  # raises if the mean image does not fit
 
     def subtracted(self) -> Array:
-        """The mean, as it broadcasts over channels × height × width."""
+        """Return the mean, in a shape that broadcasts over channels × height × width."""
         if self.mean_image:
-            return self.mean_image.fitted(self.channels, self.height, self.width, self.resize)
+            return self.mean_image.fit_to_input(self.channels, self.height, self.width, self.resize)
         return np.reshape(self.mean, (-1, 1, 1))
 
     @property
     def normalises(self) -> bool:
+        """Whether the values of pixels are changed from 0–255."""
         return self.subtracted().any().item() or any(std != self.scale for std in self.std)
 
     @property
     def colours(self) -> str:
+        """The order of the channels, such as "BGR", or "grey"."""
         return "grey" if self.channels == 1 else ("BGRA" if self.bgr else "RGBA")[: self.channels]
 
-    def arithmetic(self) -> Iterator[tuple[str, str, tuple[float, ...]]]:
-        """The steps that change a value, after any mean image: in words, a sign, and numbers."""
-        for words, sign, numbers, neutral in (
-            ("minus", "-", self.mean, 0),
-            ("divided by", "/", self.std, 1),
-            ("times", "*", (self.scale,), 1),
-        ):
-            if set(numbers) != {neutral}:
-                yield words, sign, numbers
+    def arithmetic(self) -> Iterator[ArithmeticStep]:
+        """Yield the steps that change the values of pixels, apart from any mean image."""
+        if any(self.mean):
+            yield ArithmeticStep("minus", "-", self.mean)
+        if set(self.std) != {1}:
+            yield ArithmeticStep("divided by", "/", self.std)
+        if self.scale != 1:
+            yield ArithmeticStep("times", "*", (self.scale,))
 
     def resized(self, height: int, width: int) -> tuple[int, int]:
-        """The size of an image before any crop or stretch."""
+        """Return the size of an image after its short side is resized, before any crop."""
         short = min(height, width)
         return height * (self.resize or short) // short, width * (self.resize or short) // short
 
@@ -73,7 +84,7 @@ class Transform:
         return tuple(sizes[axis] for axis in layout)
 
     def as_preprocess(self) -> Preprocess:
-        """The overrides that give this Transform, whatever the preset."""
+        """Return the overrides that give this Transform, whatever the preset."""
         kept = ("resize", "interpolation", "mean", "std", "scale", "bgr", "exif", "fast_decode")
         crop = "center" if self.resize else "none"
         fields = {name: getattr(self, name) for name in kept}
@@ -88,10 +99,14 @@ class Transform:
         if self.native:
             geometry = short if self.resize else "at their own size"
         steps = [self.colours, self.describe_values(), geometry, self.interpolation]
-        unusual = {"EXIF ignored": not self.exif, "large JPEGs decoded small": self.fast_decode}
-        return ", ".join([*steps, *filter(unusual.get, unusual)])
+        if not self.exif:
+            steps.append("EXIF ignored")
+        if self.fast_decode:
+            steps.append("large JPEGs decoded small")
+        return ", ".join(steps)
 
     def describe_values(self) -> str:
+        """Describe the normalisation in words, or as a range such as "0–1"."""
         if not self.normalises:
             return "0–255"
         steps = [f"minus {self.mean_image}"] if self.mean_image else []
