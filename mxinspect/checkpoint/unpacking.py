@@ -19,6 +19,7 @@ from zipfile import BadZipFile, ZipFile
 from mxinspect.errors import CheckpointError
 from mxinspect.ndarrays.contents import File, Stream, expect, mapped, reading
 from mxinspect.ndarrays.reader import FILE_MAGIC
+from mxinspect.signatures import COMPRESSED, has_tar_signature
 
 MAX_UNPACKED_BYTES = 16 * 2**30
 MAX_MEMBERS = 100_000
@@ -28,7 +29,6 @@ TOO_LARGE = f"it unpacks to more than the limit, {MAX_UNPACKED_BYTES // 2**30} G
 _LARGEST_READ = 16 * 2**20
 _MODEL_FILES = (".json", ".params", ".nd", ".npz", "synset.txt", "synset_words.txt")
 _INNER_ARCHIVES = ("model_algo-1", ".zip", ".tar", ".tar.gz", ".tgz", ".mar", ".model")
-_SIGNATURES = (b"PK", b"\x1f\x8b", b"BZ", b"\xfd7")  # zip, gzip, bzip2 and xz
 
 
 class _Member(NamedTuple):
@@ -58,7 +58,8 @@ def unpack_model_files(archive: File) -> list[File]:
 
 
 def is_archive(content: memoryview) -> bool:
-    return bytes(content[:2]) in _SIGNATURES or bytes(content[257:262]) == b"ustar"
+    head = bytes(content[:512])
+    return head.startswith((b"PK", *COMPRESSED)) or has_tar_signature(head)
 
 
 @contextmanager
