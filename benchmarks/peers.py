@@ -51,7 +51,7 @@ class Runner:
 
 def ours(model: mxinspect.Model, layer: str, engine: str) -> Runner:
     network = Cut(view_of(model), layer).bind()
-    resources = Resources(engine=engine, cpus=1, many_inputs=True)
+    resources = Resources(engine=engine, cpus=1)
     opened = choose_engine(network, "fp32", resources)(network, Precision(), "cpu", resources)
     return Runner(opened.name, opened.batch_size, lambda x: opened.run({"data": x})[layer])
 

@@ -1,12 +1,16 @@
 """Cards that compute in no time, so that all that is left to measure is the pipeline."""
 
 from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from mxinspect.engines import placement
 from mxinspect.engines.base import Availability, Engine
 from mxinspect.engines.devices import Gpu, cuda_names
+from mxinspect.running.remote import processes
+from mxinspect.running.remote.worker import Worker
 from mxinspect.types import Array, Arrays
 
 CARDS, WIDTH = 8, 512
@@ -36,5 +40,12 @@ def cards() -> list[Gpu]:
     return [Gpu(index, "Stand-in", "", 0) for index in range(CARDS)]
 
 
-def install() -> None:
-    placement.ENGINES[StandIn.name], placement.cuda_gpus = StandIn, cards
+def start_worker(engine: type[Engine], *arguments: Any) -> Worker:
+    """Make a Worker in a process that has not heard of the stand-in engine."""
+    placement.ENGINES[StandIn.name] = engine
+    return Worker(*arguments)
+
+
+def install(engine: type[Engine] = StandIn) -> None:
+    placement.ENGINES[StandIn.name], placement.cuda_gpus = engine, cards
+    processes.Worker = partial(start_worker, engine)

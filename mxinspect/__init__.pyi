@@ -1,3 +1,4 @@
+from .api.batches import Batch as Batch
 from .api.checks import evaluate as evaluate
 from .api.checks import verify as verify
 from .api.export import export as export
@@ -6,10 +7,10 @@ from .api.extractor import Extractor as Extractor
 from .api.features import Features as Features
 from .api.features import SearchOptions as SearchOptions
 from .api.features import open_features as open_features
+from .api.options import ExtractOptions as ExtractOptions
 from .api.options import Options as Options
 from .api.pictures import draw_activations as draw_activations
 from .api.pictures import draw_graph as draw_graph
-from .api.pieces import ExtractOptions as ExtractOptions
 from .api.predict import PredictOptions as PredictOptions
 from .api.predict import iter_predictions as iter_predictions
 from .api.predict import predict as predict
@@ -20,7 +21,16 @@ from .checks.verify import Comparison as Comparison
 from .engines.machine import Machine as Machine
 from .engines.machine import devices as devices
 from .engines.resources import Ray as Ray
+from .errors import CheckpointError as CheckpointError
+from .errors import DeviceError as DeviceError
+from .errors import DeviceMemoryError as DeviceMemoryError
+from .errors import InputError as InputError
+from .errors import LayerError as LayerError
 from .errors import MxinspectError as MxinspectError
+from .errors import OutputError as OutputError
+from .errors import ShapeError as ShapeError
+from .errors import UnsupportedError as UnsupportedError
+from .errors import UsageError as UsageError
 from .findings.pixels.preprocessing import Preprocessing as Preprocessing
 from .inspection.diff import Diff as Diff
 from .inspection.health import Weights as Weights
@@ -37,7 +47,6 @@ from .predictions.results import Detection as Detection
 from .predictions.results import Face as Face
 from .predictions.results import Prediction as Prediction
 from .predictions.results import Scored as Scored
-from .running.batch import Batch as Batch
 from .running.to_file import Summary as Summary
 from .store.overview import Overview as Overview
 from .version import __version__ as __version__

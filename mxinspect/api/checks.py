@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import Unpack
 
-from mxinspect.api.options import Options, configure
+from mxinspect.api.options import ExtractOptions, parse_options
 from mxinspect.checks.evaluate import Verification, score_pairs
 from mxinspect.checks.verify import Comparison, compare_engines
 from mxinspect.engines.placement import place
+from mxinspect.engines.resources import EngineName, PrecisionName
 from mxinspect.inputs.opening import Inputs
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
+from mxinspect.planning.defaults import choose_cut
 from mxinspect.planning.recipe import Recipe
 from mxinspect.types import Layers, PathLike, ShapeOption
 
@@ -19,10 +21,10 @@ def verify(
     inputs: Inputs | None = None,
     layers: Layers = None,
     *,
-    engine: str = "auto",
+    engine: EngineName = "auto",
     device: str = "cpu",
-    precision: str = "fp32",
-    against: str = "auto",
+    precision: PrecisionName = "fp32",
+    against: EngineName = "auto",
     against_device: str = "cpu",
     tolerance: float | None = None,
     shape: ShapeOption = None,
@@ -39,10 +41,15 @@ def verify(
 
 
 def evaluate(
-    model: Model, pairs: PathLike, layer: str | None = None, **options: Unpack[Options]
+    model: Model, pairs: PathLike, layer: str | None = None, **options: Unpack[ExtractOptions]
 ) -> Verification:
     """Score `layer` on an insightface `.bin` pack. `options` are those of `Extractor`.
 
     As in insightface, the embeddings of an image and its mirror are added, then L2-normalised.
+    With `faces`, each image stands for its largest face.
     """
-    return score_pairs(Path(pairs), *configure(model, layer, {"flip": True, **options}))
+    view, (recipe, resources) = (
+        view_of(model),
+        parse_options({"flip": True, **options}, ExtractOptions),
+    )
+    return score_pairs(Path(pairs), choose_cut(view, layer, recipe), recipe, resources)

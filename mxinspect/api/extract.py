@@ -1,19 +1,19 @@
 """`extract`."""
 
+from dataclasses import replace
 from typing import Literal, Unpack
 
 import numpy as np
 
-from mxinspect.api.pieces import ExtractOptions, configure_pieces
-from mxinspect.engines.resources import Ray, Resources
+from mxinspect.api.options import ExtractOptions, parse_options
+from mxinspect.engines.resources import Ray
 from mxinspect.errors import InputError, UsageError
-from mxinspect.inputs.opening import Inputs, open_source
-from mxinspect.model import Model
-from mxinspect.planning.planner import plan, suited, takes_videos, tensor_shapes
+from mxinspect.inputs.opening import Inputs
+from mxinspect.model import Model, view_of
+from mxinspect.planning.defaults import choose_cut
 from mxinspect.running.guard import protect_inputs
-from mxinspect.running.remote.processes import ProcessSession
-from mxinspect.running.session import Session
-from mxinspect.running.to_file import Summary, fill
+from mxinspect.running.run import list_inputs, open_run
+from mxinspect.running.to_file import Summary, extract_to_file
 from mxinspect.store.layout import Layout, is_npy, output_path
 from mxinspect.store.tables import check_table
 from mxinspect.types import Layers, PathLike
@@ -48,38 +48,22 @@ def extract(
         raise UsageError(f"Features are stored as float32 or float16, not {dtype}.")
     if ray and (options.get("gpus") or options.get("devices")):
         raise UsageError("Ray assigns the devices: say how many GPUs a worker has with --ray-gpus.")
-    continued = None if overwrite and not update else path
-    cut, recipe, resources = configure_pieces(model, layers, options, continued)
+    view, (recipe, resources) = view_of(model), parse_options(options, ExtractOptions)
+    resources = replace(resources, ray=(Ray(ray) if isinstance(ray, str) else ray) if ray else None)
+    cut = choose_cut(view, layers, recipe, None if overwrite and not update else path)
     if is_npy(path) and len(cut.outputs) > 1:
         raise UsageError("A .npy file holds one layer. Write several to an .h5 file.")
-    source = open_source(inputs, root, cut.image_shape, takes_videos(cut, recipe))
-    first = next(source.samples([0]))
-    planned = plan(cut, suited(cut, recipe, first), resources, tensor_shapes(cut, first))
-    layout = Layout(path, len(source), planned.row_shapes, np.dtype(dtype), planned.details)
-    check_table(layout)
-    protect_inputs([path, *layout.paths], cut.checkpoint, source, recipe)
-
-    with _open_session(resources, ray) as session:
-        summary = fill(
-            layout,
-            source,
-            cut,
-            planned,
-            session,
-            overwrite=overwrite,
-            update=update,
-            progress=progress,
+    source = list_inputs(cut, recipe, inputs, root)
+    with open_run(cut, recipe, resources, source) as run:
+        plan = run.plan
+        layout = Layout(path, len(source), plan.row_shapes, np.dtype(dtype), plan.splitter.columns)
+        check_table(layout)
+        protect_inputs([path, *layout.paths], cut.checkpoint, source, recipe)
+        summary = extract_to_file(
+            run, source, layout, overwrite=overwrite, update=update, progress=progress
         )
     has_rows_before_tears = layout.is_ragged and summary.rows
     is_empty = summary.failed == summary.inputs and not has_rows_before_tears
     if is_empty or (summary.failed and strict):
         raise InputError(f"{summary.failed:,} of {summary.inputs:,} inputs failed.")
     return summary
-
-
-def _open_session(resources: Resources, ray: str | Ray | None) -> Session:
-    if not ray:
-        return ProcessSession(resources)
-    from mxinspect.running.remote.cluster import RaySession
-
-    return RaySession(resources, Ray(ray) if isinstance(ray, str) else ray)

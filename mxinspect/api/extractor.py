@@ -3,28 +3,27 @@
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
-from itertools import chain, islice
-from typing import Literal, Self, cast
+from itertools import starmap
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mxinspect.api.pieces import ExtractOptions, configure_pieces
+from mxinspect.api.batches import Batch, LayerArrays, regroup_batches
+from mxinspect.api.options import ExtractOptions, parse_options
 from mxinspect.engines.network import Network, Precision
-from mxinspect.engines.resources import Resources
+from mxinspect.engines.resources import EngineName, PrecisionName
 from mxinspect.errors import InputError, UsageError
-from mxinspect.inputs.batches import Input, Rows, concatenate
-from mxinspect.inputs.opening import Inputs, iterate
+from mxinspect.inputs.batches import RowBatch, concatenate, with_row_ids
+from mxinspect.inputs.opening import Inputs, NoInputs
 from mxinspect.media.preprocess import Preprocess
-from mxinspect.model import Model
+from mxinspect.model import Model, view_of
 from mxinspect.notices import log
-from mxinspect.planning.cut import Cut
-from mxinspect.planning.int8.calibration import SAMPLE_SIZE, calibrated, fitted
-from mxinspect.planning.plan import Plan
-from mxinspect.planning.planner import TensorShapes, plan, suited, takes_videos, tensor_shapes
+from mxinspect.planning.defaults import choose_cut
+from mxinspect.planning.int8.calibration import SAMPLE_SIZE, calibrate_ranges
+from mxinspect.planning.planner import Planner
 from mxinspect.planning.recipe import Recipe
-from mxinspect.running.batch import Batch, ByLayer, numbered, regrouped, watched
+from mxinspect.running.run import Run
 from mxinspect.running.session import Session
 from mxinspect.types import Arrays, Layers, PathLike, Shape, ShapeOption
 
@@ -51,8 +50,8 @@ class Extractor:
         *,
         gpus: Sequence[int] | Literal["all"] | None = None,
         devices: Sequence[str] | None = None,
-        engine: str = "auto",
-        precision: str = "fp32",
+        engine: EngineName = "auto",
+        precision: PrecisionName = "fp32",
         batch_size: int | None = None,
         shape: ShapeOption = None,
         preset: str | None = None,
@@ -71,15 +70,34 @@ class Extractor:
         detect_size: int | None = None,
         every: float | None = None,
     ) -> None:
-        given = locals()
-        options = cast(
-            ExtractOptions, {name: given[name] for name in ExtractOptions.__annotations__}
+        options = ExtractOptions(
+            gpus=gpus,
+            devices=devices,
+            engine=engine,
+            precision=precision,
+            batch_size=batch_size,
+            shape=shape,
+            preset=preset,
+            preprocess=preprocess,
+            pool=pool,
+            flip=flip,
+            l2=l2,
+            flatten=flatten,
+            winograd=winograd,
+            gpu_memory_fraction=gpu_memory_fraction,
+            allow_soft_placement=allow_soft_placement,
+            log_placement=log_placement,
+            faces=faces,
+            min_score=min_score,
+            max_faces=max_faces,
+            detect_size=detect_size,
+            every=every,
         )
-        self._cut, recipe, resources = configure_pieces(model, layers, options)
-        self._recipe, self._session = recipe, Session(resources)
-        self._plan = lru_cache(_SHAPES_KEPT)(partial(_plan, self._cut, recipe, resources))
+        view, (recipe, resources) = view_of(model), parse_options(options, ExtractOptions)
+        self._cut = choose_cut(view, layers, recipe)
+        self._planner, self._session = Planner(self._cut, recipe, engine), Session(resources)
         self._networks = deque[Network](maxlen=_SHAPES_KEPT)
-        self._precision = Precision(recipe.precision)
+        self._precision = Precision(precision)
         self._calibration: Precision | None = None
 
     @property
@@ -91,21 +109,21 @@ class Extractor:
     def preprocess(self) -> Preprocess | None:
         """All that is done to images, inferred or given. None if the model takes none."""
         transform = (
-            self._plan(None, self._recipe.every).transform if self._cut.takes_images else None
+            self._planner.plan_images().splitter.transform if self._cut.takes_images else None
         )
         return transform.as_preprocess() if transform else None
 
     def forward(self, inputs: Mapping[str, ArrayLike]) -> Arrays:
-        """One pass on exactly these tensors, on the first device."""
+        """Run one forward pass on exactly these tensors, on the first device."""
         if not isinstance(inputs, Mapping):
             raise UsageError('Pass the tensors by input name, as in forward({"data": tensor}).')
-        arrays = self._cut.select({name: np.asarray(x) for name, x in inputs.items()})
-        network = self._network_for({name: array.shape for name, array in arrays.items()})
+        arrays = self._cut.select_inputs({name: np.asarray(x) for name, x in inputs.items()})
+        network = self._bind_network({name: array.shape for name, array in arrays.items()})
         fed = {
             name: np.ascontiguousarray(arrays[name], f.dtype) for name, f in network.feeds.items()
         }
-        precision = fitted(self._precision, network, [fed])  # no other pass's ranges may fit
-        return ByLayer(self._session.forward(network, precision, fed), self._cut.aliases)
+        precision = calibrate_ranges(self._precision, network, [fed])  # anew for each pass
+        return LayerArrays(self._session.forward(network, precision, fed), self._cut.aliases)
 
     def batches(self, inputs: Inputs) -> Iterator[Batch]:
         """Stream the results in input order.
@@ -113,31 +131,26 @@ class Extractor:
         `inputs` is a folder, list, record file or archive, or any iterable of paths, encoded
         bytes, arrays or PIL images. An unusable image gives a row of NaN and a warning.
         """
-        videos = takes_videos(self._cut, self._recipe)
-        remaining = iterate(inputs, self._cut.image_shape, videos=videos)
-        if not (
-            head := list(islice(remaining, SAMPLE_SIZE if self._precision.needs_calibration else 1))
-        ):
+        try:
+            run = Run(self._planner, self._session, inputs)
+        except NoInputs:
             return
-        planned = self._plan_for(head)
-        found = _reporting(watched(self._session.run(planned, chain(head, remaining))))
-        if planned.details:
-            batches = numbered(found)
-        else:
-            batches = (
-                Batch([*x.inputs], [*x.inputs.values()], x.per_input(), x.failures) for x in found
-            )
-            if size := self._session.resources.batch_size:
-                batches = regrouped(batches, size)
+        if self._calibration:
+            run.precision = self._calibration
+        elif self._precision.needs_calibration and len(run.calibration_inputs) == SAMPLE_SIZE:
+            self._calibration = run.precision  # fewer inputs may not represent those of later calls
+        batches: Iterator[Batch] = starmap(_make_batch, with_row_ids(run.compute_batches()))
+        if (size := self._session.resources.batch_size) and not run.plan.splitter.columns:
+            batches = regroup_batches(batches, size)
         for batch in batches:
-            yield replace(batch, features=ByLayer(batch.features, self._cut.aliases))
+            yield replace(batch, features=LayerArrays(batch.features, self._cut.aliases))
 
     def embed(self, inputs: Inputs) -> Arrays:
-        """All the rows of `batches`, as one array per layer."""
+        """Return all the rows of `batches`, as one array per layer."""
         parts = [batch.features for batch in self.batches(inputs)]
         if not parts:
             raise InputError("There are no inputs to embed.")
-        return ByLayer(concatenate(parts), self._cut.aliases)
+        return LayerArrays(concatenate(parts), self._cut.aliases)
 
     def close(self) -> None:
         """Free the devices. Using the Extractor again takes them anew."""
@@ -152,24 +165,15 @@ class Extractor:
 
     def __repr__(self) -> str:
         usual, path = vars(Recipe()), self._cut.checkpoint.symbol_path
-        chosen = [
-            f"{key}={x!r}" for key, x in vars(self._recipe).items() if str(x) != str(usual[key])
-        ]
+        given = vars(self._planner.recipe)
+        if detector := self._planner.recipe.faces:
+            given = given | {"faces": str(detector.checkpoint.symbol_path)}
+        chosen = [f"{key}={x!r}" for key, x in given.items() if str(x) != str(usual[key])]
         where = ", ".join(self._session.resources.devices)
         return f"<Extractor {path} on {where}: {', '.join([*self.layers, *chosen])}>"
 
-    def _plan_for(self, head: list[Input]) -> Plan:
-        first = head[0].sample
-        every = suited(self._cut, self._recipe, first).every
-        found = self._plan(tensor_shapes(self._cut, first), every)
-        if self._calibration:
-            return replace(found, precision=self._calibration)
-        found = calibrated(found, head, self._session.resources)
-        if len(head) == SAMPLE_SIZE:  # fewer cannot speak for later inputs
-            self._calibration = found.precision
-        return found
-
-    def _network_for(self, shapes: Mapping[str, Shape]) -> Network:
+    def _bind_network(self, shapes: Mapping[str, Shape]) -> Network:
+        """Return a Network that takes these shapes, reusing a recent one if possible."""
         for network in self._networks:
             if network.feeds.keys() == shapes.keys() and network.accepts(shapes):
                 return network
@@ -179,15 +183,10 @@ class Extractor:
         return self._networks[-1]
 
 
-def _plan(
-    cut: Cut, recipe: Recipe, resources: Resources, shapes: TensorShapes, every: float | None
-) -> Plan:
-    return plan(cut, replace(recipe, every=every), resources, shapes)
-
-
-def _reporting(found: Iterator[Rows]) -> Iterator[Rows]:
-    for rows in found:
-        outcome = "; its row is NaN" if rows.details is None else ""
-        for position, reason in rows.failures.items():
-            log.warning("Input %s failed (%s)%s.", rows.inputs[position], reason, outcome)
-        yield rows
+def _make_batch(found: RowBatch, ids: list[str]) -> Batch:
+    """Convert a RowBatch to the public Batch, and warn of each input that failed."""
+    outcome = "" if found.details else "; its row is NaN"
+    for position, reason in found.failures.items():
+        log.warning("Input %s failed (%s)%s.", found.inputs[position], reason, outcome)
+    positions = found.owners if found.details else list(found.inputs)
+    return Batch(positions, ids, found.padded_features(), found.failures, **found.details)

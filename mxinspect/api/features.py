@@ -139,7 +139,7 @@ class Features:
             if images is None
             else ImageQueries(file, layer, images, options.get("model"), options.get("faces"))
         )
-        results = chain(asked.answers(searcher) if asked else (), *found)
+        results = chain(asked.search(searcher) if asked else (), *found)
         return (
             with_sheet(results, file, asked, Path(sheet), options.get("root")) if sheet else results
         )

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mxinspect.engines.placement import place
 from mxinspect.errors import CheckpointError, UsageError
+from mxinspect.inputs.batches import with_row_ids
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.sources.folders import ImageFiles, exists
@@ -26,7 +26,7 @@ from mxinspect.pictures.sheet import (
 from mxinspect.running.guard import protect_inputs
 from mxinspect.running.queries import embed_queries
 from mxinspect.store.output import Output
-from mxinspect.types import PathLike
+from mxinspect.types import Array, PathLike
 
 
 class ImageQueries:
@@ -43,19 +43,24 @@ class ImageQueries:
         if "faces" in file.attrs:
             faces = faces or _load(file, "--faces", file.attrs["detector"])
         detector = view_of(faces) if faces else None
-        self._source, self.queries = embed_queries(file, layer, view, detector, images, place())
-        self.read = self._source, view.checkpoint
+        source, embedded = embed_queries(file, view, detector, images)
+        self.read = source, view.checkpoint
+        self.tiles: list[Tile] = []
+        """One for each row of the queries, and for each input that gave none."""
+        self._rows: list[Array | None] = []
+        for each, batch in embedded:
+            ((_, ids),) = with_row_ids([batch])
+            for row, name in enumerate(ids or [each.id]):
+                details = {key: x[row] for key, x in batch.details.items() if batch.owners}
+                self.tiles.append(Tile(name, "query", each.sample, details))
+                self._rows.append(batch.features[layer][row] if batch.owners else None)
 
-    def answers(self, searcher: Searcher) -> Iterator[Neighbours]:
-        usable = [query for query in self.queries if query.values is not None]
-        found = searcher.of_values([x.name for x in usable], np.array([x.values for x in usable]))
-        return (Neighbours(x.name) if x.values is None else next(found) for x in self.queries)
-
-    def tile(self, number: int) -> Tile:
-        query = self.queries[number]
-        return Tile(
-            query.name, "query", next(self._source.samples([query.position])), query.details
-        )
+    def search(self, searcher: Searcher) -> Iterator[Neighbours]:
+        """Yield the matches of each query in turn."""
+        pairs = list(zip(self.tiles, self._rows, strict=True))
+        usable = [(tile.name, row) for tile, row in pairs if row is not None]
+        found = searcher.of_values([x for x, _ in usable], np.array([row for _, row in usable]))
+        return (Neighbours(tile.name) if row is None else next(found) for tile, row in pairs)
 
 
 def with_sheet(
@@ -87,8 +92,8 @@ def with_sheet(
         elif each.matches:
             if each.row is not None:
                 query = stored(each.query, each.row, "query")
-            elif asked and number < len(asked.queries):
-                query = asked.tile(number)
+            elif asked and number < len(asked.tiles):
+                query = asked.tiles[number]
             else:
                 query = Tile(each.query, "query", None, {})
             shown = each.matches[:MOST_MATCHES]

@@ -1,28 +1,25 @@
 """The keyword options of every function that runs a network."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from mxinspect.engines.placement import place
-from mxinspect.engines.resources import Resources
+from mxinspect.engines.resources import EngineName, PrecisionName, Resources
 from mxinspect.errors import did_you_mean
 from mxinspect.media.preprocess import Preprocess
-from mxinspect.model import Model, view_of
-from mxinspect.planning.cut import Cut
-from mxinspect.planning.defaults import settle
+from mxinspect.model import Model, load, view_of
 from mxinspect.planning.recipe import Recipe
-from mxinspect.types import Layers, ShapeOption
+from mxinspect.types import PathLike, ShapeOption
 
 
 class Options(TypedDict, total=False):
-    """The keywords of `Extractor` that `evaluate`, `predict` and others take too."""
+    """The keywords of `Extractor` that `predict` and `draw_activations` take too."""
 
     gpus: Sequence[int] | Literal["all"] | None
     devices: Sequence[str] | None
-    engine: str
-    precision: str
+    engine: EngineName
+    precision: PrecisionName
     batch_size: int | None
     shape: ShapeOption
     preset: str | None
@@ -37,16 +34,22 @@ class Options(TypedDict, total=False):
     log_placement: bool
 
 
-def configure(
-    model: Model, layers: Layers, options: Options, output: Path | None = None
-) -> tuple[Cut, Recipe, Resources]:
-    """`output` is a file that the run may be continuing."""
-    view = view_of(model)
-    others: dict[str, Any] = dict(options)
-    for name in others.keys() - Options.__annotations__.keys():
-        raise TypeError(f"There is no option {name}.{did_you_mean(name, Options.__annotations__)}")
-    numeric = {
-        field.name: others.pop(field.name) for field in fields(Recipe) if field.name in others
-    }
-    recipe, resources = Recipe(**numeric), place(**others)
-    return *settle(view, layers, recipe, output), resources
+class ExtractOptions(Options, total=False):
+    """All the keywords of `Extractor`, which `extract` and `evaluate` take too."""
+
+    faces: Model | PathLike | None
+    min_score: float | None
+    max_faces: int | None
+    detect_size: int | None
+    every: float | None
+
+
+def parse_options(options: Mapping[str, Any], known: type = Options) -> tuple[Recipe, Resources]:
+    """Check a caller's keywords against a TypedDict, and sort them into a Recipe and Resources."""
+    others, names = dict(options), known.__annotations__
+    if unknown := sorted(others.keys() - names.keys()):
+        raise TypeError(f"There is no option {unknown[0]}.{did_you_mean(unknown[0], names)}")
+    if (faces := others.get("faces")) is not None:
+        others["faces"] = view_of(faces if isinstance(faces, Model) else load(faces))
+    numeric = {x.name: others.pop(x.name) for x in fields(Recipe) if x.name in others}
+    return Recipe(**numeric), place(**others)

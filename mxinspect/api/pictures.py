@@ -3,12 +3,15 @@
 from pathlib import Path
 from typing import Unpack
 
-from mxinspect.api.options import Options, configure
+from mxinspect.api.options import Options, parse_options
 from mxinspect.errors import UsageError
-from mxinspect.inputs.opening import Inputs, open_source
+from mxinspect.inputs.opening import Inputs
+from mxinspect.inputs.sources.memory import HeldSamples
 from mxinspect.model import Model, view_of
 from mxinspect.pictures.diagram import diagram_of, render
+from mxinspect.planning.defaults import choose_cut
 from mxinspect.running.guard import protect_inputs
+from mxinspect.running.run import list_inputs, open_run
 from mxinspect.types import Layers, PathLike, ShapeOption
 
 
@@ -42,12 +45,14 @@ def draw_activations(
     **options: Unpack[Options],
 ) -> Path:
     """Draw an image beside the `channels` maps of a layer that have the highest mean."""
-    from mxinspect.pictures.activations import draw_maps, feature_maps
+    from mxinspect.pictures.activations import compute_maps, draw_maps
 
     if channels < 1:
         raise UsageError(f"channels must be at least 1, not {channels}.")
-    cut, recipe, resources = configure(model, layer, options)
-    source = open_source(image, taken=cut.image_shape)
+    view, (recipe, resources) = view_of(model), parse_options(options)
+    cut = choose_cut(view, layer, recipe)
+    source = list_inputs(cut, recipe, image)
     protect_inputs([Path(output)], cut.checkpoint, source, recipe)
-    draw_maps(*feature_maps(cut, recipe, resources, source), channels, Path(output))
+    with open_run(cut, recipe, resources, HeldSamples([next(source.samples([0]))], 0)) as run:
+        draw_maps(compute_maps(run, source.ids[0]), channels, Path(output))
     return Path(output)

@@ -5,18 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from mxinspect.api.options import Options, configure
+from mxinspect.api.options import Options, parse_options
 from mxinspect.errors import UsageError
-from mxinspect.faces.detector import Limits
-from mxinspect.inputs.opening import Inputs, iterate
+from mxinspect.inputs.opening import Inputs
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
-from mxinspect.planning.face_detector import finds_faces, open_detector
+from mxinspect.planning.cut import Cut
+from mxinspect.planning.face_detector import DetectorCut, is_face_detector
 from mxinspect.predictions.drawing import Drawings
-from mxinspect.predictions.faces import predict_faces
-from mxinspect.predictions.readers import Wanted, answering_layers
+from mxinspect.predictions.predicting import keep_proportions_for_rcnn, read_faces, read_predictions
+from mxinspect.predictions.readers import Selection, find_answer_layers
 from mxinspect.predictions.results import Prediction
-from mxinspect.predictions.run import run_predictions
+from mxinspect.running.run import open_run
 from mxinspect.types import PathLike
 
 
@@ -37,7 +37,7 @@ class PredictOptions(Options, total=False):
 
 
 def predict(model: Model, inputs: Inputs, **options: Unpack[PredictOptions]) -> list[Prediction]:
-    """A classifier's best classes, a detector's boxes, or else a few values, for each input.
+    """Return for each input a classifier's best classes, a detector's boxes, or a few values.
 
     `inputs` and the options for images and devices are those of `Extractor`.
     """
@@ -47,34 +47,39 @@ def predict(model: Model, inputs: Inputs, **options: Unpack[PredictOptions]) -> 
 def iter_predictions(
     model: Model, inputs: Inputs, **options: Unpack[PredictOptions]
 ) -> Iterator[Prediction]:
-    """Those of `predict`, as they are made."""
-    view, wanted = view_of(model), Wanted(options.pop("top", None), options.pop("min_score", None))
+    """Yield the results of `predict` one by one, as they are made."""
+    view, top, min_score = view_of(model), options.pop("top", None), options.pop("min_score", None)
     classes, draw = options.pop("classes", None), options.pop("draw", None)
     root, detect_size = options.pop("root", None), options.pop("detect_size", None)
-    for name in filter(options.get, ("pool", "flip", "l2", "flatten")):
+    selection, (recipe, resources) = Selection(top, min_score), parse_options(options)
+    if name := next(filter(options.get, ("pool", "flip", "l2", "flatten")), None):
         raise UsageError(f"{name} is for embeddings, and would change what the outputs mean.")
-    layers = [view.graph.labels[entry] for entry in answering_layers(view)]
-    cut, recipe, resources = configure(model, layers, options)
-    exif = not recipe.preprocess or recipe.preprocess.exif is not False
-    drawings = Drawings(Path(draw), exif) if draw else None
-    given = iterate(inputs, cut.image_shape, root)
-    if finds_faces(view):
-        overrides = replace(recipe.preprocess or Preprocess(), exif=None)
-        if classes or recipe.shape or recipe.preset or overrides != Preprocess():
+    overrides = recipe.preprocess or Preprocess()
+    drawings = Drawings(Path(draw), overrides.exif is not False) if draw else None
+    cut: Cut
+    if finds_faces := is_face_detector(view):
+        if (
+            classes
+            or recipe.shape
+            or recipe.preset
+            or replace(overrides, exif=None) != Preprocess()
+        ):
             raise UsageError(
                 "A face detector takes --detect-size, and no preprocessing or classes."
             )
-        limits = Limits(
-            min_score=0.5 if wanted.min_score is None else wanted.min_score,
-            detect_size=Limits.detect_size if detect_size is None else detect_size,
-        )
-        detector = open_detector(view, limits, resources)
-        results = predict_faces(detector, resources, given, wanted.top, exif)
+        min_score = 0.5 if min_score is None else min_score
+        recipe = replace(recipe, faces=view, min_score=min_score, detect_size=detect_size)
+        cut = DetectorCut(view)
     elif detect_size is not None:
         raise UsageError("--detect-size is for a face detector. Other models take --size.")
     else:
-        results = run_predictions(view, cut, recipe, resources, given, wanted, classes)
-    for source, found in results:
-        if drawings:
-            drawings.add(source, found)
-        yield found
+        cut = Cut(view, [view.graph.labels[x] for x in find_answer_layers(view)], recipe.shape)
+        keep_proportions_for_rcnn(cut, recipe)
+    with open_run(cut, recipe, resources, inputs, root) as run:
+        found = (
+            read_faces(run, top) if finds_faces else read_predictions(run, view, selection, classes)
+        )
+        for each, prediction in found:
+            if drawings:
+                drawings.add(each, prediction)
+            yield prediction

@@ -21,23 +21,25 @@ _DECIDING = re.compile(
 )
 
 
-def decides(node: Node) -> bool:
-    return rounds(node) or bool(_DECIDING.search(node.op))
+def makes_decision(node: Node) -> bool:
+    return is_quantised(node) or bool(_DECIDING.search(node.op))
 
 
-def rounds(node: Node) -> bool:
-    """Whether it is a quantised operator."""
+def is_quantised(node: Node) -> bool:
     return node.operator is not None and node.operator.is_quantised
 
 
-def is_taken_over(reader: Node, entry: Entry) -> bool:
-    return decides(reader) or _is_order(entry)
+def is_decision_input(reader: Node, entry: Entry) -> bool:
+    """Tell whether `reader` is given the reference's value of `entry` in place of our own."""
+    return makes_decision(reader) or _holds_sort_indices(entry)
 
 
-def taken_over(network: Network) -> list[Entry]:
-    """What the reference supplies. A quantised tensor's range is one number, and left out."""
+def find_decision_inputs(network: Network) -> list[Entry]:
+    """Return the values that the reference supplies, apart from ranges, which are one number."""
     nodes = network.graph.computed
-    found = (entry for node in nodes for entry in node.read_inputs if is_taken_over(node, entry))
+    found = (
+        entry for node in nodes for entry in node.read_inputs if is_decision_input(node, entry)
+    )
     return [
         entry
         for entry in dict.fromkeys(found)
@@ -47,11 +49,11 @@ def taken_over(network: Network) -> list[Entry]:
     ]
 
 
-def restarted(
+def feed_decisions(
     network: Network, fed: Arrays, reference: Arrays, labels: Mapping[Entry, str]
 ) -> tuple[Network, Arrays]:
-    """The network with its decisions made on `reference`, which holds each layer by its label."""
-    given = {labels[entry]: entry for entry in taken_over(network)}
+    """Return a network whose deciding layers read the reference's values, and its inputs."""
+    given = {labels[entry]: entry for entry in find_decision_inputs(network)}
     if not given:
         return network, fed
     outputs = network.outputs | given
@@ -59,10 +61,10 @@ def restarted(
     variables = {entry: Entry(Node(f"{name}/given")) for name, entry in given.items()}
     originals = iter(whole.nodes)
 
-    def restart(copy: Node) -> Node:
+    def reconnect_inputs(copy: Node) -> Node:
         node = next(originals)
         inputs = (
-            variables.get(old, new) if is_taken_over(node, old) else new
+            variables.get(old, new) if is_decision_input(node, old) else new
             for old, new in zip(node.inputs, copy.inputs, strict=True)
         )
         return replace(copy, inputs=tuple(inputs))
@@ -71,19 +73,21 @@ def restarted(
     arrays |= {f"{name}/given": reference[name] for name in given}
     arrays = {name: x.astype(computed_dtype(x.dtype), copy=False) for name, x in arrays.items()}
     feeds = {name: Feed(x.shape, dtype=x.dtype) for name, x in arrays.items()}
-    return Network(whole.rewritten(restart), tuple(outputs), network.weights, feeds, True), arrays
+    return Network(
+        whole.rewritten(reconnect_inputs), tuple(outputs), network.weights, feeds, True
+    ), arrays
 
 
-def comparable(
+def make_comparable(
     entry: Entry, values: Array, reference: Arrays, labels: Mapping[Entry, str]
 ) -> Array:
-    """MXNet sorts equal values in any order, so positions stand for the values that they hold."""
-    if not _is_order(entry) or entry.node.inputs[0] not in labels:
+    """Replace sort indices by the values that they point to, as MXNet orders ties in any way."""
+    if not _holds_sort_indices(entry) or entry.node.inputs[0] not in labels:
         return values
     ranked = reference[labels[entry.node.inputs[0]]]
     return np.take_along_axis(ranked, values.astype(np.int64), entry.node.setting("axis"))
 
 
-def _is_order(entry: Entry) -> bool:
+def _holds_sort_indices(entry: Entry) -> bool:
     positions = {"indices": 0, "both": 1}.get(entry.node.setting("ret_typ"))
     return isinstance(entry.node.operator, Argsort) or entry.output == positions

@@ -10,14 +10,13 @@ from mxinspect.errors import InputError, LayerError
 from mxinspect.inputs.opening import open_source
 from mxinspect.inputs.sources.pairs import Pairs
 from mxinspect.planning.cut import Cut
-from mxinspect.planning.int8.calibration import SAMPLE_SIZE, calibrated
-from mxinspect.planning.planner import plan
 from mxinspect.planning.recipe import Recipe
-from mxinspect.running.session import Session
+from mxinspect.running.run import open_run
 from mxinspect.types import Array
 
 FOLDS = 10
 _THRESHOLDS = np.arange(0, 4, 0.01)
+_NO_FACE = "has no face that the detector finds. Lower --min-score, or leave out --faces"
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,7 @@ class Verification:
 
 
 def score_pairs(path: Path, cut: Cut, recipe: Recipe, resources: Resources) -> Verification:
+    """Embed the images of an insightface pack, and measure the accuracy on its pairs."""
     source = open_source(path)
     if not isinstance(source, Pairs):
         raise InputError(f"{path} holds no pairs. Pass an insightface pack, such as lfw.bin.")
@@ -45,14 +45,15 @@ def score_pairs(path: Path, cut: Cut, recipe: Recipe, resources: Resources) -> V
     if others:
         raise LayerError(f"The model has {len(others) + 1} outputs. Pick one with --layer.")
 
-    planned = plan(cut, replace(recipe, l2=True, flatten=True), resources, None)
-    planned = calibrated(planned, source.inputs(range(min(len(source), SAMPLE_SIZE))), resources)
+    recipe = replace(recipe, l2=True, flatten=True)
     parts = []
-    with Session(resources) as session:
-        for batch in session.run(planned, source.inputs(range(len(source)))):
-            for row, reason in batch.failures.items():
-                raise InputError(f"Image {row} of {path} is unusable ({reason}). Copy it again.")
-            parts.append(batch.features[name])
+    with open_run(cut, recipe, resources, source) as run:
+        for each, batch in run.compute_by_input():
+            if not batch.owners:
+                cause = batch.failures.get(each.position)
+                fault = f"is unusable ({cause}). Copy it again" if cause else _NO_FACE
+                raise InputError(f"Image {each.position} of {path} {fault}.")
+            parts.append(batch.features[name][:1])  # the largest face, if there are several
     rows = np.concatenate(parts, dtype=np.float64)
     if not np.isfinite(rows).all():
         raise InputError(f"{name} is not finite for some images. Check --preset and --precision.")
@@ -63,7 +64,7 @@ def score_pairs(path: Path, cut: Cut, recipe: Recipe, resources: Resources) -> V
 
 
 def cross_validate(distances: Array, same: Array) -> tuple[Array, Array]:
-    """For each fold, its accuracy at the first threshold that is best on the others; and those."""
+    """Return each fold's accuracy, and the threshold used for it, which is best on the others."""
     right = (distances[:, None] < _THRESHOLDS) == same[:, None]
     folds = np.array_split(right, FOLDS)
     hits = np.array([fold.sum(axis=0) for fold in folds])

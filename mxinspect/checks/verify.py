@@ -2,28 +2,29 @@
 
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from itertools import islice
 
 import numpy as np
 
 from mxinspect.checkpoint.view import View
-from mxinspect.checks.decisions import comparable, restarted, rounds
-from mxinspect.engines.network import Network, Precision
+from mxinspect.checks.decisions import feed_decisions, is_quantised, make_comparable
+from mxinspect.engines.base import Goal
+from mxinspect.engines.network import FP32, Network, Precision
 from mxinspect.engines.placement import choose_engine
 from mxinspect.engines.resources import Resources
+from mxinspect.engines.trials import open_engine, run_once, seeded_inputs
 from mxinspect.errors import DeviceError, InputError, LayerError, UsageError, abridge
 from mxinspect.findings.shape.model_inputs import announce_guesses
 from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role
-from mxinspect.inputs.batches import Input
-from mxinspect.inputs.opening import Inputs, iterate
+from mxinspect.inputs.opening import Inputs
+from mxinspect.inputs.types import Sample
 from mxinspect.notices import log
 from mxinspect.planning.cut import Cut
-from mxinspect.planning.int8.calibration import fitted
-from mxinspect.planning.planner import bind, tensor_shapes
+from mxinspect.planning.int8.calibration import calibrate_ranges, find_fp32_layers, leave_in_fp32
+from mxinspect.planning.plan import Plan
+from mxinspect.planning.planner import Planner
 from mxinspect.planning.recipe import Recipe
-from mxinspect.planning.row_layout import seeded_inputs
-from mxinspect.running.session import Session
+from mxinspect.running.run import Run, open_run
 from mxinspect.similarity import cosine, finite_values, relative_error
 from mxinspect.types import Array, Arrays, Layers
 
@@ -62,23 +63,24 @@ class Comparison:
 
 @dataclass(frozen=True)
 class _Side:
-    precision: Precision
+    """One of the two ways of computing that are compared."""
+
     resources: Resources
+    precision: str = "fp32"
+    goal: Goal = Goal.LATENCY
 
     @classmethod
-    def of(cls, network: Network, precision: Precision, resources: Resources) -> "_Side":
-        engine = choose_engine(network, precision.name, resources)
-        return cls(precision, replace(resources, engine=engine.name))
+    def choose(cls, network: Network, resources: Resources, precision: str) -> "_Side":
+        """Return the side with the engine that `resources` lead to for this network."""
+        engine = choose_engine(network, precision, resources).name
+        return cls(replace(resources, engine=engine), precision)
 
-    def run(self, network: Network, fed: Arrays) -> Arrays:
-        with Session(self.resources) as session:
-            return session.forward(network, fitted(self.precision, network, [fed]), fed)
+    def run(self, network: Network, fed: Arrays, precision: Precision = FP32) -> Arrays:
+        return run_once(network, fed, self.resources, precision, self.goal)
 
     def __str__(self) -> str:
-        where = f"{self.resources.engine} on {self.resources.devices[0]}"
-        return f"{where} in {self.precision.name}" + ", unoptimised" * (
-            not self.resources.optimised
-        )
+        where = f"{self.resources.engine} on {self.resources.devices[0]} in {self.precision}"
+        return f"{where}, unoptimised" if self.goal is Goal.REFERENCE else where
 
 
 def compare_engines(
@@ -90,41 +92,64 @@ def compare_engines(
     reference: Resources,
     tolerance: float | None,
 ) -> Comparison:
-    final = Cut(view, layers or _last_computable(view), recipe.shape)
+    """Compare every layer on the way to `layers` with a reference, then `layers` as extracted."""
+    final = Cut(view, layers or _find_last_computable(view), recipe.shape)
     on_the_way = [e for node in final.graph.computed if node.operator for e in node.visible]
     cut = Cut(view, [*(view.graph.labels[e] for e in on_the_way), *final.outputs], recipe.shape)
-    given = _seeded_inputs(cut) if inputs is None else iterate(inputs, cut.image_shape)
-    sample = list(islice(given, _ROWS))
-    if not sample:
-        raise InputError("There are no inputs to verify on.")
-    plan = bind(cut, recipe, tensor_shapes(cut, sample[0].sample))
-    pieces, failures = plan.pieces(list(islice(plan.split(sample, {}), len(sample))))
-    for position, reason in failures.items():
-        raise InputError(f"Input {sample[position].id} failed ({reason}).")
-    network = plan.network
-    alike = [piece for piece in pieces if piece.shapes == plan.piece_shapes] or pieces[:1]
-    fed = plan.stack(alike[: network.fixed_rows])
+    cut.reported = final.reported
+    given = _make_seeded_inputs(cut) if inputs is None else inputs
+    with open_run(final, recipe, subject, given) as run:
+        sample = run.peek_inputs(_ROWS)
+        plan = Planner(cut, recipe).plan_feeding(sample[0].sample)
+        pieces, batch = run.split_inputs(plan, sample)
+        if failed := next(iter(batch.failures.items()), None):
+            raise InputError(f"Input {batch.inputs[failed[0]]} failed ({failed[1]}).")
+        network = plan.network
+        alike = [piece for piece in pieces if piece.shapes == plan.piece_shapes] or pieces[:1]
+        fed = plan.stack_pieces(alike[: network.fixed_rows])
+        heads = network.graph.cut(network.outputs[name] for name in final.outputs)
+        as_extracted = replace(network, graph=heads, names=tuple(final.outputs))
+        ours = _Side.choose(network, subject, recipe.precision)
+        theirs, expected = _run_reference(reference, ours, network, fed)
+        precisions = _calibrate_as_extract(run, plan, as_extracted)
 
-    ours = _Side.of(network, plan.precision, subject)
-    theirs, expected = _run_reference(reference, ours, network, fed)
     limit = TOLERANCES[recipe.precision] if tolerance is None else tolerance
-    heads = network.graph.cut(network.outputs[name] for name in final.outputs)
-    as_extracted = replace(network, graph=heads, names=tuple(final.outputs))
     labels = {entry: name for name, entry in network.outputs.items()}
     differences = []
-    for candidate in (network, as_extracted):
-        for name, actual in ours.run(*restarted(candidate, fed, expected, labels)).items():
+    for candidate, precision in zip((network, as_extracted), precisions, strict=True):
+        staged, staged_inputs = feed_decisions(candidate, fed, expected, labels)
+        for name, actual in ours.run(staged, staged_inputs, precision).items():
             entry, optimised = network.outputs[name], candidate is as_extracted
             found, wanted = (
-                comparable(entry, x, expected, labels) for x in (actual, expected[name])
+                make_comparable(entry, x, expected, labels) for x in (actual, expected[name])
             )
-            differences.append(_compare(name, optimised, found, wanted, limit, rounds(entry.node)))
+            is_integer = is_quantised(entry.node)
+            differences.append(_compare_layer(name, optimised, found, wanted, limit, is_integer))
     ignores_input = _ignores_input(ours, as_extracted, fed)
     return Comparison(str(ours), str(theirs), limit, differences, ignores_input)
 
 
+def _calibrate_as_extract(run: Run, exposed: Plan, final: Network) -> tuple[Precision, Precision]:
+    """Return the precisions for the network with every layer exposed, and for the final one.
+
+    The second is the very calibration that `extract` makes. Exposing layers prevents fusions and
+    so rounds other values: those are measured on the same inputs, and spare the same layers.
+    """
+    if not exposed.precision.needs_calibration:
+        return exposed.precision, exposed.precision
+    batches = [exposed.stack_pieces([piece]) for piece in run.split_for_calibration(exposed)]
+    measured = calibrate_ranges(exposed.precision, exposed.network, batches)
+    try:
+        extracted = run.precision
+    except LayerError:  # `extract` refuses these layers, so they are checked as `forward` runs them
+        return measured, calibrate_ranges(exposed.precision, final, batches)
+    spared = find_fp32_layers(run.plan.network, extracted)
+    return leave_in_fp32(measured, exposed.network, spared), extracted
+
+
 def _ignores_input(side: _Side, network: Network, fed: Arrays) -> bool:
-    """Judged at the last learned layers: an argmax or a detector may well answer alike twice."""
+    """Tell whether another input leaves the last learned layers exactly as they were."""
+    # Not the outputs, since an argmax or a detector may well give the same answer twice.
     graph = network.graph
     learned = {node for node in network.fed if node.operator and node.operator.weights}
     earlier = graph.cut(entry for node in learned for entry in node.read_inputs).computed
@@ -132,14 +157,14 @@ def _ignores_input(side: _Side, network: Network, fed: Arrays) -> bool:
     probe = replace(network, graph=graph.cut(last), names=tuple(map(str, range(len(last)))))
     rows = next(fed[name].shape[feed.batch_axis] for name, feed in network.feeds.items())
     others = seeded_inputs(network, rows, seed=1)
-    with Session(side.resources) as session:
-        precision = fitted(side.precision, probe, [fed, others])
-        first, second = (session.forward(probe, precision, batch) for batch in (fed, others))
+    precision = calibrate_ranges(Precision(side.precision), probe, [fed, others])
+    with open_engine(probe, precision, side.resources) as engine:
+        first, second = engine.run(fed), engine.run(others)
     return all(np.array_equal(first[name], second[name]) for name in first)
 
 
-def _last_computable(view: View) -> list[str]:
-    """The model's outputs or, where one is out of reach, the last layers on the way to it."""
+def _find_last_computable(view: View) -> list[str]:
+    """Return the model's outputs or, if one cannot be computed, the last layers before it."""
     checkpoint, graph = view.checkpoint, view.graph
     reachable: dict[Node, None] = {}
     for node in graph.computed:
@@ -165,52 +190,50 @@ def _last_computable(view: View) -> list[str]:
     return last
 
 
-def _seeded_inputs(cut: Cut) -> list[Input]:
+def _make_seeded_inputs(cut: Cut) -> list[Sample]:
+    """Return a few random images, or else tensors of the inferred shapes."""
     if len(cut.required) == 1 and cut.required[0].layout:
-        images = np.random.default_rng(0).integers(0, 256, (_ROWS, 256, 256, 3), np.uint8)
-        return [Input(row, str(row), image) for row, image in enumerate(images)]
+        return list(np.random.default_rng(0).integers(0, 256, (_ROWS, 256, 256, 3), np.uint8))
     announce_guesses(cut.inputs)
     network = cut.bind()
-    arrays = seeded_inputs(network, _ROWS, seed=0)
-    return [
-        Input(
-            row, str(row), {n: arrays[n].take(row, f.batch_axis) for n, f in network.feeds.items()}
-        )
-        for row in range(_ROWS)
-    ]
+    arrays, feeds = seeded_inputs(network, _ROWS), network.feeds
+    return [{n: arrays[n].take(row, feeds[n].batch_axis) for n in feeds} for row in range(_ROWS)]
 
 
 def _run_reference(
     wanted: Resources, subject: _Side, network: Network, fed: Arrays
 ) -> tuple[_Side, Arrays]:
-    def run(engine: str) -> tuple[_Side, Arrays]:
-        resources = replace(wanted, engine=engine, optimised=engine != "onnxruntime")
-        side = _Side.of(network, Precision(), resources)
+    """Choose the reference, which is MXNet if that works here, and return it with its outputs."""
+
+    def run_on(engine: str) -> tuple[_Side, Arrays]:
+        side = _Side.choose(network, replace(wanted, engine=engine), "fp32")
+        if engine == "onnxruntime":
+            side = replace(side, goal=Goal.REFERENCE)
         if str(side) == str(subject):
             raise UsageError(f"Both sides would be {side}, so there is nothing to compare.")
         return side, side.run(network, fed)
 
     if wanted.engine != "auto":
-        return run(wanted.engine)
+        return run_on(wanted.engine)
     own = "onnxruntime" if wanted.devices == ("cpu",) else "torch"
     if subject.resources == replace(wanted, engine="mxnet"):
-        return run(own)
+        return run_on(own)
     why = "MXNet is not installed."
     if find_spec("mxnet"):
         try:
-            return run("mxnet")
+            return run_on("mxnet")
         except DeviceError as error:
             why = str(error)
     log.warning("%s This checks mxinspect against itself, not against MXNet.", why)
-    return run(own)
+    return run_on(own)
 
 
-def _compare(
-    layer: str, optimised: bool, actual: Array, expected: Array, limit: float, is_quantised: bool
+def _compare_layer(
+    layer: str, optimised: bool, actual: Array, expected: Array, limit: float, is_integer: bool
 ) -> Difference:
     if (values := finite_values(actual, expected)) is None:
         return Difference(layer, optimised, np.inf, 0.0, diverges=True)
     (ours, theirs), error = values, relative_error(*values)
-    is_one_step = is_quantised and expected.dtype.kind != "f" and (abs(ours - theirs) <= 1).all()
+    is_one_step = is_integer and expected.dtype.kind != "f" and (abs(ours - theirs) <= 1).all()
     diverges = error > limit and not is_one_step
     return Difference(layer, optimised, error, cosine(ours, theirs), diverges)

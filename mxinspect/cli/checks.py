@@ -9,7 +9,7 @@ import mxinspect
 from mxinspect.cli.flags import Text, option
 from mxinspect.cli.options import Json, LayerNames, LoadedModel
 from mxinspect.cli.output import print_json, print_lines, print_table
-from mxinspect.cli.run_options import DeviceFlags, EngineName, ImageFlags, PrecisionName
+from mxinspect.cli.run_options import DeviceFlags, EngineName, ImageFlags, Keywords, PrecisionName
 
 
 def verify(
@@ -38,18 +38,9 @@ def verify(
 
     Example: mxinspect verify model-0000 models/samples
     """
-    result = mxinspect.verify(
-        model,
-        inputs or None,
-        layer,
-        engine=engine,
-        device=device,
-        precision=precision,
-        against=against,
-        against_device=against_device,
-        tolerance=tolerance,
-        **images,
-    )
+    options: Keywords = images | {"engine": engine, "precision": precision, "against": against}
+    options |= {"device": device, "against_device": against_device, "tolerance": tolerance}
+    result = mxinspect.verify(model, inputs or None, layer, **options)
     first = result.first_divergence
     if as_json:
         print_json(vars(result) | {"first_divergence": first and first.layer})

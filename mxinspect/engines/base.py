@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from importlib.util import find_spec
 from typing import ClassVar
 
@@ -32,6 +33,17 @@ class Availability:
     """Why it can use no GPU, or nothing at all, and what to install."""
 
 
+class Goal(Enum):
+    """What an engine is set up for when it is opened."""
+
+    LATENCY = auto()
+    """Finish each pass soon, by spreading it over all the CPUs."""
+    THROUGHPUT = auto()
+    """Finish many passes soon, by giving each pass one CPU, so that no thread waits."""
+    REFERENCE = auto()
+    """Run the Program exactly as it was lowered, to check the optimised one against."""
+
+
 class Engine(ABC):
     """One copy of a Network's weights on one device.
 
@@ -55,13 +67,22 @@ class Engine(ABC):
     """Whether a batch that is nearly full is quicker with filler rows than as it is."""
 
     def __init__(
-        self, network: Network, precision: Precision, device: str, resources: Resources
+        self,
+        network: Network,
+        precision: Precision,
+        device: str,
+        resources: Resources,
+        goal: Goal = Goal.LATENCY,
     ) -> None:
-        """`resources.cpus` is this engine's own share."""
+        """`resources.cpus` is this engine's own share of the CPUs."""
         self.network, self.precision = network, precision
-        self.device, self.resources = device, resources
+        self.device, self.resources, self.goal = device, resources, goal
         self.layer_precisions: dict[str, str] = {}
         """By node name, where precisions are mixed. A layer that is absent follows its input."""
+        self.load()
+
+    def load(self) -> None:
+        """Prepare the network and put its weights on the device."""
 
     @classmethod
     def is_installed(cls) -> bool:

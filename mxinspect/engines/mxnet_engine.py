@@ -14,8 +14,7 @@ from mxinspect.checkpoint.write import DTYPE_FLAGS
 from mxinspect.engines.base import Availability, Engine
 from mxinspect.engines.devices import cuda_names
 from mxinspect.engines.mxnet_import import fusion_off, import_mxnet
-from mxinspect.engines.network import Feed, Network, Precision
-from mxinspect.engines.resources import Resources
+from mxinspect.engines.network import Feed, Network
 from mxinspect.errors import DeviceError, DeviceMemoryError, UsageError
 from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.base import Unknown
@@ -31,24 +30,21 @@ class MxnetEngine(Engine):
     name = "mxnet"
     runs_programs = False
 
-    def __init__(
-        self, network: Network, precision: Precision, device: str, resources: Resources
-    ) -> None:
-        super().__init__(network, precision, device, resources)
+    def load(self) -> None:
         self._mx = mx = import_mxnet()
         self._context = mx.cpu()
-        if device != "cpu":
-            if resources.gpu_memory_fraction is not None:
+        if self.device != "cpu":
+            if self.resources.gpu_memory_fraction is not None:
                 raise UsageError("MXNet cannot cap its GPU memory. Use --engine torch.")
             # MXNet has no switch of its own for TF32, which cuDNN uses unless told not to.
             os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
-            self._context = mx.gpu(int(device.partition(":")[2]))
+            self._context = mx.gpu(int(self.device.partition(":")[2]))
         self._modules: dict[tuple[Shape, ...], Any] = {}
         with self._calling_mxnet(), _FRONT_END:
-            self._symbol = mx.sym.load_json(dump_symbol(_bindable(network).graph))
+            self._symbol = mx.sym.load_json(dump_symbol(_bindable(self.network).graph))
             self._weights = {  # on the host: each Module makes its own copy on the device
                 name: mx.nd.array(array, mx.cpu(), dtype=array.dtype)
-                for name, array in network.weights.items()
+                for name, array in self.network.weights.items()
             }
 
     @classmethod

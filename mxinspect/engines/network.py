@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -53,6 +53,9 @@ class Precision:
     @property
     def needs_calibration(self) -> bool:
         return self.name == "int8" and self.ranges is None
+
+
+FP32 = Precision()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,6 +127,11 @@ class Network:
         except UnsupportedError as error:
             return error
         return None
+
+    def check_shapes(self) -> Self:
+        """Raise ShapeError if the feeds' shapes do not fit the graph, or else return it."""
+        _ = self.shapes
+        return self
 
     def accepts(self, shapes: Mapping[str, Shape]) -> bool:
         """Whether an engine for this Network can be fed arrays of these shapes."""

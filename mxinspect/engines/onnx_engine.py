@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from mxinspect.engines.base import Availability, Engine, Pass
-from mxinspect.engines.network import Network, Precision
-from mxinspect.engines.resources import Resources
+from mxinspect.engines.base import Availability, Engine, Goal, Pass
 from mxinspect.program.passes import optimise
 from mxinspect.program.passes.equalise import equalise
 from mxinspect.program.passes.prelu import expand_prelu
@@ -24,19 +22,16 @@ class OnnxEngine(Engine):
     uses_gpus = False
     survives_fork = True
 
-    def __init__(
-        self, network: Network, precision: Precision, device: str, resources: Resources
-    ) -> None:
+    def load(self) -> None:
         from mxinspect.engines.onnx_session import RunOptions, open_session, reporting
 
-        super().__init__(network, precision, device, resources)
         program = self.program()
-        # A pass for each CPU is much faster than one pass on them all: no thread waits for another.
-        self.lanes = resources.cpus if resources.many_inputs else 1
+        self.lanes = self.resources.cpus
+        threads = 1 if self.goal is Goal.THROUGHPUT else self.resources.cpus
         weight_bytes = sum(array.nbytes for array in program.constants.values())
         sharing = min(_ROWS_FOR_LARGE_WEIGHTS, 1 + weight_bytes // _WEIGHT_BYTES_PER_ROW)
         self._rows = self.cached_rows(sharing)
-        self._session = open_session(program, resources.cpus // self.lanes, resources.optimised)
+        self._session = open_session(program, threads, self.goal is not Goal.REFERENCE)
         self._run_options, self._reporting = RunOptions(), reporting
 
     @classmethod
@@ -44,7 +39,7 @@ class OnnxEngine(Engine):
         return Availability(("cpu",), "it is the CPU engine; torch is the one for GPUs")
 
     def passes(self) -> Sequence[Pass]:
-        if not self.resources.optimised:
+        if self.goal is Goal.REFERENCE:
             return []
         if (ranges := self.precision.ranges) is not None:
             return [

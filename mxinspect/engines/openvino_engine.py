@@ -9,9 +9,8 @@ from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
-from mxinspect.engines.base import Availability, Engine, Pass
-from mxinspect.engines.network import Network, Precision
-from mxinspect.engines.resources import Resources
+from mxinspect.engines.base import Availability, Engine, Goal, Pass
+from mxinspect.engines.network import Network
 from mxinspect.errors import DeviceError, DeviceMemoryError, UnsupportedError, abridge
 from mxinspect.program.passes import optimise
 from mxinspect.types import Array, Arrays, Shape
@@ -33,22 +32,19 @@ class OpenvinoEngine(Engine):
     is_specialist = True
     survives_fork = True  # in that a child is offered no device, and so takes another engine
 
-    def __init__(
-        self, network: Network, precision: Precision, device: str, resources: Resources
-    ) -> None:
+    def load(self) -> None:
         from mxinspect.program.to_onnx import to_onnx
 
-        super().__init__(network, precision, device, resources)
-        if lacking := _lacking(network):
+        if lacking := _lacking(self.network):
             raise UnsupportedError(
                 "The openvino engine is for plain convolutional networks, and has no "
                 f"{abridge(lacking)}. Use --engine onnxruntime."
             )
         self._core, _ = _started()
         abilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        if precision.name == "bf16" and "BF16" not in abilities:
+        if self.precision.name == "bf16" and "BF16" not in abilities:
             raise DeviceError("This processor has no bf16, which needs AMX or AVX-512 BF16.")
-        self.lanes = resources.cpus if resources.many_inputs else 1
+        self.lanes = self.resources.cpus if self.goal is Goal.THROUGHPUT else 1
         self._model = self._core.read_model(to_onnx(self.program(), {}).SerializeToString())
         self._compiled: dict[str, Any] = {}
         self._own = threading.local()
@@ -72,7 +68,7 @@ class OpenvinoEngine(Engine):
         )
 
     def passes(self) -> Sequence[Pass]:
-        return [optimise] if self.resources.optimised else []
+        return [] if self.goal is Goal.REFERENCE else [optimise]
 
     @property
     def batch_size(self) -> int:

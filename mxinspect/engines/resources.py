@@ -2,9 +2,13 @@
 
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral, Real
+from typing import Literal, TypeAlias
 
 from mxinspect.engines.devices import cpu_budget
 from mxinspect.errors import UsageError
+
+EngineName: TypeAlias = Literal["auto", "onnxruntime", "openvino", "torch", "mxnet"]
+PrecisionName: TypeAlias = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,7 @@ class Resources:
     gpu_memory_fraction: float | None = None
     log_placement: bool = False
     cpus: int = field(default_factory=cpu_budget)
-    many_inputs: bool = False
-    """Whether throughput matters rather than the time that a single pass takes."""
-    optimised: bool = True
-    """False runs the Program exactly as lowered, as a reference for the optimised one."""
+    ray: Ray | None = None
 
     def __post_init__(self) -> None:
         size, share = self.batch_size, self.gpu_memory_fraction

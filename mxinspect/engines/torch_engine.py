@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 
 from mxinspect.engines.base import Availability, Engine, Pass
 from mxinspect.engines.devices import cuda_names
-from mxinspect.engines.network import Network, Precision
-from mxinspect.engines.resources import Resources
 from mxinspect.program.passes import optimise
 from mxinspect.types import Array, Arrays
 
@@ -15,13 +13,12 @@ class TorchEngine(Engine):
     name = "torch"
     precisions = ("fp32", "tf32", "fp16", "bf16")
 
-    def __init__(
-        self, network: Network, precision: Precision, device: str, resources: Resources
-    ) -> None:
+    def load(self) -> None:
         from mxinspect.engines.pytorch.executor import Executor
 
-        super().__init__(network, precision, device, resources)
-        if device.startswith("cuda"):  # only a full batch is tuned for, and replayed as a graph
+        if self.device.startswith(
+            "cuda"
+        ):  # only a full batch is tuned for, and replayed as a graph
             self.lanes, self.prefers_full_batches = 2, True
         self.executor = Executor(self)
 

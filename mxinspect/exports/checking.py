@@ -10,8 +10,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from mxinspect.engines.network import Network, Precision
+from mxinspect.engines.base import Goal
+from mxinspect.engines.network import Network
 from mxinspect.engines.resources import Resources
+from mxinspect.engines.trials import run_once, seeded_inputs
 from mxinspect.errors import OutputError
 from mxinspect.exports.sizes import FreeSize
 from mxinspect.exports.subject import ExportSpec
@@ -19,8 +21,6 @@ from mxinspect.files import writing, written_aside
 from mxinspect.media.resizing import crop
 from mxinspect.media.transform import Transform
 from mxinspect.notices import log
-from mxinspect.planning.row_layout import seeded_inputs
-from mxinspect.running.session import Session
 from mxinspect.similarity import finite_values, relative_error
 from mxinspect.types import Array, Arrays, Shape
 
@@ -52,9 +52,8 @@ def drafted(paths: Sequence[Path]) -> Iterator[Path]:
                 Path(folder, path.name).replace(draft)
 
 
-def by_engine(network: Network, fed: Arrays, optimised: bool = True) -> Arrays:
-    with Session(Resources(engine="onnxruntime", winograd=False, optimised=optimised)) as session:
-        return session.forward(network, Precision(), fed)
+def by_engine(network: Network, fed: Arrays, goal: Goal = Goal.LATENCY) -> Arrays:
+    return run_once(network, fed, Resources(engine="onnxruntime", winograd=False), goal=goal)
 
 
 def trials(subject: ExportSpec, free: FreeSize | None) -> Iterator[Trial]:
@@ -71,21 +70,13 @@ def trials(subject: ExportSpec, free: FreeSize | None) -> Iterator[Trial]:
 def seeded(subject: ExportSpec, shapes: dict[str, Shape]) -> Trial:
     feeds = {n: replace(f, shape=shapes.get(n, f.shape)) for n, f in subject.network.feeds.items()}
     network = replace(subject.network, feeds=feeds, pinned=True)
-    fed = seeded_feeds(network)
+    fed = seeded_inputs(network)
     if (steps := subject.transform) and not subject.takes_pixels:
         name = subject.cut.required[0].name
         pixels = np.random.default_rng(0).integers(0, 256, feeds[name].shape)
         spread = steps.scale / np.mean(steps.std)
         fed[name] = ((pixels - steps.subtracted().mean()) * spread).astype(feeds[name].dtype)
     return Trial(network, fed, fed)
-
-
-def seeded_feeds(network: Network) -> Arrays:
-    """Of the feeds' own shapes, whose numbers of rows may differ."""
-    return {
-        name: seeded_inputs(replace(network, feeds={name: feed}), feed.rows, seed)[name]
-        for seed, (name, feed) in enumerate(network.feeds.items())
-    }
 
 
 def check_network(path: Path, run: Run, cases: Iterable[Trial], same_kernels: Reference) -> None:

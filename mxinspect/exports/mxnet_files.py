@@ -7,8 +7,9 @@ from pathlib import Path
 from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint
 from mxinspect.checkpoint.write import checkpoint_paths, write_checkpoint
 from mxinspect.engines.network import without_labels
+from mxinspect.engines.trials import seeded_inputs
 from mxinspect.errors import MxinspectError
-from mxinspect.exports.checking import by_engine, compare, drafted, mismatch, report, seeded_feeds
+from mxinspect.exports.checking import by_engine, compare, drafted, mismatch, report
 from mxinspect.files import refuse_existing
 from mxinspect.findings.pixels.evidence import RECORD_ATTRIBUTE
 from mxinspect.findings.role.embedding import CUT_ATTRIBUTE
@@ -56,7 +57,7 @@ def _check(written: Checkpoint, path: Path, cut: Cut, weights: Arrays) -> None:
             raise mismatch(path, f"its {name} differs from the source's")
     try:
         network = replace(cut.bind(), pinned=True)
-        fed = seeded_feeds(network)
+        fed = seeded_inputs(network)
         expected = by_engine(network, fed)
     except MxinspectError as error:  # a checkpoint is of use all the same, in MXNet
         log.info("Checked the weights of %s, but cannot run it: %s", path.name, error)

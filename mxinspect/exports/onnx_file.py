@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import ModelProto
 
+from mxinspect.engines.base import Goal
 from mxinspect.engines.network import TRIAL_ROWS, Network
 from mxinspect.engines.onnx_session import open_file, reporting
 from mxinspect.exports.checking import (
@@ -85,7 +86,7 @@ def _describe(model: ModelProto, subject: ExportSpec, free: FreeSize | None) -> 
 
 def _check(draft: Path, path: Path, subject: ExportSpec, free: FreeSize | None) -> None:
     run, cases = partial(_run, open_file(draft)), trials(subject, free)
-    plain = partial(by_engine, optimised=False)
+    plain = partial(by_engine, goal=Goal.REFERENCE)
     if not (subject.takes_pixels and subject.transform):
         check_network(path, run, cases, plain)
         return

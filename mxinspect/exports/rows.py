@@ -4,21 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from mxinspect.engines.network import Network
-from mxinspect.engines.resources import Resources
 from mxinspect.graph.node import Entry, Node
-from mxinspect.planning.graph_edits import pooled
+from mxinspect.planning.graph_edits import add_pooling
 from mxinspect.planning.recipe import Recipe
-from mxinspect.planning.row_layout import RowLayout
-from mxinspect.running.session import probe_rows
+from mxinspect.planning.row_layout import RowLayout, find_row_layouts
 
 _LEAST_SQUARE = 1e-36  # leaves a row of zeros as it is
 
 
 def with_rows(network: Network, recipe: Recipe, mirrored: tuple[str, int] | None) -> Network:
     """As the Recipe asks. If it flips, `mirrored` is the image's name and its width's axis."""
-    layouts = probe_rows(network, Resources()) if recipe.pool or recipe.l2 else {}
+    layouts = find_row_layouts(network) if recipe.pool or recipe.l2 else {}
     if recipe.pool:
-        wider, layouts = pooled(network, layouts, recipe.pool)
+        wider, layouts = add_pooling(network, layouts, recipe.pool)
         network = replace(wider, feeds=network.feeds)
     if recipe.flip or recipe.l2:  # integers would overflow
         network = _each(network, "Cast", "float", dtype="float32")

@@ -14,9 +14,9 @@ from mxinspect.findings.role.detectors import detected_classes
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.media.transform import Transform
 from mxinspect.planning.cut import Cut
-from mxinspect.planning.planner import bind
+from mxinspect.planning.planner import bind_network
 from mxinspect.planning.recipe import Recipe
-from mxinspect.running.guard import Read
+from mxinspect.running.guard import Readable
 from mxinspect.store.identity import Settings
 from mxinspect.version import __version__
 
@@ -38,7 +38,7 @@ class ExportSpec:
     classes_file: Path | None
 
     @property
-    def sources(self) -> tuple[Read, ...]:
+    def sources(self) -> tuple[Readable, ...]:
         return self.cut.checkpoint, self.recipe, self.classes_file
 
     @property
@@ -92,8 +92,8 @@ def prepare(cut: Cut, recipe: Recipe, takes_pixels: bool, classes: Path | None) 
     if not cut.takes_images:
         network, transform, layout = cut.bind(), None, ""
     elif takes_pixels:
-        planned = bind(cut, recipe, None)
-        network, transform, layout = planned.network, planned.transform, "NHWC"
+        planned = bind_network(cut, recipe, None)
+        network, transform, layout = planned.network, planned.splitter.transform, "NHWC"
     else:
         (image,) = cut.required
         transform, layout = _transform(cut, recipe, bool(wants_images)), image.layout or ""

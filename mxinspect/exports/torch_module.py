@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 
 from mxinspect.checkpoint.view import View
 from mxinspect.engines.network import Network
-from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, LayerError, install_hint
 from mxinspect.findings.shape.model_inputs import Origin
 from mxinspect.notices import log
 from mxinspect.planning.cut import Cut
-from mxinspect.running.session import probe_rows
+from mxinspect.planning.row_layout import find_row_layouts
 from mxinspect.types import ShapeOption
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ def row_axes(network: Network) -> list[int] | None:
     """Where each output has its rows, if the batch is fixed and others can be fed in pieces."""
     if {feed.rows for feed in network.feeds.values()} == {network.fixed_rows}:
         try:
-            return [layout.axis for layout in probe_rows(network, Resources()).values()]
+            return [layout.axis for layout in find_row_layouts(network).values()]
         except LayerError:
             log.warning("This graph takes only batches of %d.", network.fixed_rows)
     return None

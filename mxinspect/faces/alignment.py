@@ -20,32 +20,34 @@ _TEMPLATE = np.array(
 _TEMPLATE_SIDE = 112
 
 
-def aligned(photo: Decoded, landmarks: Array, steps: Transform) -> Decoded:
-    """A crop of the network's size, black where it leaves the photograph."""
-    height, width = steps.height, steps.width
+def align_face(photo: Decoded, landmarks: Array, transform: Transform) -> Decoded:
+    """Rerotation an aligned crop of the network's size, black where it leaves the photograph."""
+    height, width = transform.height, transform.width
     target = _TEMPLATE * height / _TEMPLATE_SIDE + (width - height) / 2
     points = landmarks.astype(np.float64) @ np.array([1, 1j])
     centred = points - points.mean()
-    turn = np.vdot(centred, target) / (np.vdot(centred, centred).real or 1) or 1
-    shift = target.mean() - turn * points.mean()
+    rotation = np.vdot(centred, target) / (np.vdot(centred, centred).real or 1) or 1
+    shift = target.mean() - rotation * points.mean()
 
     # OpenCV cannot warp from a side beyond 32,767, so it is shown only the face's surroundings.
-    corners = (np.array([0, width, height * 1j, width + height * 1j]) - shift) / turn
-    rows, columns = map(_around, (corners.imag, corners.real), photo.pixels.shape[:2])
-    shift += turn * complex(columns.start, rows.start)
-    matrix = np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
+    corners = (np.array([0, width, height * 1j, width + height * 1j]) - shift) / rotation
+    rows, columns = map(_slice_around, (corners.imag, corners.real), photo.pixels.shape[:2])
+    shift += rotation * complex(columns.start, rows.start)
+    matrix = np.array(
+        [[rotation.real, -rotation.imag, shift.real], [rotation.imag, rotation.real, shift.imag]]
+    )
     crop = cv2.warpAffine(photo.pixels[rows, columns], matrix, (width, height))
-    if steps.channels == 1 and crop.ndim == 3:
+    if transform.channels == 1 and crop.ndim == 3:
         crop = cv2.cvtColor(crop, cv2.COLOR_BGR2GRAY if photo.is_bgr else cv2.COLOR_RGB2GRAY)
     return photo._replace(pixels=crop)
 
 
-def is_plainly_no_crop(image: Decoded, steps: Transform) -> bool:
-    """Whether an image is far larger than a face model's input, or larger and lying down."""
-    across, down = image.size[1] / steps.width, image.size[0] / steps.height
+def is_whole_photo(image: Decoded, transform: Transform) -> bool:
+    """Tell whether an image is too large or too wide to be an aligned face for this model."""
+    across, down = image.size[1] / transform.width, image.size[0] / transform.height
     return max(across, down) > 5 or across > max(2, 1.25 * down)
 
 
-def _around(places: Array, size: int) -> slice:
+def _slice_around(places: Array, size: int) -> slice:
     start = int(np.clip(places.min() - 1, 0, size - 1))
     return slice(start, int(np.clip(places.max() + 3, start + 1, size)))

@@ -11,8 +11,7 @@ import numpy as np
 
 from mxinspect.engines.network import Network
 from mxinspect.errors import UsageError
-from mxinspect.faces.retinaface import STRIDE, Faces, propose, suppress
-from mxinspect.inputs.names import storable
+from mxinspect.faces.retinaface import STRIDE, Faces, decode_outputs, suppress_overlaps
 from mxinspect.media.decoding import Decoded
 from mxinspect.types import Array, Arrays
 
@@ -23,7 +22,7 @@ _LARGEST_SIZE = 8192
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
+class FaceLimits:
     """Which faces are wanted."""
 
     min_score: float = 0.8
@@ -43,7 +42,7 @@ class Limits:
                 f"--detect-size must be a whole number from {STRIDE} to {_LARGEST_SIZE}, "
                 f"not {size!r}."
             )
-        # NumPy's numbers have no JSON.
+        # NumPy's numbers cannot be written as JSON.
         vars(self).update(
             min_score=float(score), max_faces=most and int(most), detect_size=int(size)
         )
@@ -51,46 +50,41 @@ class Limits:
 
 @dataclass(frozen=True, eq=False)
 class Detector:
+    """A RetinaFace network, with all else that decides which faces it finds."""
+
     network: Network
     """RetinaFace, fed uint8 RGB of any height and width."""
     landmark_scale: float
-    limits: Limits
+    limits: FaceLimits
     hashes: dict[str, str]
-    files: tuple[Path, ...]
-
-    @property
-    def origin(self) -> str:
-        """What `load` opens it from."""
-        return storable(str(self.files[0])) if self.files else ""
+    path: Path | None
+    """The file from which `load` opens it."""
 
     @property
     def settings(self) -> dict[str, Any]:
-        """All that decides what it finds."""
+        """What an output stores about it."""
         return {**self.hashes, "landmark_scale": self.landmark_scale, **vars(self.limits)}
 
-    def find(self, photo: Decoded, forward: Forward) -> Faces:
-        """Largest first, in the photograph's own pixels."""
+    def find_faces(self, photo: Decoded, forward: Forward) -> Faces:
+        """Return the faces in a photograph, largest first, in its own pixels."""
         size = np.array(photo.pixels.shape[1::-1])
         shrunk = np.rint(size * min(1, self.limits.detect_size / size.max())).astype(int).clip(1)
         (name,) = self.network.feeds
-        outputs = forward(self.network, {name: _padded_rgb(photo, *shrunk.tolist())})
-        faces = propose(outputs, self.limits.min_score, self.landmark_scale)
+        outputs = forward(self.network, {name: _resize_and_pad(photo, *shrunk.tolist())})
+        faces = decode_outputs(outputs, self.limits.min_score, self.landmark_scale)
 
-        def restored(points: Array) -> Array:
+        def scale_back(points: Array) -> Array:
             return np.asarray((points + 0.5) * size / shrunk - 0.5)
 
-        corners = restored(faces.boxes.reshape(-1, 2, 2)).clip(0, size - 1)
-        faces = Faces(corners.reshape(-1, 4), restored(faces.landmarks), faces.scores)
-        faces = suppress(faces.take((corners[:, 1] > corners[:, 0]).all(axis=1)))
+        corners = scale_back(faces.boxes.reshape(-1, 2, 2)).clip(0, size - 1)
+        faces = Faces(corners.reshape(-1, 4), scale_back(faces.landmarks), faces.scores)
+        faces = suppress_overlaps(faces.take((corners[:, 1] > corners[:, 0]).all(axis=1)))
         faces = faces.take(np.argsort(-faces.areas, kind="stable")[: self.limits.max_faces])
         return Faces(*(field.astype(np.float32) for field in faces))
 
-    def __repr__(self) -> str:
-        return f"<Detector {self.origin}>"
 
-
-def _padded_rgb(photo: Decoded, width: int, height: int) -> Array:
-    """A batch of one. Engines that prepare for each shape then see few of them."""
+def _resize_and_pad(photo: Decoded, width: int, height: int) -> Array:
+    """Return a batch of one RGB image, padded so that engines see few different shapes."""
     pixels = photo.pixels
     if pixels.shape[:2] != (height, width):
         pixels = cv2.resize(pixels, (width, height))

@@ -22,7 +22,7 @@ OUTPUTS = {
     for stride in _ANCHOR_SIDES
     for kind, channels in _CHANNELS.items()
 }
-"""With the channels and the stride of each."""
+"""The name of each output, with its channels and its stride."""
 
 LANDMARK_SCALES = (1.0, 0.2)
 """Checkpoints were trained with either, and their graphs are the same."""
@@ -40,6 +40,7 @@ class Faces(NamedTuple):
     scores: Array
 
     def take(self, index: Array) -> "Faces":
+        """Return the faces that an array of indices or a mask selects."""
         return Faces(*(field[index] for field in self))
 
     @property
@@ -47,16 +48,16 @@ class Faces(NamedTuple):
         return np.asarray((self.boxes[:, 2:] - self.boxes[:, :2] + 1).prod(axis=1))
 
 
-def propose(outputs: Arrays, min_score: float, landmark_scale: float) -> Faces:
-    """What each anchor sees that is sure enough, from the outputs for one image."""
+def decode_outputs(outputs: Arrays, min_score: float, landmark_scale: float) -> Faces:
+    """Return the face of every anchor that scores at least `min_score`, for one image."""
     with np.errstate(over="ignore", invalid="ignore"):
-        by_stride = list(_proposals(outputs, min_score, landmark_scale))
+        by_stride = list(_decode_grids(outputs, min_score, landmark_scale))
     faces = Faces(*map(np.concatenate, zip(*by_stride, strict=True)))
     return faces.take(np.isfinite(faces.boxes).all(1) & np.isfinite(faces.landmarks).all((1, 2)))
 
 
-def suppress(faces: Faces) -> Faces:
-    """Best first, without those that overlap a better one."""
+def suppress_overlaps(faces: Faces) -> Faces:
+    """Return the faces, best first, without those that overlap a better one."""
     boxes, areas, kept = faces.boxes, faces.areas, []
     left = np.argsort(-faces.scores, kind="stable")
     while len(left):
@@ -70,18 +71,18 @@ def suppress(faces: Faces) -> Faces:
 
 
 def find_landmark_scale(outputs: Arrays) -> float | None:
-    """The one that makes landmarks fit their boxes; None if neither does.
+    """Return the scale at which the landmarks fit their boxes, or None if neither does.
 
     Any image serves: where there is no face, a trained detector still describes an average one.
     """
-    faces = propose(outputs, 0, 1)
+    faces = decode_outputs(outputs, 0, 1)
     offsets = faces.landmarks - faces.landmarks.mean(axis=1, keepdims=True)
     spreads = np.sqrt(np.square(offsets).sum(axis=2).mean(axis=1) / faces.areas)
     spread = np.median(spreads) if len(spreads) else 0
     return next((x for x in LANDMARK_SCALES if 0.5 < x * spread / _USUAL_SPREAD < 2), None)
 
 
-def _proposals(outputs: Arrays, min_score: float, landmark_scale: float) -> Iterator[Faces]:
+def _decode_grids(outputs: Arrays, min_score: float, landmark_scale: float) -> Iterator[Faces]:
     for stride, sides in _ANCHOR_SIDES.items():
         scores, boxes, landmarks = (
             outputs[f"face_rpn_{kind}_stride{stride}_output"][0] for kind in _CHANNELS

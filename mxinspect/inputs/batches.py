@@ -1,56 +1,37 @@
-"""What flows through a run: an Input gives any number of Pieces, and each Piece gives a row."""
+"""`RowBatch`: the results that flow out of a run, and the ids of their rows."""
 
 import math
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mxinspect.inputs.input_warnings import InputWarning
-from mxinspect.inputs.stamps import NO_STAMP, Stamp
-from mxinspect.inputs.types import Reason, Sample
-from mxinspect.types import Array, Arrays, Shape
-
-SECOND = 1_000_000
-"""Within a video, times are whole microseconds from its first frame, which compare exactly."""
+from mxinspect.inputs.stamps import Stamp
+from mxinspect.inputs.types import Reason
+from mxinspect.types import Arrays
 
 DETAILS = {
-    "boxes": ("<f4", (4,)),
-    "landmarks": ("<f4", (5, 2)),
-    "scores": ("<f4", ()),
-    "times": ("<f8", (2,)),
+    "boxes": np.dtype(("<f4", (4,))),
+    "landmarks": np.dtype(("<f4", (5, 2))),
+    "scores": np.dtype("<f4"),
+    "times": np.dtype(("<f8", (2,))),
 }
-"""What tells apart the rows of an input that gives any number: the type and shape of each."""
-
-
-def details_dtype(names: Iterable[str]) -> np.dtype[Any]:
-    return np.dtype([(name, *DETAILS[name]) for name in names])
+"""The columns that describe the rows of faces and video, with the type of one row's value."""
 
 
 class Span(NamedTuple):
-    """A stretch of a video, in seconds. It is all of the rows that start within it."""
+    """A stretch of a video, in seconds. It stands for all the rows that start within it."""
 
     since: float = 0
     until: float = math.nan
-    """NaN if nothing of the input follows."""
+    """NaN if the input ends here."""
 
     @property
     def is_last(self) -> bool:
         return math.isnan(self.until)
-
-
-class Input(NamedTuple):
-    position: int
-    """Among all the inputs of the run."""
-    id: str
-    sample: Sample
-    span: Span = Span()
-    """A video goes through a run in many parts, which share its position."""
-    times: tuple[float, float] = (0, 0)
-    """When such a part's frames start and end."""
-    stamp: Stamp = NO_STAMP
-    """As much of it as is known before the sample is read."""
 
 
 class Region(NamedTuple):
@@ -62,61 +43,116 @@ class Region(NamedTuple):
     height: float
 
 
-class Piece(NamedTuple):
-    """What the network is fed for one row, such as a crop."""
+@dataclass
+class RowBatch:
+    """The rows that some inputs gave, and what else happened to those inputs.
 
-    input: Input
-    arrays: Arrays
-    """By the name of the network's input, without a batch axis."""
-    region: Region | None = None
-    doubt: InputWarning | None = None
-    details: tuple[Any, ...] = ()
-    """Those that the run has, in the order of DETAILS."""
+    An input that failed has no row, except that a damaged video keeps the rows before the damage.
+    """
 
-    @property
-    def shapes(self) -> tuple[Shape, ...]:
-        return tuple([array.shape for array in self.arrays.values()])
-
-
-@dataclass(frozen=True)
-class Rows:
-    """All that became of some inputs. One that failed has no row, unless it is a torn video."""
-
-    inputs: dict[int, str]
-    """Their ids, by ascending position."""
-    failures: dict[int, Reason]
-    owners: list[int]
-    """For each row, the position of its input."""
-    regions: list[Region | None]
-    features: Arrays
-    doubts: dict[int, InputWarning] = field(default_factory=dict)
-    """By the position of the input."""
-    details: Array | None = None
-    """A record for each row, if an input gives any number of them."""
-    spans: dict[int, Span] = field(default_factory=dict)
-    """Of the inputs that are not here whole."""
+    # These are keyed by the position of an input, in ascending order.
+    inputs: dict[int, str] = field(default_factory=dict)
+    """The id of every input."""
+    failures: dict[int, Reason] = field(default_factory=dict)
+    warnings: dict[int, InputWarning] = field(default_factory=dict)
     stamps: dict[int, Stamp] = field(default_factory=dict)
-    """Of the inputs that were read, if the run is to be stored."""
+    """Only a run that is stored has them."""
+    spans: dict[int, Span] = field(default_factory=dict)
+    """The part of each video that this batch covers."""
 
-    @property
-    def finished(self) -> int:
-        """How many inputs end here."""
+    # These have an entry for each row.
+    owners: list[int] = field(default_factory=list)
+    """The position of the input that gave the row."""
+    regions: list[Region | None] = field(default_factory=list)
+    """The part of the image that was fed."""
+    features: Arrays = field(default_factory=dict)
+    """The values of each layer."""
+    details: Arrays = field(default_factory=dict)
+    """The columns of DETAILS that the run has. There are none if each input gives one row."""
+
+    @classmethod
+    def join(cls, batches: Sequence["RowBatch"]) -> "RowBatch":
+        """Return consecutive batches as one."""
+        if len(batches) == 1:
+            return batches[0]
+        whole = cls(
+            features=concatenate([batch.features for batch in batches]),
+            details=concatenate([batch.details for batch in batches]),
+        )
+        for batch in batches:
+            whole.inputs |= batch.inputs
+            whole.failures |= batch.failures
+            whole.warnings |= batch.warnings
+            whole.stamps |= batch.stamps
+            whole.owners += batch.owners
+            whole.regions += batch.regions
+            for position, span in batch.spans.items():
+                whole.extend_span(position, span)
+        return whole
+
+    def extend_span(self, position: int, span: Span) -> None:
+        """Record that the batch also covers this next stretch of a video."""
+        self.spans[position] = Span(self.spans.get(position, span).since, span.until)
+
+    def span_of(self, position: int) -> Span:
+        """Return the part of an input that the batch covers, which is all unless it is a video."""
+        return self.spans.get(position, Span())
+
+    def select(self, position: int) -> "RowBatch":
+        """Return a batch with the rows and the failure of just one input."""
+        rows = slice(bisect_left(self.owners, position), bisect_right(self.owners, position))
+        return RowBatch(
+            {position: self.inputs[position]},
+            {position: self.failures[position]} if position in self.failures else {},
+            owners=self.owners[rows],
+            regions=self.regions[rows],
+            features={name: values[rows] for name, values in self.features.items()},
+            details={name: values[rows] for name, values in self.details.items()},
+        )
+
+    def count_finished(self) -> int:
+        """Return the number of inputs that end in this batch."""
         return len(self.inputs) - sum(not span.is_last for span in self.spans.values())
 
-    def per_input(self) -> Arrays:
-        """For a run with one row per input: the features, with NaN where an input failed."""
-        if not self.failures:
+    def padded_features(self) -> Arrays:
+        """Return the features with a row of NaN for each failed input, unless there are details."""
+        if self.details or not self.failures:
             return self.features
         usable = [position not in self.failures for position in self.inputs]
-        filled = {}
+        padded = {}
         for layer, rows in self.features.items():
-            filled[layer] = np.full((len(usable), *rows.shape[1:]), np.nan, rows.dtype)
-            filled[layer][usable] = rows
-        return filled
+            padded[layer] = np.full((len(usable), *rows.shape[1:]), np.nan, rows.dtype)
+            padded[layer][usable] = rows
+        return padded
 
 
 def concatenate(parts: Sequence[Arrays]) -> Arrays:
-    """The rows of each part in turn."""
+    """Join the arrays of the same name along their first axis."""
     if len(parts) == 1:
         return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def make_row_id(input_id: str, number: int) -> str:
+    """Return the id of an input's row `number`, for inputs that give any number of rows."""
+    return f"{input_id}#{number}"
+
+
+def strip_row_number(row_id: str) -> str:
+    """Return the id of the input, given an id from `make_row_id`."""
+    return row_id.rpartition("#")[0]
+
+
+def with_row_ids(batches: Iterable[RowBatch]) -> Iterator[tuple[RowBatch, list[str]]]:
+    """Yield each of these consecutive batches with the ids of its `padded_features`."""
+    last_owner, number = -1, 0
+    for batch in batches:
+        if not batch.details:
+            yield batch, list(batch.inputs.values())
+            continue
+        ids = []
+        for owner in batch.owners:
+            number = number + 1 if owner == last_owner else 0
+            last_owner = owner
+            ids.append(make_row_id(batch.inputs[owner], number))
+        yield batch, ids

@@ -9,8 +9,8 @@ from mxinspect.inputs.types import Reason
 from mxinspect.types import Array
 
 _DARK = 16  # what 12 bits leave in the upper 8 of 16
-_ALIKE = 8
-_GLANCE = 16
+_SIMILAR_LEVELS = 8
+_SAMPLED_SIDE = 16
 
 
 class InputWarning(Enum):
@@ -54,12 +54,12 @@ class InputWarning(Enum):
     )
 
 
-BEHIND_FAILURES = {
+WARNINGS_FOR_FAILURES = {
     Reason.HEIC_EXTRA_MISSING: InputWarning.NEEDS_HEIC,
     Reason.VIDEO_AMONG_IMAGES: InputWarning.NEEDS_EVERY,
     Reason.OUT_OF_MEMORY: InputWarning.NO_MEMORY,
 }
-"""The failures that are no fault of the file."""
+"""The warning that explains each failure that is not the fault of the file."""
 
 
 def is_dark(upper_bytes: Array) -> bool:
@@ -67,24 +67,29 @@ def is_dark(upper_bytes: Array) -> bool:
 
 
 def is_mostly_flat(pixels: Array) -> bool:
-    """A glance that spares photographs the test of their transparency."""
-    rows, columns = (max(1, side // _GLANCE) for side in pixels.shape[:2])
+    """Tell from a few pixels whether most of an image has one colour, as no photograph has."""
+    rows, columns = (max(1, side // _SAMPLED_SIDE) for side in pixels.shape[:2])
     seen = np.atleast_3d(pixels[::rows, ::columns])[..., :3].astype(np.int16)
-    return bool(_alike(seen, np.median(seen, axis=(0, 1))).mean() > 0.5)
+    return bool(_is_similar_colour(seen, np.median(seen, axis=(0, 1))).mean() > 0.5)
 
 
 def is_ink_in_alpha(rgba: Array) -> bool:
-    """Whether most of what shows has the colour that lies hidden in the clear parts."""
+    """Tell whether only transparency draws the image: its opaque and clear parts are one colour."""
     colours, alpha = rgba[..., :3], rgba[..., 3]
     clear = alpha == (least := alpha.min())
     if least > 127 or clear.all():
         return False
     background = colours[np.unravel_index(clear.argmax(), clear.shape)]
-    return bool(_alike(colours[~clear].astype(np.int16), background).mean() > 0.5)
+    return bool(_is_similar_colour(colours[~clear].astype(np.int16), background).mean() > 0.5)
 
 
-def tensor_doubt(tensor: Array, pixel_range: tuple[float, float] | None) -> InputWarning | None:
-    """`pixel_range` is that in which images would reach the network, if it takes any."""
+def find_tensor_warning(
+    tensor: Array, pixel_range: tuple[float, float] | None
+) -> InputWarning | None:
+    """Return a warning if a tensor is not finite, or looks like pixels that were not normalised.
+
+    `pixel_range` is the range in which images would reach the network, if it takes images.
+    """
     if not tensor.size or (tensor.dtype.kind != "f" and not pixel_range):
         return None
     least, most = float(tensor.min()), float(tensor.max())
@@ -96,5 +101,5 @@ def tensor_doubt(tensor: Array, pixel_range: tuple[float, float] | None) -> Inpu
     return InputWarning.RAW_PIXELS if most > 1.01 * high or (low < -0.9 and most <= 1) else None
 
 
-def _alike(colours: Array, colour: Array) -> Array:
-    return np.asarray(np.abs(colours - colour).max(axis=-1) <= _ALIKE)
+def _is_similar_colour(colours: Array, colour: Array) -> Array:
+    return np.asarray(np.abs(colours - colour).max(axis=-1) <= _SIMILAR_LEVELS)

@@ -1,4 +1,4 @@
-"""From what a user passes to the source that reads it."""
+"""Opening whatever a user passes as inputs: paths, globs, arrays, images or iterables."""
 
 import glob
 import io
@@ -8,12 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain, count, groupby, islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from mxinspect.errors import InputError
-from mxinspect.inputs.batches import Input
 from mxinspect.inputs.file_names import ImageFilter, has_image_suffix, is_clutter
 from mxinspect.inputs.file_types import SOURCE_SUFFIXES, open_named_array, open_path, read_text
 from mxinspect.inputs.names import Names, storable
@@ -25,16 +24,33 @@ from mxinspect.inputs.sources.memory import (
     HeldSamples,
     as_array,
     as_sample,
+    copy_if_reusable,
     is_array,
     is_pil_image,
-    snapshot,
 )
 from mxinspect.inputs.sources.one_image import ImageShape, as_taken
+from mxinspect.inputs.types import Input, Sample
 from mxinspect.types import PathLike
 
 Inputs: TypeAlias = PathLike | Source | Iterable[Any]
 
 _STDIN = "-"
+
+
+class NoInputs(InputError):
+    def __init__(self, message: str = "There are no inputs.") -> None:
+        super().__init__(message)
+
+
+class _Part(NamedTuple):
+    """A source among several inputs, with the prefix that its ids get."""
+
+    prefix: str
+    source: Source
+
+
+_Entry: TypeAlias = str | _Part | Sample
+"""One item of the inputs, after its patterns are expanded. Text is the path of a single image."""
 
 
 def open_source(
@@ -43,71 +59,72 @@ def open_source(
     taken: ImageShape | None = None,
     videos: bool = False,
 ) -> Source:
-    """The inputs of a run that has to know their number. Listed paths are relative to `root`.
+    """List all the inputs as a Source. Paths in a list file are relative to `root`.
 
-    The images that the model has `taken` tell an array that is one from a stack of them. With
-    `videos`, those among the images of a folder or glob count too.
+    `taken` is the shape of the model's images, which tells an array that is one image from a stack
+    of them. With `videos`, the videos among the images of a folder or glob are inputs too.
     """
-    whole = _as_whole(inputs)
-    source = (
-        _join(_entries(inputs, root, taken, videos)) if whole is None else as_taken(whole, taken)
-    )
+    whole = _as_single_source(inputs)
+    if whole is None:
+        source = _join_entries(_list_entries(inputs, root, taken, videos))
+    else:
+        source = as_taken(whole, taken)
     if not len(source):
-        raise InputError("There are no inputs.")
+        raise NoInputs
     return source
 
 
-def iterate(
+def open_inputs(
     inputs: Inputs,
-    taken: ImageShape | None = None,
     root: PathLike | None = None,
+    taken: ImageShape | None = None,
     videos: bool = False,
-) -> Iterator[Input]:
-    """The inputs of `open_source`, with the same ids, but an iterable is consumed lazily."""
-    whole = _as_whole(inputs)
-    source = None if whole is None else as_taken(whole, taken)
-    entries = _entries(inputs, root, taken, videos)
-    head = list(islice(entries, 1)) if source is None else []
-    if head and isinstance(head[0], tuple):
+) -> Source | Iterator[Input]:
+    """Open the inputs as `open_source` does, but stream an iterable, which may be endless."""
+    if (whole := _as_single_source(inputs)) is not None:
+        return open_source(whole, root, taken, videos)
+    if isinstance(inputs, list | tuple) or is_path(inputs):
+        return open_source(inputs, root, taken, videos)
+    entries = _list_entries(inputs, root, taken, videos)
+    head = list(islice(entries, 1))
+    if head and isinstance(head[0], _Part):
         head += islice(entries, 1)
-        source = head[0][1] if len(head) == 1 else None  # a lone source's ids need no prefix
-    if source is not None:
-        yield from source.inputs(range(len(source)))
-        return
+        if len(head) == 1:  # a lone source's ids need no prefix
+            return head[0].source
+    return _stream_entries(chain(head, entries))
+
+
+def _stream_entries(entries: Iterable[_Entry]) -> Iterator[Input]:
     positions = count()
-    for entry in chain(head, entries):
+    for entry in entries:
         if isinstance(entry, str):
             yield Input(next(positions), storable(entry), Path(entry).absolute())
-        elif isinstance(entry, tuple):
-            prefix, part = entry
-            for each in part.inputs(range(len(part))):
-                yield Input(next(positions), prefix + each.id, each.sample)
+        elif isinstance(entry, _Part):
+            for each in entry.source.inputs(range(len(entry.source))):
+                yield Input(next(positions), entry.prefix + each.id, each.sample)
         else:
             position = next(positions)
             yield Input(position, str(position), entry)
 
 
-def _join(entries: Iterator[Any]) -> Source:
-    parts: list[Source] = []
-    prefixes: list[str] = []
+def _join_entries(entries: Iterable[Any]) -> Source:
+    parts: list[_Part] = []
     rows = 0
-    for kind, group in groupby(entries, _kind):
-        found: Iterable[tuple[str, Source]]
-        if kind is str:
-            found = [("", ImageFiles(Path(), Names(group)))]
-        elif kind is tuple:
-            found = group
+    for kind, group in groupby(entries, lambda x: type(x) if type(x) in (str, _Part) else None):
+        if kind is _Part:
+            found = list(group)
+        elif kind is str:
+            found = [_Part("", ImageFiles(Path(), Names(group)))]
         else:
-            found = [("", HeldSamples(list(group), rows))]
-        for prefix, part in found:
-            prefixes.append(prefix)
-            parts.append(part)
-            rows += len(part)
-    return parts[0] if len(parts) == 1 else Joined(parts, prefixes)
+            found = [_Part("", HeldSamples(list(group), rows))]
+        parts += found
+        rows += sum(len(part.source) for part in found)
+    sources = [part.source for part in parts]
+    return sources[0] if len(parts) == 1 else Joined(sources, [part.prefix for part in parts])
 
 
-def _as_whole(inputs: Any) -> Source | None:
-    """The source, if `inputs` is not to be taken apart into paths and samples."""
+def _as_single_source(inputs: Any) -> Source | None:
+    """Return a Source for an array, a dict of arrays or one image; None for paths or iterables."""
     if isinstance(inputs, Source):
         return inputs
     if isinstance(inputs, io.BufferedIOBase):  # iterating would give its "lines"
@@ -123,44 +140,38 @@ def _as_whole(inputs: Any) -> Source | None:
     return HeldArrays({"array": array[None] if is_one_image else array})
 
 
-def _is_one_path(inputs: Any) -> bool:
-    return isinstance(inputs, list | tuple) and len(inputs) == 1 and is_path(inputs[0])
-
-
-def _kind(entry: object) -> type:
-    return type(entry) if isinstance(entry, str | tuple) else object
-
-
-def _entries(
+def _list_entries(
     inputs: Any, root: PathLike | None, taken: ImageShape | None, videos: bool
-) -> Iterator[Any]:
-    """Each is the path of one image, a sample, or a tuple of a prefix for ids and a source."""
+) -> Iterator[_Entry]:
+    """Yield the entries that a path, or an iterable of paths and samples, stands for."""
     if root is not None and not Path(root).is_dir():
         raise InputError(f"There is no folder {root}, which --root names.")
-    if is_path(inputs):
+    if is_path(inputs) or not isinstance(inputs, Iterable):
         inputs = [inputs]
-    elif not isinstance(inputs, Iterable):
-        inputs = [as_sample(inputs)]
-    alone = _is_one_path(inputs)
+    is_list = isinstance(inputs, list | tuple)
     for value in inputs:
-        if is_path(value):
-            for entry in _expand(str(os.fsdecode(value)), root, alone, videos):
-                yield entry if isinstance(entry, str) else (entry[0], as_taken(entry[1], taken))
-        else:
-            yield (
-                as_sample(value) if isinstance(inputs, list | tuple) else snapshot(as_sample(value))
-            )
+        if not is_path(value):
+            yield as_sample(value) if is_list else copy_if_reusable(as_sample(value))
+            continue
+        alone = is_list and len(inputs) == 1
+        for entry in _expand_name(str(os.fsdecode(value)), root, alone, videos):
+            if isinstance(entry, _Part):
+                entry = _Part(entry.prefix, as_taken(entry.source, taken))
+            yield entry
 
 
-def _expand(
+def _expand_name(
     name: str, root: PathLike | None, alone: bool, videos: bool, shared: ImageFilter | None = None
-) -> Iterator[str | tuple[str, Source]]:
-    """Among other inputs, a file that is missing or of no known kind keeps its row and fails."""
+) -> Iterator[str | _Part]:
+    """Yield the images and sources that a path or a glob names.
+
+    Unless it is `alone`, a file that is missing or of no known kind keeps its row and fails.
+    """
     path = Path(name)
     if name == _STDIN:
         piped = read_text(sys.stdin.buffer.read(), "the standard input", root or Path())
         piped.opened_from = Path("/dev/stdin")  # which leads to the file, after `< file`
-        yield "", piped
+        yield _Part("", piped)
     elif name and exists(path):
         try:
             source = open_path(path, root, alone, shared, videos)
@@ -170,14 +181,14 @@ def _expand(
             raise InputError(f"There are no images in {name}.")
         if source is not None:
             source.opened_from = path
-        yield name if source is None else (f"{storable(path.as_posix())}/", source)
+        yield name if source is None else _Part(f"{storable(path.as_posix())}/", source)
     elif (source := open_named_array(name)) is not None:
-        yield f"{storable(name)}/", source
-    elif matches := _matches(name, videos):
-        sieve = ImageFilter()
+        yield _Part(f"{storable(name)}/", source)
+    elif matches := _match_glob(name, videos):
+        shared = ImageFilter()
         for match in matches:
-            yield from _expand(match, root, False, videos, sieve)
-        sieve.report(name)
+            yield from _expand_name(match, root, False, videos, shared)
+        shared.report(name)
     elif alone or "*" in name or path.suffix.lower() in (*SOURCE_SUFFIXES, ""):
         raise InputError(
             f"Nothing matches {name}." if "*" in name else f"There is no file or folder {name}."
@@ -186,8 +197,8 @@ def _expand(
         yield name
 
 
-def _matches(pattern: str, videos: bool) -> list[str]:
-    """Where a pattern matches images, the other files that it matches are left out."""
+def _match_glob(pattern: str, videos: bool) -> list[str]:
+    """Return the paths that a glob matches. If some are images, the other files are left out."""
     if not glob.has_magic(pattern):
         return []
     fixed = set(Path(pattern).parts)
@@ -198,8 +209,8 @@ def _matches(pattern: str, videos: bool) -> list[str]:
     ]
     if not any(map(has_image_suffix, matches)):
         return matches
-    sieve = ImageFilter(videos)
+    images_only = ImageFilter(videos)
     files = (match for match in matches if not Path(match).is_dir())
-    images = [name for name in files if sieve.admits(name, partial(read_head, Path(name)))]
-    sieve.report(pattern)
+    images = [name for name in files if images_only.admits(name, partial(read_head, Path(name)))]
+    images_only.report(pattern)
     return images

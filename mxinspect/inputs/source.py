@@ -12,9 +12,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from mxinspect.inputs.batches import Input
 from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAT, FileStat, look_at
-from mxinspect.inputs.types import Sample
+from mxinspect.inputs.types import Input, Sample
 from mxinspect.types import Array
 
 _IDS_AT_ONCE = 4096
@@ -34,53 +33,59 @@ class Source(ABC):
 
     @abstractmethod
     def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
-        """One sample for each of these ascending rows."""
+        """Yield the sample of each of these ascending rows."""
 
     def inputs(self, rows: Sequence[int]) -> Iterator[Input]:
+        """Yield each of these ascending rows as an Input."""
         for row, sample in zip(rows, self.samples(rows), strict=True):
-            yield Input(row, self.ids[row], sample, stamp=(*self.look(row), NO_CHECKSUM))
+            yield Input(row, self.ids[row], sample)
+
+    def stamped_inputs(self, rows: Sequence[int]) -> Iterator[Input]:
+        """Yield inputs for a run that is stored, each with the part of its stamp that is known."""
+        for row, sample in zip(rows, self.samples(rows), strict=True):
+            yield Input(row, self.ids[row], sample, (*self.look(row), NO_CHECKSUM))
 
     def look(self, row: int) -> FileStat:
-        """At the container that holds this row, from before any of it was read."""
+        """Return the FileStat that this row's container had before any of it was read."""
         return NO_STAT
 
     def looks(self) -> Array:
-        """For every row: `look`, or one at its own file as that is now."""
-        looks = chain.from_iterable(map(self.look, range(len(self))))
-        return np.fromiter(looks, np.int64).reshape(-1, len(NO_STAT))
+        """Return a FileStat for every row: its container's, or the current one of its own file."""
+        stats = chain.from_iterable(map(self.look, range(len(self))))
+        return np.fromiter(stats, np.int64).reshape(-1, len(NO_STAT))
 
     def root(self) -> Path:
-        """Where the ids start, if they are read as paths that may lead into a container."""
+        """Return the folder or container that the ids are relative to."""
         return (self.opened_from or Path()).absolute()
 
     def files(self, rows: Sequence[int]) -> Iterator[tuple[int, Path]]:
-        """Those of these ascending rows that are files of their own, which `content` leaves out."""
+        """Yield those of these ascending rows that are files of their own, with their paths."""
         return iter(())
 
     def paths(self) -> list[Path]:
-        """The few absolute files or folders that a remote worker must be able to see."""
+        """Return the few absolute files or folders that a remote worker must be able to see."""
         return []
 
     def origins(self) -> list[Path]:
-        """All that it was read from, such as a list or an index, apart from its `files`."""
+        """Return the files that it was opened from, such as a list or an index, but no images."""
         return [*self.paths(), *filter(None, [self.opened_from])]
 
     def content(self) -> Iterator[bytes]:
-        """A sample of what tells this source from another with the same ids, but for files."""
+        """Yield a sample of its content, apart from `files`, for `fingerprint`."""
         return iter(())
 
     def listing(self) -> str:
-        """A hash of the ids and labels."""
-        return str(self._listed().hexdigest())
+        """Return a hash of the ids and labels."""
+        return str(self._hash_listing().hexdigest())
 
     def fingerprint(self) -> str:
-        """A hash of those and of `content`, by which outputs without stamps know their inputs."""
-        digest = self._listed()
+        """Return the hash by which outputs of the first release identify their inputs."""
+        digest = self._hash_listing()
         for part in self.content():
             digest.update(part)
         return str(digest.hexdigest())
 
-    def _listed(self) -> Any:
+    def _hash_listing(self) -> Any:
         digest = hashlib.sha256()
         for names in (self.ids, self.classes or ()):
             digest.update(b"%d\0" % len(names))
@@ -92,19 +97,17 @@ class Source(ABC):
 
 
 class Container(Source):
-    """A source that is one file."""
+    """A source that is one file. `part` names the part of the file that is used, if not all."""
 
     def __init__(self, path: Path, part: str = "") -> None:
         self.path = path.absolute()
         self._look, self._part = look_at(path), zlib.crc32(os.fsencode(part)) << 29
 
     def look(self, row: int) -> FileStat:
+        if self._look == NO_STAT:
+            return NO_STAT
         size, modified, changed, inode = self._look
-        return (
-            NO_STAT
-            if self._look == NO_STAT
-            else (size, modified, changed, inode + self._part + row)
-        )
+        return size, modified, changed, inode + self._part + row
 
     def paths(self) -> list[Path]:
         return [self.path]
@@ -114,7 +117,7 @@ class Container(Source):
 
 
 def sampled_content(path: Path) -> Iterator[bytes]:
-    """The size, and the whole file up to 64 MiB; beyond that, as much, evenly spread."""
+    """Yield a file's size, and up to 64 MiB of its bytes in evenly spread blocks."""
     size = path.stat().st_size
     yield b"%d" % size
     count = min(_BLOCKS, size // _BLOCK_BYTES + 1)

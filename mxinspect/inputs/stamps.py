@@ -1,12 +1,12 @@
-"""Stamps, by which a later run knows that an input is as it was.
+"""Stamps, by which a later run knows whether an input has changed.
 
-A stamp is a look at the input's file, which is cheap, and a checksum of the input, which decides
-whenever the look has changed.
+A stamp is the input's FileStat, which is cheap to get, and a checksum of its content, which
+decides whenever the FileStat has changed.
 """
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from typing import TypeAlias
@@ -16,7 +16,7 @@ import numpy as np
 from mxinspect.types import Array
 
 STAMP = np.dtype([(name, "<i8") for name in ("size", "mtime_ns", "ctime_ns", "place", "checksum")])
-"""As outputs store it. In memory, a stamp is a tuple or a row of int64."""
+"""The type in which outputs store a stamp. In memory, a stamp is a tuple or a row of int64."""
 
 Stamp: TypeAlias = tuple[int, int, int, int, int]
 
@@ -33,33 +33,28 @@ _LOW_BITS = 2**62 - 1
 
 
 def looks_at(paths: Iterable[str | bytes | Path]) -> Array:
-    """One that cannot vouch for its file is NO_STAT."""
+    """Return the FileStat of each file as a row, with NO_STAT where it cannot be trusted."""
     now = time.time_ns()
-    looks = np.fromiter(chain.from_iterable(_stats(paths)), np.int64).reshape(-1, len(NO_STAT))
+    stats = np.fromiter(chain.from_iterable(map(_stat, paths)), np.int64).reshape(-1, len(NO_STAT))
     # A file that was written within this tick of its clock may change again and keep its times.
-    times = looks[:, 1:3]
-    looks[(abs(times - now) < np.where(times % _SECOND, _TICK, _COARSE_TICK)).any(axis=1)] = 0
-    return looks
+    times = stats[:, 1:3]
+    stats[(abs(times - now) < np.where(times % _SECOND, _TICK, _COARSE_TICK)).any(axis=1)] = 0
+    return stats
 
 
 def look_at(path: str | Path) -> FileStat:
-    """`looks_at` for one file, without the cost of an array."""
-    now, (look,) = time.time_ns(), _stats([path])
-    is_fresh = any(abs(t - now) < (_TICK if t % _SECOND else _COARSE_TICK) for t in look[1:3])
-    return NO_STAT if is_fresh else look
+    """Return the FileStat of one file, or NO_STAT if it is missing or was written just now."""
+    now, found = time.time_ns(), _stat(path)
+    for moment in found[1:3]:
+        if abs(moment - now) < (_TICK if moment % _SECOND else _COARSE_TICK):
+            return NO_STAT
+    return found
 
 
-def _stats(paths: Iterable[str | bytes | Path]) -> Iterator[FileStat]:
-    stat, low = os.stat, _LOW_BITS
-    for path in paths:
-        try:
-            found = stat(path)
-        except (OSError, ValueError):  # a listed name may be anything
-            yield NO_STAT
-        else:
-            yield (
-                found.st_size,
-                found.st_mtime_ns & low,
-                found.st_ctime_ns & low,
-                found.st_ino & low,
-            )
+def _stat(path: str | bytes | Path) -> FileStat:
+    try:
+        found = os.stat(path)  # noqa: PTH116 (faster)
+    except (OSError, ValueError):  # a listed name may be anything
+        return NO_STAT
+    low = _LOW_BITS
+    return found.st_size, found.st_mtime_ns & low, found.st_ctime_ns & low, found.st_ino & low

@@ -1,18 +1,20 @@
-"""What a source yields, and why a sample can fail."""
+"""`Input` and the kinds of `Sample` that it can hold, and the reasons why one can fail."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
-from typing import Any, NoReturn, TypeAlias
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn, TypeAlias, Union
 
 import numpy as np
 
 from mxinspect.errors import InputError, abridge
+from mxinspect.inputs.stamps import Stamp
 from mxinspect.types import Array, Arrays
 
-Sample: TypeAlias = Any
-"""A path, bytes, `Encoded`, a PIL image, an array, or arrays by name. Cheap until decoded."""
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 MAX_PIXELS = 2**27
 MAX_BYTES = 2**30
@@ -50,25 +52,49 @@ class BadSample(InputError):
 
 
 def check_size(pixels: int) -> None:
+    """Raise BadSample if an image has more pixels than the limit."""
     if pixels > MAX_PIXELS:
         raise BadSample(Reason.TOO_LARGE)
 
 
+def failure_to_read(error: OSError | MemoryError) -> BadSample:
+    """Return the BadSample to raise for an error that came from reading an input."""
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return BadSample(Reason.MISSING)
+    return BadSample(Reason.UNREADABLE if isinstance(error, OSError) else Reason.OUT_OF_MEMORY)
+
+
 @dataclass(frozen=True, slots=True)
 class Encoded:
-    """An image inside a container, which the thread that decodes it also fetches."""
+    """An image inside a container. It is read by the thread that decodes it."""
 
     read: Callable[[], bytes]
     is_record: bool = False
     """MXNet's readers ignore the EXIF orientation of records, so models were trained without."""
 
 
+Sample: TypeAlias = Union[Path, bytes, Encoded, "Image", Array, Arrays]
+"""The data of one input, not yet decoded. An array may be an image, an encoded one or a tensor."""
+
+
+@dataclass(slots=True)
+class Input:
+    """One of the inputs of a run."""
+
+    position: int
+    """Its index among all the inputs of the run."""
+    id: str
+    sample: Sample
+    stamp: Stamp | None = None
+    """None unless the run is stored. The checksum is added when the sample is read."""
+
+
 def known_bad(reason: Reason) -> Encoded:
-    """A sample that keeps its row and fails when it is decoded."""
-    return Encoded(partial(_fail, reason))
+    """Return a sample that keeps its row, and fails for this reason when it is read."""
+    return Encoded(partial(_raise_bad_sample, reason))
 
 
-def _fail(reason: Reason) -> NoReturn:
+def _raise_bad_sample(reason: Reason) -> NoReturn:
     raise BadSample(reason)
 
 
@@ -76,26 +102,25 @@ def is_label_name(name: str) -> bool:
     return name.lower().endswith(("label", "labels")) or name == "y"
 
 
-def sole_array(arrays: Mapping[str, Any]) -> Array | None:
-    """The one array that is not a label, if there is just one."""
+def sole_array(arrays: Mapping[str, Array]) -> Array | None:
+    """Return the one array that is not a label, or None unless there is exactly one."""
     others = [array for name, array in arrays.items() if not is_label_name(name)]
-    return np.asarray(others[0]) if len(others) == 1 else None
+    return others[0] if len(others) == 1 else None
 
 
 def as_tensors(sample: Sample, names: list[str], takes_images: bool) -> Arrays | None:
-    """The arrays to feed as they are, by input name; None if the sample is an image."""
-    if isinstance(sample, Mapping):
+    """Return the sample as arrays for the network's input `names`, or None if it is an image."""
+    if isinstance(sample, dict):
         # With one input and one array, the array's name does not matter: np.savez says arr_0.
         sole = sole_array(sample) if len(names) == 1 else None
         if sole is None or (names[0] in sample and is_label_name(names[0])):
-            arrays = {name: np.asarray(array) for name, array in sample.items()}
-            if takes_images and names[0] in arrays and arrays[names[0]].dtype == np.uint8:
+            if takes_images and names[0] in sample and sample[names[0]].dtype == np.uint8:
                 raise InputError(
-                    f"The images in {names[0]} come with other arrays ({abridge(arrays)}). "
+                    f"The images in {names[0]} come with other arrays ({abridge(sample)}). "
                     f"Pass them alone, as in FILE:{names[0]}."
                 )
-            return arrays
+            return sample
         sample = sole
-    if isinstance(sample, bytes | str) or not isinstance(sample, np.ndarray | np.generic):
+    if not isinstance(sample, np.ndarray) or (takes_images and sample.dtype == np.uint8):
         return None
-    return None if takes_images and sample.dtype == np.uint8 else {names[0]: np.asarray(sample)}
+    return {names[0]: sample}

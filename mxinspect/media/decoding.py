@@ -3,10 +3,9 @@
 JPEG and PNG go through OpenCV, as they do in MXNet. Pillow reads the rarer formats.
 """
 
-import os
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import cv2
 import numpy as np
@@ -19,12 +18,16 @@ from mxinspect.inputs.types import (
     Reason,
     Sample,
     check_size,
+    failure_to_read,
     sole_array,
 )
 from mxinspect.media import jpeg, png
 from mxinspect.media.pillow import read_pixels
 from mxinspect.signatures import JPEG, PNG, has_image_signature
 from mxinspect.types import Array
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _CHANNEL_COUNTS = (1, 3, 4)
 _REDUCED = {
@@ -41,7 +44,7 @@ class Decoded(NamedTuple):
     """uint8, height × width if grey, or else with 3 channels, or 4 if they were asked for."""
     is_bgr: bool = False
     """Channels are left as they come, to be swapped once the image is small."""
-    doubt: InputWarning | None = None
+    warning: InputWarning | None = None
     full_size: tuple[int, int] | None = None
     """The image's own height and width, if `pixels` are fewer."""
 
@@ -53,39 +56,37 @@ class Decoded(NamedTuple):
 def decode(
     sample: Sample, grey: bool, exif: bool, alpha: bool = False, least: int | None = None
 ) -> Decoded:
-    """Alpha is dropped unless asked for, and 16 bits keep their upper 8. Raises BadSample.
+    """Decode an image to 8-bit pixels, or raise BadSample.
 
-    With `least`, a JPEG may come out smaller, but with no side below that.
+    Alpha is dropped unless it is asked for, and 16 bits keep their upper 8. With `least`, a JPEG
+    may be decoded at a smaller size, but with no side below that.
     """
     try:
-        return _decode(sample, 1 if grey else 4 if alpha else 3, exif, least)
-    except (FileNotFoundError, NotADirectoryError):
-        raise BadSample(Reason.MISSING) from None
-    except OSError:
-        raise BadSample(Reason.UNREADABLE) from None
-    except (MemoryError, cv2.error) as error:
-        if isinstance(error, cv2.error) and not _is_shortage(error):
-            raise BadSample(Reason.CORRUPT) from None
-        raise BadSample(Reason.OUT_OF_MEMORY) from None
+        return _decode_sample(sample, 1 if grey else 4 if alpha else 3, exif, least)
+    except (OSError, MemoryError) as error:
+        raise failure_to_read(error) from None
+    except cv2.error as error:
+        # The message has to decide, because `error.code` is shared by all threads.
+        lacks_memory = "Insufficient memory" in str(error) or "bad_alloc" in str(error)
+        raise BadSample(Reason.OUT_OF_MEMORY if lacks_memory else Reason.CORRUPT) from None
 
 
-def _decode(sample: Sample, channels: int, exif: bool, least: int | None) -> Decoded:
-    if isinstance(sample, str | os.PathLike):
-        return _decode_bytes(read_file(os.fspath(sample)), channels, exif, least)
-    if isinstance(sample, Encoded):
-        return _decode_bytes(sample.read(), channels, exif and not sample.is_record, least)
-    if isinstance(sample, Mapping):
-        sample = sole_array(sample)
-    if isinstance(sample, bytes) or (isinstance(sample, np.ndarray) and sample.ndim == 1):
-        return _decode_bytes(bytes(sample), channels, exif, least)
-    if isinstance(sample, np.ndarray | np.generic):
-        return _from_array(np.asarray(sample), channels)
-    return _by_pillow(sample, channels, exif)
-
-
-def _is_shortage(error: cv2.error) -> bool:
-    """By the message, as `error.code` is shared by all threads."""
-    return "Insufficient memory" in str(error) or "bad_alloc" in str(error)
+def _decode_sample(sample: Sample, channels: int, exif: bool, least: int | None) -> Decoded:
+    match sample:
+        case Encoded():
+            return _decode_bytes(sample.read(), channels, exif and not sample.is_record, least)
+        case Path():
+            return _decode_bytes(read_file(str(sample)), channels, exif, least)
+        case bytes() | np.ndarray(ndim=1):
+            return _decode_bytes(bytes(sample), channels, exif, least)
+        case np.ndarray():
+            return _convert_array(sample, channels)
+        case dict():
+            if (array := sole_array(sample)) is None:
+                raise BadSample(Reason.NOT_AN_IMAGE)
+            return _decode_sample(array, channels, exif, least)
+        case _:
+            return _decode_with_pillow(sample, channels, exif)
 
 
 def _decode_bytes(data: bytes, channels: int, exif: bool, least: int | None) -> Decoded:
@@ -99,19 +100,19 @@ def _decode_bytes(data: bytes, channels: int, exif: bool, least: int | None) -> 
         pixels, data = png.essentials(data, grey)
         check_size(pixels)
         if channels < 4:  # OpenCV keeps alpha only if it ignores the orientation
-            decoded = _by_opencv(data, pixels, grey, exif)
-            doubt = InputWarning.PAGES if is_animated else _png_doubt(data, decoded.pixels)
-            return decoded._replace(doubt=doubt) if doubt else decoded
+            decoded = _decode_with_opencv(data, pixels, grey, exif)
+            warning = InputWarning.PAGES if is_animated else _find_png_warning(data, decoded.pixels)
+            return decoded._replace(warning=warning) if warning else decoded
     if not has_image_signature(data):
         raise BadSample(Reason.NOT_AN_IMAGE if data else Reason.TRUNCATED)
-    return _by_pillow(data, channels, exif)
+    return _decode_with_pillow(data, channels, exif)
 
 
 def _decode_jpeg(data: bytes, grey: bool, exif: bool, least: int | None) -> Decoded:
     (height, width), scan = jpeg.read_header(data)
     check_size(height * width)
     factor = jpeg.reduction(height, width, least) if least else 1
-    decoded = _by_opencv(data, height * width, grey, exif, factor)
+    decoded = _decode_with_opencv(data, height * width, grey, exif, factor)
     if jpeg.was_padded(decoded.pixels, data, scan):
         raise BadSample(Reason.TRUNCATED)
     if factor == 1:
@@ -120,34 +121,36 @@ def _decode_jpeg(data: bytes, grey: bool, exif: bool, least: int | None) -> Deco
     return decoded._replace(full_size=(width, height) if is_turned else (height, width))
 
 
-def _by_opencv(data: bytes, pixels: int, grey: bool, exif: bool, factor: int = 1) -> Decoded:
+def _decode_with_opencv(
+    data: bytes, pixels: int, grey: bool, exif: bool, factor: int = 1
+) -> Decoded:
     flags = _REDUCED[factor] | (cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR)
     if not exif:
         flags |= cv2.IMREAD_IGNORE_ORIENTATION
     image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if image is None:
-        # It gives up alike on damage and for want of memory. This raises if it was the second.
+        # OpenCV returns None both for damage and for lack of memory. This raises for the second.
         np.empty(pixels * _WORKING_BYTES, np.uint8)
         raise BadSample(Reason.CORRUPT)
     return Decoded(image, is_bgr=True)
 
 
-def _png_doubt(data: bytes, pixels: Array) -> InputWarning | None:
+def _find_png_warning(data: bytes, pixels: Array) -> InputWarning | None:
     if png.has_transparency(data) and is_mostly_flat(pixels):
         with suppress(BadSample):  # Pillow is stricter than OpenCV
-            if doubt := _by_pillow(data, 3, exif=False).doubt:
-                return doubt
+            if warning := _decode_with_pillow(data, 3, exif=False).warning:
+                return warning
     return InputWarning.DARK if png.has_16_bits(data) and is_dark(pixels) else None
 
 
-def _by_pillow(source: Sample, channels: int, exif: bool) -> Decoded:
-    pixels, doubt = read_pixels(source, exif)
-    decoded = _from_array(pixels, channels)
-    return decoded._replace(doubt=doubt or decoded.doubt)
+def _decode_with_pillow(source: "Image | bytes", channels: int, exif: bool) -> Decoded:
+    pixels, warning = read_pixels(source, exif)
+    decoded = _convert_array(pixels, channels)
+    return decoded._replace(warning=warning or decoded.warning)
 
 
-def _from_array(image: Array, wanted: int) -> Decoded:
-    """Grey, RGB or RGBA, with the channels last or else first."""
+def _convert_array(image: Array, wanted: int) -> Decoded:
+    """Convert a grey, RGB or RGBA array, with its channels last or first, to `wanted` channels."""
     if image.ndim == 3 and image.shape[2] not in _CHANNEL_COUNTS:
         image = image.transpose(1, 2, 0)
     channels = image.shape[2] if image.ndim == 3 else 1
@@ -163,4 +166,4 @@ def _from_array(image: Array, wanted: int) -> Decoded:
     colours = np.ascontiguousarray(image[..., :3])
     is_lost = channels == 4 and is_mostly_flat(image) and is_ink_in_alpha(image)
     pixels = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY) if wanted == 1 else colours
-    return Decoded(pixels, doubt=InputWarning.INK_IN_ALPHA if is_lost else None)
+    return Decoded(pixels, warning=InputWarning.INK_IN_ALPHA if is_lost else None)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mxinspect.errors import InputError, install_hint
-from mxinspect.inputs.batches import SECOND
 from mxinspect.inputs.types import BadSample, Reason, check_size
+from mxinspect.media.sampling import SECOND
 from mxinspect.types import Array
 
 try:

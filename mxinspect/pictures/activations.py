@@ -2,24 +2,29 @@
 
 import math
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from mxinspect.engines.resources import Resources
 from mxinspect.errors import InputError, LayerError
 from mxinspect.findings.shape.channels import find_channel_axis
-from mxinspect.inputs.source import Source
 from mxinspect.pictures.figures import figure_at
-from mxinspect.planning.cut import Cut
-from mxinspect.planning.int8.calibration import calibrated
-from mxinspect.planning.planner import plan, tensor_shapes
-from mxinspect.planning.recipe import Recipe
-from mxinspect.running.session import Session
+from mxinspect.running.run import Run
 from mxinspect.text import escape_controls
 from mxinspect.types import Array
 
 
-def draw_maps(name: str, pixels: Array, maps: Array, channels: int, path: Path) -> None:
+class FeatureMaps(NamedTuple):
+    layer: str
+    pixels: Array
+    """The image as it was fed, in RGB."""
+    maps: Array
+    """Channels × height × width."""
+
+
+def draw_maps(found: FeatureMaps, channels: int, path: Path) -> None:
+    """Draw the image, its heat map, and the maps of the strongest channels."""
+    name, pixels, maps = found
     with figure_at(path, (12, 6.4)) as figure:
         strongest = np.argsort(-maps.mean(axis=(1, 2)), kind="stable")[:channels]
         size = "×".join(map(str, maps.shape))
@@ -47,29 +52,25 @@ def draw_maps(name: str, pixels: Array, maps: Array, channels: int, path: Path) 
             axes.set_axis_off()
 
 
-def feature_maps(
-    cut: Cut, recipe: Recipe, resources: Resources, source: Source
-) -> tuple[str, Array, Array]:
-    """The layer's full name, the preprocessed RGB image, and the maps with channels first."""
-    first = list(source.inputs([0]))
-    if tensor_shapes(cut, first[0].sample) is not None:
-        raise InputError(f"{source.opened_from or 'The input'} is not an image.")
-    planned = plan(cut, recipe, resources, None)
-    (name, entry), *_ = planned.network.outputs.items()
-    layout = planned.layouts[name]
+def compute_maps(run: Run, input_id: str) -> FeatureMaps:
+    """Return the feature maps of a run on one image."""
+    plan = run.plan
+    if (transform := plan.splitter.transform) is None:
+        raise InputError(f"The input {input_id} is not an image.")
+    (name, entry), *_ = plan.network.outputs.items()
+    layout = plan.layouts[name]
     if len(layout.shape) != 3:
         raise LayerError(
             f"{name} has the shape {layout.shape}, so it holds no feature maps. "
             "Choose a convolution, or a layer soon after one."
         )
-    pieces, failures = planned.pieces(first)
-    for reason in failures.values():
-        raise InputError(f"Cannot use {first[0].id}: {reason}.")
-    with Session(resources) as session:
-        row = session.compute(calibrated(planned, first, resources), pieces)[name][0]
+    pieces, batch = run.split_inputs(plan, run.peek_inputs(1))
+    if batch.failures:
+        raise InputError(f"Cannot use {input_id}: {batch.failures[0]}.")
+    row = next(run.compute_batches()).features[name][0]
 
-    axis = find_channel_axis(entry, planned.network.shapes, layout.axis) or 1
+    axis = find_channel_axis(entry, plan.network.shapes, layout.axis) or 1
     maps = np.moveaxis(row.reshape(layout.shape), axis - (axis > layout.axis), 0)
     (pixels,) = pieces[0].arrays.values()
     pixels = pixels[..., :3]  # a fourth band would be drawn as transparency
-    return name, pixels[..., ::-1] if planned.transform and planned.transform.bgr else pixels, maps
+    return FeatureMaps(name, pixels[..., ::-1] if transform.bgr else pixels, maps)

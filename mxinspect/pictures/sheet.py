@@ -10,13 +10,13 @@ from PIL import Image, ImageDraw, ImageFont
 
 from mxinspect.errors import MxinspectError, UsageError
 from mxinspect.files import written_aside
-from mxinspect.inputs.batches import SECOND
 from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.opening import open_source
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.folders import exists
 from mxinspect.inputs.types import Sample
 from mxinspect.media.decoding import decode
+from mxinspect.media.sampling import SECOND
 from mxinspect.notices import log
 from mxinspect.text import escape_controls
 from mxinspect.types import Array, Arrays
@@ -102,7 +102,7 @@ def _thumbnail(tile: Tile, exif: bool) -> Image.Image | None:
         return None
     try:
         sample = tile.sample
-        if "times" in tile.details and is_video(sample):
+        if "times" in tile.details and isinstance(sample, Path) and is_video(sample):
             sample = _frame(sample, round(tile.details["times"][0] * SECOND))
         pixels, is_bgr, *_ = decode(sample, grey=False, exif=exif)
     except (MxinspectError, StopIteration):

@@ -1,8 +1,10 @@
-"""From a model and the wanted layers to a Network."""
+"""`Cut`: the part of a model that the wanted layers need, which can be bound to input shapes."""
 
 import hashlib
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,15 +21,28 @@ from mxinspect.graph.states import starting_at_zero
 from mxinspect.inputs.sources.one_image import ImageShape
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.notices import log
-from mxinspect.planning.fixed_batch import at_baked_batch
+from mxinspect.planning.fixed_batch import find_fixed_batch
 from mxinspect.program.builder import computed_dtype
 from mxinspect.types import Arrays, Layers, Shape, ShapeOption
 
 _INTEGER_FLAGS = {"3": np.uint8, "4": np.int32, "5": np.int8, "6": np.int64}
 
 
+@dataclass(frozen=True)
+class Defaults:
+    """What a run on a Cut uses where its Recipe says nothing."""
+
+    is_layer_inferred: bool = False
+    pool: Literal["avg"] | None = None
+    """The pooling that goes with an inferred layer."""
+    short_side: int | None = None
+    """If it is set, images keep their proportions and are resized to this short side."""
+    preprocessing: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of Preprocess that were inferred when a continued output was begun."""
+
+
 class Cut:
-    """The part of a model that the wanted layers need. With no layers, its outputs."""
+    """The part of a model that some layers need. With no layers, it takes the model's outputs."""
 
     def __init__(self, view: View, layers: Layers, shape: ShapeOption = None) -> None:
         checkpoint, graph = view.checkpoint, view.graph
@@ -47,7 +62,7 @@ class Cut:
             found for found in find_inputs(view.checkpoint, shape) if found.name in self._variables
         ]
         self.required = [f for f in self.inputs if f.name not in checkpoint.states] or self.inputs
-        """The inputs but for recurrent start states, which are zeros unless they are given."""
+        """The inputs other than recurrent start states, which are zeros unless they are given."""
         weights = [name for name in self._variables if checkpoint.roles[name] is Role.WEIGHT]
         if missing := [name for name in weights if name not in checkpoint.weights]:
             source = checkpoint.params_path or "the model, which has no .params file"
@@ -55,7 +70,9 @@ class Cut:
                 f"{abridge(self.outputs)} needs {abridge(missing)}, missing from {source}."
             )
         self._weight_names = weights
-        self._told = set[str]()
+        self.defaults = Defaults()
+        self.reported = set[str]()
+        """What the user has been told about this cut, so that it is said only once."""
 
     @cached_property
     def weights(self) -> Arrays:
@@ -63,7 +80,7 @@ class Cut:
 
     @cached_property
     def hashes(self) -> dict[str, str]:
-        """Only the part of the model that the layers need counts, and their order does not."""
+        """The hashes of the graph and weights that the layers need, whatever their order."""
         symbol = dump_symbol(self.graph.cut(self.outputs[layer] for layer in sorted(self.outputs)))
         params = hashlib.sha256()
         for name, array in sorted(self.weights.items()):
@@ -76,7 +93,7 @@ class Cut:
 
     @cached_property
     def evidence(self) -> dict[str, Evidence]:
-        """Of how each input that takes images was fed."""
+        """What the checkpoint shows of how each image input was preprocessed in training."""
         images = (found for found in self.inputs if found.layout and found.shape)
         return {
             x.name: infer_preprocessing(self.checkpoint, x, input_size(x, Preprocess()))
@@ -85,60 +102,66 @@ class Cut:
 
     @property
     def takes_images(self) -> bool:
-        """An input of unknown shape may well."""
+        """Whether its only input is laid out as images, or has an unknown shape."""
         return len(self.required) == 1 and bool(
             self.required[0].layout or not self.required[0].shape
         )
 
     @property
+    def takes_clips(self) -> bool:
+        """Whether its only input is video, as batch × 3 channels × frames × height × width."""
+        shape = self.required[0].shape if len(self.required) == 1 else None
+        return shape is not None and len(shape) == 5 and shape[1] == 3
+
+    @property
     def image_shape(self) -> ImageShape | None:
-        """None if the model is not known to take images."""
+        """The shape of its images, or None if it is not known to take images."""
         if not (self.takes_images and (found := self.required[0]).layout):
             return None
         return ImageShape(found.sizes.get("C", 3), *(found.sizes.get(a, 0) for a in "HW"))
 
-    def inputs_among(self, given: Collection[str]) -> list[ModelInput]:
-        """The required inputs, and the start states that are given."""
+    def find_fed_inputs(self, given: Collection[str]) -> list[ModelInput]:
+        """Return the required inputs, and those start states whose names are `given`."""
         wanted = {*given, *(found.name for found in self.required)}
         return [found for found in self.inputs if found.name in wanted]
 
-    def select(self, arrays: Arrays) -> Arrays:
-        """The arrays that this cut takes as inputs, in its order."""
-        names = [found.name for found in self.inputs_among(arrays)]
+    def select_inputs(self, arrays: Arrays) -> Arrays:
+        """Return those of the arrays that this cut takes as inputs, in its own order."""
+        names = [found.name for found in self.find_fed_inputs(arrays)]
         if missing := [name for name in names if name not in arrays]:
             raise InputError(
                 f"{abridge(self.outputs)} needs the input {abridge(missing)}, "
                 f"but was given {abridge(arrays) or 'none'}."
             )
         if unused := [name for name in self._weight_names if name in arrays]:
-            self.tell_once(f"{abridge(unused)} comes from the checkpoint, not from the inputs.")
+            self.warn_once(f"{abridge(unused)} comes from the checkpoint, not from the inputs.")
         return {name: arrays[name] for name in names}
 
     def bind(self, shapes: Mapping[str, Shape] | None = None) -> Network:
-        """At the shapes found, or at these, with zeros for any start state that they leave out."""
-        network = self._unchecked(shapes)
+        """Return a Network for these input shapes, or else for the inferred ones.
+
+        Recurrent start states that `shapes` leaves out become zeros.
+        """
+        network = self._build_network(shapes)
         try:
-            network.shapes  # noqa: B018 (a misfit is reported here, not at first use)
+            return network.check_shapes()
         except ShapeError as error:
-            if baked := at_baked_batch(network):
+            if fixed := find_fixed_batch(network):
                 raise ShapeError(
-                    f"The graph fixes its batch at {baked.rows}, not {network.rows}. {error}"
+                    f"The graph fixes its batch at {fixed.rows}, not {network.rows}. {error}"
                 ) from None
             raise
-        return network
 
     def bind_rows(self, shapes: Mapping[str, Shape]) -> Network:
-        """Like `bind`, but at the batch size that the graph fixes, if the caller chose none."""
+        """Bind to these shapes, at the batch size that the graph fixes unless the user gave one."""
         if any(found.origin is Origin.GIVEN for found in self.inputs):
             return self.bind(shapes)
-        network = self._unchecked(shapes)
-        network = at_baked_batch(network) or network
-        network.shapes  # noqa: B018 (a misfit is reported here)
-        return network
+        network = self._build_network(shapes)
+        return (find_fixed_batch(network) or network).check_shapes()
 
-    def _unchecked(self, shapes: Mapping[str, Shape] | None) -> Network:
+    def _build_network(self, shapes: Mapping[str, Shape] | None) -> Network:
         feeds = {}
-        for found in self.inputs if shapes is None else self.inputs_among(shapes):
+        for found in self.inputs if shapes is None else self.find_fed_inputs(shapes):
             shape = (shapes or {}).get(found.name, found.shape)
             if shape is None:
                 raise ShapeError(
@@ -155,20 +178,18 @@ class Cut:
         }
         graph = without_labels(self.graph)
         if stale := [name for name in feeds if name in self.checkpoint.weights]:
-            self.tell_once(f"Ignoring the stored values of {abridge(stale)}, which is an input.")
+            self.warn_once(f"Ignoring the stored values of {abridge(stale)}, which is an input.")
         if zeroed := [found.name for found in self.inputs if found.name not in feeds]:
             known = self.checkpoint.shapes | {name: feed.shape for name, feed in feeds.items()}
             graph = starting_at_zero(graph, zeroed, known)
-            self.tell_once(
+            self.warn_once(
                 f"Starting the recurrent states {abridge(zeroed)} at zero; "
                 "arrays of those names, as in an .npz, override it."
             )
         return Network(graph, tuple(self.outputs), weights, feeds)
 
-    def has_told(self, about: str) -> bool:
-        return about in self._told
-
-    def tell_once(self, notice: str, about: str = "") -> None:
-        if (about or notice) not in self._told:
-            self._told.add(about or notice)
-            log.warning("%s", notice)
+    def warn_once(self, message: str, about: str = "") -> None:
+        """Log a warning, unless it or another one `about` the same thing was logged before."""
+        if (about or message) not in self.reported:
+            self.reported.add(about or message)
+            log.warning("%s", message)

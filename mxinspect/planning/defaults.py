@@ -13,28 +13,29 @@ from mxinspect.findings.pixels.evidence import Basis
 from mxinspect.findings.role.embedding import suggest_embedding
 from mxinspect.findings.role.task import find_task
 from mxinspect.notices import log
-from mxinspect.planning.cut import Cut
+from mxinspect.planning.cut import Cut, Defaults
 from mxinspect.planning.recipe import Recipe
 from mxinspect.store.reader import OutputFile
 from mxinspect.types import Layers
 
 
-def settle(view: View, layers: Layers, recipe: Recipe, output: Path | None) -> tuple[Cut, Recipe]:
-    """A better default must not mix its rows with those that `output` already has."""
+def choose_cut(view: View, layers: Layers, recipe: Recipe, output: Path | None = None) -> Cut:
+    """Cut the model at `layers` or else at its likely embedding, and set the cut's defaults.
+
+    What an existing `output` began with is kept, so that its rows are not mixed with others.
+    """
     attrs = _attrs_of(output) if output else {}
     origins = json.loads(attrs.get("origins", "{}"))
     if layers or view.heads:
         cut = Cut(view, layers, recipe.shape)
     else:
         cut, pool = _default_cut(view, recipe, attrs, origins)
-        inferred = ("layers", "pool") if pool and not recipe.pool else ("layers",)
-        recipe = replace(recipe, pool=recipe.pool or pool, inferred=inferred)
+        cut.defaults = Defaults(is_layer_inferred=True, pool=pool)
     if attrs and cut.hashes.items() <= attrs.items():
         fields = _as_preprocess(json.loads(attrs["preprocessing"]))
-        recipe = replace(
-            recipe, earlier={k: x for k, x in fields.items() if origins.get(k) != Basis.FLAGS}
-        )
-    return cut, recipe
+        inferred = {name: x for name, x in fields.items() if origins.get(name) != Basis.FLAGS}
+        cut.defaults = replace(cut.defaults, preprocessing=inferred)
+    return cut
 
 
 def _default_cut(

@@ -6,10 +6,13 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from mxinspect.engines.network import Precision
+from mxinspect.engines.resources import PrecisionName
 from mxinspect.errors import OutputError
 from mxinspect.findings.pixels.evidence import Basis
 from mxinspect.findings.role.zoo_attributes import find_network
 from mxinspect.findings.shape.model_inputs import Origin
+from mxinspect.inputs.names import storable
 from mxinspect.media.mean_image import MeanImage
 from mxinspect.media.transform import Transform
 from mxinspect.planning.cut import Cut
@@ -17,48 +20,46 @@ from mxinspect.planning.plan import Plan
 from mxinspect.planning.recipe import Recipe
 from mxinspect.store.identity import Settings
 
-# Fields of a Recipe that are stored as what they led to, or by themselves.
-_STORED_APART = (
-    "shape",
-    "preset",
-    "preprocess",
-    "precision",
-    "faces",
-    "every",
-    "inferred",
-    "earlier",
-)
 
-
-def describe(cut: Cut, plan: Plan) -> dict[str, str | Settings]:
+def describe(cut: Cut, recipe: Recipe, plan: Plan) -> dict[str, str | Settings]:
     """The root attributes that the store cannot know."""
-    chosen = {
-        name: Basis.DEFAULT if name in plan.recipe.inferred else Basis.FLAGS
-        for name in ("layers", "pool")
+    splitter = plan.splitter
+    inferred = {
+        "layers": cut.defaults.is_layer_inferred,
+        "pool": cut.defaults.pool and not recipe.pool,
     }
+    chosen = {name: Basis.DEFAULT if x else Basis.FLAGS for name, x in inferred.items()}
     tensors = Settings({"tensors": dict(zip(plan.network.feeds, plan.piece_shapes, strict=True))})
-    return {
+    transform = splitter.transform
+    described: dict[str, str | Settings] = {
         **cut.hashes,
-        "model": json.dumps(_whereabouts(cut, plan.recipe)),
+        "model": json.dumps(_whereabouts(cut, recipe)),
         "layers": json.dumps(sorted(cut.outputs)),
         "origins": json.dumps(chosen | plan.origins),
-        "preprocessing": Settings.of(plan.transform, ["mean_image"]) if plan.transform else tensors,
-        "postprocessing": Settings.of(plan.recipe, without=_STORED_APART),
+        "preprocessing": Settings.of(transform, ["mean_image"]) if transform else tensors,
+        "postprocessing": Settings.of(plan.postprocessing),
         "precision": plan.precision.name,
-        **_describe_pieces(plan),
     }
-
-
-def _describe_pieces(plan: Plan) -> dict[str, str | Settings]:
-    described: dict[str, str | Settings] = {}
-    if detector := plan.recipe.faces:
-        described |= {
-            "faces": Settings(detector.settings),
-            "detector": detector.origin,
-        }
-    if plan.sampling:
-        described["video"] = Settings.of(plan.sampling)
+    if detector := splitter.detector:
+        described["faces"] = Settings(detector.settings)
+        described["detector"] = storable(str(detector.path or ""))
+    if splitter.sampling:
+        described["video"] = Settings.of(splitter.sampling)
     return described
+
+
+def describe_calibration(precision: Precision) -> dict[str, str]:
+    """Return the attributes in which an output stores an int8 calibration."""
+    found = {"ranges": precision.ranges, "gains": precision.gains, "cosine": precision.cosines}
+    return {f"int8_{name}": json.dumps(x) for name, x in found.items() if precision.ranges}
+
+
+def stored_precision(precision: Precision, attrs: Mapping[str, Any]) -> Precision:
+    """Return the precision with the calibration that an output began with, if it needs one."""
+    if not precision.needs_calibration:
+        return precision
+    gains = json.loads(attrs.get("int8_gains", "{}"))
+    return Precision("int8", json.loads(attrs["int8_ranges"]), gains)
 
 
 def _whereabouts(cut: Cut, recipe: Recipe) -> dict[str, object]:
@@ -86,7 +87,7 @@ def recipe_of(attrs: Mapping[str, Any]) -> Recipe:
     afterwards = known_fields(Recipe, json.loads(attrs["postprocessing"]))
     afterwards["every"] = json.loads(attrs.get("video", "{}")).get("every")
     # A GPU's precisions only approach fp32, and rows that one made may be searched without it.
-    precision = "int8" if attrs["precision"] == "int8" else "fp32"
+    precision: PrecisionName = "int8" if attrs["precision"] == "int8" else "fp32"
     return Recipe(shape=shape or None, preprocess=preprocess, precision=precision, **afterwards)
 
 

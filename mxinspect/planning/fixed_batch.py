@@ -15,11 +15,11 @@ _SHAPE_SETTINGS = ("shape", "target_shape", "newshape")
 _LARGEST_BATCH, _MOST_TRIES = 4096, 48
 
 
-def at_baked_batch(network: Network) -> Network | None:
-    """The network at a batch size that the graph spells out, if its own gives no rows."""
+def find_fixed_batch(network: Network) -> Network | None:
+    """Return the network at the batch size that its graph fixes, if its own does not fit."""
     if not network.feeds or _has_rows(network):
         return None
-    for rows in islice(dict.fromkeys(_sizes_to_try(network)), _MOST_TRIES):
+    for rows in islice(dict.fromkeys(_list_batch_sizes(network)), _MOST_TRIES):
         feeds = {name: replace(f, shape=f.shape_at(rows)) for name, f in network.feeds.items()}
         if _has_rows(other := replace(network, feeds=feeds)) and other.trial_shapes is None:
             return other
@@ -27,6 +27,7 @@ def at_baked_batch(network: Network) -> Network | None:
 
 
 def _has_rows(network: Network) -> bool:
+    """Tell whether the shapes fit, and every output has an axis of the batch size."""
     try:
         shapes = [network.shapes.get(head) for head in network.graph.heads]
     except ShapeError:
@@ -34,9 +35,10 @@ def _has_rows(network: Network) -> bool:
     return all(network.rows in shape for shape in shapes if is_known(shape))
 
 
-def _sizes_to_try(network: Network) -> Iterator[int]:
-    """Leading sizes first. Then their divisors, as a size may be the batch times the steps."""
-    shapes = [*_written_shapes(network.graph), *_stored_shapes(network)]
+def _list_batch_sizes(network: Network) -> Iterator[int]:
+    """Yield candidate batch sizes: those in the graph, leading ones first, then their divisors."""
+    # A size in the graph may be the batch size times the number of steps.
+    shapes = [*_list_shapes_in_attributes(network.graph), *_list_constant_shapes(network)]
     leading = [shape[0] for shape in shapes if shape]
     sizes = dict.fromkeys(n for n in (*leading, *(n for s in shapes for n in s[1:])) if n > 1)
     yield from (size for size in sizes if size <= _LARGEST_BATCH)
@@ -44,15 +46,15 @@ def _sizes_to_try(network: Network) -> Iterator[int]:
     yield from (rows for rows in range(1, _LARGEST_BATCH + 1) if common % rows == 0)
 
 
-def _written_shapes(graph: Graph) -> Iterator[Shape]:
+def _list_shapes_in_attributes(graph: Graph) -> Iterator[Shape]:
     for node in graph.computed:
         yield from filter(None, map(node.setting, _SHAPE_SETTINGS))
         if node.op == "SliceChannel" and node.setting("axis") == 0:
             yield (node.setting("num_outputs"),)
 
 
-def _stored_shapes(network: Network) -> Iterator[Shape]:
-    """Those of the arrays that are no layer's weight, such as a constant for a whole batch."""
+def _list_constant_shapes(network: Network) -> Iterator[Shape]:
+    """Yield the shapes of stored arrays that are not weights, such as a constant for a batch."""
     for node in network.graph.computed:
         if node.operator and not node.operator.weights:
             names = (entry.name for entry in node.inputs if entry.node.is_variable)

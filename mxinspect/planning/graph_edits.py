@@ -18,8 +18,8 @@ from mxinspect.planning.row_layout import RowLayout
 _POOLS = {"avg": "mean", "max": "max"}
 
 
-def taking_pixels(network: Network, steps: Transform, channels_first: bool) -> Network:
-    """The network, fed uint8 images of height × width × channels, or clips of them."""
+def add_normalisation(network: Network, transform: Transform, channels_first: bool) -> Network:
+    """Return a network that takes uint8 images or clips, channels last, and normalises them."""
     ((name, feed),) = network.feeds.items()
     rank = len(feed.shape)
     frames = feed.shape[2:-2]  # only a clip has any
@@ -28,11 +28,16 @@ def taking_pixels(network: Network, steps: Transform, channels_first: bool) -> N
     if channels_first:
         axes = (0, rank - 1, *range(1, rank - 1))
         value = Node.apply("transpose", "pixels_transposed", value, axes=axes)
-    dtype = "float32" if steps.normalises else feed.dtype.name
+    dtype = "float32" if transform.normalises else feed.dtype.name
     value = Node.apply("Cast", "pixels_cast", value, dtype=dtype)
     for op, role, numbers, neutral in (
-        ("broadcast_sub", "pixels_mean", steps.subtracted(), 0),
-        ("broadcast_mul", "pixels_scale", steps.scale / np.reshape(steps.std, (-1, 1, 1)), 1),
+        ("broadcast_sub", "pixels_mean", transform.subtracted(), 0),
+        (
+            "broadcast_mul",
+            "pixels_scale",
+            transform.scale / np.reshape(transform.std, (-1, 1, 1)),
+            1,
+        ),
     ):
         if (numbers != neutral).any():
             placed = numbers if channels_first else np.moveaxis(numbers, 0, -1)
@@ -40,7 +45,7 @@ def taking_pixels(network: Network, steps: Transform, channels_first: bool) -> N
             weights[role] = np.ascontiguousarray(placed[None], np.float32)
             value = Node.apply(op, f"{role}_applied", value, Entry(Node(role)))
 
-    shape = (feed.rows, *frames, steps.height, steps.width, steps.channels)
+    shape = (feed.rows, *frames, transform.height, transform.width, transform.channels)
     pixels = Feed(shape, dtype=np.dtype(np.uint8))
     graph = network.graph.rewritten(
         lambda node: value.node if node.is_variable and node.name == name else node
@@ -48,10 +53,10 @@ def taking_pixels(network: Network, steps: Transform, channels_first: bool) -> N
     return replace(network, graph=graph, weights=weights, feeds={name: pixels})
 
 
-def pooled(
+def add_pooling(
     network: Network, layouts: dict[str, RowLayout], pool: str
 ) -> tuple[Network, dict[str, RowLayout]]:
-    """Each output reduced over all its axes but the batch, a detector's boxes and the channels."""
+    """Pool each output over all axes but the batch, the channels and a detector's boxes."""
     if network.trial_shapes:  # with a single row, a squeeze may drop the batch axis too
         feeds = {n: replace(f, shape=f.shape_at(TRIAL_ROWS[0])) for n, f in network.feeds.items()}
         network = replace(network, feeds=feeds)

@@ -1,14 +1,15 @@
-"""`Recipe`: all that decides a run's numbers, apart from the cut and the inputs."""
+"""`Recipe`: the options that decide a run's numbers, as the user gave them."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any, Literal
+from typing import Literal
 
+from mxinspect.checkpoint.view import View
 from mxinspect.engines.placement import PRECISIONS
+from mxinspect.engines.resources import PrecisionName
 from mxinspect.errors import UsageError, check_choice
-from mxinspect.faces.detector import Detector
+from mxinspect.faces.detector import FaceLimits
 from mxinspect.findings.pixels.presets import PRESETS
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.types import ShapeOption
@@ -16,23 +17,23 @@ from mxinspect.types import ShapeOption
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """An output stores it. A new field's default must be what runs did before it existed."""
+    """The options are documented on `Extractor`. `Resources` holds those that only affect speed."""
 
     shape: ShapeOption = None
     preset: str | None = None
     preprocess: Preprocess | None = None
-    precision: str = "fp32"
+    precision: PrecisionName = "fp32"
     pool: Literal["avg", "max"] | None = None
     flip: bool = False
     l2: bool = False
     flatten: bool = False
-    faces: Detector | None = None
+    faces: View | None = None
+    """The checkpoint of the face detector."""
+    min_score: float | None = None
+    max_faces: int | None = None
+    detect_size: int | None = None
     every: float | None = None
-    """Seconds from one row of a video to the next."""
-    inferred: tuple[str, ...] = ()
-    """Which of "layers" and "pool" the caller did not choose."""
-    earlier: Mapping[str, Any] | None = None
-    """The fields of Preprocess that were inferred when a continued output was begun."""
+    """The seconds from one row of a video to the next."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.preprocess, Preprocess | None):
@@ -46,3 +47,12 @@ class Recipe:
             if not (isinstance(every, Real) and 0.001 <= every < math.inf):
                 raise UsageError(f"--every must be at least 0.001 seconds, not {every!r}.")
             object.__setattr__(self, "every", float(every))
+        self.face_limits()
+
+    def face_limits(self) -> FaceLimits:
+        """Check the options that choose faces, and return them with their defaults."""
+        values = {field.name: getattr(self, field.name) for field in fields(FaceLimits)}
+        given = {name: value for name, value in values.items() if value is not None}
+        if given and self.faces is None:
+            raise UsageError(f"--{min(given).replace('_', '-')} needs --faces DETECTOR.")
+        return FaceLimits(**given)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mxinspect.engines.network import TRIAL_ROWS, Feed, Network
+from mxinspect.engines.network import FP32, TRIAL_ROWS, Network
+from mxinspect.engines.trials import open_engine, seeded_inputs, trial_resources
 from mxinspect.errors import LayerError
 from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.proposals import MultiProposal
@@ -17,99 +18,103 @@ from mxinspect.types import Array, Arrays, Shape
 _PROBE_ROWS = 3
 _NOISE = 1e-5
 _NOISE_ELSEWHERE = 1e-3  # kernels may sum in another order for another row
-_ATTEMPTS = 3  # that noise can tip a choice between boxes, but seldom twice
+_ATTEMPTS = 3  # such noise can change a choice between boxes, but seldom twice
 
 
 @dataclass(frozen=True)
 class RowLayout:
+    """Where a layer's output has one row for each input."""
+
     axis: int
     shape: Shape
-    """That of one row."""
+    """The shape of one row."""
     is_folded: bool = False
     """Whether axis 0 has several entries for each input in turn, as a detector has boxes."""
 
-    def rows_first(self, output: Array, rows: int) -> Array:
+    def move_rows_first(self, output: Array, rows: int) -> Array:
+        """Return the output of a batch of `rows` inputs, with one input in each row of axis 0."""
         # The reshape restores a batch axis of size 1 that an operator such as squeeze dropped.
         whole = output.reshape(*self.shape[: self.axis], rows, *self.shape[self.axis :])
         return np.moveaxis(whole, self.axis, 0)
 
 
-def find_rows(network: Network, run: Callable[[Arrays], Arrays]) -> dict[str, RowLayout]:
-    """Shapes settle it for ordinary networks. They cannot show that rows mix, so others are run."""
+def find_row_layouts(network: Network, engine: str = "auto") -> dict[str, RowLayout]:
+    """Return the layout of each output, or raise LayerError if one has no row per input.
+
+    Shapes decide for ordinary networks. They cannot show that rows mix, so any other is run.
+    """
     if network.trial_shapes:
         _refuse_by_shape(network, network.trial_shapes[TRIAL_ROWS[-1]])
-        if _keeps_rows(network, network.trial_shapes):
+        if _is_known_to_keep_rows(network, network.trial_shapes):
             rows, shapes = TRIAL_ROWS[0], network.trial_shapes[TRIAL_ROWS[0]]
-            return {name: _along(0, shapes[e], rows) for name, e in network.outputs.items()}
+            return {name: _make_layout(0, shapes[e], rows) for name, e in network.outputs.items()}
     shapes = network.shapes
     if network.fixed_rows == 1 and all(is_known(shapes.get(e)) for e in network.graph.heads):
-        return {name: _alone(network, name, shapes[e]) for name, e in network.outputs.items()}
-    return _probe(network, run)
+        return {
+            name: _make_single_input_layout(network, name, shapes[e])
+            for name, e in network.outputs.items()
+        }
+    with open_engine(network, FP32, trial_resources(engine)) as opened:
+        return _find_layouts_by_trial(network, opened.run)
 
 
-def seeded_inputs(network: Network, rows: int, seed: int) -> Arrays:
-    """Small whole numbers, which suit pixels, token ids and sequence lengths alike."""
-    random = np.random.default_rng(seed)
-
-    def draw(feed: Feed) -> Array:
-        most = 255 if feed.dtype == np.uint8 else 4
-        return random.integers(1, most, feed.shape_at(rows), endpoint=True).astype(feed.dtype)
-
-    return {name: draw(feed) for name, feed in network.feeds.items()}
-
-
-def _along(axis: int, shape: Shape, rows: int) -> RowLayout:
+def _make_layout(axis: int, shape: Shape, rows: int) -> RowLayout:
     if shape[axis] == rows:
         return RowLayout(axis, resized(shape, axis))
     return RowLayout(0, (shape[0] // rows, *shape[1:]), is_folded=True)
 
 
-def _alone(network: Network, name: str, shape: Shape) -> RowLayout:
-    """Where a run holds a single input, all of the output is that input's."""
+def _make_single_input_layout(network: Network, name: str, shape: Shape) -> RowLayout:
+    """Return the layout of a network that takes one input at a time, and so owns all its output."""
     on_the_way = network.graph.cut([network.outputs[name]]).computed
     has_boxes = any(isinstance(node.operator, OnRegions | MultiProposal) for node in on_the_way)
-    axes = _possible_axes(network, name, shape, 1)
-    return _along(axes[-1] if has_boxes and axes[-1] == 0 else axes[0], shape, 1)
+    axes = _find_possible_axes(network, name, shape, 1)
+    return _make_layout(axes[-1] if has_boxes and axes[-1] == 0 else axes[0], shape, 1)
 
 
-def _keeps_rows(network: Network, trials: dict[int, dict[Entry, Shape]]) -> bool:
-    """Whether every layer that sees the data is known to keep its rows apart, along axis 0."""
+def _is_known_to_keep_rows(network: Network, trials: dict[int, dict[Entry, Shape]]) -> bool:
+    """Tell whether every layer that sees the data is known to keep its rows apart, along axis 0."""
 
-    def per_input(entry: Entry) -> int:
-        """How many entries of axis 0 each input has; 0 unless that alone follows the batch."""
+    def count_per_input(entry: Entry) -> int:
+        """Count an input's entries along axis 0; 0 unless only that axis follows the batch."""
         found = {rows: shapes.get(entry) for rows, shapes in trials.items()}
         size, *rest = found[TRIAL_ROWS[0]] or (0,)
         each = size // TRIAL_ROWS[0]
-        return each * all(is_known(s) and s == (rows * each, *rest) for rows, s in found.items())
+        follows = all(is_known(s) and s == (rows * each, *rest) for rows, s in found.items())
+        return each if follows else 0
 
-    def is_safe(node: Node) -> bool:
+    def keeps_rows_apart(node: Node) -> bool:
         if node.operator is None:
-            return per_input(Entry(node)) == 1
-        counts = {per_input(e) for e in (Entry(node), *node.read_inputs) if e.node in seeing}
+            return count_per_input(Entry(node)) == 1
+        counts = {
+            count_per_input(e) for e in (Entry(node), *node.read_inputs) if e.node in data_nodes
+        }
         # A computed weight, such as a tracker's template, is applied to every row.
         weights = node.inputs_named(node.operator.weights).values()
         return (
             node.operator.keeps_rows_at(len(trials[TRIAL_ROWS[0]].get(node.inputs[0], ())))
             and all(counts)
             and (len(counts) == 1 or isinstance(node.operator, Reshaping))
-            and seeing.isdisjoint(entry.node for entry in weights)
+            and data_nodes.isdisjoint(entry.node for entry in weights)
         )
 
-    seeing = _seeing(network, trials)
+    data_nodes = _find_data_nodes(network, trials)
     heads = network.graph.heads
-    return all(e.node in seeing and per_input(e) for e in heads) and all(map(is_safe, seeing))
+    return all(e.node in data_nodes and count_per_input(e) for e in heads) and all(
+        map(keeps_rows_apart, data_nodes)
+    )
 
 
-def _seeing(network: Network, trials: dict[int, dict[Entry, Shape]]) -> set[Node]:
-    """The fed nodes, less those such as anchors, which are the same whatever the batch."""
-    seeing: set[Node] = set()
+def _find_data_nodes(network: Network, trials: dict[int, dict[Entry, Shape]]) -> set[Node]:
+    """Return the nodes that depend on the input's values or batch size. Anchors, say, do not."""
+    data_nodes: set[Node] = set()
     for node in network.graph.computed:
         measured = node.inputs_named(node.operator.shape_only) if node.operator else {}
         sources = {entry.node for index, entry in enumerate(node.inputs) if index not in measured}
         varies = len({shapes.get(Entry(node)) for shapes in trials.values()}) > 1
-        if node in network.fed and (varies or not seeing.isdisjoint(sources)):
-            seeing.add(node)
-    return seeing
+        if node in network.fed and (varies or not data_nodes.isdisjoint(sources)):
+            data_nodes.add(node)
+    return data_nodes
 
 
 def _refuse_by_shape(network: Network, shapes: dict[Entry, Shape]) -> None:
@@ -117,23 +122,25 @@ def _refuse_by_shape(network: Network, shapes: dict[Entry, Shape]) -> None:
     for name, entry in network.outputs.items():
         shape = shapes.get(entry)
         if is_known(shape) and rows not in shape and (not shape or shape[0] % rows):
-            raise _no_rows(name, f"{rows} inputs give it the shape {shape}")
+            raise _no_rows_error(name, f"{rows} inputs give it the shape {shape}")
 
 
-def _possible_axes(network: Network, name: str, shape: Shape, rows: int) -> list[int]:
-    """Those with an entry for each input, and then axis 0 if it may have several."""
+def _find_possible_axes(network: Network, name: str, shape: Shape, rows: int) -> list[int]:
+    """Return the axes that have an entry for each input, then axis 0 if it may have several."""
     axes = [axis for axis, size in enumerate(shape) if size == rows]
     axes += [0] if shape and shape[0] > rows and shape[0] % rows == 0 else []
     wide = network.trial_shapes and network.trial_shapes[TRIAL_ROWS[-1]].get(network.outputs[name])
     if wide and is_known(wide) and len(wide) == len(shape):
         axes = [axis for axis in axes if wide[axis] * rows == shape[axis] * TRIAL_ROWS[-1]]
     if not axes:
-        raise _no_rows(name, f"{rows} inputs give it the shape {shape}")
+        raise _no_rows_error(name, f"{rows} inputs give it the shape {shape}")
     return axes
 
 
-def _probe(network: Network, run: Callable[[Arrays], Arrays]) -> dict[str, RowLayout]:
-    """Rows are those slices of an output that change with one input alone, and move with it."""
+def _find_layouts_by_trial(
+    network: Network, run: Callable[[Arrays], Arrays]
+) -> dict[str, RowLayout]:
+    """Find rows as the slices of an output that change with one input alone, and move with it."""
     rows = network.fixed_rows or _PROBE_ROWS
     layouts: dict[str, RowLayout] = {}
     for attempt in range(_ATTEMPTS):
@@ -146,37 +153,42 @@ def _probe(network: Network, run: Callable[[Arrays], Arrays]) -> dict[str, RowLa
         runs = [run(batch) for batch in (inputs, altered, rotated)]
         for name in network.names:
             results = (np.nan_to_num(each[name]).astype(np.float64) for each in runs)
-            if name not in layouts and (layout := _judged(network, name, rows, *results)):
+            if name not in layouts and (layout := _choose_layout(network, name, rows, *results)):
                 layouts[name] = layout
         if not (unsettled := [name for name in network.names if name not in layouts]):
             return {name: layouts[name] for name in network.names}
-    raise _no_rows(unsettled[0], "its rows depend on where each input stands in the batch")
+    raise _no_rows_error(unsettled[0], "its rows depend on where each input stands in the batch")
 
 
-def _judged(network: Network, name: str, rows: int, *results: Array) -> RowLayout | None:
-    """None if the rows are apart, but did not move with their inputs."""
+def _choose_layout(network: Network, name: str, rows: int, *results: Array) -> RowLayout | None:
+    """Choose a layout from three trial outputs; None if the rows did not move with their inputs."""
     old, new, moved = results
     if not old.shape == new.shape == moved.shape:
-        raise _no_rows(name, f"{rows} inputs give it the shape {old.shape}")
-    layouts = [_along(a, old.shape, rows) for a in _possible_axes(network, name, old.shape, rows)]
+        raise _no_rows_error(name, f"{rows} inputs give it the shape {old.shape}")
+    layouts = [
+        _make_layout(a, old.shape, rows)
+        for a in _find_possible_axes(network, name, old.shape, rows)
+    ]
     # Not judged by the largest value, which may be a mask such as -1e18.
     sizes = np.abs(old[old != 0]) if old.any() else np.zeros(1)
     changed = ~np.isclose(new, old, rtol=_NOISE, atol=_NOISE * float(np.quantile(sizes, 0.25)))
     if layouts[0].is_folded and not changed.any():  # so nothing shows in which order it is folded
-        raise _no_rows(name, f"{rows} inputs give it the shape {old.shape}")
-    layouts = [x for x in layouts if not np.delete(x.rows_first(changed, rows), rows // 2, 0).any()]
+        raise _no_rows_error(name, f"{rows} inputs give it the shape {old.shape}")
+    layouts = [
+        x for x in layouts if not np.delete(x.move_rows_first(changed, rows), rows // 2, 0).any()
+    ]
     if not layouts:
-        raise _no_rows(name, "each of its rows depends on other inputs of the batch too")
+        raise _no_rows_error(name, "each of its rows depends on other inputs of the batch too")
 
-    def drift(layout: RowLayout) -> float:
-        before, after = (layout.rows_first(each, rows) for each in (old, moved))
+    def measure_drift(layout: RowLayout) -> float:
+        before, after = (layout.move_rows_first(each, rows) for each in (old, moved))
         return float(np.abs(np.roll(before, 1, 0) - after).max(initial=0))
 
-    best = min(layouts, key=drift)
-    return best if drift(best) <= _NOISE_ELSEWHERE * sizes.max() else None
+    best = min(layouts, key=measure_drift)
+    return best if measure_drift(best) <= _NOISE_ELSEWHERE * sizes.max() else None
 
 
-def _no_rows(name: str, evidence: str) -> LayerError:
+def _no_rows_error(name: str, evidence: str) -> LayerError:
     return LayerError(
         f"{name} has no row per input: {evidence}. "
         "Choose an earlier layer, or compute this one with Extractor.forward."

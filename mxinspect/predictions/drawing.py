@@ -8,9 +8,8 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from mxinspect.errors import OutputError, UsageError
 from mxinspect.files import written_aside
-from mxinspect.inputs.batches import Input
 from mxinspect.inputs.sources.folders import read_head
-from mxinspect.inputs.types import BadSample
+from mxinspect.inputs.types import BadSample, Input
 from mxinspect.media.decoding import decode
 from mxinspect.predictions.results import Face, Prediction, Scored
 from mxinspect.text import escape_controls

@@ -30,7 +30,9 @@ _PROBABILITIES = frozenset(
 
 
 @dataclass(frozen=True)
-class Wanted:
+class Selection:
+    """Which classes or boxes the user wants to see, and the names of the classes."""
+
     top: int | None = None
     min_score: float | None = None
     names: Sequence[str] | None = None
@@ -42,91 +44,98 @@ class Wanted:
         if floor is not None and not (isinstance(floor, Real) and 0 <= floor <= 1):
             raise UsageError(f"--min-score takes a number from 0 to 1, not {floor!r}.")
 
-    def best(self, scores: Array, top: int | None, min_score: float) -> list[int]:
-        """Positions among `scores`. The other arguments are the reader's defaults."""
+    def pick_best(self, scores: Array, top: int | None, min_score: float) -> list[int]:
+        """Return the indices to show, best first. `top` and `min_score` are defaults."""
         floor = min_score if self.min_score is None else self.min_score
         kept = np.flatnonzero(~(scores < floor))  # NaN is shown, not hidden
         return list(kept[np.argsort(-scores[kept], kind="stable")][: self.top or top].tolist())
 
-    def name(self, index: int) -> str | None:
+    def name_class(self, index: int) -> str | None:
         if self.names is not None and index >= len(self.names):
             raise InputError(f"The model found class {index}, but has {len(self.names)} names.")
         return None if self.names is None else self.names[index]
 
 
 class Reader(ABC):
+    """Interprets the outputs of one kind of model."""
+
     classes: int | None
-    """How many, if that is known."""
+    """The number of classes, if it is known."""
 
     @abstractmethod
-    def read(
-        self, name: str, outputs: list[Array], region: Region | None, wanted: Wanted
+    def read_prediction(
+        self, name: str, outputs: list[Array], region: Region | None, selection: Selection
     ) -> Prediction:
-        """From one input's row of each output."""
+        """Return the prediction for one input, given its row of each output."""
 
 
-class Values(Reader):
-    def read(
-        self, name: str, outputs: list[Array], region: Region | None, wanted: Wanted
+class ValueReader(Reader):
+    def read_prediction(
+        self, name: str, outputs: list[Array], region: Region | None, selection: Selection
     ) -> Prediction:
-        return Prediction(name, values=[x for output in outputs for x in _decimals(output)])
+        return Prediction(name, values=[x for output in outputs for x in _to_short_floats(output)])
 
 
 @dataclass
-class Classes(Reader):
+class ClassReader(Reader):
     classes: int
     needs_softmax: bool
 
-    def read(
-        self, name: str, outputs: list[Array], region: Region | None, wanted: Wanted
+    def read_prediction(
+        self, name: str, outputs: list[Array], region: Region | None, selection: Selection
     ) -> Prediction:
         scores = outputs[0].ravel()
         if self.needs_softmax:
             with np.errstate(invalid="ignore"):
                 scores = np.exp(scores - scores.max())
                 scores /= scores.sum()
-        best = wanted.best(scores, top=5, min_score=0)
-        found = zip(best, map(wanted.name, best), _decimals(scores[best]), strict=True)
+        best = selection.pick_best(scores, top=5, min_score=0)
+        found = zip(
+            best, map(selection.name_class, best), _to_short_floats(scores[best]), strict=True
+        )
         return Prediction(name, classes=[Scored(*each) for each in found])
 
 
 @dataclass
-class Boxes(Reader):
-    """Rows of a class, a score and four corners, in one output or in three."""
+class BoxReader(Reader):
+    """Reads a detector's rows of a class, a score and four corners, from one output or three."""
 
     classes: int | None
     are_shares: bool
     """Whether corners run from 0 to 1, rather than in the pixels that were fed."""
     plan: Plan
 
-    def read(
-        self, name: str, outputs: list[Array], region: Region | None, wanted: Wanted
+    def read_prediction(
+        self, name: str, outputs: list[Array], region: Region | None, selection: Selection
     ) -> Prediction:
         table = np.hstack([output.reshape(len(output), -1) for output in outputs])
         table = table[table[:, 0] >= 0]  # the rest is padding
-        table = table[wanted.best(table[:, 1], top=None, min_score=0.5)]
-        corners = self._in_the_original(table[:, 2:].reshape(-1, 2, 2).astype(float), region)
+        table = table[selection.pick_best(table[:, 1], top=None, min_score=0.5)]
+        corners = self._map_to_original(table[:, 2:].reshape(-1, 2, 2).astype(float), region)
         boxes = [
-            Detection(int(index), wanted.name(int(index)), score, tuple(box))
+            Detection(int(index), selection.name_class(int(index)), score, tuple(box))
             for index, score, box in zip(
-                table[:, 0], _decimals(table[:, 1]), corners.reshape(-1, 4).tolist(), strict=True
+                table[:, 0],
+                _to_short_floats(table[:, 1]),
+                corners.reshape(-1, 4).tolist(),
+                strict=True,
             )
         ]
         return Prediction(name, boxes=boxes)
 
-    def _in_the_original(self, corners: Array, region: Region | None) -> Array:
-        """Tensors have no original, so theirs stay as the model gives them."""
-        if region and (steps := self.plan.transform):
-            fed = steps.width, steps.height
-            if steps.native:
-                fed = steps.resized(round(region.height), round(region.width))[::-1]
+    def _map_to_original(self, corners: Array, region: Region | None) -> Array:
+        """Convert box corners to the original image's pixels. Those of tensors stay as they are."""
+        if region and (transform := self.plan.splitter.transform):
+            fed = transform.width, transform.height
+            if transform.native:
+                fed = transform.resized(round(region.height), round(region.width))[::-1]
             shares = (corners if self.are_shares else corners / fed).clip(0, 1)
             corners = np.round(region[:2] + shares * region[2:], 2)
         return corners
 
 
-def answering_layers(view: View) -> list[Entry]:
-    """The outputs that answer for an input, without those that only training needs."""
+def find_answer_layers(view: View) -> list[Entry]:
+    """Return the outputs that predictions are read from, without those that only training needs."""
     graph, roles = view.graph, view.checkpoint.roles
     if tables := [node for node in graph.computed if node.op.endswith("MultiBoxDetection")]:
         return [Entry(tables[-1])]
@@ -143,18 +152,18 @@ def answering_layers(view: View) -> list[Entry]:
 def choose_reader(view: View, plan: Plan) -> Reader:
     heads, rows = list(plan.network.outputs.values()), list(plan.row_shapes.values())
     is_table = heads[0].node.op.endswith("MultiBoxDetection")
-    if is_table or _are_columns(rows):
+    if is_table or _are_box_columns(rows):
         scores = heads[0 if is_table else 1]
-        return Boxes(detected_classes(scores, plan.network.shapes), is_table, plan)
+        return BoxReader(detected_classes(scores, plan.network.shapes), is_table, plan)
 
     size, last = sum(map(math.prod, rows)), skip(heads[0], INERT | _RESHAPING).node
     is_vector = len(rows) == 1 and size == max(rows[0], default=1) > 1
     task = find_task(View(view.checkpoint, tuple(heads)))
-    if is_vector and _are_probabilities(last):
-        return Classes(size, needs_softmax=False)
+    if is_vector and _gives_probabilities(last):
+        return ClassReader(size, needs_softmax=False)
     if is_vector and task is Task.CLASSIFIER:
         log.info("Applying softmax, which the graph lacks.")
-        return Classes(size, needs_softmax=True)
+        return ClassReader(size, needs_softmax=True)
     if size > MOST_VALUES:
         raise LayerError(
             f"{abridge(plan.layouts)} gives {size:,} numbers for each input, which are neither "
@@ -163,19 +172,19 @@ def choose_reader(view: View, plan: Plan) -> Reader:
     if len(rows) > 1:
         parts = (f"{math.prod(shape)} of {name}" for name, shape in plan.row_shapes.items())
         log.info("The values are %s.", ", then ".join(parts))
-    return Values()
+    return ValueReader()
 
 
-def _are_columns(rows: list[Shape]) -> bool:
-    """As GluonCV's detectors give them: classes, scores and boxes."""
+def _are_box_columns(rows: list[Shape]) -> bool:
+    """Tell whether the outputs are classes, scores and boxes, as GluonCV's detectors give."""
     boxes = rows[-1][:1]
     return len(rows) == 3 and rows[2] == (*boxes, 4) and {*rows[:2]} <= {boxes, (*boxes, 1)}
 
 
-def _are_probabilities(node: Node) -> bool:
+def _gives_probabilities(node: Node) -> bool:
     return node.op in _PROBABILITIES or node.setting("act_type") == "sigmoid"
 
 
-def _decimals(values: Array) -> list[float]:
-    """The shortest that give the same float32, so 0.26 rather than 0.25999999046325684."""
+def _to_short_floats(values: Array) -> list[float]:
+    """Convert float32 values to their shortest decimals: 0.26, not 0.25999999046325684."""
     return [float(str(value)) for value in values.ravel()]

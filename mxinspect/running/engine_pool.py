@@ -5,23 +5,26 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from queue import SimpleQueue
 
-from mxinspect.engines.base import Engine
+from mxinspect.engines.base import Engine, Goal
 from mxinspect.engines.elastic import ElasticNetwork
 from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.placement import choose_engine
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, DeviceMemoryError, MxinspectError
-from mxinspect.inputs.batches import Piece, concatenate
+from mxinspect.inputs.batches import concatenate
 from mxinspect.notices import log
 from mxinspect.planning.plan import Plan
-from mxinspect.running.progress import Stopwatch
+from mxinspect.planning.splitters import Piece
+from mxinspect.running.progress import RunStatus
 from mxinspect.types import Arrays
 
 
 class EnginePool:
-    """A faster device is free more often, so it takes more batches."""
+    """Lends a network's engines to threads. A faster device is free more often, so it does more."""
 
-    def __init__(self, network: Network, precision: Precision, resources: Resources) -> None:
+    def __init__(
+        self, network: Network, precision: Precision, resources: Resources, goal: Goal
+    ) -> None:
         self.kind = choose_engine(network, precision.name, resources)
         devices, cpus = resources.devices, resources.cpus
         if network.unsupported_reason and resources.engine == "auto":
@@ -33,13 +36,14 @@ class EnginePool:
         self.engines: list[Engine] = []
         with ExitStack() as opened:  # if one device fails, the others are released
             for device in devices:
-                self.engines.append(self.kind(network, precision, device, share))
+                self.engines.append(self.kind(network, precision, device, share, goal))
                 opened.callback(self.engines[-1].close)
             self.close = opened.pop_all().close
         self.batch_size = network.fixed_rows or min(e.batch_size for e in self.engines)
         if isinstance(network, ElasticNetwork) and not resources.batch_size:
-            self.batch_size = network.fixed_rows or 1  # nothing says how large they will be
+            self.batch_size = network.fixed_rows or 1  # the images may be of any size
         self._most_rows = dict.fromkeys(self.engines, self.batch_size)
+        self._is_announced = False
 
         self._free: SimpleQueue[Engine] = SimpleQueue()
         for lane in range(max(engine.lanes for engine in self.engines)):
@@ -50,8 +54,49 @@ class EnginePool:
         waiting = sum(engine.lanes for engine in self.engines if engine.device != "cpu")
         self.threads = max(cpus + waiting, self._free.qsize())
 
+    def run(self, fed: Arrays) -> Arrays:
+        """Run one forward pass on whichever engine is free."""
+        with self._borrow_engine() as engine:
+            return engine.run(fed)
+
+    def compute_rows(self, plan: Plan, pieces: Sequence[Piece], status: RunStatus) -> Arrays:
+        """Return a row for each piece, in as many passes as the device's memory needs."""
+        with status.timing("decode"):  # before an engine is taken, which would wait meanwhile
+            first = plan.prepare_passes(self._pad_batch(pieces[: self.batch_size]))
+        with self._borrow_engine() as engine, status.timing("network"):
+            parts, done = [], 0
+            while done < len(pieces):
+                most = self._most_rows[engine]
+                some = pieces[done : done + most]
+                try:
+                    if most < self.batch_size:
+                        passes = plan.prepare_passes(some)
+                    else:
+                        passes = plan.prepare_passes(self._pad_batch(some)) if done else first
+                    rows = plan.compute_rows(engine, passes)
+                    parts.append({name: values[: len(some)] for name, values in rows.items()})
+                    done += len(some)
+                except DeviceMemoryError:
+                    if len(some) == 1 or plan.network.fixed_rows:
+                        raise
+                    self._shrink_batch(engine, len(some) // 2)
+        return concatenate(parts)
+
+    def announce(self, layers: Sequence[str]) -> None:
+        """Tell the user once where these layers are computed, and if asked, where each node is."""
+        first = self.engines[0]
+        if self._is_announced or not layers:
+            return
+        self._is_announced = True
+        log.info("Computing %s with %s in %s.", ", ".join(layers), self, first.precision.name)
+        if first.resources.log_placement:
+            log.warning("%s", "\n".join(self._describe_placement()))
+
+    def __str__(self) -> str:
+        return f"{self.kind.name} on {', '.join(engine.device for engine in self.engines)}"
+
     @contextmanager
-    def free_engine(self) -> Iterator[Engine]:
+    def _borrow_engine(self) -> Iterator[Engine]:
         engine = self._free.get()
         try:
             yield engine
@@ -62,31 +107,8 @@ class EnginePool:
         finally:
             self._free.put(engine)
 
-    def compute(self, plan: Plan, pieces: Sequence[Piece], stopwatch: Stopwatch) -> Arrays:
-        """A row for each piece, in as many passes as the device's memory needs."""
-        with stopwatch.timing("decode"):  # before an engine is taken, which would wait meanwhile
-            fed = plan.passes(self._filled(pieces[: self.batch_size]))
-        with self.free_engine() as engine, stopwatch.timing("network"):
-            parts, done = [], 0
-            while done < len(pieces):
-                most = self._most_rows[engine]
-                count = min(len(pieces) - done, most)
-                some = pieces[done : done + count]
-                try:
-                    if most < self.batch_size:
-                        part = plan.passes(some)
-                    else:
-                        part = plan.passes(self._filled(some)) if done else fed
-                    parts.append({n: x[:count] for n, x in plan.compute(engine, part).items()})
-                    done += count
-                except DeviceMemoryError:
-                    if count == 1 or plan.network.fixed_rows:
-                        raise
-                    self._shrink(engine, count // 2)
-        return concatenate(parts)
-
-    def placement(self) -> Iterator[str]:
-        """A line for each layer: its engine, devices and precision."""
+    def _describe_placement(self) -> Iterator[str]:
+        """Yield a line for each layer, with its engine, devices and precision."""
         first = self.engines[0]
         precisions = dict(first.layer_precisions)
         for node in first.network.graph.computed:
@@ -95,16 +117,13 @@ class EnginePool:
                 inherited = precisions.get(source, first.precision.name)
                 yield f"{node}: {self} in {precisions.setdefault(node.name, inherited)}"
 
-    def __str__(self) -> str:
-        return f"{self.kind.name} on {', '.join(engine.device for engine in self.engines)}"
-
-    def _filled(self, pieces: Sequence[Piece]) -> Sequence[Piece]:
-        """So that a bad image or two do not cost their batch its fast path."""
+    def _pad_batch(self, pieces: Sequence[Piece]) -> Sequence[Piece]:
+        """Fill up a nearly full batch with copies, if the engine runs full batches faster."""
         missing = self.batch_size - len(pieces)
         is_worth_it = missing < len(pieces) and self.engines[0].prefers_full_batches
         return [*pieces, *[pieces[-1]] * missing] if is_worth_it else pieces
 
-    def _shrink(self, engine: Engine, rows: int) -> None:
+    def _shrink_batch(self, engine: Engine, rows: int) -> None:
         if rows < self._most_rows[engine]:
             self._most_rows[engine] = rows
             log.warning("%s is out of memory; its batch is now %d.", engine.device, rows)

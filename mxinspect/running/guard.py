@@ -13,25 +13,25 @@ from mxinspect.media.mean_image import MeanImage
 from mxinspect.planning.recipe import Recipe
 from mxinspect.store.layout import HDF5_SIGNATURE, IDS_SUFFIX
 
-Read = Checkpoint | Source | Recipe | Path | None
+Readable = Checkpoint | Source | Recipe | Path | None
 
 
-def protect_inputs(outputs: Iterable[Path], *read: Read) -> None:
+def protect_inputs(outputs: Iterable[Path], *read: Readable) -> None:
     """Refuse, even with --overwrite, to write a file that is read, under whatever name."""
-    existing = {identity: path for path in outputs if (identity := _identity(path))}
+    existing = {identity: path for path in outputs if (identity := _identify_file(path))}
     if not existing:
         return
     # Continuing a run must not cost a look at each of a million images.
     with_images = not all(map(_is_like_features, existing.values()))
     for each in read:
-        for path in _files_of(each, with_images):
-            if output := existing.get(_identity(path) or ()):
+        for path in _list_files(each, with_images):
+            if output := existing.get(_identify_file(path) or ()):
                 raise UsageError(
                     f"{output} would replace one of the inputs. Choose another output."
                 )
 
 
-def _files_of(read: Read, with_images: bool) -> Iterator[Path]:
+def _list_files(read: Readable, with_images: bool) -> Iterator[Path]:
     match read:
         case Path():
             yield read
@@ -40,14 +40,14 @@ def _files_of(read: Read, with_images: bool) -> Iterator[Path]:
         case Recipe(preprocess=given, faces=detector):
             if given and isinstance(given.mean, MeanImage):
                 yield from filter(None, [given.mean.path])
-            yield from detector.files if detector else ()
+            yield from _list_files(detector.checkpoint if detector else None, with_images)
         case Source():
             yield from read.origins()
             if with_images:
                 yield from (path for _, path in read.files(range(len(read))))
 
 
-def _identity(path: Path) -> tuple[int, ...] | None:
+def _identify_file(path: Path) -> tuple[int, ...] | None:
     with suppress(OSError, ValueError):  # a listed name may be anything
         found = os.stat(path)  # noqa: PTH116 (faster)
         return found.st_dev, found.st_ino
@@ -55,7 +55,7 @@ def _identity(path: Path) -> tuple[int, ...] | None:
 
 
 def _is_like_features(path: Path) -> bool:
-    """Such a file cannot be an image."""
+    """Tell whether a file is of a type that `extract` writes, and so cannot be an image."""
     return path.name.endswith(IDS_SUFFIX) or read_head(path).startswith(
         (HDF5_SIGNATURE, b"\x93NUMPY", b"PAR1", b'"id",')
     )

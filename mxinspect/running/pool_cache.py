@@ -1,6 +1,5 @@
-"""The open Crews of a Session: bounded in number, and safe to close or fork while in use."""
+"""The open EnginePools of a Session: bounded in number, and safe to close or fork while in use."""
 
-import ctypes
 import os
 import threading
 import weakref
@@ -8,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from mxinspect.engines.base import Goal
 from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError
@@ -18,8 +18,10 @@ _FEWEST, _MOST, _WEIGHT_BYTES = 2, 8, 256 << 20
 
 
 class PoolCache:
+    """Opens each EnginePool when it is first leased, and closes the least recently used ones."""
+
     def __init__(self) -> None:
-        self._crews: dict[tuple[Network, Precision, Resources], EnginePool] = {}  # last used last
+        self._pools: dict[tuple[Network, Precision, Resources], EnginePool] = {}  # last used last
         self._users = Counter[EnginePool]()
         self._lock = threading.Lock()
         self._refusal: str | None = None
@@ -27,62 +29,72 @@ class PoolCache:
 
     @contextmanager
     def lease(
-        self, network: Network, precision: Precision, resources: Resources
+        self, network: Network, precision: Precision, resources: Resources, goal: Goal
     ) -> Iterator[EnginePool]:
-        """The EnginePool for these, which no other will displace meanwhile."""
+        """Lend the pool for a network. One that is open already keeps the goal that it has."""
         key = network, precision, resources
         with self._lock:
             self.check_usable()
-            if (crew := self._crews.pop(key, None)) is None:
-                self._make_room(network)
-                crew = EnginePool(*key)
-            self._crews[key] = crew
-            self._users[crew] += 1
+            if (pool := self._pools.pop(key, None)) is None:
+                self._close_unused_pools(network)
+                pool = EnginePool(*key, goal)
+            self._pools[key] = pool
+            self._users[pool] += 1
         try:
-            yield crew
+            yield pool
         finally:
             with self._lock:
-                self._users -= Counter([crew])
+                self._users -= Counter([pool])
 
     def check_usable(self) -> None:
+        """Raise if the cache was closed, or its engines did not survive a fork."""
         if self._refusal:
             raise DeviceError(self._refusal)
 
     def interrupt(self) -> None:
         """Make the passes under way give up, and refuse any more."""
         self._refusal = "The extractor was closed while these results were still being read."
-        for crew in list(self._crews.values()):
-            for engine in crew.engines:
+        for pool in list(self._pools.values()):
+            for engine in pool.engines:
                 engine.interrupt()
 
     def close(self) -> None:
-        while self._crews:
-            self._crews.popitem()[1].close()
+        while self._pools:
+            self._pools.popitem()[1].close()
 
-    def disown(self) -> None:
-        """In a forked child the engines' threads are gone, so even freeing an engine can hang."""
-        for crew in self._crews.values():
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(crew))
-            if not crew.kind.survives_fork:
+    def abandon_after_fork(self) -> None:
+        """Forget the engines that a forked child has inherited, without ever freeing them.
+
+        Their threads are gone, so freeing one can hang. Only a daemon thread's references outlast
+        the interpreter's shutdown.
+        """
+        if self._pools:
+            threading.Thread(target=_hold_for_ever, args=[self._pools], daemon=True).start()
+        for pool in self._pools.values():
+            if not pool.kind.survives_fork:
                 self._refusal = (
-                    f"The {crew.kind.name} engine cannot run in a process that was forked after "
+                    f"The {pool.kind.name} engine cannot run in a process that was forked after "
                     'using it. Start processes with multiprocessing.get_context("spawn").'
                 )
-        self._crews, self._users, self._lock = {}, Counter(), threading.Lock()
+        self._pools, self._users, self._lock = {}, Counter(), threading.Lock()
 
-    def _make_room(self, network: Network) -> None:
+    def _close_unused_pools(self, network: Network) -> None:
         size = sum(array.nbytes for array in network.weights.values())
         places = max(_FEWEST, min(_MOST, _WEIGHT_BYTES // max(1, size)))
-        for key, crew in list(self._crews.items()):
-            if len(self._crews) >= places and not self._users[crew]:
-                self._crews.pop(key).close()
+        for key, pool in list(self._pools.items()):
+            if len(self._pools) >= places and not self._users[pool]:
+                self._pools.pop(key).close()
 
 
-def _disown_all() -> None:
+def _hold_for_ever(_pools: object) -> None:
+    threading.Event().wait()
+
+
+def _abandon_caches_after_fork() -> None:
     for cache in _CACHES:
-        cache.disown()
+        cache.abandon_after_fork()
 
 
 _CACHES = weakref.WeakSet[PoolCache]()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_all)
+    os.register_at_fork(after_in_child=_abandon_caches_after_fork)

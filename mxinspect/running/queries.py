@@ -1,94 +1,61 @@
 """Embedding new inputs exactly as an output's rows were."""
 
 import json
-from bisect import bisect, bisect_left
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 from mxinspect.checkpoint.view import View
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import CheckpointError, InputError, LayerError, OutputError, UsageError
-from mxinspect.faces.detector import Limits
-from mxinspect.inputs.batches import Span
-from mxinspect.inputs.opening import Inputs, open_source
+from mxinspect.faces.detector import FaceLimits
+from mxinspect.inputs.batches import RowBatch
+from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.source import Source
+from mxinspect.inputs.types import Input
 from mxinspect.media.sampling import Sampling
 from mxinspect.notices import log
 from mxinspect.planning.cut import Cut
-from mxinspect.planning.description import describe, known_fields, recipe_of
-from mxinspect.planning.face_detector import open_detector
-from mxinspect.planning.int8.calibration import calibrated_for_file
-from mxinspect.planning.plan import Plan
-from mxinspect.planning.planner import plan, tensor_shapes
+from mxinspect.planning.description import describe, known_fields, recipe_of, stored_precision
 from mxinspect.planning.recipe import Recipe
-from mxinspect.running.batch import watched
-from mxinspect.running.session import Session
+from mxinspect.planning.tensor_inputs import find_tensor_shapes
+from mxinspect.planning.video_splitters import ClipSplitter
+from mxinspect.running.run import list_inputs, open_run
 from mxinspect.store.identity import differences
 from mxinspect.store.output import Output
-from mxinspect.types import Array, Arrays
-
-
-class Query(NamedTuple):
-    name: str
-    position: int
-    values: Array | None = None
-    """None for an input that gave no row."""
-    details: Arrays = {}  # noqa: RUF012 (it is never changed)
 
 
 def embed_queries(
-    file: Output,
-    layer: str,
-    view: View,
-    detector: View | None,
-    inputs: Inputs,
-    resources: Resources,
-) -> tuple[Source, list[Query]]:
+    file: Output, view: View, detector: View | None, inputs: Inputs
+) -> tuple[Source, list[tuple[Input, RowBatch]]]:
+    """Embed inputs with a file's own recipe. Return their source, and each with its rows."""
     recipe = recipe_of(file.attrs)
-    cut = _matching_cut(file, view, recipe)
     if detector:
-        limits = Limits(**known_fields(Limits, json.loads(file.attrs["faces"])))
-        recipe = replace(recipe, faces=open_detector(detector, limits, resources))
-    source = open_source(inputs, taken=cut.image_shape, videos="video" in file.attrs)
-    shapes = tensor_shapes(cut, next(source.samples([0])))
-    if (shapes is None) != (recipe.preprocess is not None):
+        limits = known_fields(FaceLimits, json.loads(file.attrs["faces"]))
+        recipe = replace(recipe, faces=detector, **limits)
+    cut = _matching_cut(file, view, recipe)
+    source = list_inputs(cut, recipe, inputs)
+    are_images = find_tensor_shapes(cut, next(source.samples([0]))) is None
+    if are_images != (recipe.preprocess is not None):
         kind = "images" if recipe.preprocess else "tensors"
         raise InputError(f"The rows of {file.path} are of {kind}, so queries must be {kind} too.")
-    planned = plan(cut, recipe, resources, shapes)
-    if "video" in file.attrs:
-        sampling = Sampling(**known_fields(Sampling, json.loads(file.attrs["video"])))
-        planned = replace(planned, sampling=sampling)
-    run = describe(cut, planned)
-    del run["precision"]
-    if shapes is not None:  # tensors may differ in shape, as long as their rows do not
-        del run["preprocessing"]
-    if found := differences(file.attrs, run):
-        raise OutputError(f"Cannot embed queries as {file.path} was made: {'; '.join(found)}.")
-    planned, _ = calibrated_for_file(planned, source, resources, file.attrs)
-
-    with Session(resources) as session:
-        queries = list(_embedded(session, planned, source, layer))
-    if all(query.values is None for query in queries):
+    with open_run(cut, recipe, Resources(), source) as run:
+        if isinstance(clips := run.plan.splitter, ClipSplitter):  # no option sets its stretch
+            sampling = Sampling(**known_fields(Sampling, json.loads(file.attrs["video"])))
+            run.plan = replace(run.plan, splitter=replace(clips, sampling=sampling))
+        described = describe(cut, recipe, run.plan)
+        del described["precision"]
+        if not are_images:  # tensors may differ in shape, as long as their rows do not
+            del described["preprocessing"]
+        if found := differences(file.attrs, described):
+            raise OutputError(f"Cannot embed queries as {file.path} was made: {'; '.join(found)}.")
+        run.precision = stored_precision(run.plan.precision, file.attrs)
+        queries = list(run.compute_by_input())
+    for each, batch in queries:
+        if not batch.owners:
+            cause = batch.failures.get(each.position, "no face")
+            log.warning("Nothing to search with in %r: %s.", each.id, cause)
+    if not any(batch.owners for _, batch in queries):
         raise InputError("No query gave a row to search with.")
     return source, queries
-
-
-def _embedded(session: Session, planned: Plan, source: Source, layer: str) -> Iterator[Query]:
-    counts = Counter[int]()
-    for batch in watched(session.run(planned, source.inputs(range(len(source))))):
-        for position, name in batch.inputs.items():
-            for row in range(bisect_left(batch.owners, position), bisect(batch.owners, position)):
-                records: Any = batch.details
-                details = {detail: records[detail][row] for detail in planned.details}
-                own = f"{name}#{counts[position]}" if details else name
-                yield Query(own, position, batch.features[layer][row], details)
-                counts[position] += 1
-            if not counts[position] and batch.spans.get(position, Span()).is_last:
-                cause = batch.failures.get(position, "no face")
-                log.warning("Nothing to search with in %r: %s.", name, cause)
-                yield Query(name, position)
 
 
 def _matching_cut(file: Output, view: View, recipe: Recipe) -> Cut:

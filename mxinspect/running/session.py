@@ -1,155 +1,102 @@
 """`Session`: running Plans on this machine. Decoding and computing overlap, and order is kept."""
 
 import os
-import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain, islice
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
-from mxinspect.engines.elastic import ElasticNetwork
-from mxinspect.engines.network import Network, Precision
-from mxinspect.engines.placement import choose_engine
+from mxinspect.engines.base import Goal
+from mxinspect.engines.network import FP32, Network, Precision
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import InputError, ShapeError
-from mxinspect.inputs.batches import Input, Piece, Rows, Span, concatenate, details_dtype
-from mxinspect.inputs.checksums import Stamping, with_videos_stamped
-from mxinspect.inputs.source import Source
-from mxinspect.inputs.types import Reason
-from mxinspect.notices import log
-from mxinspect.ops.shapes import inserted
+from mxinspect.inputs.batches import RowBatch, concatenate
+from mxinspect.inputs.types import Input
 from mxinspect.planning.plan import Plan
-from mxinspect.planning.row_layout import RowLayout, find_rows
+from mxinspect.planning.splitters import Piece, Split
 from mxinspect.running.engine_pool import EnginePool
 from mxinspect.running.pool_cache import PoolCache
-from mxinspect.running.progress import Stopwatch
-from mxinspect.types import Arrays, Shape
+from mxinspect.running.progress import RunStatus
+from mxinspect.types import Arrays
 
-# With fewer, some CPUs would have no pass of their own, so all of them share each pass.
+_T = TypeVar("_T")
+
+# With fewer inputs, some CPUs would have no pass of their own, so all of them share each pass.
 _INPUTS_PER_CPU = 4
 _SHAPES_KEPT = 8
-# A photograph or a frame costs far more than its row does, in time and in memory.
-_PHOTOS_AT_ONCE, _FRAME_BYTES = 8, 16 << 20
-_EXACT = Precision()
+# A batch is also what is saved at a time. Faces and frames are slow to prepare, and a CPU gains
+# nothing from larger passes.
+_CPU_BATCH_FOR_FACES_AND_VIDEO = 8
 
 
 class Session:
-    """The one place where engines are opened. Use it as a context manager, which closes them."""
+    """Keeps engines and threads open for any number of runs. Use it as a context manager."""
 
     def __init__(self, resources: Resources) -> None:
         self.resources = resources
-        self.stopwatch = Stopwatch()
-        self.engine, self.devices = resources.engine, resources.devices
-        """Once a run has begun, where it is."""
-        self._crews = PoolCache()
-        self._pools: dict[int, ThreadPoolExecutor] = {}  # by process: threads do not survive a fork
-        self._replanned = lru_cache(_SHAPES_KEPT)(partial(_replanned, resources=resources))
-        self._announced = weakref.WeakSet[EnginePool]()
+        self.status = RunStatus(resources.engine, resources.devices)
+        self._pools = PoolCache()
+        self._threads: dict[int, ThreadPoolExecutor] = {}  # by process, as a fork loses threads
+        self._rebind = lru_cache(_SHAPES_KEPT)(partial(Plan.rebind, engine=resources.engine))
+        self._closing = ExitStack()
 
     def run(
-        self,
-        plan: Plan,
-        inputs: Iterable[Input],
-        begun: Mapping[int, float] | None = None,
-        *,
-        stamps: bool = False,
-    ) -> Iterator[Rows]:
-        """The rows of all the inputs, in their order. A video that is `begun` goes on from then.
-
-        Rows for an output to store need their inputs' `stamps`.
-        """
-        if stamps and plan.sampling:
-            inputs = with_videos_stamped(inputs, begun or {})
-        remaining, enough = (
-            iter(plan.split(inputs, begun or {})),
-            _INPUTS_PER_CPU * self.resources.cpus,
-        )
-        head = list(islice(remaining, enough))
-        remaining, resources = chain(head, remaining), self.resources
-        if len(head) == enough:
-            resources = replace(resources, many_inputs=True)
-
-        pending: deque[Future[Rows]] = deque()
-        with self._crews.lease(plan.network, plan.precision, resources) as crew:
-            self._announce(plan, crew)
-            pool = self._pools.setdefault(
-                os.getpid(), ThreadPoolExecutor(crew.threads, "mxinspect")
-            )
+        self, plan: Plan, inputs: Iterable[Input], begun: Mapping[int, float] | None = None
+    ) -> Iterator[RowBatch]:
+        """Yield the rows of the inputs in their order. A video in `begun` goes on from there."""
+        parts = plan.splitter.expand(inputs, begun or {})
+        head = list(islice(parts, many := _INPUTS_PER_CPU * self.resources.cpus))
+        goal = Goal.THROUGHPUT if len(head) == many else Goal.LATENCY
+        parts, pending = chain(_drain(head), parts), deque[Future[RowBatch]]()
+        with self._lease_announced(plan, goal) as pool:
             try:
-                while (chunk := self._next_chunk(plan, remaining, crew)) or pending:
-                    if chunk:
-                        pending.append(pool.submit(self._process, plan, chunk, resources, stamps))
-                    most = 2 * crew.threads if chunk else 1
-                    while pending and (len(pending) >= most or pending[0].done()):
-                        yield _oldest(pending)
-                        self._crews.check_usable()
+                for job in self._submit_batches(plan, parts, pool, goal):
+                    pending.append(job)
+                    while pending and (len(pending) >= 2 * pool.threads or pending[0].done()):
+                        yield _wait_for_oldest(pending)
+                        self._pools.check_usable()
+                while pending:
+                    yield _wait_for_oldest(pending)
+                    self._pools.check_usable()
             finally:
-                for future in pending:
-                    future.cancel()
+                for job in pending:
+                    job.cancel()
 
-    def run_source(
-        self,
-        plan: Plan,
-        source: Source,
-        positions: Sequence[int],
-        begun: Mapping[int, float] | None = None,
-    ) -> Iterator[Rows]:
-        """The rows of some of a source's inputs, in any order and with their stamps."""
-        return self.run(plan, source.inputs(positions), begun, stamps=True)
-
-    def pieces(
-        self, plan: Plan, inputs: Sequence[Input], resources: Resources | None = None
-    ) -> tuple[list[Piece], dict[int, Reason]]:
-        """`Plan.pieces`, with this Session's devices to find faces on."""
-        with self.stopwatch.timing("decode"):
-            return plan.pieces(inputs, partial(self.detect, resources=resources))
-
-    def detect(self, network: Network, fed: Arrays, resources: Resources | None = None) -> Arrays:
-        """A detector's pass, on whichever device is free. Landmarks are always found in fp32."""
-        with (
-            self.stopwatch.timing("network", within="decode"),
-            self._crews.lease(network, _EXACT, resources or self.resources) as crew,
-            crew.free_engine() as engine,
-        ):
-            return engine.run(fed)
-
-    def compute(
-        self, plan: Plan, pieces: Sequence[Piece], resources: Resources | None = None
-    ) -> Arrays:
-        """A row for each of these pieces, which have one shape."""
-        if not plan.takes(pieces[0]):
-            shapes = pieces[0].shapes
-            try:
-                plan = self._replanned(plan, shapes)
-            except ShapeError as error:
-                found, usual = (" and ".join(map(str, s)) for s in (shapes, plan.piece_shapes))
-                where = f"Input {pieces[0].input.id}: {' and '.join(plan.network.feeds)}"
-                raise InputError(f"{where} is {found}, not {usual}. {error}") from None
-        with self._crews.lease(plan.network, plan.precision, resources or self.resources) as crew:
-            return crew.compute(plan, pieces, self.stopwatch)
-
-    def batch_size(self, plan: Plan) -> int:
-        with self._crews.lease(plan.network, plan.precision, self.resources) as crew:
-            self._announce(plan, crew)
-            return _inputs_at_once(plan, crew)
+    def split(self, plan: Plan, parts: Sequence[Input], goal: Goal = Goal.LATENCY) -> Split:
+        """Turn parts into pieces in this thread. A face detector runs on this session's devices."""
+        with self.status.timing("decode"):
+            return plan.splitter.split(parts, partial(self._run_detector, goal=goal))
 
     def forward(self, network: Network, precision: Precision, fed: Arrays) -> Arrays:
-        """One pass on the first device."""
+        """Run one pass on the first device, and keep its engine open."""
         first = replace(self.resources, devices=self.resources.devices[:1])
-        with self._crews.lease(network, precision, first) as crew, crew.free_engine() as engine:
-            self.engine = engine.name
-            return engine.run(fed)
+        with self._pools.lease(network, precision, first, Goal.LATENCY) as pool:
+            return pool.run(fed)
+
+    def open_engines(self, plan: Plan) -> tuple[int, int]:
+        """Open the engines for a long run. Return the inputs in a batch, and the thread count."""
+        if detector := plan.splitter.detector:
+            with self._pools.lease(detector.network, FP32, self.resources, Goal.THROUGHPUT):
+                pass
+        with self._lease_announced(plan, Goal.THROUGHPUT) as pool:
+            return self._choose_batch_size(plan, pool), pool.threads
+
+    def close_later(self, context: AbstractContextManager[_T]) -> _T:
+        """Enter a context, and leave it when the session closes."""
+        return self._closing.enter_context(context)
 
     def close(self) -> None:
-        self._crews.interrupt()
-        if pool := self._pools.pop(os.getpid(), None):
-            pool.shutdown(cancel_futures=True)
-        self._crews.close()
+        with self._closing:
+            self._pools.interrupt()
+            if threads := self._threads.pop(os.getpid(), None):
+                threads.shutdown(cancel_futures=True)
+            self._pools.close()
 
     def __enter__(self) -> Self:
         return self
@@ -157,99 +104,97 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _announce(self, plan: Plan, crew: EnginePool) -> None:
-        self.engine = crew.kind.name
-        if crew not in self._announced:
-            self._announced.add(crew)
-            layers = ", ".join(plan.layouts)
-            log.info("Computing %s with %s in %s.", layers, crew, plan.precision.name)
-            if self.resources.log_placement:
-                log.warning("%s", "\n".join(crew.placement()))
+    @contextmanager
+    def _lease_announced(self, plan: Plan, goal: Goal) -> Iterator[EnginePool]:
+        """Lease the plan's engines, and tell the user where they run."""
+        with self._pools.lease(plan.network, plan.precision, self.resources, goal) as pool:
+            self.status.engine = pool.kind.name
+            pool.announce(list(plan.layouts))
+            yield pool
 
-    def _next_chunk(self, plan: Plan, inputs: Iterator[Input], crew: EnginePool) -> list[Input]:
-        most = islice(inputs, _inputs_at_once(plan, crew))
-        if not plan.sampling:
-            return list(most)
-        chunk, size = [], 0
-        with self.stopwatch.timing("decode"):
-            while size < _FRAME_BYTES and (each := next(most, None)):
-                chunk.append(each)
-                size += getattr(each.sample, "nbytes", 0)
-        return chunk
+    def _choose_batch_size(self, plan: Plan, pool: EnginePool) -> int:
+        is_cpu_default = not self.resources.batch_size and set(self.resources.devices) == {"cpu"}
+        if plan.splitter.columns and is_cpu_default:
+            return min(pool.batch_size, _CPU_BATCH_FOR_FACES_AND_VIDEO)
+        return pool.batch_size
 
-    def _process(self, plan: Plan, inputs: list[Input], resources: Resources, stamps: bool) -> Rows:
-        stamping = Stamping(inputs) if stamps else None
-        pieces, failures = self.pieces(plan, stamping.inputs if stamping else inputs, resources)
+    def _submit_batches(
+        self, plan: Plan, parts: Iterator[Input], pool: EnginePool, goal: Goal
+    ) -> Iterator[Future[RowBatch]]:
+        """Read the parts, and yield a job for each batch of them.
+
+        Photos and frames come in several chunks to a batch, which are split as jobs of their own.
+        So few whole frames are held at once, however large the batch is.
+        """
+        threads = self._threads.setdefault(
+            os.getpid(), ThreadPoolExecutor(pool.threads, "mxinspect")
+        )
+        size, splitting = self._choose_batch_size(plan, pool), deque[Future[Split]]()
+
+        def take_chunk(most: int) -> list[Input]:
+            with self.status.timing("decode"):
+                return plan.splitter.take_chunk(parts, most)
+
+        while chunk := take_chunk(size):
+            earlier, room = [], size - len(chunk)
+            while room and (following := take_chunk(room)):
+                earlier.append(threads.submit(self.split, plan, chunk, goal))
+                splitting.append(earlier[-1])
+                if len(splitting) > pool.threads:
+                    splitting.popleft().result()
+                chunk, room = following, room - len(following)
+            yield threads.submit(self._compute_batch, plan, earlier, chunk, goal)
+
+    def _compute_batch(
+        self, plan: Plan, earlier: list[Future[Split]], last_chunk: list[Input], goal: Goal
+    ) -> RowBatch:
+        """Split a batch's last chunk, wait for its earlier ones, and compute their features."""
+        last = self.split(plan, last_chunk, goal)
+        pieces, batch = Split.join([*(job.result() for job in earlier), last])
+        if not (pieces and plan.layouts):
+            shapes = plan.row_shapes
+            batch.features = {name: np.empty((0, *shapes[name]), np.float32) for name in shapes}
+            return batch
         by_shape = defaultdict(list)
         for place, piece in enumerate(pieces):
             by_shape[piece.shapes].append(place)
-        parts = [self.compute(plan, [pieces[p] for p in at], resources) for at in by_shape.values()]
-        empty = {name: np.empty((0, *shape), np.float32) for name, shape in plan.row_shapes.items()}
-        features = concatenate(parts or [empty])
-        if len(parts) > 1:
+        groups = ([pieces[place] for place in places] for places in by_shape.values())
+        batch.features = concatenate([self._compute_rows(plan, group, goal) for group in groups])
+        if len(by_shape) > 1:
             order = np.argsort([*chain(*by_shape.values())])
-            features = {name: rows[order] for name, rows in features.items()}
-        return Rows(
-            {each.position: each.id for each in inputs},
-            failures,
-            [piece.input.position for piece in pieces],
-            [piece.region for piece in pieces],
-            features,
-            {piece.input.position: piece.doubt for piece in pieces if piece.doubt},
-            np.array([x.details for x in pieces], details_dtype(plan.details))
-            if plan.details
-            else None,
-            _spans(inputs) if plan.sampling else {},
-            stamping.stamps if stamping else {},
-        )
+            batch.features = {name: rows[order] for name, rows in batch.features.items()}
+        return batch
+
+    def _compute_rows(self, plan: Plan, pieces: Sequence[Piece], goal: Goal) -> Arrays:
+        """Return a row for each of these pieces, which have one shape."""
+        if not plan.accepts(first := pieces[0]):
+            try:
+                plan = self._rebind(plan, first.shapes)
+            except ShapeError as error:
+                found, usual = (
+                    " and ".join(map(str, x)) for x in (first.shapes, plan.piece_shapes)
+                )
+                where = f"Input {first.input_id}: {' and '.join(plan.network.feeds)}"
+                raise InputError(f"{where} is {found}, not {usual}. {error}") from None
+        with self._pools.lease(plan.network, plan.precision, self.resources, goal) as pool:
+            return pool.compute_rows(plan, pieces, self.status)
+
+    def _run_detector(self, network: Network, fed: Arrays, goal: Goal) -> Arrays:
+        """Run a face detector on whichever device is free, always in fp32."""
+        with (
+            self.status.timing("network", within="decode"),
+            self._pools.lease(network, FP32, self.resources, goal) as pool,
+        ):
+            return pool.run(fed)
 
 
-def trial_session(network: Network, resources: Resources) -> Session:
-    """A plain one on the CPU, for finding out how a network behaves."""
-    plain = Resources(engine=resources.engine, winograd=False, cpus=resources.cpus)
-    needs_mxnet = network.unsupported_reason or resources.engine == "mxnet"
-    engine = choose_engine(network, "fp32", plain).name if needs_mxnet else "auto"
-    return Session(replace(plain, engine=engine))
+def _drain(items: list[Input]) -> Iterator[Input]:
+    """Yield the items of a list and remove them from it, as they may hold whole frames."""
+    while items:
+        yield items.pop(0)
 
 
-def probe_rows(network: Network, resources: Resources) -> dict[str, RowLayout]:
-    """Where each output has its rows, which may take a trial run."""
-    with trial_session(network, resources) as session:
-        return find_rows(network, partial(session.forward, network, Precision()))
-
-
-def _inputs_at_once(plan: Plan, crew: EnginePool) -> int:
-    return min(crew.batch_size, _PHOTOS_AT_ONCE) if plan.details else crew.batch_size
-
-
-def _spans(parts: Sequence[Input]) -> dict[int, Span]:
-    """For each input, from its first part here to its last."""
-    spans: dict[int, Span] = {}
-    for part in parts:
-        spans[part.position] = spans.get(part.position, part.span)._replace(until=part.span.until)
-    return spans
-
-
-def _replanned(plan: Plan, shapes: tuple[Shape, ...], resources: Resources) -> Plan:
-    """The same Plan for pieces of other shapes, if they give rows of the same."""
-    network = plan.network
-    if isinstance(network, ElasticNetwork):
-        network = network.at_its_size
-    elif plan.recipe.shape is not None:
-        raise ShapeError("--shape holds for every input.")
-    feeds = {
-        name: replace(feed, shape=inserted(shape, feed.batch_axis, feed.rows))
-        for (name, feed), shape in zip(plan.network.feeds.items(), shapes, strict=True)
-    }
-    network = replace(network, feeds=feeds)
-    network.shapes  # noqa: B018 (a misfit is reported here)
-    other = replace(plan, network=network, layouts=probe_rows(network, resources))
-    if other.row_shapes != plan.row_shapes:
-        raise ShapeError("Its row would have another shape too. --pool avg makes maps alike.")
-    return other
-
-
-def _oldest(pending: deque[Future[Rows]]) -> Rows:
+def _wait_for_oldest(pending: deque[Future[RowBatch]]) -> RowBatch:
     """Wait for the oldest batch, but raise at once if a later one fails meanwhile."""
     while not pending[0].done():
         for future in pending:

@@ -10,17 +10,13 @@ from itertools import chain
 from pathlib import Path
 
 from mxinspect.errors import abridge
-from mxinspect.inputs.batches import Rows
+from mxinspect.inputs.batches import RowBatch
 from mxinspect.inputs.source import Source
 from mxinspect.notices import log
-from mxinspect.planning.cut import Cut
-from mxinspect.planning.description import describe
-from mxinspect.planning.int8.calibration import calibrated_for_file
-from mxinspect.planning.plan import Plan
-from mxinspect.running.batch import watched
-from mxinspect.running.hints import hinting
-from mxinspect.running.progress import Stopwatch, with_progress
-from mxinspect.running.session import Session
+from mxinspect.planning.description import describe, describe_calibration, stored_precision
+from mxinspect.running.progress import RunStatus, show_progress
+from mxinspect.running.reporting import suggest_fast_decode
+from mxinspect.running.run import Run
 from mxinspect.store.appending import compact, writer_for
 from mxinspect.store.create import check_free_space, create_output
 from mxinspect.store.identity import Identity
@@ -44,19 +40,12 @@ class Summary:
     """As many as `rows`, unless they gave a row for each face or frame."""
 
 
-def fill(
-    layout: Layout,
-    source: Source,
-    cut: Cut,
-    plan: Plan,
-    session: Session,
-    *,
-    overwrite: bool,
-    update: bool,
-    progress: bool,
+def extract_to_file(
+    run: Run, source: Source, layout: Layout, *, overwrite: bool, update: bool, progress: bool
 ) -> Summary:
     """Compute the rows that the output lacks."""
-    path, identity = layout.path, Identity(layout, source, describe(cut, plan))
+    path, status = layout.path, run.session.status
+    identity = Identity(layout, source, describe(run.cut, run.recipe, run.plan))
     with exclusive(path), ExitStack() as stack:
         finish_replacing(layout)
         if earlier := identity.earlier_attrs(update, overwrite):
@@ -71,32 +60,34 @@ def fill(
             log.info("Continuing %s: %s are left.", path, _share(len(left), layout))
         else:
             check_free_space(layout, source)
-        plan, calibration = calibrated_for_file(plan, source, session.resources, earlier)
+        if earlier:
+            run.precision = stored_precision(run.plan.precision, earlier)
+        calibration = describe_calibration(run.precision)
 
         start = time.perf_counter()
-        batches = watched(session.run_source(plan, source, left, begun))
+        batches = run.compute_for_storing(source, left, begun)
         first = next(batches)  # a run that cannot start, or overflows, must cost no existing file
         if not earlier:
             as_stored(first, layout)
-            where = {"engine": session.engine, "devices": json.dumps(session.devices)}
+            where = {"engine": status.engine, "devices": json.dumps(status.devices)}
             create_output(layout, source, identity.attrs | calibration | where)
-        batches = hinting(chain([first], batches), plan, source, session.stopwatch)
+        batches = suggest_fast_decode(chain([first], batches), run.plan.splitter, source, status)
         if progress:
-            shown = with_progress(batches, len(source) - len(left), len(source))
+            shown = show_progress(batches, len(source) - len(left), len(source))
             batches = stack.enter_context(closing(shown))
-        _write(layout, batches, session.stopwatch)
+        _write(layout, batches, status)
         summary = _summary(layout, len(left))
-        _report_time(layout, summary, time.perf_counter() - start, session.stopwatch.seconds)
+        _report_time(layout, summary, time.perf_counter() - start, status.seconds)
     return summary
 
 
-def _write(layout: Layout, batches: Iterator[Rows], stopwatch: Stopwatch) -> None:
+def _write(layout: Layout, batches: Iterator[RowBatch], status: RunStatus) -> None:
     try:
         with writer_for(layout) as writer:
             for batch in batches:
-                with stopwatch.timing("write"):
+                with status.timing("write"):
                     writer.write(batch)
-        with stopwatch.timing("write"):
+        with status.timing("write"):
             compact(layout)
             write_table(layout)
     except KeyboardInterrupt:

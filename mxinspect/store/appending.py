@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 from mxinspect.files import draft_of, writing, written_aside
-from mxinspect.inputs.batches import Rows, Span
+from mxinspect.inputs.batches import RowBatch, Span
 from mxinspect.store.create import DRAFT, id_room, new_record, write_ids, write_npy_header
 from mxinspect.store.layout import Layout, Status
 from mxinspect.store.reader import OutputFile
@@ -45,7 +45,7 @@ class Appender:
         with writing(self._layout.shards_path, ADVICE), self._files:
             os.fsync(self._file.fileno())
 
-    def write(self, batch: Rows) -> None:
+    def write(self, batch: RowBatch) -> None:
         shard = self._format.encode(batch, as_stored(batch, self._layout))
         with writing(self._layout.shards_path, ADVICE):
             self._ledger.stamp(batch.stamps)
@@ -56,10 +56,7 @@ class Appender:
 
     def withdraw(self, inputs: Sequence[int]) -> None:
         """Make inputs pending again, by beginning each anew and getting nowhere."""
-        shapes, details = self._layout.row_shapes, np.empty(0, self._format.details)
-        none = {layer: np.empty((0, *shape), np.float32) for layer, shape in shapes.items()}
-        spans = dict.fromkeys(inputs, Span(0, 0))
-        self.write(Rows(dict.fromkeys(inputs, ""), {}, [], [], none, details=details, spans=spans))
+        self.write(RowBatch(dict.fromkeys(inputs, ""), spans=dict.fromkeys(inputs, Span(0, 0))))
 
 
 def writer_for(layout: Layout) -> Appender | Writer:

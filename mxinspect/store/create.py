@@ -143,7 +143,9 @@ def _write_record(
 
 
 def _write_no_rows(file: h5py.File, layout: Layout) -> None:
-    columns: dict[str, tuple[Any, Shape]] = {name: DETAILS[name] for name in layout.details}
+    columns: dict[str, tuple[Any, Shape]] = {
+        name: (DETAILS[name].base, DETAILS[name].shape) for name in layout.details
+    }
     columns |= {f"features/{x}": (layout.dtype, shape) for x, shape in layout.row_shapes.items()}
     columns |= {"ids": (h5py.string_dtype(), ()), "status": ("u1", ()), "input": ("i8", ())}
     if labels := file.get("inputs/labels"):

@@ -89,7 +89,7 @@ class ParquetOutput(Output):
     @property
     def details(self) -> Arrays:
         present = (name for name in DETAILS if name in self._columns)
-        return {name: self.column(name).reshape(-1, *DETAILS[name][1]) for name in present}
+        return {name: self.column(name).reshape(-1, *DETAILS[name].shape) for name in present}
 
     def ids(self, rows: Array) -> list[str]:
         return list(self._ids.take(np.asarray(rows, np.int64)).to_pylist())

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from mxinspect.inputs.batches import Rows, Span, details_dtype
+from mxinspect.inputs.batches import DETAILS, RowBatch, Span
 from mxinspect.store.layout import IDENTIFYING, Layout
 from mxinspect.types import Array, Arrays
 
@@ -40,10 +40,10 @@ class ShardFormat:
     def __init__(self, layout: Layout, attrs: Mapping[str, Any]) -> None:
         stored = layout.dtype.newbyteorder("<")
         self.features = np.dtype([(x, stored, shape) for x, shape in layout.row_shapes.items()])
-        self.details = details_dtype(layout.details)
+        self.details = np.dtype([(name, DETAILS[name]) for name in layout.details])
         self._seed = zlib.crc32("".join(attrs.get(name, "") for name in IDENTIFYING).encode())
 
-    def encode(self, batch: Rows, features: Arrays) -> bytes:
+    def encode(self, batch: RowBatch, features: Arrays) -> bytes:
         counts = Counter(batch.owners)
         entries = []
         for position in batch.inputs:
@@ -53,7 +53,10 @@ class ShardFormat:
         rows = np.empty(len(batch.owners), self.features)
         for layer, values in features.items():
             rows[layer] = values
-        parts = np.array(entries, _ENTRY), np.asarray(batch.details, self.details), rows
+        details = np.empty(len(rows), self.details)
+        for name, values in batch.details.items():
+            details[name] = values
+        parts = np.array(entries, _ENTRY), details, rows
         body = b"".join([_COUNTS.pack(len(entries), len(rows)), *(x.tobytes() for x in parts)])
         return _CHECKSUM.pack(zlib.crc32(body, self._seed)) + body
 

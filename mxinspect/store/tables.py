@@ -10,7 +10,7 @@ import numpy as np
 
 from mxinspect.errors import OutputError, UsageError
 from mxinspect.files import written_aside
-from mxinspect.inputs.checksums import checksum, stamp_of
+from mxinspect.inputs.checksums import checksum, stamp_file
 from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAT, STAMP, look_at
 from mxinspect.store.columns import OWN_COLUMNS, Block, blocks_of
 from mxinspect.store.create import DRAFT
@@ -56,7 +56,7 @@ def write_table(layout: Layout) -> None:
         with written_aside(layout.path, DRAFT, ADVICE) as draft:
             (write_parquet if is_parquet(layout.path) else _write_csv)(draft, file)
     with Ledger(layout) as ledger:
-        ledger.write("table", [0], np.array([stamp_of(layout.path)], STAMP))
+        ledger.write("table", [0], np.array([stamp_file(layout.path)], STAMP))
 
 
 def is_edited(file: OutputFile) -> bool:

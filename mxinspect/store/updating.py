@@ -11,7 +11,7 @@ import numpy as np
 
 from mxinspect.errors import OutputError, abridge
 from mxinspect.files import writing
-from mxinspect.inputs.batches import DETAILS, Rows, details_dtype
+from mxinspect.inputs.batches import DETAILS, RowBatch
 from mxinspect.inputs.source import Source
 from mxinspect.notices import log
 from mxinspect.store.appending import compact, writer_for
@@ -151,7 +151,7 @@ def _staged(layout: Layout, stage: str) -> Layout:
     return replace(layout, path=folder / f"rows{suffix}")
 
 
-def _kept_rows(old: OutputFile, layout: Layout, changes: Changes) -> Iterator[Rows]:
+def _kept_rows(old: OutputFile, layout: Layout, changes: Changes) -> Iterator[RowBatch]:
     """As if they had just been computed. A video that was half done starts again."""
     kept = changes.kept[old.input_status[changes.origins[changes.kept]] == Status.DONE]
     owners, details = old.owners, old.details
@@ -163,16 +163,13 @@ def _kept_rows(old: OutputFile, layout: Layout, changes: Changes) -> Iterator[Ro
             continue
         positions, counts = kept[part], stops[part] - starts[part]
         rows = np.arange(counts.sum()) + (starts[part] - counts.cumsum() + counts).repeat(counts)
-        records = np.empty(len(rows), details_dtype(layout.details))
-        for name, values in details.items():
-            records[name] = values[rows]
-        yield Rows(
+        yield RowBatch(
             inputs=dict.fromkeys(positions.tolist(), ""),
             failures={},
             owners=positions.repeat(counts).tolist(),
             regions=[],
             features={x: gather(old.features(x), rows) for x in layout.row_shapes},
-            details=records,
+            details={name: values[rows] for name, values in details.items()},
             stamps=changes.stamps_of(positions),
         )
 

@@ -15,7 +15,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from mxinspect.errors import OutputError
 from mxinspect.files import lacks_locks, writing
-from mxinspect.inputs.batches import Rows
+from mxinspect.inputs.batches import RowBatch
 from mxinspect.inputs.stamps import STAMP, Stamp
 from mxinspect.inputs.types import Reason
 from mxinspect.notices import log
@@ -106,7 +106,7 @@ class Writer:
                 layer: _offset(file.features(layer), (layout.count, *shape), layout)
                 for layer, shape in layout.row_shapes.items()
             }
-        self._written: SimpleQueue[Rows] = SimpleQueue()
+        self._written: SimpleQueue[RowBatch] = SimpleQueue()
         self._closing = threading.Event()
         self._committer = threading.Thread(target=self._commit_regularly, daemon=True)
         self._failure: OSError | OutputError | None = None
@@ -127,7 +127,7 @@ class Writer:
             self._committer.join()
             self._raise_failure()
 
-    def write(self, batch: Rows) -> None:
+    def write(self, batch: RowBatch) -> None:
         with writing(self._layout.path, ADVICE):
             self._raise_failure()
             for layer, stored in as_stored(batch, self._layout).items():
@@ -171,9 +171,9 @@ class Writer:
             raise self._failure
 
 
-def as_stored(batch: Rows, layout: Layout) -> Arrays:
+def as_stored(batch: RowBatch, layout: Layout) -> Arrays:
     stored = {}
-    for layer, features in (batch.features if layout.is_ragged else batch.per_input()).items():
+    for layer, features in batch.padded_features().items():
         try:
             with np.errstate(over="raise", under="ignore"):
                 stored[layer] = np.ascontiguousarray(features, layout.dtype)

@@ -12,7 +12,13 @@ import pytest
 
 import mxinspect
 from mxinspect.checkpoint.checkpoint import Checkpoint
-from mxinspect.checks.decisions import comparable, is_taken_over, restarted, rounds, taken_over
+from mxinspect.checks.decisions import (
+    feed_decisions,
+    find_decision_inputs,
+    is_decision_input,
+    is_quantised,
+    make_comparable,
+)
 from mxinspect.engines.network import Precision
 from mxinspect.engines.openvino_engine import OPERATORS
 from mxinspect.engines.placement import ENGINES
@@ -126,9 +132,9 @@ def spread_of_layers(graph, inputs):
     layers = [e for e in graph.internals if e.node in usable and not e.node.is_variable]
     ends = [e for e in layers if e in graph.heads or usable.isdisjoint(graph.readers[e.node])]
     chosen = {*layers[:: -max(1, len(layers) // LAYERS)], *ends}
-    deciding = {node for node in usable if not rounds(node)}
+    deciding = {node for node in usable if not is_quantised(node)}
     chosen |= {
-        entry for node in deciding for entry in node.read_inputs if is_taken_over(node, entry)
+        entry for node in deciding for entry in node.read_inputs if is_decision_input(node, entry)
     }
     return [entry for entry in layers if entry in chosen]
 
@@ -178,7 +184,7 @@ def reference(mx, name):
         model = mxinspect.Model(Checkpoint(graph, weights))
     known = {n: x.astype(computed_dtype(x.dtype)) for n, x in (weights | inputs).items()}
     arguments = entry, [graph.internals.index(layer) for layer in layers], known
-    if any(map(rounds, cut.nodes)):
+    if any(map(is_quantised, cut.nodes)):
         need_exact_int8()
         outputs = with_mkldnn(mxnet_values, *arguments)
     else:
@@ -211,11 +217,15 @@ def test_layers_equal_mxnet(mx, corpus, name, engine):
         assert (actual[layer].shape, actual[layer].dtype) == (output.shape, output.dtype)
 
     labels = {entry: layer for layer, entry in network.outputs.items()}
-    if taken_over(network) and not any(map(rounds, network.fed)):  # integers must agree anyway
-        staged, fed = restarted(network, inputs, expected, labels)
+    if find_decision_inputs(network) and not any(
+        map(is_quantised, network.fed)
+    ):  # integers must agree anyway
+        staged, fed = feed_decisions(network, inputs, expected, labels)
         actual = ENGINES[engine](staged, Precision(), "cpu", Resources()).run(fed)
     for entry, layer in labels.items():
-        ours, theirs = (comparable(entry, x[layer], expected, labels) for x in (actual, expected))
+        ours, theirs = (
+            make_comparable(entry, x[layer], expected, labels) for x in (actual, expected)
+        )
         assert np.isfinite(theirs).all()
         (assert_close if theirs.dtype.kind == "f" else assert_within_a_step)(ours, theirs)
 

@@ -12,10 +12,10 @@ from mxinspect.engines.elastic import ElasticNetwork
 from mxinspect.engines.network import Precision
 from mxinspect.engines.onnx_engine import OnnxEngine
 from mxinspect.engines.resources import Resources
+from mxinspect.engines.trials import open_engine
 from mxinspect.graph.graph import Graph
 from mxinspect.model import view_of
 from mxinspect.planning.cut import Cut
-from mxinspect.running.session import Session
 from tests.inputs.files import picture
 from tests.networks import forward, noise, variable
 from tests.support import SAMPLES, assert_close, need_module, read_output, stop_after
@@ -70,12 +70,12 @@ def elastic(model):
 def assert_same_at(model, engine, sizes):
     need_module(engine)
     network, precision = pickle.loads(pickle.dumps(elastic(model))), Precision()
-    with Session(Resources(engine=engine)) as session:
+    with open_engine(network, precision, Resources(engine=engine)) as opened:
         for rows, size in enumerate(sizes, 1):
             fed = {"data": noise(rows, 3, *size) * 50}
             assert network.fits(*size)
             assert network.accepts({"data": fed["data"].shape})
-            results = session.forward(network, precision, fed).values()
+            results = opened.run(fed).values()
             for ours, expected in zip(results, forward(model, fed), strict=True):
                 assert_close(ours, expected)
 

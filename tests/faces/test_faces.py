@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import mxinspect
-from mxinspect.faces.alignment import aligned
-from mxinspect.faces.retinaface import Faces, suppress
+from mxinspect.faces.alignment import align_face
+from mxinspect.faces.retinaface import Faces, suppress_overlaps
 from mxinspect.media.decoding import Decoded
 from mxinspect.media.transform import Transform
 from mxinspect.store.appending import Appender
@@ -83,13 +83,13 @@ def test_alignment_undoes_a_turn_a_scale_and_a_shift(width):
         [np.zeros((600, 33_000, 3), np.uint8), cv2.warpAffine(crop, placing, (600, 600))]
     )
     points = (TEMPLATE - ((112 - width) / 2, 0)) @ placing[:, :2].T + placing[:, 2] + (33_000, 0)
-    restored = aligned(Decoded(strip), points, Transform(height=112, width=width, channels=3))
+    restored = align_face(Decoded(strip), points, Transform(height=112, width=width, channels=3))
     assert np.abs(restored.pixels.astype(int) - crop)[2:-2, 2:-2].max() <= 3
 
 
 def test_a_box_is_suppressed_only_by_one_that_is_kept():
     boxes = np.array([[left, 0, left + 9, 9] for left in (4, 0, 8)], float)  # neighbours share 3/7
-    kept = suppress(Faces(boxes, np.zeros((3, 5, 2)), np.array([0.8, 0.9, 0.7])))
+    kept = suppress_overlaps(Faces(boxes, np.zeros((3, 5, 2)), np.array([0.8, 0.9, 0.7])))
     assert kept.scores.tolist() == [0.9, 0.7]
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import mxinspect
 from mxinspect.errors import InputError, ShapeError
-from mxinspect.inputs.input_warnings import InputWarning, tensor_doubt
+from mxinspect.inputs.input_warnings import InputWarning, find_tensor_warning
 from mxinspect.media.decoding import decode
 from tests.inputs.files import picture, png, write_files
 from tests.media.test_channels_and_means import fed, mirror
@@ -52,7 +52,7 @@ SAMPLES = {
 @pytest.mark.parametrize("grey", [False, True])
 def test_only_an_image_that_is_lost_in_decoding_is_doubted(name, grey):
     sample, doubt = SAMPLES[name]
-    assert decode(sample, grey, True).doubt is doubt
+    assert decode(sample, grey, True).warning is doubt
 
 
 @pytest.mark.parametrize("ray", [None, "local"])
@@ -92,7 +92,9 @@ def test_nan_in_an_input_is_not_blamed_on_the_weights(caplog):
     ],
 )
 def test_pixels_are_told_from_normalised_values(values, pixel_range, is_doubted):
-    assert (tensor_doubt(np.array(values), pixel_range) is InputWarning.RAW_PIXELS) == is_doubted
+    assert (
+        find_tensor_warning(np.array(values), pixel_range) is InputWarning.RAW_PIXELS
+    ) == is_doubted
 
 
 @pytest.mark.parametrize("first", [0, 1])

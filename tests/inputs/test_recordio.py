@@ -24,7 +24,9 @@ def test_corpus_records_equal_mxnets(mx, corpus, name):
     source = open_source(path)
     reader = mx.recordio.MXIndexedRecordIO(str(path.with_suffix(".idx")), str(path), "r")
     assert list(source.ids) == [str(key) for key in reader.keys]
-    for row, key, sample, *_ in source.inputs(range(len(source))):
+    for row, (key, sample) in enumerate(
+        zip(source.ids, source.samples(range(len(source))), strict=True)
+    ):
         header, image = mx.recordio.unpack(reader.read_idx(int(key)))
         labels = np.atleast_1d(source.labels[row])
         assert np.array_equal(labels[~np.isnan(labels)], np.atleast_1d(header.label))

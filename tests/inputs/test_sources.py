@@ -15,7 +15,7 @@ from PIL import Image
 
 import mxinspect
 from mxinspect.errors import InputError
-from mxinspect.inputs.opening import iterate, open_source
+from mxinspect.inputs.opening import open_inputs, open_source
 from mxinspect.inputs.types import Reason
 from tests.checkpoint.making import tar_bytes, zip_bytes
 from tests.inputs.files import (
@@ -223,7 +223,7 @@ def test_inputs_of_several_kinds_are_joined_in_order(tmp_path, monkeypatch):
     assert (list(source.ids), outcomes(source)) == (ids, [0, 1, Reason.MISSING, 2, 3, 4])
     assert (source.labels.tolist(), source.classes) == ([1, -1, -1, 0, 1, -1], ["cat", "dog"])
     assert outcomes(source, [1, 4]) == [1, 3]
-    assert [(item.position, item.id) for item in iterate(iter(inputs))] == list(enumerate(ids))
+    assert [(item.position, item.id) for item in open_inputs(iter(inputs))] == list(enumerate(ids))
 
 
 def test_shards_are_joined_with_their_labels_padded(tmp_path, monkeypatch):
@@ -284,7 +284,7 @@ def test_an_array_of_objects_is_never_unpickled(tmp_path):
 
 def test_a_stream_takes_only_what_is_asked_for():
     endless = (form for s in itertools.count() for form in (png(s), Image.fromarray(picture(s))))
-    items = list(itertools.islice(iterate(endless), 3))
+    items = list(itertools.islice(open_inputs(endless), 3))
     assert [(item.id, outcome(item.sample)) for item in items] == [("0", 0), ("1", 0), ("2", 1)]
 
 

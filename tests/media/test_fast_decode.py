@@ -12,7 +12,7 @@ import mxinspect
 from mxinspect.inputs.types import BadSample
 from mxinspect.media.resizing import crop, decode_for
 from mxinspect.media.transform import Transform
-from mxinspect.running.progress import Stopwatch
+from mxinspect.running.progress import RunStatus
 from tests.inputs.files import picture
 from tests.media.test_decoding import turned
 from tests.support import ROOT, read_output, stop_after
@@ -110,8 +110,8 @@ def test_an_output_is_continued_only_as_it_was_begun(demo, photos, tmp_path, mon
 def test_a_run_names_the_flag_if_it_would_help(
     demo, tmp_path, monkeypatch, caplog, slowest, data, options, is_told
 ):
-    (watch := Stopwatch()).seconds[slowest] = 1e6
-    monkeypatch.setattr("mxinspect.running.session.Stopwatch", lambda: watch)
+    (watch := RunStatus("onnxruntime", ("cpu",))).seconds[slowest] = 1e6
+    monkeypatch.setattr("mxinspect.running.session.RunStatus", lambda *_: watch)
     caplog.set_level("INFO", "mxinspect")
     mxinspect.extract(demo, [photo(28, 28), photo(*data)], "fc7", tmp_path / "f.h5", **options)
     assert caplog.text.count("--fast-decode") == is_told

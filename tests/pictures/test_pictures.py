@@ -10,14 +10,17 @@ import pytest
 
 import mxinspect
 from benchmarks.networks import Net, resnet50
-from mxinspect.api.options import configure
 from mxinspect.checkpoint.write import write_checkpoint
+from mxinspect.engines.resources import Resources
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
-from mxinspect.inputs.opening import open_source
-from mxinspect.pictures.activations import feature_maps
+from mxinspect.model import view_of
+from mxinspect.pictures.activations import compute_maps
 from mxinspect.pictures.blocks import find_blocks
 from mxinspect.pictures.embedding_map import neighbour_accuracy, read_sample
+from mxinspect.planning.cut import Cut
+from mxinspect.planning.recipe import Recipe
+from mxinspect.running.run import open_run
 from tests.support import SAMPLES, assert_close, need, need_module
 
 DIGIT = SAMPLES / "0/002.png"
@@ -130,7 +133,8 @@ def svg_text(monkeypatch):
 
 
 def test_the_strongest_channels_come_first(cli, demo, tmp_path, svg_text):
-    _, _, maps = feature_maps(*configure(demo, "relu2_2", {}), open_source(DIGIT))
+    with open_run(Cut(view_of(demo), "relu2_2"), Recipe(), Resources(), DIGIT) as run:
+        maps = compute_maps(run, "digit").maps
     with mxinspect.Extractor(demo, "relu2_2") as extractor:
         assert_close(maps, extractor.embed([DIGIT])["relu2_2_output"][0])
     cli("activations", "model", DIGIT, "-l", "relu2_2", "--channels", 5, "-o", tmp_path / "m.svg")

@@ -39,7 +39,7 @@ def test_int8_stays_close_on_faces_that_calibration_did_not_see(corpus):
     model = mxinspect.load(corpus / "trained/mobilefacenet-y1")
     faces = sorted(corpus.glob("faces/aligned/*/*"))
     with mxinspect.Extractor(model, "fc1", precision="int8", l2=True) as extractor:
-        ours = extractor.embed(faces[:72])["fc1"][calibration.SAMPLE_SIZE :]
+        ours = extractor.embed(iter(faces[:72]))["fc1"][calibration.SAMPLE_SIZE :]
     with mxinspect.Extractor(model, "fc1", l2=True) as extractor:
         exact = extractor.embed(faces[calibration.SAMPLE_SIZE : 72])["fc1"]
     assert 0.99 <= (ours * exact).sum(axis=1).mean() < 0.9999

@@ -15,7 +15,7 @@ from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.model import view_of
 from mxinspect.planning.cut import Cut
-from mxinspect.planning.row_layout import find_rows
+from mxinspect.planning.row_layout import _find_layouts_by_trial, find_row_layouts
 from tests.support import assert_close
 
 COUNT = 7  # not a multiple of any batch size here
@@ -160,13 +160,14 @@ def network_of(net, shape):
     return Cut(view_of(net.model), net.layer, shape).bind()
 
 
-def test_usual_detectors_need_no_trial_run(mx):
+def test_usual_detectors_need_no_trial_run(mx, monkeypatch):
+    monkeypatch.delattr("mxinspect.planning.row_layout.open_engine")
     table, features = detector(mx, images=1)
     anchors = mx.sym.contrib.MultiBoxPrior(table.expand_dims(1)).sum()
     single_stage = mx.sym.broadcast_add(table.softmax(axis=-1), anchors).reshape((-1, 6))
     for symbol, row in ((single_stage, (16, 6)), (features, (5, 6, 2, 1))):
         net = Net(mx, symbol, data=(1, 2, 6, 6))
-        assert find_rows(network_of(net, (1, 2, 6, 6)), None)[net.layer].shape == row
+        assert find_row_layouts(network_of(net, (1, 2, 6, 6)))[net.layer].shape == row
 
 
 def test_a_choice_that_tips_once_is_no_reason_to_refuse(mx):
@@ -178,7 +179,12 @@ def test_a_choice_that_tips_once_is_no_reason_to_refuse(mx):
             features[:5] = np.roll(features[:5], 1, 0)
         return {net.layer: features}
 
-    assert find_rows(network_of(net, (1, 2, 6, 6)), run)[net.layer].shape == (5, 6, 2, 1)
+    assert _find_layouts_by_trial(network_of(net, (1, 2, 6, 6)), run)[net.layer].shape == (
+        5,
+        6,
+        2,
+        1,
+    )
     assert next(calls) == 6
 
 

@@ -5,13 +5,14 @@ import signal
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import h5py
 import numpy as np
 import pytest
 
 import mxinspect
-from benchmarks.stand_in import StandIn, cards
+from benchmarks.stand_in import StandIn, cards, start_worker
 from mxinspect.engines import placement
 from mxinspect.engines.onnx_engine import OnnxEngine
 from mxinspect.errors import DeviceError, DeviceMemoryError
@@ -45,10 +46,9 @@ class Crashing(StandIn):
 
 
 class Taken(StandIn):
-    def __init__(self, network, precision, device, resources):
-        if device == "cuda:1":
+    def load(self):
+        if self.device == "cuda:1":
             raise DeviceMemoryError("cuda:1 ran out of memory loading the weights.")
-        super().__init__(network, precision, device, resources)
 
 
 class Stuck(StandIn):
@@ -64,6 +64,7 @@ def extract(demo, tmp_path, monkeypatch):
 
     def run(engine, inputs=SAMPLES, **options):
         monkeypatch.setitem(placement.ENGINES, "stand-in", engine)
+        monkeypatch.setattr(processes, "Worker", partial(start_worker, engine))
         options = {"engine": "stand-in", "gpus": [0, 1], "batch_size": 8} | options
         return mxinspect.extract(demo, inputs, "fc7", tmp_path / "f.h5", **options)
 
@@ -118,12 +119,13 @@ def test_a_card_that_cannot_start_leaves_no_file(extract, tmp_path):
 
 UNGUARDED = """
 import sys, mxinspect
-from mxinspect.engines import placement
+from benchmarks.stand_in import install
 from mxinspect.running.remote import processes
-from tests.running.test_processes import Stuck, cards
+from tests.running.test_processes import Stuck
 
 print("script", file=sys.stderr, flush=True)
-placement.ENGINES["stand-in"], placement.cuda_gpus, processes.FEWEST_INPUTS = Stuck, cards, 20
+install(Stuck)
+processes.FEWEST_INPUTS = 20
 model, options = mxinspect.load("models/model-0000"), {"engine": "stand-in", "batch_size": 8}
 mxinspect.extract(model, "models/samples", "fc7", sys.argv[1], gpus=[0, 1], **options)
 """
@@ -138,10 +140,12 @@ def test_a_script_runs_once_and_its_end_is_that_of_its_processes(tmp_path, how):
         cwd=ROOT,
         env=os.environ | {"PYTHONPATH": str(ROOT)},
         stderr=subprocess.PIPE,
+        start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     before = list(iter(lambda: parent.stderr.readline() or b"stuck\n", b"stuck\n"))
     assert parent.poll() is None, before
-    parent.send_signal(getattr(signal, how))
-    parent.communicate(timeout=PATIENCE)  # until the children too have closed that pipe
+    (os.killpg if how == "SIGINT" else os.kill)(parent.pid, getattr(signal, how))  # as Ctrl-C does
+    after = parent.communicate(timeout=PATIENCE)[1]  # until the children too have closed that pipe
+    assert after.count(b"Traceback") == (how == "SIGINT")  # the script's own
     assert before.count(b"script\n") == 1

@@ -159,7 +159,7 @@ def test_an_input_is_never_replaced(demo, tmp_path):
 def test_a_run_that_cannot_start_keeps_the_old_file(extract, output, monkeypatch):
     extract()
     before = output.read_bytes()
-    monkeypatch.setattr(Plan, "compute", lambda *_: 1 / 0)
+    monkeypatch.setattr(Plan, "compute_rows", lambda *_: 1 / 0)
     assert extract("--overwrite").status == 1
     assert output.read_bytes() == before
 
@@ -272,8 +272,8 @@ import signal, time
 from mxinspect.cli.main import main
 from mxinspect.planning.plan import Plan
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
-compute = Plan.compute
-Plan.compute = lambda *given: time.sleep(0.1 * given[1].resources.cpus) or compute(*given)
+compute = Plan.compute_rows
+Plan.compute_rows = lambda *given: time.sleep(0.1 * given[1].resources.cpus) or compute(*given)
 main()
 """
 

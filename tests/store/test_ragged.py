@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
-from mxinspect.inputs.batches import Rows, Span, details_dtype
+from mxinspect.inputs.batches import RowBatch, Span
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.sources.folders import ImageFiles
 from mxinspect.inputs.types import Reason
@@ -30,13 +30,12 @@ def begin(path, weights="w"):
 
 def rows(position, *seconds, since=0, until=math.nan, reason=None):
     """Each row's features are its input and its second."""
-    return Rows(
+    return RowBatch(
         {position: NAMES[position]},
         {position: reason} if reason else {},
-        [position] * len(seconds),
-        [None] * len(seconds),
-        {"x/y": np.array([[position, s] for s in seconds], np.float32).reshape(-1, 2)},
-        details=np.array([((s, s + 1),) for s in seconds], details_dtype(["times"])),
+        owners=[position] * len(seconds),
+        features={"x/y": np.array([[position, s] for s in seconds], np.float32).reshape(-1, 2)},
+        details={"times": np.array([(s, s + 1) for s in seconds]).reshape(-1, 2)},
         spans={position: Span(since, until)},
     )
 

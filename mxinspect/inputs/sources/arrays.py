@@ -58,7 +58,7 @@ def read_rows(tables: Mapping[str, Table], rows: Sequence[int]) -> Iterator[Samp
         if row >= stop:
             start, stop = row, min(row + step, rows[-1] + 1)
             blocks = {name: table[start:stop] for name, table in tables.items()}
-        sample = {name: block[row - start] for name, block in blocks.items()}
+        sample = {name: np.asarray(block[row - start]) for name, block in blocks.items()}
         yield sample if len(sample) > 1 else sample.popitem()[1]
 
 

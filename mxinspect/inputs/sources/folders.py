@@ -13,7 +13,7 @@ from mxinspect.inputs.labels import classify, get_top_folder
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.stamps import looks_at
-from mxinspect.inputs.types import MAX_BYTES, BadSample, Reason, Sample
+from mxinspect.inputs.types import MAX_BYTES, BadSample, Reason
 from mxinspect.signatures import IMAGE_SIGNATURE_BYTES
 from mxinspect.types import Array
 
@@ -60,7 +60,7 @@ class Folder(ImageFiles):
         return [self._base]
 
 
-def is_path(sample: Sample) -> bool:
+def is_path(sample: object) -> bool:
     return isinstance(sample, str | os.PathLike)
 
 

@@ -1,7 +1,8 @@
-"""Inputs that the caller already holds."""
+"""Inputs that the caller passes as Python objects."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -9,8 +10,11 @@ from mxinspect.errors import InputError
 from mxinspect.inputs.names import Names, RowNumbers
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.arrays import NUMERIC, count_rows, find_labels, read_rows
-from mxinspect.inputs.types import Sample
+from mxinspect.inputs.types import Encoded, Sample
 from mxinspect.types import Array
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
 class HeldArrays(Source):
@@ -43,13 +47,13 @@ class HeldSamples(Source):
             yield from content_of(sample)
 
 
-def is_pil_image(value: object) -> bool:
-    """Without importing Pillow."""
+def is_pil_image(value: object) -> TypeGuard["Image"]:
+    """Tell whether it is an image of Pillow's, without importing Pillow."""
     return hasattr(value, "getbands")
 
 
 def is_array(value: object) -> bool:
-    """Whether it is a numeric array of NumPy, PyTorch, MXNet or the like."""
+    """Tell whether it is a numeric array of NumPy, PyTorch, MXNet or a similar library."""
     if hasattr(value, "asnumpy"):
         return True
     kind = getattr(getattr(value, "dtype", None), "kind", "f")
@@ -57,6 +61,7 @@ def is_array(value: object) -> bool:
 
 
 def as_array(value: Any) -> Array:
+    """Convert another library's array, or nested lists, to a numeric NumPy array."""
     try:
         array = np.asarray(value.asnumpy() if hasattr(value, "asnumpy") else value)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -70,7 +75,7 @@ def as_array(value: Any) -> Array:
 
 
 def as_sample(value: Any) -> Sample:
-    """Whatever a caller passes for one input, other than a path, as a kind that is understood."""
+    """Convert what a caller passes for one input, other than a path, to a Sample."""
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if isinstance(value, Mapping):
@@ -78,30 +83,36 @@ def as_sample(value: Any) -> Sample:
     return value if is_pil_image(value) else as_array(value)
 
 
-def snapshot(sample: Sample) -> Sample:
-    """A copy of what an iterator may overwrite next, as readers of video frames do."""
-    if isinstance(sample, Mapping):
+def copy_if_reusable(sample: Sample) -> Sample:
+    """Copy a sample that its iterator may overwrite next, as readers of video frames do."""
+    if isinstance(sample, dict):
         return {name: array.copy() for name, array in sample.items()}
-    is_reusable = isinstance(sample, np.ndarray) or getattr(sample, "is_animated", False)
-    return sample.copy() if is_reusable else sample
+    is_animated = getattr(sample, "is_animated", False)
+    if isinstance(sample, np.ndarray) or (is_animated and is_pil_image(sample)):
+        return sample.copy()
+    return sample
 
 
 def content_of(sample: Sample) -> Iterator[bytes]:
-    if isinstance(sample, bytes):
-        yield b"%d" % len(sample)
-        yield sample
-    elif isinstance(sample, Mapping):
-        for name in sorted(sample):
-            yield name.encode()
-            yield from content_of(sample[name])
-    elif is_pil_image(sample):
-        try:
-            yield repr((sample.mode, sample.size, sample.getpalette())).encode()
-            yield sample.tobytes()
-        except (OSError, ValueError):  # it fails again when it is decoded, and keeps its row
-            yield b"unreadable"
-    else:
-        yield repr((sample.dtype.str, sample.shape)).encode()
-        rows = np.atleast_1d(sample)
-        for part in np.array_split(rows, max(1, min(len(rows), rows.nbytes >> 22))):
-            yield part.tobytes()
+    """Yield the bytes from which a sample's checksum is made. A file's are not read here."""
+    match sample:
+        case bytes():
+            yield b"%d" % len(sample)
+            yield sample
+        case dict():
+            for name in sorted(sample):
+                yield name.encode()
+                yield from content_of(sample[name])
+        case np.ndarray():
+            yield repr((sample.dtype.str, sample.shape)).encode()
+            rows = np.atleast_1d(sample)
+            for part in np.array_split(rows, max(1, min(len(rows), rows.nbytes >> 22))):
+                yield part.tobytes()
+        case Path() | Encoded():
+            raise TypeError(f"{sample} is not held in memory.")
+        case _:
+            try:
+                yield repr((sample.mode, sample.size, sample.getpalette())).encode()
+                yield sample.tobytes()
+            except (OSError, ValueError):  # it fails again when it is decoded, and keeps its row
+                yield b"unreadable"

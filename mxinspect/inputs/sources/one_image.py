@@ -32,7 +32,7 @@ class OneImage(Source):
         self._lines, self.ids = lines, RowNumbers(1)
 
     def samples(self, rows: Sequence[int]) -> Iterator[Array]:
-        return (np.stack(list(self._lines.samples(range(len(self._lines))))) for _ in rows)
+        return (np.array(list(self._lines.samples(range(len(self._lines))))) for _ in rows)
 
     def paths(self) -> list[Path]:
         return self._lines.paths()

@@ -1,30 +1,26 @@
 """Calibrating int8 on the user's own inputs, and measuring what it costs in accuracy."""
 
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
+from mxinspect.engines.base import Goal
 from mxinspect.engines.devices import cpu_budget
-from mxinspect.engines.network import Network, Precision
-from mxinspect.engines.placement import choose_engine
-from mxinspect.engines.resources import Resources
+from mxinspect.engines.network import FP32, Network, Precision
+from mxinspect.engines.trials import open_engine, trial_resources
 from mxinspect.errors import InputError, UnsupportedError, abridge
-from mxinspect.inputs.batches import Input, Piece
-from mxinspect.inputs.source import Source
 from mxinspect.notices import log
-from mxinspect.planning.int8.sensitivity import values_to_round
+from mxinspect.planning.int8.sensitivity import choose_values_to_round
 from mxinspect.planning.plan import Plan
+from mxinspect.planning.splitters import Piece
 from mxinspect.program.passes import optimise
 from mxinspect.program.passes.equalise import Link, choose_gains, find_links
-from mxinspect.program.passes.quantise import integer_steps, with_range_outputs
+from mxinspect.program.passes.quantise import integer_steps, quantised_values, with_range_outputs
 from mxinspect.program.program import Program
-from mxinspect.running.session import Session
 from mxinspect.similarity import cosine
 from mxinspect.types import Arrays
 
@@ -39,13 +35,44 @@ _LOSS_AIMED_AT = (1 - _POOR_COSINE) / 2
 _INPUTS_PER_TRIAL = 4
 
 
-def fitted(precision: Precision, network: Network, feeds: Sequence[Arrays]) -> Precision:
-    """With the ranges that these feeds give the values that are rounded, if it needs any."""
+def calibrate(plan: Plan, pieces: Sequence[Piece]) -> Precision:
+    """Calibrate the plan's network on some of these pieces, and report its accuracy on the rest."""
+    is_large = sum(array.nbytes for array in plan.network.weights.values()) > _LARGE_WEIGHT_BYTES
+    pieces = pick_evenly(pieces, SAMPLE_SIZE // 3 if is_large else SAMPLE_SIZE)
+    held_out = pieces[1::_HELD_OUT_EVERY]
+    del pieces[1::_HELD_OUT_EVERY]
+    batches = [plan.stack_pieces([piece]) for piece in pieces]
+    precision = calibrate_ranges(plan.precision, plan.network, batches)
+    if not held_out:
+        log.warning("With a single input, the accuracy of int8 cannot be measured.")
+        return replace(precision, cosines={})
+
+    meter = _AccuracyMeter(plan, held_out)
+    cosines = meter.measure_cosines(precision)
+    if 1 - min(cosines.values()) > _LOSS_AIMED_AT:
+        precision = _spare_sensitive_layers(precision, plan, pick_evenly(pieces, _INPUTS_PER_TRIAL))
+        cosines = meter.measure_cosines(precision)
+    for layer, mean in cosines.items():
+        measured = f"int8 keeps a mean cosine of {mean:.4f} to fp32 for {layer}"
+        if mean >= _POOR_COSINE:
+            log.info("%s, on %d inputs that calibration did not see.", measured, len(held_out))
+        else:
+            log.warning("%s. That is poor: prefer --precision fp32.", measured)
+    return replace(precision, cosines=cosines)
+
+
+def calibrate_ranges(
+    precision: Precision, network: Network, batches: Sequence[Arrays]
+) -> Precision:
+    """Add to an int8 precision the range that each rounded value has on these input batches.
+
+    Any other precision is returned as it is.
+    """
     if not precision.needs_calibration:
         return precision
     program = optimise(network.program)
     links = find_links(program)
-    seen, gains = _extremes(program, links.values(), feeds), {}
+    seen, gains = _measure_extremes(program, links.values(), batches), {}
     for first, link in links.items():
         widths = np.max([np.abs(seen[value]) for value in link.values if value in seen], (0, 1))
         gains[first] = choose_gains(link, widths, program)
@@ -54,73 +81,29 @@ def fitted(precision: Precision, network: Network, feeds: Sequence[Arrays]) -> P
     return replace(precision, ranges=ranges, gains=gains)
 
 
-def calibrated(plan: Plan, sample: Iterable[Input], resources: Resources) -> Plan:
-    """The Plan ready to run. The sample is read only if its precision needs it."""
-    if not plan.precision.needs_calibration:
-        return plan
-    choose_engine(plan.network, plan.precision.name, resources)  # refuse before the work
-    pieces = [piece for piece in _pieces_of(plan, list(sample), resources) if plan.takes(piece)]
-    if not pieces:
-        lack = " and held a face" if plan.recipe.faces else ""
-        raise InputError(
-            f"int8 cannot be calibrated: none of the sampled inputs could be read{lack}."
-        )
-    is_large = sum(array.nbytes for array in plan.network.weights.values()) > _LARGE_WEIGHT_BYTES
-    pieces = _spread(pieces, SAMPLE_SIZE // 3 if is_large else SAMPLE_SIZE)
-    held_out = pieces[1::_HELD_OUT_EVERY]
-    del pieces[1::_HELD_OUT_EVERY]
-    precision = fitted(plan.precision, plan.network, [plan.stack([piece]) for piece in pieces])
-
-    cosines = {}
-    if held_out:
-        judge = _Judge(plan, held_out)
-        cosines = judge.cosines(precision)
-        if 1 - min(cosines.values()) > _LOSS_AIMED_AT:
-            precision = _sparing(precision, plan, _spread(pieces, _INPUTS_PER_TRIAL))
-            cosines = judge.cosines(precision)
-    for layer, mean in cosines.items():
-        measured = f"int8 keeps a mean cosine of {mean:.4f} to fp32 for {layer}"
-        if mean >= _POOR_COSINE:
-            log.info("%s, on %d inputs that calibration did not see.", measured, len(held_out))
-        else:
-            log.warning("%s. That is poor: prefer --precision fp32.", measured)
-    if not held_out:
-        log.warning("With a single input, the accuracy of int8 cannot be measured.")
-    return replace(plan, precision=replace(precision, cosines=cosines))
+def find_fp32_layers(network: Network, precision: Precision) -> list[str]:
+    """Return the layers that have an integer kernel, but that a calibration leaves in fp32."""
+    steps, rounded = integer_steps(optimise(network.program)), set(precision.ranges or ())
+    return [step.layer for step, values in steps.items() if not rounded.issuperset(values)]
 
 
-def calibrated_for_file(
-    plan: Plan, source: Source, resources: Resources, earlier: Mapping[str, Any] | None
-) -> tuple[Plan, dict[str, str]]:
-    """Also the attributes to store. A continued run takes the ranges that its file began with."""
-    if not plan.precision.needs_calibration:
-        return plan, {}
-    if earlier:
-        ranges = json.loads(earlier["int8_ranges"])
-        gains = json.loads(earlier.get("int8_gains", "{}"))
-        return replace(plan, precision=replace(plan.precision, ranges=ranges, gains=gains)), {}
-    plan = calibrated(plan, source.inputs(_spread(range(len(source)), SAMPLE_SIZE)), resources)
-    found = plan.precision
-    stored = {"int8_ranges": found.ranges, "int8_gains": found.gains, "int8_cosine": found.cosines}
-    return plan, {name: json.dumps(value) for name, value in stored.items()}
+def leave_in_fp32(precision: Precision, network: Network, layers: Sequence[str]) -> Precision:
+    """Return a calibrated precision that no longer rounds the values around these layers."""
+    program, ranges = optimise(network.program), precision.ranges or {}
+    exact = {
+        x for step, pair in integer_steps(program).items() if step.layer in layers for x in pair
+    }
+    return replace(precision, ranges={x: ranges[x] for x in quantised_values(program, exact)})
 
 
-def _pieces_of(plan: Plan, sample: Sequence[Input], resources: Resources) -> Iterator[Piece]:
-    """Videos give their first few."""
-    with Session(resources) as session:
-        for each in sample:
-            for part in islice(plan.split([each], {}), -(-SAMPLE_SIZE // len(sample))):
-                yield from session.pieces(plan, [part])[0]
-
-
-def _spread(items: Sequence[_T], most: int) -> list[_T]:
-    """Evenly spaced, since inputs are often sorted by class."""
+def pick_evenly(items: Sequence[_T], most: int) -> list[_T]:
+    """Return up to `most` evenly spaced items. Inputs are often sorted by class."""
     places = np.linspace(0, len(items) - 1, min(most, len(items))).tolist()
     return [items[round(at)] for at in places]
 
 
-def _extremes(program: Program, links: Iterable[Link], feeds: Sequence[Arrays]) -> Arrays:
-    """A row of lows and one of highs for each rounded value: by channel, if it is in a Link."""
+def _measure_extremes(program: Program, links: Iterable[Link], batches: Sequence[Arrays]) -> Arrays:
+    """Return the lowest and highest numbers in each rounded value, by channel if it has a Link."""
     from mxinspect.engines.onnx_session import open_session, reporting
 
     ranks = {
@@ -133,9 +116,9 @@ def _extremes(program: Program, links: Iterable[Link], feeds: Sequence[Arrays]) 
         raise UnsupportedError(
             "These layers have no convolution or dense layer for int8 to speed up."
         )
-    session = open_session(program, max(1, cpu_budget() // len(feeds)))
+    session = open_session(program, max(1, cpu_budget() // len(batches)))
     with ThreadPoolExecutor(cpu_budget()) as pool, reporting():
-        passes = list(pool.map(partial(session.run, None), feeds))
+        passes = list(pool.map(partial(session.run, None), batches))
     seen = {}
     for name, *found in zip(program.outputs, *passes, strict=True):
         if not np.isfinite(found).all():
@@ -144,43 +127,46 @@ def _extremes(program: Program, links: Iterable[Link], feeds: Sequence[Arrays]) 
     return seen
 
 
-class _Judge:
-    """Compares a precision with fp32 on some pieces."""
+class _AccuracyMeter:
+    """Compares the rows that a precision gives for some pieces with those of fp32."""
 
     def __init__(self, plan: Plan, pieces: Sequence[Piece]) -> None:
-        self._plan, self._pieces = plan, pieces
-        self._exact = self._rows(Precision())
+        self._plan, self._passes = plan, [plan.prepare_passes([piece]) for piece in pieces]
+        self._exact = self._compute_rows(FP32)
 
-    def cosines(self, precision: Precision) -> dict[str, float]:
-        """The mean for each layer."""
-        pairs = list(zip(self._rows(precision), self._exact, strict=True))
+    def measure_cosines(self, precision: Precision) -> dict[str, float]:
+        """Return each layer's mean cosine similarity to fp32."""
+        pairs = list(zip(self._compute_rows(precision), self._exact, strict=True))
         return {
-            layer: float(np.mean([cosine(ours[layer], exact[layer]) for ours, exact in pairs]))
+            layer: float(
+                np.mean([cosine(ours[layer][0], exact[layer][0]) for ours, exact in pairs])
+            )
             for layer in self._plan.layouts
         }
 
-    def _rows(self, precision: Precision) -> list[Arrays]:
-        plan = replace(self._plan, precision=precision)
-        # Winograd's weights take longer to prepare than they save on so few inputs.
-        resources = Resources(winograd=False, batch_size=1, many_inputs=True)
-        with ThreadPoolExecutor(resources.cpus) as pool, Session(resources) as session:
-            return list(pool.map(lambda piece: session.compute(plan, [piece]), self._pieces))
+    def _compute_rows(self, precision: Precision) -> list[Arrays]:
+        resources = replace(trial_resources(), batch_size=1)
+        with (
+            open_engine(self._plan.network, precision, resources, Goal.THROUGHPUT) as engine,
+            ThreadPoolExecutor(engine.lanes) as threads,
+        ):
+            return list(threads.map(partial(self._plan.compute_rows, engine), self._passes))
 
 
-def _sparing(precision: Precision, plan: Plan, pieces: Sequence[Piece]) -> Precision:
-    """With the steps that rounding hurts most left in fp32."""
-    judge, ranges = _Judge(plan, pieces), precision.ranges or {}
+def _spare_sensitive_layers(precision: Precision, plan: Plan, pieces: Sequence[Piece]) -> Precision:
+    """Return the precision with the layers that lose most by rounding left in fp32."""
+    meter, ranges = _AccuracyMeter(plan, pieces), precision.ranges or {}
 
-    def rounding(values: Iterable[str]) -> Precision:
+    def round_only(values: Iterable[str]) -> Precision:
         return replace(precision, ranges={value: ranges[value] for value in values})
 
-    def loss(values: Iterable[str]) -> float:
-        return 1 - min(judge.cosines(rounding(values)).values())
+    def measure_loss(values: Iterable[str]) -> float:
+        return 1 - min(meter.measure_cosines(round_only(values)).values())
 
     program = optimise(plan.network.program)
-    kept = set(values_to_round(program, loss, _LOSS_AIMED_AT))
-    steps = integer_steps(program)
-    if spared := [step.layer for step, ends in steps.items() if not kept.issuperset(ends)]:
-        counted = f"{len(spared)} of {len(steps)} layers"
+    kept = set(choose_values_to_round(program, measure_loss, _LOSS_AIMED_AT))
+    sparing = round_only(value for value in ranges if value in kept)
+    if spared := find_fp32_layers(plan.network, sparing):
+        counted = f"{len(spared)} of {len(integer_steps(program))} layers"
         log.info("int8 leaves %s in fp32, as rounding hurts them: %s.", counted, abridge(spared))
-    return rounding(value for value in ranges if value in kept)
+    return sparing

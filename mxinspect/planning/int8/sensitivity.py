@@ -11,13 +11,13 @@ _MOST_SPLITS = 16
 _LARGEST_SHARE_SPARED = 1 / 3
 
 
-def values_to_round(
+def choose_values_to_round(
     program: Program, loss: Callable[[Collection[str]], float], allowed: float
 ) -> list[str]:
-    """As many as keep within `allowed`, if a short search finds how. `loss` tries some.
+    """Return as many values to round as keep the loss within `allowed`, by a short search.
 
-    The stretch of steps that loses most for its length is halved, and halved again, until it is
-    one step. That is spared, and the search goes on among the other stretches.
+    `loss` measures the effect of rounding some values. The stretch of steps that loses most for
+    its length is halved until it is one step, which stays in fp32. Then the search goes on.
     """
     ends = tuple(integer_steps(program).values())
     exact, rounded = set[str](), quantised_values(program)
@@ -28,9 +28,8 @@ def values_to_round(
         del losses[worst]
         if len(worst) == 1:
             wider = exact.union(*worst)
-            if sum(not wider.isdisjoint(pair) for pair in ends) <= _LARGEST_SHARE_SPARED * len(
-                ends
-            ):
+            spared = sum(not wider.isdisjoint(pair) for pair in ends)
+            if spared <= _LARGEST_SHARE_SPARED * len(ends):
                 exact, rounded = wider, quantised_values(program, wider)
                 remaining = loss(rounded)
         elif (splits := splits + 1) <= _MOST_SPLITS:

@@ -1,157 +1,101 @@
-"""A Session with a process for each GPU.
+"""`Processes`: a Transport with a worker process for each GPU of this machine.
 
 Every file costs some Python, and one interpreter runs out of time for that before two fast cards
-do. So each process reads and decodes its own ranges of inputs, and sends back only their rows.
+do. loky starts the processes: multiprocessing would either fork, which CUDA forbids, or run the
+user's script again in each of them.
 """
 
-import logging
 import math
-import pickle
+import os
+import re
+import signal
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from logging.handlers import QueueHandler
-from queue import SimpleQueue
-from types import SimpleNamespace
+from multiprocessing.connection import Connection as Pipe
 from typing import Any
 
-from mxinspect.engines.placement import ENGINES
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, MxinspectError
-from mxinspect.inputs.batches import Rows
 from mxinspect.inputs.source import Source
-from mxinspect.notices import log
 from mxinspect.planning.plan import Plan
-from mxinspect.running.remote.children import Child, Send
-from mxinspect.running.session import Session
+from mxinspect.running.remote.dispatch import Connection, Transport
+from mxinspect.running.remote.worker import InputRange, Report, Worker
 
 # Starting the processes would take longer than all the Python of fewer inputs.
 FEWEST_INPUTS = 10_000
-_RANGES_PER_PROCESS = 2  # the next keeps the card busy while one ends
+
+_worker: Worker  # in a worker process
 
 
-class ProcessSession(Session):
-    """Where processes would gain nothing, it is a plain Session."""
+def is_worth_processes(plan: Plan, source: Source, resources: Resources, count: int) -> bool:
+    """Tell whether `count` inputs of this source go faster with a process for each GPU."""
+    has_cards = len(resources.devices) > 1 and "cpu" not in resources.devices
+    # Arrays in memory would be copied to every process, and a video has no bound on its rows.
+    is_on_disk = has_cards and count >= FEWEST_INPUTS and bool(source.paths())
+    return is_on_disk and not plan.splitter.sampling
 
-    def __init__(self, resources: Resources) -> None:
-        super().__init__(resources)
-        self._children: list[Child] = []
-        self._inbox: SimpleQueue[tuple[int, Any]] = SimpleQueue()
 
-    def run_source(
-        self,
-        plan: Plan,
-        source: Source,
-        positions: Sequence[int],
-        begun: Mapping[int, float] | None = None,
-    ) -> Iterator[Rows]:
-        devices = self.resources.devices
-        has_cards = len(devices) > 1 and "cpu" not in devices
-        # Arrays in memory would be copied to every process, and a video has no bound on its rows.
-        if has_cards and len(positions) >= FEWEST_INPUTS and source.paths() and not plan.sampling:
-            return self._spread(plan, source, positions)
-        return super().run_source(plan, source, positions, begun)
+class Processes(Transport):
+    """A worker that fails ends the run, since another on the same card would fail as well."""
+
+    def __init__(self, plan: Plan, source: Source, resources: Resources) -> None:
+        self._plan, self._source, self._resources = plan, source, resources
+        self.devices = resources.devices
+        self._executors: list[Any] = []
+        self._device_of: dict[Connection, str] = {}
+
+    def start_workers(self) -> list[Connection]:
+        from loky import ProcessPoolExecutor
+        from loky.backend import get_context
+
+        lifeline, self._held_end = get_context().Pipe(duplex=False)
+        cpus = math.ceil(self._resources.cpus / len(self.devices))
+        for device in self.devices:
+            executor = ProcessPoolExecutor(1, initializer=_tie_to_parent, initargs=[lifeline])
+            self._executors.append(executor)
+            own = replace(self._resources, devices=(device,), cpus=cpus)
+            start = executor.submit(_start_worker, Worker, self._plan, self._source, own)
+            self._device_of[Connection(partial(executor.submit, _exchange), start)] = device
+        for worker in self._device_of:  # a card that cannot start must leave no output
+            if worker.call and (error := worker.call.exception()):
+                self.replace_worker(worker, error)
+        return list(self._device_of)
+
+    def replace_worker(self, worker: Connection, error: BaseException) -> Connection:
+        from loky.process_executor import TerminatedWorkerError
+
+        if isinstance(error, MxinspectError):
+            raise error from None
+        what = f"failed: {error!r}"
+        if isinstance(error, TerminatedWorkerError):
+            status = re.search(r"\{\w+\((-?\d+)\)", str(error))
+            what = f"ended with status {status[1]}" if status else "ended"
+        device = self._device_of[worker]
+        raise DeviceError(f"The process for {device} {what}. Finished rows are kept.") from error
 
     def close(self) -> None:
-        self._end_children()
-        super().close()
-
-    def _spread(self, plan: Plan, source: Source, positions: Sequence[int]) -> Iterator[Rows]:
-        count = len(self.resources.devices)
-        cpus = math.ceil(self.resources.cpus / count)
-        batch_size = self._start(plan, source, cpus)
-        places, sent, owed = _RANGES_PER_PROCESS * count, 0, 0
-        idle = [*range(count)] * _RANGES_PER_PROCESS
-        while sent < len(positions) or owed:
-            while idle and sent < len(positions):
-                # A batch for each thread, but fewer near the end, so that all finish together.
-                batches = min(cpus + 2, math.ceil((len(positions) - sent) / places / batch_size))
-                part = positions[sent : sent + batches * batch_size]
-                self._children[idle.pop(0)].send(part if isinstance(part, range) else list(part))
-                sent, owed = sent + len(part), owed + 1
-            index, (found, seconds) = self._answer()
-            idle.append(index)
-            owed -= 1
-            self.stopwatch.seconds.update(seconds)
-            yield from found
-        self._end_children()
-
-    def _start(self, plan: Plan, source: Source, cpus: int) -> int:
-        """Returns the size of a batch, once every device has its weights."""
-        devices, inbox = self.resources.devices, self._inbox
-        for index in range(len(devices)):
-            self._children.append(Child(_Worker, partial(_post, inbox, index)))
-        job = pickle.dumps((ENGINES, plan, source), pickle.HIGHEST_PROTOCOL)
-        for child, device in zip(self._children, devices, strict=True):
-            child.send((job, replace(self.resources, devices=(device,), cpus=cpus)))
-        engines, sizes = zip(*(self._answer()[1] for _ in devices), strict=True)
-        self.engine = engines[0]
-        return int(max(sizes))
-
-    def _answer(self) -> tuple[int, Any]:
-        """The next from any process, and which one that is."""
-        while True:
-            index, message = self._inbox.get()
-            if isinstance(message, logging.LogRecord):
-                log.log(message.levelno, "%s", message.getMessage())
-            elif isinstance(message, MxinspectError):
-                raise message
-            elif message is None:
-                device, status = self.resources.devices[index], self._children[index].end()
-                raise DeviceError(
-                    f"The process for {device} ended with status {status}. Finished rows are kept."
-                )
-            else:
-                return index, message
-
-    def _end_children(self) -> None:
-        while self._children:
-            self._children.pop().end()
-        self._inbox = SimpleQueue()
+        for executor in self._executors:
+            executor.shutdown(kill_workers=True)
 
 
-def _post(inbox: SimpleQueue[tuple[int, Any]], index: int, message: Any) -> None:
-    inbox.put((index, message))
+def _tie_to_parent(lifeline: Pipe) -> None:
+    """Make this process end as soon as its parent does, and leave Ctrl-C to the parent."""
+
+    def wait_and_exit() -> None:
+        lifeline.poll(None)
+        os._exit(0)  # without waiting for threads, which a device may hold for ever
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait_and_exit, daemon=True).start()
 
 
-class _Worker:
-    """In the child. Its first message is the job, and each other one a range of inputs."""
+def _start_worker(kind: Callable[..., Worker], *arguments: object) -> Report:
+    global _worker
+    _worker = kind(*arguments)
+    return _worker.exchange([])
 
-    def __init__(self, send: Send) -> None:
-        self._send, self._has_job = send, False
-        self._pool = ThreadPoolExecutor(_RANGES_PER_PROCESS)
-        self._lock = threading.Lock()
-        handler = QueueHandler(SimpleNamespace(put_nowait=send))
-        log.addHandler(handler)
-        log.setLevel(logging.INFO)
 
-    def __call__(self, message: Any) -> None:
-        """Returns at once, so that the parent's end is noticed whatever the device is doing."""
-        work = self._compute if self._has_job else self._open
-        self._has_job = True
-        self._pool.submit(self._reply, work, message)
-
-    def _reply(self, work: Callable[[Any], Any], message: Any) -> None:
-        try:
-            self._send(work(message))
-        except MxinspectError as error:
-            self._send(error)
-        except BaseException as error:
-            self._send(DeviceError(f"The process for a device failed: {error!r}"))
-
-    def _open(self, message: tuple[bytes, Resources]) -> tuple[str, int]:
-        job, resources = message
-        engines, self._plan, self._source = pickle.loads(job)
-        ENGINES.update(engines)
-        self._session = Session(replace(resources, many_inputs=True))
-        size = self._session.batch_size(self._plan)
-        return self._session.engine, size
-
-    def _compute(self, positions: Sequence[int]) -> tuple[list[Rows], Counter[str]]:
-        with self._lock:
-            inputs = list(self._source.inputs(positions))
-        found = list(self._session.run(self._plan, inputs, stamps=True))
-        return found, self._session.stopwatch.report()
+def _exchange(ranges: list[InputRange]) -> Report:
+    return _worker.exchange(ranges)

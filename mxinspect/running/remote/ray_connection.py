@@ -27,7 +27,7 @@ def import_ray() -> Any:
 
 
 @contextmanager
-def connected(address: str) -> Iterator[None]:
+def connect_to_ray(address: str) -> Iterator[None]:
     """A connection that the calling program has already made is used, and left open."""
     ray = import_ray()
     if ray.is_initialized():

@@ -11,7 +11,12 @@ import pytest
 
 import mxinspect
 from mxinspect.checkpoint.checkpoint import Checkpoint
-from mxinspect.checks.decisions import comparable, restarted, rounds, taken_over
+from mxinspect.checks.decisions import (
+    feed_decisions,
+    find_decision_inputs,
+    is_quantised,
+    make_comparable,
+)
 from mxinspect.model import view_of
 from mxinspect.planning.cut import Cut
 from tests.engines.test_corpus_numbers import MODELS, reference
@@ -53,10 +58,14 @@ def test_source_equals_mxnet(mx, torch, corpus, name, tmp_path):
 
     network = Cut(view_of(model), list(expected)).bind({n: x.shape for n, x in inputs.items()})
     labels = {entry: layer for layer, entry in network.outputs.items()}
-    if taken_over(network) and not any(map(rounds, network.fed)):  # integers must agree anyway
-        staged, fed = restarted(network, inputs, expected, labels)
+    if find_decision_inputs(network) and not any(
+        map(is_quantised, network.fed)
+    ):  # integers must agree anyway
+        staged, fed = feed_decisions(network, inputs, expected, labels)
         deciding = mxinspect.Model(Checkpoint(staged.graph, staged.weights))
         actual = dict(zip(staged.names, run_export(deciding, None, fed, tmp_path), strict=True))
     for entry, layer in labels.items():
-        ours, theirs = (comparable(entry, x[layer], expected, labels) for x in (actual, expected))
+        ours, theirs = (
+            make_comparable(entry, x[layer], expected, labels) for x in (actual, expected)
+        )
         (assert_close if theirs.dtype.kind == "f" else assert_within_a_step)(ours, theirs)

@@ -1,0 +1,57 @@
+"""Trial runs: short passes on one device, made to learn how a network behaves or to check it."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import numpy as np
+
+from mxinspect.engines.base import Engine, Goal
+from mxinspect.engines.network import FP32, Feed, Network, Precision
+from mxinspect.engines.placement import choose_engine
+from mxinspect.engines.resources import Resources
+from mxinspect.types import Array, Arrays
+
+
+@contextmanager
+def open_engine(
+    network: Network, precision: Precision, resources: Resources, goal: Goal = Goal.LATENCY
+) -> Iterator[Engine]:
+    """Open an engine on the first of the devices, and close it afterwards."""
+    kind = choose_engine(network, precision.name, resources)
+    with closing(kind(network, precision, resources.devices[0], resources, goal)) as engine:
+        yield engine
+
+
+def run_once(
+    network: Network,
+    fed: Arrays,
+    resources: Resources,
+    precision: Precision = FP32,
+    goal: Goal = Goal.LATENCY,
+) -> Arrays:
+    """Open an engine, run one forward pass, and return its outputs."""
+    with open_engine(network, precision, resources, goal) as engine:
+        return engine.run(fed)
+
+
+def trial_resources(engine: str = "auto") -> Resources:
+    """Return CPU resources on which a network opens quickly. `engine` is the caller's choice.
+
+    Winograd's weights take longer to prepare than they save in a few passes.
+    """
+    return Resources(engine="mxnet" if engine == "mxnet" else "auto", winograd=False)
+
+
+def seeded_inputs(network: Network, rows: int | None = None, seed: int = 0) -> Arrays:
+    """Return random inputs for a network: a batch of `rows`, or else of the feeds' own shapes.
+
+    The values are small whole numbers, which suit pixels, token ids and sequence lengths alike.
+    """
+    random = np.random.default_rng(seed)
+
+    def draw_values(feed: Feed) -> Array:
+        most = 255 if feed.dtype == np.uint8 else 4
+        shape = feed.shape_at(rows) if rows else feed.shape
+        return random.integers(1, most, shape, endpoint=True).astype(feed.dtype)
+
+    return {name: draw_values(feed) for name, feed in network.feeds.items()}

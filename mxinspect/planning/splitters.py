@@ -1,0 +1,203 @@
+"""Splitters turn inputs into pieces. A piece is what the network is fed to compute one row.
+
+There is one for each kind of run. Those for frames and clips are in `video_splitters.py`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mxinspect.engines.elastic import ElasticNetwork
+from mxinspect.errors import InputError
+from mxinspect.faces.alignment import align_face, is_whole_photo
+from mxinspect.faces.detector import Detector, Forward
+from mxinspect.inputs.batches import DETAILS, Region, RowBatch
+from mxinspect.inputs.checksums import read_and_stamp
+from mxinspect.inputs.file_names import is_video
+from mxinspect.inputs.input_warnings import InputWarning, find_tensor_warning
+from mxinspect.inputs.types import BadSample, Input, Reason, as_tensors
+from mxinspect.media.decoding import Decoded, decode
+from mxinspect.media.resizing import decode_for, fit
+from mxinspect.media.sampling import Sampling
+from mxinspect.media.transform import Transform
+from mxinspect.types import Array, Arrays, Shape
+
+_MIXED = "Input {}: images and tensors cannot be mixed in one run."
+_PHOTOS_PER_CHUNK = 8
+
+
+@dataclass(slots=True)
+class Piece:
+    """What the network is fed for one row, such as a crop."""
+
+    input_id: str
+    arrays: Arrays
+    """By the name of the network's input, without a batch axis."""
+    region: Region | None = None
+    warning: InputWarning | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    """The row's value in each of its Splitter's `columns`."""
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return tuple([array.shape for array in self.arrays.values()])
+
+
+class Split(NamedTuple):
+    """The pieces of some inputs, and the batch that lacks only their features."""
+
+    pieces: list[Piece]
+    batch: RowBatch
+
+    @classmethod
+    def join(cls, splits: Sequence["Split"]) -> "Split":
+        """Return consecutive splits as one."""
+        pieces = [piece for split in splits for piece in split.pieces]
+        return cls(pieces, RowBatch.join([split.batch for split in splits]))
+
+
+class Splitter(ABC):
+    """Turns inputs into pieces. It is used by several threads at once, and pickled for workers."""
+
+    transform: Transform | None = None
+    """How images are prepared. None for tensors."""
+    detector: Detector | None = None
+    sampling: Sampling | None = None
+    """Which frames of a video are used. None unless it takes video."""
+    columns: tuple[str, ...] = ()
+    """The DETAILS that describe its rows. With none, each input gives exactly one row."""
+
+    def expand(self, inputs: Iterable[Input], begun: Mapping[int, float]) -> Iterator[Input]:
+        """Yield the inputs in parts that threads can split independently. Only a video has several.
+
+        `begun` has the second at which to continue each half-finished video.
+        """
+        return iter(inputs)
+
+    def take_chunk(self, parts: Iterator[Input], most: int) -> list[Input]:
+        """Take as many of the next parts as one thread should split at a time."""
+        return list(islice(parts, most))
+
+    def split(self, parts: Sequence[Input], forward: Forward) -> Split:
+        """Turn a chunk of parts into pieces, and record which inputs failed.
+
+        `forward` runs a face detector.
+        """
+        pieces, batch = list[Piece](), RowBatch()
+        for part in parts:
+            batch.inputs[part.position] = part.id
+            try:
+                found = self.make_pieces(self.record_part(part, batch), forward)
+            except BadSample as error:
+                batch.failures[part.position] = error.reason
+                continue
+            for piece in found:
+                pieces.append(piece)
+                batch.owners.append(part.position)
+                if piece.warning:
+                    batch.warnings[part.position] = piece.warning
+        batch.regions = [piece.region for piece in pieces]
+        for name in self.columns:
+            values = np.array([piece.details[name] for piece in pieces], DETAILS[name].base)
+            batch.details[name] = values.reshape(-1, *DETAILS[name].shape)
+        return Split(pieces, batch)
+
+    def record_part(self, part: Input, batch: RowBatch) -> Input:
+        """Put the part's stamp in the batch if the run is stored, and return the part to split."""
+        if part.stamp is None or is_video(part.sample):
+            return part
+        sample, batch.stamps[part.position] = read_and_stamp(part.sample, part.stamp)
+        return Input(part.position, part.id, sample)
+
+    @abstractmethod
+    def make_pieces(self, part: Input, forward: Forward) -> list[Piece]:
+        """Return the pieces of one input, or of one part of a video. Raises BadSample."""
+
+
+@dataclass
+class TensorSplitter(Splitter):
+    """Feeds each input's arrays as they are."""
+
+    names: list[str]
+    pixel_range: tuple[float, float] | None
+    """If the tensors stand for images: the range in which images would be fed."""
+
+    def make_pieces(self, part: Input, forward: Forward) -> list[Piece]:
+        if (tensors := as_tensors(part.sample, self.names, takes_images=False)) is None:
+            raise InputError(_MIXED.format(part.id))
+        if missing := [name for name in self.names if name not in tensors]:
+            raise InputError(f"Input {part.id}: {missing[0]} is missing.")
+        arrays = {name: tensors[name] for name in self.names}
+        warnings = (find_tensor_warning(array, self.pixel_range) for array in arrays.values())
+        return [Piece(part.id, arrays, warning=next(filter(None, warnings), None))]
+
+
+@dataclass
+class CropSplitter(Splitter):
+    """Resizes and crops each image."""
+
+    name: str
+    transform: Transform = field()
+    expects_aligned_faces: bool = False
+    any_size: ElasticNetwork | None = None
+    """The network, if images keep their own size. It may not take every size."""
+
+    def make_pieces(self, part: Input, forward: Forward) -> list[Piece]:
+        _check_is_image(part, self.name)
+        decoded = decode_for(part.sample, self.transform)
+        pixels, region = fit(decoded, self.transform)
+        if self.any_size and not self.any_size.fits(*pixels.shape[:2]):
+            raise BadSample(Reason.SIZE_DOES_NOT_FIT)
+        is_photo = self.expects_aligned_faces and is_whole_photo(decoded, self.transform)
+        warning = decoded.warning or (InputWarning.NOT_A_CROP if is_photo else None)
+        return [Piece(part.id, {self.name: pixels}, region, warning)]
+
+
+@dataclass
+class DetectionSplitter(Splitter):
+    """Finds the faces in each image. Its pieces describe them, and hold nothing to feed."""
+
+    name: str
+    detector: Detector = field()
+    exif: bool
+    columns = ("boxes", "landmarks", "scores")
+
+    def take_chunk(self, parts: Iterator[Input], most: int) -> list[Input]:
+        # Detection is slow, so the photos of one batch are shared among the threads.
+        return super().take_chunk(parts, min(most, _PHOTOS_PER_CHUNK))
+
+    def make_pieces(self, part: Input, forward: Forward) -> list[Piece]:
+        if as_tensors(part.sample, [self.name], takes_images=True):
+            raise InputError(f"Input {part.id} is a tensor. Faces are found in images.")
+        _check_is_image(part, self.name)
+        photo, pieces = decode(part.sample, grey=False, exif=self.exif), []
+        for box, landmarks, score in zip(*self.detector.find_faces(photo, forward), strict=True):
+            details = {"boxes": box, "landmarks": landmarks, "scores": score}
+            arrays = self.crop_face(photo, landmarks)
+            pieces.append(Piece(part.id, arrays, None, photo.warning, details))
+        return pieces
+
+    def crop_face(self, photo: Decoded, landmarks: Array) -> Arrays:
+        """Return what the network is fed for the face that has these landmarks."""
+        return {}
+
+
+@dataclass
+class FaceSplitter(DetectionSplitter):
+    """Finds the faces in each image, and aligns each of them for a face model."""
+
+    transform: Transform = field()
+
+    def crop_face(self, photo: Decoded, landmarks: Array) -> Arrays:
+        return {self.name: fit(align_face(photo, landmarks, self.transform), self.transform)[0]}
+
+
+def _check_is_image(part: Input, input_name: str) -> None:
+    if as_tensors(part.sample, [input_name], takes_images=True) is not None:
+        raise InputError(_MIXED.format(part.id))
+    if is_video(part.sample):
+        raise BadSample(Reason.VIDEO_AMONG_IMAGES)

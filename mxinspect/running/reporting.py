@@ -1,0 +1,86 @@
+"""Watching a run's batches, to tell the user about doubtful inputs and faster options."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from mxinspect.inputs.batches import RowBatch
+from mxinspect.inputs.input_warnings import WARNINGS_FOR_FAILURES, InputWarning
+from mxinspect.inputs.source import Source
+from mxinspect.inputs.types import BadSample
+from mxinspect.media.resizing import decode_for
+from mxinspect.media.transform import Transform
+from mxinspect.notices import log
+from mxinspect.planning.splitters import Splitter
+from mxinspect.running.progress import RunStatus
+
+_WATCHED_SECONDS = 10
+_LARGE_PIXELS = 1_000_000
+
+
+def log_warnings(batches: Iterable[RowBatch]) -> Iterator[RowBatch]:
+    """Pass the batches on, and log each kind of InputWarning and each layer with NaN once."""
+    warned: set[str] = set()
+    counts, examples = Counter[InputWarning](), dict[InputWarning, str]()
+    try:
+        for batch in batches:
+            explained = {p: WARNINGS_FOR_FAILURES.get(x) for p, x in batch.failures.items()}
+            for position, warning in chain(batch.warnings.items(), explained.items()):
+                if warning:
+                    counts[warning] += not batch.span_of(position).since  # a video counts once
+                    examples.setdefault(warning, batch.inputs[position])
+            for layer in batch.features:
+                if layer not in warned and (name := _find_nan_row(batch, layer)) is not None:
+                    warned.add(layer)
+                    found = f"{layer} is NaN or infinite for {name!r}"
+                    log.warning("%s. `mxinspect params` checks the weights.", found)
+            yield batch
+    finally:
+        for warning, count in counts.items():
+            finding, remedy = warning.value
+            which = f"{count:,} inputs, such as" if count > 1 else "input"
+            log.warning("%s (%s %r). %s", finding, which, examples[warning], remedy)
+
+
+def suggest_fast_decode(
+    batches: Iterable[RowBatch], splitter: Splitter, source: Source, status: RunStatus
+) -> Iterator[RowBatch]:
+    """Pass the batches on, and suggest --fast-decode early if large photos take most time."""
+    remaining, transform = iter(batches), splitter.transform
+    if transform and not transform.fast_decode and not splitter.columns:
+        largest, deadline = (0.0, 0), time.monotonic() + _WATCHED_SECONDS
+        for batch in remaining:
+            yield batch
+            for owner, region in zip(batch.owners, batch.regions, strict=True):
+                largest = max(largest, (region.width * region.height if region else 0, owner))
+            if time.monotonic() > deadline:
+                break
+        (pixels, position), seconds = largest, status.seconds.copy()
+        is_slow = pixels >= _LARGE_PIXELS and seconds["decode"] > seconds.total() / 2
+        if is_slow and _can_decode_smaller(source, position, transform):
+            log.info(
+                "Most of the time goes to decoding large photos. --fast-decode is much quicker, "
+                "but changes the rows a little, so it needs a new output."
+            )
+    yield from remaining
+
+
+def _find_nan_row(batch: RowBatch, layer: str) -> str | None:
+    """Return the id of the first input that is finite itself, but whose row is not."""
+    finite = np.isfinite(batch.features[layer])
+    for row in () if finite.all() else np.flatnonzero(~finite.reshape(len(finite), -1).all(1)):
+        if batch.warnings.get(batch.owners[row]) is not InputWarning.NOT_FINITE:
+            return batch.inputs[batch.owners[row]]
+    return None
+
+
+def _can_decode_smaller(source: Source, position: int, transform: Transform) -> bool:
+    with suppress(BadSample):
+        (sample,) = source.samples([position])
+        return decode_for(sample, replace(transform, fast_decode=True)).full_size is not None
+    return False

@@ -1,0 +1,162 @@
+"""The one path from inputs to rows. Every command that runs a model goes through it.
+
+    Source ─▶ Input ─▶ Splitter ─▶ Pieces ─▶ EnginePool ─▶ RowBatch
+
+A Run takes these steps in order, each only when its result is first needed:
+
+1. Open the inputs, and look at the first one.
+2. Plan: choose the preprocessing and the Splitter, and bind the network to their shapes.
+3. Calibrate, if the precision is int8.
+4. Compute: split the inputs into pieces, run the network on batches of them, and yield the rows.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, islice, tee
+
+from mxinspect.engines.network import Precision
+from mxinspect.engines.placement import choose_engine
+from mxinspect.engines.resources import Resources
+from mxinspect.errors import InputError
+from mxinspect.inputs.batches import RowBatch
+from mxinspect.inputs.opening import Inputs, NoInputs, open_inputs, open_source
+from mxinspect.inputs.source import Source
+from mxinspect.inputs.types import Input
+from mxinspect.planning.cut import Cut
+from mxinspect.planning.int8.calibration import SAMPLE_SIZE, calibrate, pick_evenly
+from mxinspect.planning.plan import Plan
+from mxinspect.planning.planner import Planner
+from mxinspect.planning.recipe import Recipe
+from mxinspect.planning.splitters import Piece, Split
+from mxinspect.running.remote.dispatch import Dispatcher, Transport
+from mxinspect.running.remote.processes import Processes, is_worth_processes
+from mxinspect.running.reporting import log_warnings
+from mxinspect.running.session import Session
+from mxinspect.types import PathLike
+
+
+@contextmanager
+def open_run(
+    cut: Cut, recipe: Recipe, resources: Resources, inputs: Inputs, root: PathLike | None = None
+) -> Iterator["Run"]:
+    """Open a run of the cut's layers on these inputs, and free its devices afterwards."""
+    with Session(resources) as session:
+        yield Run(Planner(cut, recipe, resources.engine), session, inputs, root)
+
+
+def list_inputs(cut: Cut, recipe: Recipe, inputs: Inputs, root: PathLike | None = None) -> Source:
+    """List all the inputs at once, for a caller of `open_run` that must know them in advance."""
+    return open_source(inputs, root, cut.image_shape, _takes_videos(cut, recipe))
+
+
+class Run:
+    """One pass over some inputs. An Extractor makes many, which share a Planner and a Session."""
+
+    def __init__(
+        self, planner: Planner, session: Session, inputs: Inputs, root: PathLike | None = None
+    ) -> None:
+        cut, recipe = planner.cut, planner.recipe
+        self.cut, self.recipe, self.session, self._planner = cut, recipe, session, planner
+        self._opened = open_inputs(inputs, root, cut.image_shape, _takes_videos(cut, recipe))
+        self._first = self.peek_inputs(1)[0].sample
+
+    def peek_inputs(self, count: int) -> list[Input]:
+        """Return the first few inputs, without taking them away from the run."""
+        if isinstance(self._opened, Source):
+            return list(self._opened.inputs(range(min(count, len(self._opened)))))
+        if not (head := list(islice(self._opened, count))):
+            raise NoInputs
+        self._opened = chain(head, self._opened)
+        return head
+
+    @cached_property
+    def plan(self) -> Plan:
+        """How inputs like the first one become rows."""
+        return self._planner.plan_rows(self._first)
+
+    @cached_property
+    def calibration_inputs(self) -> list[Input]:
+        """The inputs that int8 is calibrated on: evenly spread ones, or the first of a stream."""
+        if isinstance(source := self._opened, Source):
+            return list(source.inputs(pick_evenly(range(len(source)), SAMPLE_SIZE)))
+        return self.peek_inputs(SAMPLE_SIZE)
+
+    @cached_property
+    def precision(self) -> Precision:
+        """The plan's precision, calibrated if need be. Set it to reuse an earlier calibration."""
+        plan = self.plan
+        if not plan.precision.needs_calibration:
+            return plan.precision
+        choose_engine(plan.network, "int8", self.session.resources)  # refuse before the work
+        return calibrate(plan, self.split_for_calibration(plan))
+
+    def split_for_calibration(self, plan: Plan) -> list[Piece]:
+        """Return the pieces of `calibration_inputs`. A video contributes only its first frames."""
+        inputs = self.calibration_inputs
+        found = self.split_inputs(plan, inputs, -(-SAMPLE_SIZE // len(inputs))).pieces
+        if not (pieces := list(filter(plan.accepts, found))):
+            lack = " and held a face" if plan.splitter.detector else ""
+            raise InputError(
+                f"int8 cannot be calibrated: none of the sampled inputs could be read{lack}."
+            )
+        return pieces
+
+    def split_inputs(self, plan: Plan, inputs: Sequence[Input], parts_per_video: int = 1) -> Split:
+        """Return what the network would be fed for a few inputs, without running it."""
+        splits = []
+        with Session(self.session.resources) as session:  # it only runs a face detector
+            for each in inputs:
+                parts = islice(plan.splitter.expand([each], {}), parts_per_video)
+                splits += [session.split(plan, [part]) for part in parts]
+        return Split.join(splits)
+
+    def compute_batches(self) -> Iterator[RowBatch]:
+        """Yield the rows of all the inputs, in their order."""
+        plan = self._calibrated_plan()
+        return log_warnings(self.session.run(plan, self._iterate_inputs()))
+
+    def compute_by_input(self) -> Iterator[tuple[Input, RowBatch]]:
+        """Yield each input in turn, with a batch of all its rows."""
+        plan, (fed, echoed), parts = self._calibrated_plan(), tee(self._iterate_inputs()), []
+        for batch in log_warnings(self.session.run(plan, fed)):
+            for position in batch.inputs:
+                parts.append(batch.select(position))
+                if batch.span_of(position).is_last:
+                    yield next(echoed), RowBatch.join(parts)
+                    parts = []
+
+    def compute_for_storing(
+        self, source: Source, positions: Sequence[int], begun: Mapping[int, float]
+    ) -> Iterator[RowBatch]:
+        """Yield the rows of some of the inputs with their stamps, in any order.
+
+        The work may go to other processes or to a Ray cluster. `begun` has the second at which to
+        continue each half-finished video.
+        """
+        plan, session = self._calibrated_plan(), self.session
+        resources = session.resources
+        transport: Transport
+        if resources.ray:
+            from mxinspect.running.remote.cluster import Cluster
+
+            transport = Cluster(plan, source, resources, resources.ray)
+        elif is_worth_processes(plan, source, resources, len(positions)):
+            transport = Processes(plan, source, resources)
+        else:
+            return log_warnings(session.run(plan, source.stamped_inputs(positions), begun))
+        dispatcher = Dispatcher(transport, session.status, bool(plan.splitter.sampling))
+        return log_warnings(session.close_later(dispatcher).run(positions, begun))
+
+    def _calibrated_plan(self) -> Plan:
+        return replace(self.plan, precision=self.precision)
+
+    def _iterate_inputs(self) -> Iterator[Input]:
+        opened = self._opened
+        return opened.inputs(range(len(opened))) if isinstance(opened, Source) else opened
+
+
+def _takes_videos(cut: Cut, recipe: Recipe) -> bool:
+    """Tell whether videos count as inputs when they lie among images."""
+    return bool(recipe.every) or cut.takes_clips
