@@ -16,11 +16,10 @@ import numpy as np
 import mxinspect
 from benchmarks.measure import MXINSPECT, WORK, measure, seconds_of
 from benchmarks.networks import NETWORKS, checkpoint, jpeg_folder
-from mxinspect.inputs.checksums import Stamping
+from mxinspect.inputs.checksums import read_and_stamp
 from mxinspect.inputs.opening import open_source
 from mxinspect.inputs.sources.folders import read_file
-from mxinspect.store.layout import Layout
-from mxinspect.store.writer import Ledger
+from mxinspect.store.record import StatusWriter
 
 MODELS = Path(__file__).parent.parent / "models"
 FILES, PHOTOS, ROWS, WIDTH, QUERIES = 200_000, 1000, 1_000_000, 512, 100
@@ -76,20 +75,18 @@ def stamps(scale: float) -> None:
     model, layer = mxinspect.load(checkpoint("mobilenetv2", WORK)), NETWORKS["mobilenetv2"].layer
     run = seconds_of(lambda: mxinspect.extract(model, folder, layer, output, overwrite=True))
     source = open_source(folder)
-    inputs = list(source.inputs(range(len(source))))
+    inputs = list(source.stamped_inputs(range(len(source))))
 
-    def read_and_stamp() -> None:
-        stamping = Stamping(inputs)
-        for each in stamping.inputs:
-            each.sample.read()
-        with Ledger(Layout(output, len(inputs), {}, np.dtype("float32"))) as ledger:
-            ledger.stamp(stamping.stamps)
+    def stamp_all() -> None:
+        stamps = {each.position: read_and_stamp(each.sample, each.stamp)[1] for each in inputs}
+        with StatusWriter(output) as statuses:
+            statuses.write_stamps(stamps)
 
     def read() -> None:
         for each in inputs:
             read_file(os.fspath(each.sample))
 
-    cost = median(seconds_of(read_and_stamp) - seconds_of(read) for _ in range(5))
+    cost = median(seconds_of(stamp_all) - seconds_of(read) for _ in range(5))
     print(f"Stamping {len(inputs):,} JPEGs: {cost:.3f} s, {cost / run:.2%} of a MobileNetV2 run")
 
 

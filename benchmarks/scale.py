@@ -16,11 +16,11 @@ from benchmarks.networks import checkpoint, jpeg_folder
 from mxinspect.checkpoint.write import write_checkpoint
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
-from mxinspect.inputs.batches import Rows
+from mxinspect.inputs.batches import RowBatch
 from mxinspect.inputs.opening import open_source
-from mxinspect.store.create import create_output
-from mxinspect.store.layout import Layout
-from mxinspect.store.writer import Writer
+from mxinspect.store.formats import choose_writer
+from mxinspect.store.paths import OutputPaths
+from mxinspect.store.run_info import RunInfo
 
 OUTPUT = WORK / "scale.h5"
 
@@ -64,16 +64,18 @@ def inputs() -> None:
 def writer() -> None:
     count, size = 512_000, 256
     source = open_source(np.zeros((count, 1), np.float32))
+    hashes = {"symbol_sha256": "", "params_sha256": ""}
+    info = RunInfo(layers=["fc"], **hashes, preprocessing={}, postprocessing={}, precision="fp32")
     for width in (512, 2048):
-        layout = Layout(OUTPUT, count, {"fc": (width,)}, np.dtype(np.float32))
+        output = choose_writer(OutputPaths(OUTPUT, "hdf5"), count, {"fc": (width,)}, "float32", ())
         features = {"fc": np.random.default_rng(0).random((size, width), np.float32)}
         start = time.perf_counter()
-        create_output(layout, source, {})
+        output.create(source, info)
         created = time.perf_counter()
-        with Writer(layout) as output:
+        with output.open():
             for first in range(0, count, size):
                 rows = range(first, first + size)
-                output.write(Rows(dict.fromkeys(rows, ""), {}, [*rows], [], features))
+                output.write(RowBatch(dict.fromkeys(rows, ""), owners=[*rows], features=features))
         rate = count / (time.perf_counter() - created)
         print(
             f"Rows of {width}: {rate:,.0f} a second, after {created - start:.1f} s to create them"

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 import pytest
 
-from mxinspect.store.writer import Writer
+from mxinspect.store.format1 import Format1Writer
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "models/samples"
@@ -87,7 +87,7 @@ def _traced(function, *arguments):
 
 
 @contextmanager
-def stop_after(monkeypatch, batches, writer=Writer):
+def stop_after(monkeypatch, batches, writer=Format1Writer):
     """Interrupt the extraction inside the block once it has written so many batches."""
     write, written = writer.write, count()
 

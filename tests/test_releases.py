@@ -12,13 +12,15 @@ from tests.support import ROOT, SAMPLES, assert_close, need_module
 from tests.surface import surface
 
 FIXTURES = ROOT / "tests/fixtures"
+REMOVED = {"output @inputs_fingerprint", "output @inputs_witnesses"}
+"""CHANGELOG.md has the upgrade step for each."""
 FACES = {"faces": "detector"}
 
 
 def test_every_released_name_signature_flag_and_key_is_still_there():
     recorded = [path.read_text().splitlines() for path in FIXTURES.glob("*/surface.txt")]
     assert recorded
-    assert set().union(*recorded) - surface() == set()
+    assert set().union(*recorded) - surface() == REMOVED
 
 
 def stored(path):

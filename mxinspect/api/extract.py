@@ -1,20 +1,21 @@
 """`extract`."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal, Unpack
 
-import numpy as np
-
 from mxinspect.api.options import ExtractOptions, parse_options
 from mxinspect.engines.resources import Ray
-from mxinspect.errors import InputError, UsageError
+from mxinspect.errors import InputError, OutputError, UsageError
 from mxinspect.inputs.opening import Inputs
 from mxinspect.model import Model, view_of
 from mxinspect.planning.defaults import choose_cut
 from mxinspect.running.guard import protect_inputs
 from mxinspect.running.run import list_inputs, open_run
 from mxinspect.running.to_file import Summary, extract_to_file
-from mxinspect.store.layout import Layout, is_npy, output_path
+from mxinspect.store.formats import choose_writer, read_record
+from mxinspect.store.paths import OutputPaths
+from mxinspect.store.run_info import RunInfo
 from mxinspect.store.tables import check_table
 from mxinspect.types import Layers, PathLike
 
@@ -43,27 +44,34 @@ def extract(
     address, "auto", "local" or a `Ray`. The other keywords are those of `Extractor`; with `faces`
     or video, an input gives any number of rows.
     """
-    path = output_path(output)
+    paths = OutputPaths.for_writing(output, overwrite)
     if dtype not in ("float32", "float16"):
         raise UsageError(f"Features are stored as float32 or float16, not {dtype}.")
     if ray and (options.get("gpus") or options.get("devices")):
         raise UsageError("Ray assigns the devices: say how many GPUs a worker has with --ray-gpus.")
     view, (recipe, resources) = view_of(model), parse_options(options, ExtractOptions)
     resources = replace(resources, ray=(Ray(ray) if isinstance(ray, str) else ray) if ray else None)
-    cut = choose_cut(view, layers, recipe, None if overwrite and not update else path)
-    if is_npy(path) and len(cut.outputs) > 1:
+    cut = choose_cut(view, layers, recipe, None if overwrite and not update else _read_info(paths))
+    if paths.is_npy and len(cut.outputs) > 1:
         raise UsageError("A .npy file holds one layer. Write several to an .h5 file.")
     source = list_inputs(cut, recipe, inputs, root)
     with open_run(cut, recipe, resources, source) as run:
         plan = run.plan
-        layout = Layout(path, len(source), plan.row_shapes, np.dtype(dtype), plan.splitter.columns)
-        check_table(layout)
-        protect_inputs([path, *layout.paths], cut.checkpoint, source, recipe)
+        writer = choose_writer(paths, len(source), plan.row_shapes, dtype, plan.splitter.columns)
+        check_table(writer)
+        protect_inputs([paths.path, *paths.created], cut.checkpoint, source, recipe)
         summary = extract_to_file(
-            run, source, layout, overwrite=overwrite, update=update, progress=progress
+            run, source, writer, overwrite=overwrite, update=update, progress=progress
         )
-    has_rows_before_tears = layout.is_ragged and summary.rows
-    is_empty = summary.failed == summary.inputs and not has_rows_before_tears
+    # A damaged video fails, but keeps the rows before the damage.
+    is_empty = summary.failed == summary.inputs and not (writer.details and summary.rows)
     if is_empty or (summary.failed and strict):
         raise InputError(f"{summary.failed:,} of {summary.inputs:,} inputs failed.")
     return summary
+
+
+def _read_info(paths: OutputPaths) -> RunInfo | None:
+    """Return how an existing output was made. The run itself reports what is wrong with one."""
+    with suppress(OutputError), read_record(paths) as file:
+        return file.info
+    return None

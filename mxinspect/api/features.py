@@ -14,9 +14,9 @@ from mxinspect.neighbours.scoring import LayerScore, score_layer
 from mxinspect.neighbours.searching import Neighbours, Searcher
 from mxinspect.neighbours.vectors import Vectors
 from mxinspect.notices import log
-from mxinspect.store.layout import Status
-from mxinspect.store.opening import open_output
+from mxinspect.store.formats import open_output
 from mxinspect.store.overview import Overview
+from mxinspect.store.record import Status
 from mxinspect.types import Array, Arrays, PathLike
 
 if TYPE_CHECKING:
@@ -62,11 +62,11 @@ class Features:
     @property
     def layers(self) -> list[str]:
         """The full output names."""
-        return self._file.layers
+        return self._file.info.layers
 
     @cached_property
     def ids(self) -> list[str]:
-        return self._file.ids(np.arange(len(self)))
+        return self._file.read_ids(np.arange(len(self)))
 
     @property
     def labels(self) -> Array | None:
@@ -91,17 +91,18 @@ class Features:
         return len(self._file.status)
 
     def __getitem__(self, layer: str) -> Array:
-        """All of a layer's rows, read into memory."""
-        rows: Array = self._file.features(self._file.find(layer))[:]
+        """Read all of a layer's rows into memory."""
+        rows: Array = self._file.open_layer(self._file.find_layer(layer))[:]
         return np.array(rows) if isinstance(rows, np.memmap) else rows
 
     def info(self) -> Overview:
+        """Return what `mxinspect info` reports about the file."""
         return Overview.of(self._file)
 
     def search(
         self, images: "Inputs | None" = None, **options: Unpack[SearchOptions]
     ) -> list[Neighbours]:
-        """The `top` rows nearest to each query, by cosine. A stored row is not its own match.
+        """Return the `top` rows nearest to each query, by cosine. A row is not its own match.
 
         `images` are any inputs, and are embedded as the stored rows were.
         """
@@ -110,56 +111,54 @@ class Features:
     def iter_search(
         self, images: "Inputs | None" = None, **options: Unpack[SearchOptions]
     ) -> Iterator[Neighbours]:
-        """Those of `search`, as they are found."""
-        for name in options.keys() - SearchOptions.__annotations__.keys():
-            raise TypeError(f"There is no option {name}.")
+        """Yield the results of `search` one by one, as they are found."""
+        if unknown := options.keys() - SearchOptions.__annotations__.keys():
+            raise TypeError(f"There is no option {min(unknown)}.")
         file, ids, vectors = self._file, options.get("ids", ()), options.get("vectors")
         if images is None and vectors is None and not len(ids) and not options.get("every"):
             raise UsageError("Say what to search with: images, --id or --all.")
-        layer = file.find(options.get("layer"))
+        layer = file.find_layer(options.get("layer"))
         searcher = Searcher(file, layer, options.get("top", 5), options.get("min_score"))
         self._warn_of_pending()
 
         found: list[Iterable[Neighbours]] = [
-            searcher.of_ids([ids] if isinstance(ids, str) else ids)
+            searcher.search_ids([ids] if isinstance(ids, str) else ids)
         ]
         if vectors is not None:
             values = np.atleast_2d(np.asarray(vectors))
-            found.append(searcher.of_values([*map(str, range(len(values)))], values))
+            found.append(searcher.search_values([*map(str, range(len(values)))], values))
         if options.get("every"):
-            found.append(searcher.of_every_row())
+            found.append(searcher.search_all_rows())
         sheet = options.get("sheet")
         if images is None and not sheet:
             return chain(*found)
 
-        from mxinspect.api.image_search import ImageQueries, with_sheet  # and so the runtimes
+        from mxinspect.api.image_search import ImageQueries, add_sheet  # slow to import
 
-        asked = (
-            None
-            if images is None
-            else ImageQueries(file, layer, images, options.get("model"), options.get("faces"))
-        )
+        asked = None
+        if images is not None:
+            asked = ImageQueries(file, layer, images, options.get("model"), options.get("faces"))
         results = chain(asked.search(searcher) if asked else (), *found)
         return (
-            with_sheet(results, file, asked, Path(sheet), options.get("root")) if sheet else results
+            add_sheet(results, file, asked, Path(sheet), options.get("root")) if sheet else results
         )
 
     def score(self, *, far: float = 1e-3) -> list[LayerScore]:
-        """How well each layer tells the labels apart, best first. `far` is a false-accept rate."""
+        """Rank the layers by how well they tell the labels apart. `far` is a false-accept rate."""
         if not 0 < far < 1:
             raise UsageError(f"far is a share between 0 and 1, unlike {far}.")
-        labels = self._file.class_numbers()
+        labels = self._file.read_class_numbers()
         usable = self.done & ~np.isnan(labels)
         self._warn_of_pending()
         if (count := int(usable.sum())) > _SLOW_TO_SCORE:
             log.warning("Comparing each of %s rows with every other, which is slow.", f"{count:,}")
-        if self._file.is_ragged and any(name.endswith("#1") for name in self.ids):
+        if self.details and any(name.endswith("#1") for name in self.ids):
             log.warning(
                 "Rows of one photo or video share its label and may match each other, so these "
                 "scores can mislead. --max-faces 1 or a long --every gives one row an input."
             )
         scores = {
-            layer: score_layer(layer, Vectors(self._file.features(layer), usable), labels, far)
+            layer: score_layer(layer, Vectors(self._file.open_layer(layer), usable), labels, far)
             for layer in self.layers
         }
         if not any(scores.values()):
@@ -184,7 +183,7 @@ class Features:
         return f"<Features {self.path}: {', '.join(self.layers)}>"
 
     def _warn_of_pending(self) -> None:
-        if pending := self._file.progress().pending:
+        if pending := self._file.count_progress().pending:
             log.warning("%s is unfinished: %s inputs are left out.", self.path, f"{pending:,}")
 
 

@@ -1,6 +1,5 @@
 """The parts of a search that deal with images: embedding queries, and drawing the sheet."""
 
-import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -19,13 +18,13 @@ from mxinspect.pictures.sheet import (
     MOST_MATCHES,
     MOST_QUERIES,
     Tile,
-    check_sheet,
+    check_sheet_name,
     draw_sheet,
-    sample_finder,
+    make_sample_finder,
 )
 from mxinspect.running.guard import protect_inputs
 from mxinspect.running.queries import embed_queries
-from mxinspect.store.output import Output
+from mxinspect.store.reader import RowReader
 from mxinspect.types import Array, PathLike
 
 
@@ -33,15 +32,15 @@ class ImageQueries:
     """Inputs, embedded with a file's own recipe."""
 
     def __init__(
-        self, file: Output, layer: str, images: Inputs, model: Model | None, faces: Model | None
+        self, file: RowReader, layer: str, images: Inputs, model: Model | None, faces: Model | None
     ) -> None:
-        where = json.loads(file.attrs.get("model", "{}"))
+        info, where = file.info, file.info.model or {}
         paths = where.get("symbol"), where.get("params")
-        view = view_of(model or _load(file, "--model", *paths, where.get("network")))
-        if faces and "faces" not in file.attrs:
+        view = view_of(model or _load_stored_model(file, "--model", *paths, where.get("network")))
+        if faces and not info.faces:
             raise UsageError(f"{file.path} was made without --faces, and so are its queries.")
-        if "faces" in file.attrs:
-            faces = faces or _load(file, "--faces", file.attrs["detector"])
+        if info.faces:
+            faces = faces or _load_stored_model(file, "--faces", info.detector)
         detector = view_of(faces) if faces else None
         source, embedded = embed_queries(file, view, detector, images)
         self.read = source, view.checkpoint
@@ -59,29 +58,29 @@ class ImageQueries:
         """Yield the matches of each query in turn."""
         pairs = list(zip(self.tiles, self._rows, strict=True))
         usable = [(tile.name, row) for tile, row in pairs if row is not None]
-        found = searcher.of_values([x for x, _ in usable], np.array([row for _, row in usable]))
+        found = searcher.search_values([x for x, _ in usable], np.array([row for _, row in usable]))
         return (Neighbours(tile.name) if row is None else next(found) for tile, row in pairs)
 
 
-def with_sheet(
+def add_sheet(
     found: Iterable[Neighbours],
-    file: Output,
+    file: RowReader,
     asked: ImageQueries | None,
     sheet: Path,
     root: PathLike | None,
 ) -> Iterator[Neighbours]:
-    """The same results, of which those for `asked` come first. At their end it draws them."""
-    check_sheet(sheet)
-    base = Path(root or json.loads(file.attrs.get("inputs_root", '"."')))
-    find, details = sample_finder(base), file.details
+    """Pass the results on, and draw them on a sheet at the end. Those for `asked` come first."""
+    check_sheet_name(sheet)
+    base = Path(root or file.info.inputs_root)
+    find, details = make_sample_finder(base), file.details
 
-    def stored(name: str, row: int, caption: str) -> Tile:
-        sample = find(file.input_of(name))
+    def make_tile(name: str, row: int, caption: str) -> Tile:
+        sample = find(file.to_input_id(name))
         return Tile(name, caption, sample, {detail: x[row] for detail, x in details.items()})
 
     protect_inputs([sheet], file.path, *(asked.read if asked else ()))
     if sheet.exists():  # it may be any of the stored images, drawn or not
-        names = map(file.input_of, file.ids(np.arange(len(file.status))))
+        names = map(file.to_input_id, file.read_ids(np.arange(len(file.status))))
         protect_inputs([sheet], ImageFiles(base, Names(names)))
 
     lines, undrawn = list[list[Tile]](), 0
@@ -91,27 +90,27 @@ def with_sheet(
             undrawn += 1
         elif each.matches:
             if each.row is not None:
-                query = stored(each.query, each.row, "query")
+                query = make_tile(each.query, each.row, "query")
             elif asked and number < len(asked.tiles):
                 query = asked.tiles[number]
             else:
                 query = Tile(each.query, "query", None, {})
             shown = each.matches[:MOST_MATCHES]
-            lines.append([query, *(stored(x.id, x.row, f"{x.score:.3f}") for x in shown)])
-    draw_sheet(lines, sheet, json.loads(file.attrs["preprocessing"]).get("exif", True))
+            lines.append([query, *(make_tile(x.id, x.row, f"{x.score:.3f}") for x in shown)])
+    draw_sheet(lines, sheet, file.info.preprocessing.get("exif", True))
     log.info(
         "Drew %d of %d queries that have matches in %s.", len(lines), len(lines) + undrawn, sheet
     )
 
 
-def _load(
-    file: Output,
+def _load_stored_model(
+    file: RowReader,
     flag: str,
     model: str | None,
     params: str | None = None,
     network: str | None = None,
 ) -> Model:
-    """The model at the paths that the file stores. Its hashes are checked later."""
+    """Load the model at the paths that the file stores. Its hashes are checked later."""
     gone = [path for path in (model, params) if path and not exists(Path(path))]
     if gone or not model:
         lack = f"was made with {gone[0]}, which is gone" if gone else "does not say where it is"

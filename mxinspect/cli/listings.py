@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument
 
 import mxinspect
+from mxinspect import signatures
 from mxinspect.cli.flags import Text, option
 from mxinspect.cli.options import MODEL_HELP, Json, LoadedModel, Loader, Shapes
 from mxinspect.cli.output import print_json, print_lines, print_table
@@ -70,13 +71,14 @@ def _read_feature_overview(path: Path) -> "mxinspect.Overview | None":
     them.
     """
     from mxinspect.inputs.sources.folders import read_head
-    from mxinspect.store.layout import HDF5_SIGNATURE, is_table, record_of
+    from mxinspect.store.paths import OutputPaths
 
-    if not (is_table(path) or read_head(record_of(path)).startswith(HDF5_SIGNATURE)):
+    paths = OutputPaths.for_reading(path)
+    if not (paths.is_table or read_head(paths.record).startswith(signatures.HDF5)):
         return None
-    from mxinspect.store.reader import Foreign
+    from mxinspect.store.record import ForeignFile
 
-    with suppress(Foreign), mxinspect.open_features(path) as file:
+    with suppress(ForeignFile), mxinspect.open_features(path) as file:
         return file.info()
     return None
 

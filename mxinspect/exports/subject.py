@@ -14,10 +14,10 @@ from mxinspect.findings.role.detectors import detected_classes
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.media.transform import Transform
 from mxinspect.planning.cut import Cut
+from mxinspect.planning.description import describe_transform
 from mxinspect.planning.planner import bind_network
 from mxinspect.planning.recipe import Recipe
 from mxinspect.running.guard import Readable
-from mxinspect.store.identity import Settings
 from mxinspect.version import __version__
 
 _PORTABLE_INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
@@ -50,7 +50,7 @@ class ExportSpec:
         """Named and written as in the output of `extract`."""
         values = {
             "layers": self.network.names,
-            "preprocessing": self.transform and Settings.of(self.transform, ["mean_image"]).values,
+            "preprocessing": self.transform and describe_transform(self.transform),
             "postprocessing": {key: getattr(self.recipe, key) for key in ("pool", "flip", "l2")},
             "classes": self.classes,
         }

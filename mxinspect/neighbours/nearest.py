@@ -12,31 +12,31 @@ _CROWD = 4  # times as many hits as can be kept, beyond which a block is thinned
 
 
 class Hits(NamedTuple):
-    """Three arrays of one length."""
+    """Matches as three arrays of one length: each one's query, stored row and cosine."""
 
     queries: Array
     rows: Array
     scores: Array
 
 
-def nearest(
+def find_nearest(
     vectors: Vectors, units: Array, top: int, least: float = -np.inf, own: Array | None = None
 ) -> Hits:
-    """Each query's `top` rows that score above `least`: by query, best first, then by row.
+    """Return each query's `top` rows that score above `least`, by query and then best first.
 
     `own` has the row that each query is, which does not count as its neighbour.
     """
-    best = _Best(len(units), top, least)
-    for rows, scores in cosines_to_others(vectors, units, own):
-        best.offer(rows, scores)
-    return best.settle()
+    best = _TopMatches(len(units), top, least)
+    for rows, scores in compute_cosines_to_others(vectors, units, own):
+        best.add_block(rows, scores)
+    return best.keep_best()
 
 
-def cosines_to_others(
+def compute_cosines_to_others(
     vectors: Vectors, units: Array, own: Array | None
 ) -> Iterator[tuple[Array, Array]]:
-    """`Vectors.cosines`, with minus infinity where a query meets itself."""
-    for rows, scores in vectors.cosines(units):
+    """Yield the blocks of `Vectors.compute_cosines`, with minus infinity for a query's own row."""
+    for rows, scores in vectors.compute_cosines(units):
         if own is not None:
             places = np.minimum(np.searchsorted(rows, own), len(rows) - 1)
             met = np.flatnonzero(rows[places] == own)
@@ -44,8 +44,8 @@ def cosines_to_others(
         yield rows, scores
 
 
-class _Best:
-    """A running top k. Once it is warm, a block costs one comparison with each query's worst."""
+class _TopMatches:
+    """The best matches so far. Most blocks cost only a comparison with each query's worst one."""
 
     def __init__(self, queries: int, top: int, least: float) -> None:
         self._top, self._room = top, queries * top
@@ -53,7 +53,7 @@ class _Best:
         self._held = [Hits(np.empty(0, int), np.empty(0, int), np.empty(0, np.float32))]
         self._unsorted = 0
 
-    def offer(self, rows: Array, scores: Array) -> None:
+    def add_block(self, rows: Array, scores: Array) -> None:
         passed = scores > self._floors
         if np.count_nonzero(passed) > _CROWD * self._room:
             passed &= scores >= np.partition(scores, -self._top, axis=1)[:, -self._top, None]
@@ -61,10 +61,10 @@ class _Best:
         self._held.append(Hits(queries, rows[places], scores[queries, places]))
         self._unsorted += len(queries)
         if self._unsorted >= self._room:
-            self.settle()
+            self.keep_best()
 
-    def settle(self) -> Hits:
-        """Drop all but the best, and raise the floors to them."""
+    def keep_best(self) -> Hits:
+        """Drop all but each query's best matches, and return those."""
         hits = Hits(*map(np.concatenate, zip(*self._held, strict=True)))
         order = np.lexsort((hits.rows, -hits.scores, hits.queries))
         queries = hits.queries[order]

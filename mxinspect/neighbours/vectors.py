@@ -23,35 +23,35 @@ class Vectors:
         self._step = min(_MOST_ROWS, max(_FEWEST_ROWS, _BLOCK_VALUES // max(1, self.width)))
         self.queries_at_once = min(_MOST_QUERIES, max(1, _QUERY_VALUES // max(1, self.width)))
 
-    def cosines(self, units: Array) -> Iterator[tuple[Array, Array]]:
-        """For each block: the numbers of its rows, and their cosines as queries × rows."""
-        for rows, values, inverse_lengths in self._blocks(self.usable):
+    def compute_cosines(self, units: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield each block's row numbers, and its cosines to unit vectors as queries × rows."""
+        for rows, values, inverse_lengths in self._read_blocks(self.usable):
             scores = units @ values.T
             scores *= inverse_lengths
             yield rows, scores
 
-    def units(self, rows: Array) -> tuple[Array, Array]:
-        """Those of these rows that can be used, ascending, and their values at length 1."""
+    def read_unit_rows(self, rows: Array) -> tuple[Array, Array]:
+        """Return the usable ones of these rows in order, and their values scaled to length 1."""
         wanted = np.zeros_like(self.usable)
         wanted[rows] = self.usable[rows]
         found, units, count = rows.copy(), np.empty((len(rows), self.width), np.float32), 0
-        for numbers, values, inverse_lengths in self._blocks(wanted):
+        for numbers, values, inverse_lengths in self._read_blocks(wanted):
             place = slice(count, count := count + len(numbers))
             found[place], units[place] = numbers, values * inverse_lengths[:, None]
         return found[:count], units[:count]
 
-    def finite_rows(self) -> Array:
-        """The numbers of the rows that take part. It reads them all."""
-        return np.concatenate([np.empty(0, int), *(x[0] for x in self._blocks(self.usable))])
+    def list_finite_rows(self) -> Array:
+        """Read all the usable rows, and return the numbers of those that are finite."""
+        return np.concatenate([np.empty(0, int), *(x[0] for x in self._read_blocks(self.usable))])
 
-    def _blocks(self, wanted: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """Row numbers, values and inverse lengths. The next block overwrites the values."""
+    def _read_blocks(self, wanted: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield each block's row numbers, values (in a reused buffer) and inverse lengths."""
         buffer = np.empty((self._step, *self._stored.shape[1:]), self._stored.dtype)
         for start in range(0, len(wanted), self._step):
             rows = start + np.flatnonzero(wanted[start : start + self._step])
             if not len(rows):
                 continue
-            values = self._read(rows[0], rows[-1] + 1, buffer).reshape(-1, self.width)
+            values = self._read_slice(rows[0], rows[-1] + 1, buffer).reshape(-1, self.width)
             if len(values) > len(rows):
                 values = values[rows - rows[0]]
             values = values.astype(np.float32, copy=False)
@@ -64,7 +64,7 @@ class Vectors:
             if len(rows):
                 yield rows, values, 1 / np.sqrt(squares)
 
-    def _read(self, start: int, stop: int, buffer: Array) -> Array:
+    def _read_slice(self, start: int, stop: int, buffer: Array) -> Array:
         if not hasattr(self._stored, "read_direct"):
             return np.asarray(self._stored[start:stop])
         self._stored.read_direct(buffer[: stop - start], np.s_[start:stop])

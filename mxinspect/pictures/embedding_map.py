@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from mxinspect.errors import InputError
-from mxinspect.neighbours.scoring import nearest_accuracy
+from mxinspect.neighbours.scoring import measure_nearest_accuracy
 from mxinspect.neighbours.vectors import Vectors
 from mxinspect.pictures.figures import figure_at, import_plotting
 from mxinspect.running.guard import protect_inputs
 from mxinspect.similarity import unit_length
-from mxinspect.store.layout import Status
-from mxinspect.store.opening import open_output
+from mxinspect.store.formats import open_output
+from mxinspect.store.record import Status
 from mxinspect.text import escape_controls
 from mxinspect.types import Array, PathLike
 
@@ -46,22 +46,25 @@ def draw_map(
     protect_inputs([Path(output)], Path(features))
     with figure_at(Path(output), (8.5, 7)) as figure:
         found = read_sample(Path(features), layer, sample)
-        method, points = _project(found.rows)
+        method, points = _project_rows(found.rows)
         count = f"{len(points):,}" + (f" of {found.total:,}" if len(points) < found.total else "")
         title = f"{escape_controls(found.layer)}: {method} of {count} rows"
-        if (accuracy := neighbour_accuracy(found.rows, found.labels)) is not None:
+        if (accuracy := measure_map_accuracy(found.rows, found.labels)) is not None:
             title += f"\nleave-one-out nearest-neighbour accuracy {accuracy:.1%} (cosine)"
         axes = figure.subplots()
         axes.set(title=title, xticks=[], yticks=[])
-        _scatter(axes, points, found)
+        _draw_points(axes, points, found)
     return Path(output)
 
 
 def read_sample(path: Path, layer: str | None, most: int) -> Embeddings:
-    """Up to `most` finished rows. Among many classes it takes a few whole, so rows have kin."""
+    """Read a random sample of up to `most` finished rows.
+
+    Among many classes it picks only a few, so that each sampled row has others of its class.
+    """
     with open_output(path) as file:
-        stored = file.features(name := file.find(layer))
-        labels, classes = file.class_numbers(), file.classes
+        stored = file.open_layer(name := file.find_layer(layer))
+        labels, classes = file.read_class_numbers(), file.classes
         done = np.flatnonzero(file.status == Status.DONE)
 
         most = min(most, _MOST_VALUES // max(1, math.prod(stored.shape[1:])))
@@ -80,16 +83,16 @@ def read_sample(path: Path, layer: str | None, most: int) -> Embeddings:
     return Embeddings(name, unit_length(rows[finite]), labels[chosen[finite]], classes, len(done))
 
 
-def neighbour_accuracy(units: Array, labels: Array) -> float | None:
-    """The share of labelled rows whose nearest other labelled row has the same label."""
+def measure_map_accuracy(units: Array, labels: Array) -> float | None:
+    """Return the share of labelled rows whose nearest other labelled row has the same label."""
     known = ~np.isnan(labels)
     if len(np.unique(labels[known])) < 2:
         return None
-    return nearest_accuracy(Vectors(units, known), labels, np.flatnonzero(known))
+    return measure_nearest_accuracy(Vectors(units, known), labels, np.flatnonzero(known))
 
 
-def _project(units: Array) -> tuple[str, Array]:
-    """t-SNE needs a crowd; a handful of rows gets its principal components."""
+def _project_rows(units: Array) -> tuple[str, Array]:
+    """Project rows to two dimensions by t-SNE, or by PCA if they are few. Also name the method."""
     padded = np.pad(units, ((0, 0), (0, max(0, 2 - units.shape[1]))))
     pca = import_plotting("sklearn.decomposition").PCA(min(50, *padded.shape), random_state=0)
     with np.errstate(invalid="ignore"):  # equal rows have no variance to explain
@@ -102,7 +105,7 @@ def _project(units: Array) -> tuple[str, Array]:
     return "t-SNE", tsne.fit_transform(reduced)
 
 
-def _scatter(axes: Any, points: Array, sample: Embeddings) -> None:
+def _draw_points(axes: Any, points: Array, sample: Embeddings) -> None:
     known = ~np.isnan(sample.labels)
     kinds, codes = np.unique(sample.labels[known], return_inverse=True)
     palette = import_plotting("matplotlib").colormaps["tab10" if len(kinds) <= 10 else "tab20"]

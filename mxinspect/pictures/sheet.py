@@ -28,6 +28,8 @@ _BOX_MARGIN = 0.2
 
 
 class Tile(NamedTuple):
+    """One picture on the sheet."""
+
     name: str
     caption: str
     sample: Sample | None
@@ -36,44 +38,44 @@ class Tile(NamedTuple):
     """Which face or frame of it is meant."""
 
 
-def check_sheet(path: Path) -> None:
+def check_sheet_name(path: Path) -> None:
     if path.suffix.lower() not in _SUFFIXES:
         raise UsageError(f"A sheet must end in one of {', '.join(_SUFFIXES)}, unlike {path}.")
 
 
-def sample_finder(root: Path) -> Callable[[str], Sample | None]:
-    """Finds an input by its id, read as a path that may lead into an archive or a list."""
+def make_sample_finder(root: Path) -> Callable[[str], Sample | None]:
+    """Return a function that finds an input by its id, a path that may lead into an archive."""
 
     @cache
-    def opened(container: Path) -> tuple[Source, dict[str, int]]:
+    def open_container(container: Path) -> tuple[Source, dict[str, int]]:
         source = open_source(container)
         return source, {name: row for row, name in enumerate(source.ids)}
 
-    def find(name: str) -> Sample | None:
+    def find_sample(name: str) -> Sample | None:
         path = root / name
         nearest = next(filter(exists, (path, *path.parents)), None)
         if nearest == path:
             return path
         if nearest and nearest.is_file():
             with suppress(MxinspectError, KeyError):
-                source, rows = opened(nearest)
+                source, rows = open_container(nearest)
                 return next(source.samples([rows[path.relative_to(nearest).as_posix()]]))
         return None
 
-    return find
+    return find_sample
 
 
 def draw_sheet(lines: Sequence[Sequence[Tile]], path: Path, exif: bool) -> None:
-    """The first tile of each line is its query."""
+    """Draw a line of tiles for each query, with the query first, and save the picture."""
     across, down = _SIDE + _GAP, _SIDE + 2 * _LINE + _GAP
     size = max(map(len, lines), default=1) * across + 3 * _GAP, len(lines) * down + _GAP
     sheet, font = Image.new("RGB", size, "white"), ImageFont.load_default(_LINE - 3)
     pen, lost = ImageDraw.Draw(sheet), []
     for line, tiles in enumerate(lines):
         for place, tile in enumerate(tiles):
-            left, top = _GAP + place * across + 2 * _GAP * bool(place), _GAP + line * down
+            left, top = _GAP + place * across + (2 * _GAP if place else 0), _GAP + line * down
             pen.rectangle((left, top, left + _SIDE - 1, top + _SIDE - 1), "#eee")
-            if picture := _thumbnail(tile, exif):
+            if picture := _make_thumbnail(tile, exif):
                 margins = (_SIDE - picture.width) // 2, (_SIDE - picture.height) // 2
                 sheet.paste(picture, (left + margins[0], top + margins[1]))
             else:
@@ -91,19 +93,19 @@ def draw_sheet(lines: Sequence[Sequence[Tile]], path: Path, exif: bool) -> None:
         sheet.save(draft)
 
 
-def _frame(video: Path, time: int) -> Array:
+def _read_frame(video: Path, time: int) -> Array:
     from mxinspect.media.video import Video
 
     return next(frame for frame in Video(video).play(time) if frame.end > time).pixels()
 
 
-def _thumbnail(tile: Tile, exif: bool) -> Image.Image | None:
+def _make_thumbnail(tile: Tile, exif: bool) -> Image.Image | None:
     if tile.sample is None or getattr(tile.sample, "dtype", "uint8") != "uint8":
         return None
     try:
         sample = tile.sample
         if "times" in tile.details and isinstance(sample, Path) and is_video(sample):
-            sample = _frame(sample, round(tile.details["times"][0] * SECOND))
+            sample = _read_frame(sample, round(tile.details["times"][0] * SECOND))
         pixels, is_bgr, *_ = decode(sample, grey=False, exif=exif)
     except (MxinspectError, StopIteration):
         return None

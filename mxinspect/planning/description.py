@@ -1,14 +1,11 @@
-"""A run as its output describes it, and the Recipe that such a description gives back."""
+"""Describing a run as a RunInfo, and restoring a Recipe from one."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
+from mxinspect.checkpoint.view import View
 from mxinspect.engines.network import Precision
-from mxinspect.engines.resources import PrecisionName
 from mxinspect.errors import OutputError
+from mxinspect.faces.detector import FaceLimits
 from mxinspect.findings.pixels.evidence import Basis
 from mxinspect.findings.role.zoo_attributes import find_network
 from mxinspect.findings.shape.model_inputs import Origin
@@ -16,92 +13,88 @@ from mxinspect.inputs.names import storable
 from mxinspect.media.mean_image import MeanImage
 from mxinspect.media.transform import Transform
 from mxinspect.planning.cut import Cut
-from mxinspect.planning.plan import Plan
+from mxinspect.planning.plan import Plan, Postprocessing
 from mxinspect.planning.recipe import Recipe
-from mxinspect.store.identity import Settings
+from mxinspect.store.run_info import ModelLocation, RunInfo, Settings, from_settings, to_settings
 
 
-def describe(cut: Cut, recipe: Recipe, plan: Plan) -> dict[str, str | Settings]:
-    """The root attributes that the store cannot know."""
-    splitter = plan.splitter
-    inferred = {
-        "layers": cut.defaults.is_layer_inferred,
-        "pool": cut.defaults.pool and not recipe.pool,
+def describe_run(cut: Cut, recipe: Recipe, plan: Plan) -> RunInfo:
+    """Return a RunInfo with the model and the recipe, but nothing about inputs or devices."""
+    splitter, defaults = plan.splitter, cut.defaults
+    detector, sampling, transform = splitter.detector, splitter.sampling, splitter.transform
+    tensors = {"tensors": dict(zip(plan.network.feeds, plan.piece_shapes, strict=True))}
+    origins: dict[str, str] = {
+        "layers": Basis.DEFAULT if defaults.is_layer_inferred else Basis.FLAGS,
+        "pool": Basis.DEFAULT if defaults.pool and not recipe.pool else Basis.FLAGS,
     }
-    chosen = {name: Basis.DEFAULT if x else Basis.FLAGS for name, x in inferred.items()}
-    tensors = Settings({"tensors": dict(zip(plan.network.feeds, plan.piece_shapes, strict=True))})
-    transform = splitter.transform
-    described: dict[str, str | Settings] = {
-        **cut.hashes,
-        "model": json.dumps(_whereabouts(cut, recipe)),
-        "layers": json.dumps(sorted(cut.outputs)),
-        "origins": json.dumps(chosen | plan.origins),
-        "preprocessing": Settings.of(transform, ["mean_image"]) if transform else tensors,
-        "postprocessing": Settings.of(plan.postprocessing),
-        "precision": plan.precision.name,
-    }
-    if detector := splitter.detector:
-        described["faces"] = Settings(detector.settings)
-        described["detector"] = storable(str(detector.path or ""))
-    if splitter.sampling:
-        described["video"] = Settings.of(splitter.sampling)
-    return described
+    return RunInfo(
+        layers=sorted(cut.outputs),
+        symbol_sha256=cut.hashes["symbol_sha256"],
+        params_sha256=cut.hashes["params_sha256"],
+        preprocessing=describe_transform(transform) if transform else to_settings(tensors),
+        postprocessing=to_settings(vars(plan.postprocessing)),
+        precision=plan.precision.name,
+        faces=to_settings(detector.settings) if detector else None,
+        detector=storable(str(detector.path or "")) if detector else None,
+        video=to_settings(vars(sampling)) if sampling else None,
+        model=_locate_model(cut, recipe),
+        origins=origins | plan.origins,
+    )
 
 
-def describe_calibration(precision: Precision) -> dict[str, str]:
-    """Return the attributes in which an output stores an int8 calibration."""
-    found = {"ranges": precision.ranges, "gains": precision.gains, "cosine": precision.cosines}
-    return {f"int8_{name}": json.dumps(x) for name, x in found.items() if precision.ranges}
+def describe_transform(transform: Transform) -> Settings:
+    """Return a Transform's fields as they are stored, with only the hash of a mean image."""
+    fields = {"mean_sha256": transform.mean_sha256} | vars(transform)
+    return to_settings({name: x for name, x in fields.items() if name != "mean_image"})
 
 
-def stored_precision(precision: Precision, attrs: Mapping[str, Any]) -> Precision:
+def restore_recipe(info: RunInfo, detector: View | None) -> Recipe:
+    """Return the Recipe that made an output. Unknown settings later show as differences."""
+    model, stored, preprocess = info.model or {}, info.preprocessing, None
+    if "height" in stored:
+        mean_image = _load_mean_image(model.get("mean")) if stored["mean_sha256"] else None
+        transform = Transform(**from_settings(Transform, stored), mean_image=mean_image)
+        preprocess = transform.as_preprocess()
+    return Recipe(
+        shape={name: tuple(shape) for name, shape in model.get("shape", {}).items()} or None,
+        preprocess=preprocess,
+        # A GPU's precisions only approach fp32, and their rows may be searched without a GPU.
+        precision="int8" if info.precision == "int8" else "fp32",
+        faces=detector,
+        every=(info.video or {}).get("every"),
+        **from_settings(Postprocessing, info.postprocessing),
+        **from_settings(FaceLimits, info.faces or {}),
+    )
+
+
+def restore_precision(precision: Precision, info: RunInfo) -> Precision:
     """Return the precision with the calibration that an output began with, if it needs one."""
     if not precision.needs_calibration:
         return precision
-    gains = json.loads(attrs.get("int8_gains", "{}"))
-    return Precision("int8", json.loads(attrs["int8_ranges"]), gains)
+    if info.int8_ranges is None:
+        raise OutputError(
+            "The output has lost its int8 calibration. Start afresh with --overwrite."
+        )
+    return Precision("int8", info.int8_ranges, info.int8_gains or {})
 
 
-def _whereabouts(cut: Cut, recipe: Recipe) -> dict[str, object]:
-    """What it takes, beside the settings, to embed a query as the rows were."""
-    mean = recipe.preprocess and recipe.preprocess.mean
-    paths = {
-        "symbol": cut.checkpoint.symbol_path,
-        "params": cut.checkpoint.params_path,
-        "mean": mean.path if isinstance(mean, MeanImage) else None,
-    }
-    given = {x.name: x.shape for x in cut.inputs if x.origin is Origin.GIVEN}
-    where = {name: str(path.absolute()) for name, path in paths.items() if path}
-    return where | {"shape": given, "network": find_network(cut.checkpoint.graph)}
+def _locate_model(cut: Cut, recipe: Recipe) -> ModelLocation:
+    checkpoint, mean = cut.checkpoint, recipe.preprocess and recipe.preprocess.mean
+    given = {x.name: list(x.shape or ()) for x in cut.inputs if x.origin is Origin.GIVEN}
+    location = ModelLocation(shape=given, network=find_network(checkpoint.graph))
+    if checkpoint.symbol_path:
+        location["symbol"] = str(checkpoint.symbol_path.absolute())
+    if checkpoint.params_path:
+        location["params"] = str(checkpoint.params_path.absolute())
+    if isinstance(mean, MeanImage) and mean.path:
+        location["mean"] = str(mean.path.absolute())
+    return location
 
 
-def recipe_of(attrs: Mapping[str, Any]) -> Recipe:
-    """What this release does not know is left out here, and shows as a difference later."""
-    where, stored = json.loads(attrs.get("model", "{}")), json.loads(attrs["preprocessing"])
-    preprocess, shape = None, {name: tuple(x) for name, x in where.get("shape", {}).items()}
-    if "height" in stored:
-        mean_image = _mean_image(where.get("mean")) if stored.get("mean_sha256") else None
-        preprocess = Transform(
-            **known_fields(Transform, stored), mean_image=mean_image
-        ).as_preprocess()
-    afterwards = known_fields(Recipe, json.loads(attrs["postprocessing"]))
-    afterwards["every"] = json.loads(attrs.get("video", "{}")).get("every")
-    # A GPU's precisions only approach fp32, and rows that one made may be searched without it.
-    precision: PrecisionName = "int8" if attrs["precision"] == "int8" else "fp32"
-    return Recipe(shape=shape or None, preprocess=preprocess, precision=precision, **afterwards)
-
-
-def _mean_image(path: str | None) -> MeanImage:
+def _load_mean_image(path: str | None) -> MeanImage:
     if path and Path(path).is_file():
         return MeanImage(path)
-    lack = (
-        f"that is gone. Put it back at {path}"
-        if path
-        else "whose file is not recorded. Extract them anew"
-    )
+    lack = "whose file is not recorded. Extract them anew"
+    if path:
+        lack = f"that is gone. Put it back at {path}"
     raise OutputError(f"The stored rows were made with a mean image {lack}, or search by --id.")
-
-
-def known_fields(record: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
-    names = {field.name for field in fields(record) if field.init}
-    return {k: tuple(x) if isinstance(x, list) else x for k, x in stored.items() if k in names}

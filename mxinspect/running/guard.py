@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from mxinspect import signatures
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import UsageError
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.folders import read_head
 from mxinspect.media.mean_image import MeanImage
 from mxinspect.planning.recipe import Recipe
-from mxinspect.store.layout import HDF5_SIGNATURE, IDS_SUFFIX
+from mxinspect.store.paths import IDS_SUFFIX
 
 Readable = Checkpoint | Source | Recipe | Path | None
 
@@ -48,6 +49,7 @@ def _list_files(read: Readable, with_images: bool) -> Iterator[Path]:
 
 
 def _identify_file(path: Path) -> tuple[int, ...] | None:
+    """Return a file's device and inode, which all its names share."""
     with suppress(OSError, ValueError):  # a listed name may be anything
         found = os.stat(path)  # noqa: PTH116 (faster)
         return found.st_dev, found.st_ino
@@ -57,5 +59,5 @@ def _identify_file(path: Path) -> tuple[int, ...] | None:
 def _is_like_features(path: Path) -> bool:
     """Tell whether a file is of a type that `extract` writes, and so cannot be an image."""
     return path.name.endswith(IDS_SUFFIX) or read_head(path).startswith(
-        (HDF5_SIGNATURE, b"\x93NUMPY", b"PAR1", b'"id",')
+        (signatures.HDF5, signatures.NPY, signatures.PARQUET, b'"id",')
     )

@@ -1,30 +1,25 @@
-"""A whole run, from a source to an output file, begun afresh or continued."""
+"""Storing a run in an output file, which is begun afresh or continued."""
 
-import json
 import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from mxinspect.errors import abridge
 from mxinspect.inputs.batches import RowBatch
 from mxinspect.inputs.source import Source
 from mxinspect.notices import log
-from mxinspect.planning.description import describe, describe_calibration, stored_precision
+from mxinspect.planning.description import describe_run, restore_precision
 from mxinspect.running.progress import RunStatus, show_progress
 from mxinspect.running.reporting import suggest_fast_decode
 from mxinspect.running.run import Run
-from mxinspect.store.appending import compact, writer_for
-from mxinspect.store.create import check_free_space, create_output
-from mxinspect.store.identity import Identity
-from mxinspect.store.layout import Layout
-from mxinspect.store.reader import OutputFile
-from mxinspect.store.tables import write_table
-from mxinspect.store.updating import finish_replacing, reconcile
-from mxinspect.store.writer import as_stored, exclusive
+from mxinspect.store.formats import read_record
+from mxinspect.store.resume import list_examples, lock_output, resume_output
+from mxinspect.store.run_info import RunInfo
+from mxinspect.store.tables import set_table_stamp, write_table
+from mxinspect.store.update import finish_replacing
+from mxinspect.store.writer import RowWriter
 
 
 @dataclass(frozen=True)
@@ -34,100 +29,113 @@ class Summary:
     path: Path
     rows: int
     computed: int
-    """The inputs that this call worked on, rather than found finished."""
+    """The number of inputs that this call worked on, rather than found finished."""
     failed: int
     inputs: int = 0
     """As many as `rows`, unless they gave a row for each face or frame."""
 
 
 def extract_to_file(
-    run: Run, source: Source, layout: Layout, *, overwrite: bool, update: bool, progress: bool
+    run: Run, source: Source, writer: RowWriter, *, overwrite: bool, update: bool, progress: bool
 ) -> Summary:
-    """Compute the rows that the output lacks."""
-    path, status = layout.path, run.session.status
-    identity = Identity(layout, source, describe(run.cut, run.recipe, run.plan))
-    with exclusive(path), ExitStack() as stack:
-        finish_replacing(layout)
-        if earlier := identity.earlier_attrs(update, overwrite):
-            reconcile(layout, source, identity, update=update, overwrite=overwrite)
-        left, begun = _unfinished(path) if earlier else (range(len(source)), {})
-        if not left:
-            compact(layout)  # a kill may have come just before this
-            write_table(layout)
-            log.info("%s is already complete.", path)
-            return _summary(layout, 0)
-        if earlier:
-            log.info("Continuing %s: %s are left.", path, _share(len(left), layout))
+    """Compute and store the rows that the output lacks."""
+    path, status = writer.paths.path, run.session.status
+    info = replace(
+        describe_run(run.cut, run.recipe, run.plan),
+        dtype=writer.dtype.name,
+        inputs_listing=source.listing(),
+        inputs_root=str(source.root()),
+    )
+    with lock_output(path), ExitStack() as stack:
+        finish_replacing(writer)
+        if earlier := resume_output(writer, source, info, update=update, overwrite=overwrite):
+            with read_record(writer.paths) as file:
+                left, begun = file.list_unfinished(), file.begun
+            if not left:
+                _finish_output(writer)  # a kill may have come just before this
+                log.info("%s is already complete.", path)
+                return _summarise(writer, 0)
+            log.info("Continuing %s: %s are left.", path, _format_share(len(left), writer))
+            run.precision = restore_precision(run.plan.precision, earlier)
         else:
-            check_free_space(layout, source)
-        if earlier:
-            run.precision = stored_precision(run.plan.precision, earlier)
-        calibration = describe_calibration(run.precision)
+            left, begun = range(len(source)), {}
+            writer.check_free_space(source)
 
-        start = time.perf_counter()
         batches = run.compute_for_storing(source, left, begun)
+        start = time.perf_counter()
         first = next(batches)  # a run that cannot start, or overflows, must cost no existing file
         if not earlier:
-            as_stored(first, layout)
-            where = {"engine": status.engine, "devices": json.dumps(status.devices)}
-            create_output(layout, source, identity.attrs | calibration | where)
+            writer.convert_features(first)
+            writer.create(source, _add_run_state(info, run))
         batches = suggest_fast_decode(chain([first], batches), run.plan.splitter, source, status)
         if progress:
             shown = show_progress(batches, len(source) - len(left), len(source))
             batches = stack.enter_context(closing(shown))
-        _write(layout, batches, status)
-        summary = _summary(layout, len(left))
-        _report_time(layout, summary, time.perf_counter() - start, status.seconds)
+        _write_batches(writer, batches, status)
+        summary = _summarise(writer, len(left))
+        _report_time(writer, summary, time.perf_counter() - start, status)
     return summary
 
 
-def _write(layout: Layout, batches: Iterator[RowBatch], status: RunStatus) -> None:
+def _add_run_state(info: RunInfo, run: Run) -> RunInfo:
+    """Add what is known only once a run has begun: its engine, its devices and any calibration."""
+    status, found = run.session.status, run.precision
+    info = replace(info, engine=status.engine, devices=list(status.devices))
+    if found.ranges is None:
+        return info
+    return replace(
+        info, int8_ranges=found.ranges, int8_gains=found.gains, int8_cosine=found.cosines
+    )
+
+
+def _write_batches(writer: RowWriter, batches: Iterator[RowBatch], status: RunStatus) -> None:
+    """Write all the batches and finish the output. After Ctrl-C, say how much of it is kept."""
     try:
-        with writer_for(layout) as writer:
+        with writer.open():
             for batch in batches:
                 with status.timing("write"):
                     writer.write(batch)
         with status.timing("write"):
-            compact(layout)
-            write_table(layout)
+            _finish_output(writer)
     except KeyboardInterrupt:
-        kept = _share(layout.count - len(_unfinished(layout.path)[0]), layout)
-        log.warning("Interrupted. %s keeps %s; run it again to continue.", layout.path, kept)
+        with read_record(writer.paths) as file:
+            kept = _format_share(file.count_progress().done, writer)
+        log.warning("Interrupted. %s keeps %s; run it again to continue.", file.path, kept)
         raise
 
 
-def _unfinished(path: Path) -> tuple[Sequence[int], dict[int, float]]:
-    with OutputFile(path) as file:
-        return file.unfinished(), file.begun()
+def _finish_output(writer: RowWriter) -> None:
+    """Give the record its final form, and convert it if the output is a table."""
+    writer.finish()
+    if writer.paths.is_table:
+        with read_record(writer.paths) as file:
+            stamp = write_table(file)
+        if stamp:
+            set_table_stamp(writer, stamp)
 
 
-def _share(count: int, layout: Layout) -> str:
-    return f"{count:,} of {layout.count:,} {'inputs' if layout.is_ragged else 'rows'}"
+def _format_share(count: int, writer: RowWriter) -> str:
+    return f"{count:,} of {writer.count:,} {writer.unit}"
 
 
-def _summary(layout: Layout, computed: int) -> Summary:
-    with OutputFile(layout.path) as file:
-        return Summary(
-            layout.path, len(file.owners), computed, _report_failures(file), layout.count
-        )
-
-
-def _report_failures(file: OutputFile) -> int:
-    failures = file.failures()
-    for reason, inputs in failures.items():
-        names = abridge(map(repr, file.input_ids(inputs[:3]))) + (", ..." * (len(inputs) > 3))
-        log.warning("%d failed (%s): %s", len(inputs), reason, names)
+def _summarise(writer: RowWriter, computed: int) -> Summary:
+    """Warn of the inputs that failed, and return the state of the output."""
+    with read_record(writer.paths) as file:
+        failures, rows = file.list_failures(), len(file.owners)
+        for reason, inputs in failures.items():
+            names = list_examples(file.read_input_ids(inputs[:3]), len(inputs))
+            log.warning("%d failed (%s): %s", len(inputs), reason, names)
     if failures:
-        marked = "inputs have /inputs/status" if file.is_ragged else "rows hold NaN and have status"
-        log.warning("Failed %s 2. Running again retries them.", marked)
-    return sum(map(len, failures.values()))
+        log.warning("%s Running again retries them.", writer.failure_note)
+    return Summary(file.path, rows, computed, sum(map(len, failures.values())), writer.count)
 
 
-def _report_time(layout: Layout, summary: Summary, elapsed: float, seconds: Counter[str]) -> None:
-    total, count = sum(seconds.values()), summary.computed
-    shares = ", ".join(f"{s} {seconds[s] / total:.0%}" for s in ("decode", "network", "write"))
-    what = f"the rows of {count:,} inputs" if layout.is_ragged else f"{count:,} rows"
-    done = f"Wrote {what} to {layout.path} in {elapsed:.1f} s ({count / elapsed:,.1f} a second)"
+def _report_time(writer: RowWriter, summary: Summary, elapsed: float, status: RunStatus) -> None:
+    seconds, count = status.seconds, summary.computed
+    stages = ("decode", "network", "write")
+    shares = ", ".join(f"{stage} {seconds[stage] / seconds.total():.0%}" for stage in stages)
+    what = f"the rows of {count:,} inputs" if writer.details else f"{count:,} rows"
+    done = f"Wrote {what} to {summary.path} in {elapsed:.1f} s ({count / elapsed:,.1f} a second)"
     log.info("%s: %s.", done, shares)
-    if layout.is_ragged:
+    if writer.details:
         log.info("It has %s rows.", f"{summary.rows:,}")

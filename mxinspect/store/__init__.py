@@ -1,1 +1,1 @@
-"""The one writer and the one reader of output files. Nothing here knows of models."""
+"""Writing, continuing and reading the outputs of `extract`."""

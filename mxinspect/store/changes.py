@@ -1,6 +1,6 @@
-"""Which of an output's rows still hold for today's inputs."""
+"""`Changes`: which of an output's rows are still valid for today's inputs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,109 +8,90 @@ from mxinspect.inputs.checksums import checksum
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.stamps import NO_CHECKSUM, Stamp
 from mxinspect.notices import log
-from mxinspect.store.layout import Status
-from mxinspect.store.reader import OutputFile
-from mxinspect.store.witnesses import testimony
+from mxinspect.store.reader import NOT_FOUND, RecordReader
+from mxinspect.store.record import Status
 from mxinspect.types import Array
 
-NONE = -1
 _WORTH_TELLING = 5000
 
 
 class Changes:
-    """Arrays have an entry for each of today's inputs, and hold positions among the output's.
+    """Compares today's inputs with the stamps in an output, reading only those that look changed.
 
-    Only with `update` is an input found under another name, or dropped for being unreadable.
+    Its arrays have an entry for each of today's inputs. Only with `update` is an input found under
+    another name, or dropped because it cannot be read.
     """
 
-    def __init__(self, file: OutputFile, source: Source, same_list: bool, update: bool) -> None:
+    def __init__(self, file: RecordReader, source: Source, same_list: bool, update: bool) -> None:
         self._source, self._old = source, file.stamps
         has_rows = file.input_status == Status.DONE
         if same_list:
-            has_rows[[position for position, until in file.begun().items() if until]] = True
-        namesakes = np.arange(len(source)) if same_list else namesakes_in(file, source.ids)
-        self.namesakes: Array = np.where(has_rows[namesakes], namesakes, NONE)
+            has_rows[[position for position, until in file.begun.items() if until]] = True
+        by_name = np.arange(len(source)) if same_list else file.find_inputs(source.ids)
+        self._by_name: Array = np.where(has_rows[by_name], by_name, NOT_FOUND)
         self.stamps = np.column_stack([source.looks(), np.full(len(source), NO_CHECKSUM)])
 
-        old, is_known = self._old if same_list else self._old[namesakes], self.namesakes != NONE
+        old, is_known = self._old if same_list else self._old[by_name], self._by_name != NOT_FOUND
         is_stamped = is_known & (old[:, -1] != NO_CHECKSUM)
-        looks_alike = is_stamped & old[:, :-1].any(1) & (old == self.stamps)[:, :-1].all(1)
-        self.stamps[looks_alike, -1] = old[looks_alike, -1]
-        self._read(is_known & ~looks_alike)
+        has_same_stat = is_stamped & old[:, :-1].any(1) & (old == self.stamps)[:, :-1].all(1)
+        self.stamps[has_same_stat, -1] = old[has_same_stat, -1]
+        self._read_checksums(is_known & ~has_same_stat)
 
         is_readable = self.stamps[:, -1] != NO_CHECKSUM
         self.is_unreadable: Array = is_known & ~is_readable
-        self.is_trusted: Array = is_known & ~is_stamped & is_readable
-        """Its rows are kept though nothing vouches for them."""
-        if not same_list and self.is_trusted.any():  # in a container, an id is often a position
-            self.is_trusted &= _is_file(source)
-        if self.is_trusted.any():
-            for position, is_same in testimony(file, source, namesakes).items():
-                self.is_trusted[position] &= is_same
-        holds = self.is_trusted | (is_stamped & (old[:, -1] == self.stamps[:, -1]))
+        is_valid = is_stamped & (old[:, -1] == self.stamps[:, -1])
         if not update:
-            holds |= self.is_unreadable
+            is_valid |= self.is_unreadable
             self.stamps[self.is_unreadable] = old[self.is_unreadable]
-        self.origins: Array = np.where(holds, namesakes, NONE)
-        """Whose rows it keeps, or NONE."""
+        self.origins: Array = np.where(is_valid, by_name, NOT_FOUND)
+        """The position of the output's input whose rows it keeps, or NOT_FOUND."""
         if update:
-            self._find_moved(file.input_status == Status.DONE)
+            self._match_moved_inputs(file.input_status == Status.DONE)
 
-        self.had = int(has_rows.sum())
-        has_rows[self.origins[self.origins != NONE]] = False
-        has_rows[self.namesakes[is_known & is_readable]] = False
+        self.finished = int(has_rows.sum())
+        """How many of the output's inputs have rows."""
+        has_rows[self.origins[self.origins != NOT_FOUND]] = False
+        has_rows[self._by_name[is_known & is_readable]] = False
         if has_rows.any():  # an input that is listed twice is known by its last place
             gone = np.flatnonzero(has_rows)
-            has_rows[gone] = has_rows[namesakes_in(file, file.input_ids(gone))]
+            has_rows[gone] = has_rows[file.find_inputs(file.read_input_ids(gone))]
         self.dropped = int(has_rows.sum())
-        """How many of the inputs that `had` rows are gone."""
+        """How many of those are gone."""
 
     @property
     def kept(self) -> Array:
-        return np.flatnonzero(self.origins != NONE)
+        """The positions of the inputs that have valid rows."""
+        return np.flatnonzero(self.origins != NOT_FOUND)
 
     @property
     def stale(self) -> Array:
-        """The inputs that had rows, and have none that hold."""
-        return np.flatnonzero((self.namesakes != NONE) & (self.origins == NONE))
+        """The positions of the inputs that had rows, which are no longer valid."""
+        return np.flatnonzero((self._by_name != NOT_FOUND) & (self.origins == NOT_FOUND))
 
     @property
     def restamped(self) -> Array:
-        """Those of `kept` whose stamp is not the stored one."""
+        """The positions of the inputs that have valid rows, but another stamp than is stored."""
         kept = self.kept
         return np.asarray(kept[(self.stamps[kept] != self._old[self.origins[kept]]).any(axis=1)])
 
-    def stamps_of(self, positions: Array) -> dict[int, Stamp]:
+    def select_stamps(self, positions: Array) -> dict[int, Stamp]:
         return dict(zip(positions.tolist(), self.stamps[positions].tolist(), strict=True))
 
-    def _find_moved(self, is_spare: Array) -> None:
-        """Renamed files, and the rows of an array that have shifted."""
-        is_spare[self.origins[self.origins != NONE]] = False
+    def _match_moved_inputs(self, is_spare: Array) -> None:
+        """Find by their content the files that were renamed, and array rows that have shifted."""
+        is_spare[self.origins[self.origins != NOT_FOUND]] = False
         spare = np.flatnonzero(is_spare & (self._old[:, -1] != NO_CHECKSUM))
         if len(spare):
             by_content = dict(zip(self._old[spare, -1].tolist(), spare.tolist(), strict=True))
-            self._read((self.origins == NONE) & (self.namesakes == NONE))
-            lacking = np.flatnonzero(self.origins == NONE)
+            self._read_checksums((self.origins == NOT_FOUND) & (self._by_name == NOT_FOUND))
+            lacking = np.flatnonzero(self.origins == NOT_FOUND)
             found = self.stamps[lacking, -1].tolist()
-            self.origins[lacking] = [by_content.get(each, NONE) for each in found]
+            self.origins[lacking] = [by_content.get(each, NOT_FOUND) for each in found]
 
-    def _read(self, wanted: Array) -> None:
+    def _read_checksums(self, wanted: Array) -> None:
         positions: Sequence[int] = np.flatnonzero(wanted).data
         if len(positions) > _WORTH_TELLING:
             log.info("Reading %s inputs, to see which have changed.", f"{len(positions):,}")
         if len(positions):
             samples = self._source.samples(positions)
             self.stamps[wanted, -1] = np.fromiter(map(checksum, samples), np.int64)
-
-
-def namesakes_in(file: OutputFile, ids: Iterable[str]) -> Array:
-    """For each id, the position of the output's last input that has it, or NONE."""
-    count = len(file.input_status)
-    positions = dict(zip(file.input_ids(np.arange(count)), range(count), strict=True))
-    return np.fromiter((positions.get(name, NONE) for name in ids), np.int64)
-
-
-def _is_file(source: Source) -> Array:
-    is_file = np.zeros(len(source), bool)
-    is_file[[position for position, _ in source.files(range(len(source)))]] = True
-    return is_file

@@ -1,11 +1,10 @@
 """`Overview`: what an output holds, and how it was made."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from mxinspect.store.output import Output
+from mxinspect.store.reader import RowReader
 from mxinspect.types import Shape
 
 _SETTINGS = {
@@ -14,8 +13,7 @@ _SETTINGS = {
     "preprocessing": "Preprocessing",
     "postprocessing": "Afterwards",
 }
-_AS_JSON = ("model", *_SETTINGS, "origins", "int8_cosine")
-_AS_TEXT = ("precision", "symbol_sha256", "params_sha256")
+_RECIPE = ("model", *_SETTINGS, "origins", "int8_cosine", "precision")
 
 
 @dataclass(frozen=True)
@@ -27,42 +25,43 @@ class Overview:
     rows: int
     inputs: int
     done: int
-    """This counts inputs, as `pending` and `failed` do."""
+    """This and `pending` and `failed` count inputs."""
     pending: int
     failed: int
     failures: dict[str, int]
     """How many inputs failed for each reason."""
     layers: dict[str, Shape]
-    """The shape of a row of each."""
+    """The shape of one row of each layer."""
     dtype: str
     classes: int
     recipe: dict[str, Any]
     """The model and all else that decided the numbers."""
 
     @classmethod
-    def of(cls, file: Output) -> "Overview":
-        attrs, (done, pending, failures) = file.attrs, file.progress()
-        recipe = {name: json.loads(attrs[name]) for name in _AS_JSON if name in attrs}
+    def of(cls, file: RowReader) -> "Overview":
+        """Summarise an open output."""
+        info, (done, pending, failures) = file.info, file.count_progress()
+        recipe = {name: getattr(info, name) for name in _RECIPE if getattr(info, name)}
         return cls(
-            format_version=int(attrs["format_version"]),
-            mxinspect_version=attrs["mxinspect_version"],
+            format_version=info.format_version,
+            mxinspect_version=info.mxinspect_version,
             rows=len(file.status),
             inputs=done + pending + sum(failures.values()),
             done=done,
             pending=pending,
             failed=sum(failures.values()),
             failures=failures,
-            layers={layer: tuple(file.features(layer).shape[1:]) for layer in file.layers},
-            dtype=attrs["dtype"],
+            layers={layer: tuple(file.open_layer(layer).shape[1:]) for layer in file.info.layers},
+            dtype=info.dtype,
             classes=len(file.classes),
-            recipe=recipe | {name: attrs[name] for name in _AS_TEXT},
+            recipe=recipe | info.hashes,
         )
 
     def facts(self) -> Iterator[tuple[str, str]]:
-        """Headings and their text."""
+        """Yield the heading and the text of each line that `info` prints."""
         recipe, model = self.recipe, self.recipe.get("model", {})
         yield "Features", f"format {self.format_version}, by mxinspect {self.mxinspect_version}"
-        yield "Rows", f"{self.rows:,}" + f", in {self.classes:,} classes" * bool(self.classes)
+        yield "Rows", f"{self.rows:,}" + (f", in {self.classes:,} classes" if self.classes else "")
         yield "Inputs", f"{self.done:,} done, {self.failed:,} failed, {self.pending:,} pending"
         for reason, count in self.failures.items():
             yield "Failed", f"{count:,} {reason}"
@@ -72,10 +71,10 @@ class Overview:
         yield "Hashes", "graph {symbol_sha256:.12}, weights {params_sha256:.12}".format(**recipe)
         for name, heading in _SETTINGS.items():
             if name in recipe:
-                yield heading, _listed(recipe[name]) or "nothing"
+                yield heading, _format_settings(recipe[name]) or "nothing"
         yield "Precision", recipe["precision"]
 
 
-def _listed(settings: dict[str, Any]) -> str:
+def _format_settings(settings: dict[str, Any]) -> str:
     chosen = {name: x for name, x in settings.items() if x is not None and x is not False}
     return ", ".join(name if x is True else f"{name} {x}" for name, x in chosen.items())

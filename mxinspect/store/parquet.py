@@ -1,6 +1,7 @@
 """Writing and reading Parquet. Its metadata has the recipe, so that the file stands alone."""
 
 import json
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,12 @@ import numpy as np
 from mxinspect.errors import OutputError, install_hint
 from mxinspect.inputs.batches import DETAILS
 from mxinspect.inputs.labels import classify
-from mxinspect.store.columns import blocks_of
-from mxinspect.store.layout import RAGGED_VERSION
-from mxinspect.store.output import Output, Progress
-from mxinspect.store.reader import OutputFile
+from mxinspect.store.migrate import read_run_info
+from mxinspect.store.reader import Progress, RowReader
 from mxinspect.types import Array, Arrays, Shape
 
 _KEY = b"mxinspect"
-_GROUP_VALUES = 2**22
+GROUP_VALUES = 2**22
 
 
 def import_pyarrow() -> tuple[Any, Any]:
@@ -29,23 +28,24 @@ def import_pyarrow() -> tuple[Any, Any]:
     return pyarrow, pyarrow.parquet
 
 
-def write_parquet(path: Path, file: OutputFile) -> None:
+def write_parquet(path: Path, file: RowReader, blocks: Iterable[Arrays]) -> None:
+    """Write each block of columns as a row group, with the file's RunInfo as metadata."""
     arrow, parquet = import_pyarrow()
 
-    def column(values: Array) -> Any:
+    def to_arrow(values: Array) -> Any:
         if values.ndim > 1:
             return arrow.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
         return arrow.array(values, arrow.string() if values.dtype == object else None)
 
     about = {
-        "attrs": file.attrs,
-        "shapes": {layer: file.features(layer).shape[1:] for layer in file.layers},
-        "progress": file.progress(),
+        "attrs": file.info.to_attrs(),
+        "shapes": {layer: file.open_layer(layer).shape[1:] for layer in file.info.layers},
+        "progress": file.count_progress(),
     }
-    metadata = {_KEY: json.dumps(about, default=lambda number: number.item())}
+    metadata = {_KEY: json.dumps(about, default=lambda value: np.asarray(value).tolist())}
     tables = (
-        arrow.table({name: column(x) for name, x in block.items()}, metadata=metadata)
-        for block in blocks_of(file, _GROUP_VALUES)
+        arrow.table({name: to_arrow(x) for name, x in block.items()}, metadata=metadata)
+        for block in blocks
     )
     first = next(tables)
     with parquet.ParquetWriter(path, first.schema, use_dictionary=["label"]) as writer:
@@ -54,8 +54,8 @@ def write_parquet(path: Path, file: OutputFile) -> None:
             writer.write_table(table)
 
 
-class ParquetOutput(Output):
-    """It may have been filtered or sorted since, by a tool that kept its metadata."""
+class ParquetReader(RowReader):
+    """Reads a Parquet output, even after a tool that keeps metadata has filtered or sorted it."""
 
     def __init__(self, path: Path) -> None:
         self.path, (self._arrow, parquet) = path, import_pyarrow()
@@ -69,43 +69,42 @@ class ParquetOutput(Output):
             self.close()
             raise OutputError(f"{path} has no recipe: mxinspect did not write it, or not last.")
         self._about, self._columns = json.loads(schema.metadata[_KEY]), schema.names
-        self.attrs = self._about["attrs"]
-        self.is_ragged = self.attrs["format_version"] == RAGGED_VERSION
+        self.info = read_run_info(self._about["attrs"])
         groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
         self.bounds: Array = np.cumsum([0, *(group.num_rows for group in groups)])
 
     @cached_property
     def status(self) -> Array:
-        return self.column("status")
+        return self.read_column("status")
 
     @property
     def labels(self) -> Array | None:
-        return self._labels[0]
+        return self._labels_and_classes[0]
 
     @property
     def classes(self) -> list[str]:
-        return self._labels[1] or []
+        return self._labels_and_classes[1] or []
 
     @property
     def details(self) -> Arrays:
         present = (name for name in DETAILS if name in self._columns)
-        return {name: self.column(name).reshape(-1, *DETAILS[name].shape) for name in present}
+        return {name: self.read_column(name).reshape(-1, *DETAILS[name].shape) for name in present}
 
-    def ids(self, rows: Array) -> list[str]:
+    def read_ids(self, rows: Array) -> list[str]:
         return list(self._ids.take(np.asarray(rows, np.int64)).to_pylist())
 
-    def features(self, layer: str) -> Any:
-        return _Layer(self, layer, tuple(self._about["shapes"][layer]))
+    def open_layer(self, layer: str) -> Any:
+        return _ParquetLayer(self, layer, tuple(self._about["shapes"][layer]))
 
-    def progress(self) -> Progress:
+    def count_progress(self) -> Progress:
         return Progress(*self._about["progress"])
 
     def close(self) -> None:
         self._file.close()
 
-    def column(self, name: str, group: int | None = None) -> Array:
-        """Of the whole file or of one row group. Lists make a second axis."""
-        values = self._read(name, group).combine_chunks()
+    def read_column(self, name: str, group: int | None = None) -> Array:
+        """Return a column of the whole file or of one row group. Lists make a second axis."""
+        values = self._read_arrow(name, group).combine_chunks()
         if not hasattr(values, "flatten"):
             return np.asarray(values.to_numpy(zero_copy_only=False))
         flat = values.flatten().to_numpy(zero_copy_only=False)
@@ -113,16 +112,16 @@ class ParquetOutput(Output):
 
     @cached_property
     def _ids(self) -> Any:
-        return self._read("id")
+        return self._read_arrow("id")
 
     @cached_property
-    def _labels(self) -> tuple[Array | None, list[str] | None]:
+    def _labels_and_classes(self) -> tuple[Array | None, list[str] | None]:
         if "label" not in self._columns:
             return None, None
-        labels = self.column("label")
+        labels = self.read_column("label")
         return classify(x or "" for x in labels) if labels.dtype == object else (labels, None)
 
-    def _read(self, name: str, group: int | None = None) -> Any:
+    def _read_arrow(self, name: str, group: int | None = None) -> Any:
         if name not in self._columns:
             raise OutputError(f"{self.path} has lost its column {name}.")
         try:
@@ -132,10 +131,10 @@ class ParquetOutput(Output):
             raise OutputError(f"{self.path} is damaged: {error}.") from None
 
 
-class _Layer:
-    """Indexed like a dataset, by a row or a slice. It holds one row group at a time."""
+class _ParquetLayer:
+    """A layer's rows, indexed like a dataset by a row or a slice. It holds one row group."""
 
-    def __init__(self, file: ParquetOutput, name: str, row_shape: Shape) -> None:
+    def __init__(self, file: ParquetReader, name: str, row_shape: Shape) -> None:
         self._file, self._name = file, name
         self.shape, self.dtype = (int(file.bounds[-1]), *row_shape), np.dtype(np.float32)
         self._held: dict[int, Array] = {}
@@ -150,7 +149,7 @@ class _Layer:
         rows = np.empty((max(0, stop - start), *self.shape[1:]), self.dtype)
         for group in np.flatnonzero((bounds[:-1] < stop) & (bounds[1:] > start)).tolist():
             if group not in self._held:
-                self._held = {group: self._file.column(self._name, group)}
+                self._held = {group: self._file.read_column(self._name, group)}
             first = bounds[group]
             part = self._held[group][max(0, start - first) : stop - first]
             at = max(0, first - start)

@@ -1,189 +1,173 @@
-"""Reading an output file."""
+"""What can be read from an output, whatever its format."""
 
-import os
+from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, Self
 
 import h5py
 import numpy as np
 
-from mxinspect.errors import OutputError
-from mxinspect.inputs.hdf5_access import open_hdf5
+from mxinspect.errors import LayerError, abridge
+from mxinspect.inputs.batches import strip_row_number
 from mxinspect.inputs.stamps import NO_STAMP, STAMP
 from mxinspect.inputs.types import Reason
-from mxinspect.store.layout import (
-    RAGGED_VERSION,
-    Status,
-    is_npy,
-    record_of,
-    replacement_of,
-    shards_of,
-)
-from mxinspect.store.output import Output, Progress
-from mxinspect.store.ragged import RaggedRows, gather, take
+from mxinspect.store.migrate import read_run_info
+from mxinspect.store.paths import OutputPaths
+from mxinspect.store.record import Status, read_rows
+from mxinspect.store.run_info import RunInfo
 from mxinspect.types import Array, Arrays
 
-
-class Unavailable(OutputError):
-    """An output cannot be read just now, which is no reason to replace it."""
+NOT_FOUND = -1
 
 
-class Foreign(OutputError):
-    """An HDF5 file is another program's."""
+class Progress(NamedTuple):
+    """How many inputs are done and pending, and how many failed for each reason."""
+
+    done: int
+    pending: int
+    failures: dict[str, int]
 
 
-class OutputFile(Output):
-    """An output that this release understands, finished or not.
+class RowReader(ABC):
+    """Reads the rows of an output, finished or not. Use it as a context manager."""
 
-    Both formats read alike. Members speak of rows unless they name inputs; in format 1 the two
-    are the same.
-    """
-
-    def __init__(self, path: Path) -> None:
-        has_several_files = is_npy(path) or shards_of(path).exists()
-        if has_several_files and replacement_of(path).exists():  # some may be new, and some old
-            raise Unavailable(
-                f"An update of {path} is unfinished. If it was cut off, run it again."
-            )
-        self.path, self.record = path, _open_record(record_of(path))
-        self.attrs: dict[str, Any] = dict(self.record.attrs)
-        self.is_ragged = bool(self.attrs["format_version"] == RAGGED_VERSION)
-        self._inputs = self.record["inputs"] if self.is_ragged else self.record
-        self._opened = ExitStack()
-
-    @cached_property
-    def ragged(self) -> RaggedRows:
-        """For format 2 only. It reads the shards of an unfinished run."""
-        shards = None
-        try:
-            with suppress(FileNotFoundError):
-                shards = self._opened.enter_context(shards_of(self.path).open("rb"))
-            return RaggedRows(self.path, self.record, shards)
-        except OSError as error:
-            raise Unavailable(f"Cannot read the rows of {self.path}: {error}.") from None
-        except KeyError:
-            raise OutputError(f"{self.path} was altered since its run.") from None
+    path: Path
+    info: RunInfo
 
     @property
+    @abstractmethod
+    def status(self) -> Array:
+        """The Status of each row."""
+
+    @property
+    @abstractmethod
+    def labels(self) -> Array | None:
+        """The label of each row: an index into `classes`, or else one or more numbers."""
+
+    @property
+    @abstractmethod
+    def classes(self) -> list[str]: ...
+
+    @property
+    @abstractmethod
+    def details(self) -> Arrays:
+        """The rows' boxes, landmarks, scores and times, as far as it has them."""
+
+    @abstractmethod
+    def read_ids(self, rows: Array) -> list[str]:
+        """Return the ids of these rows."""
+
+    @abstractmethod
+    def open_layer(self, layer: str) -> Any:
+        """Return a layer's rows unread: an HDF5 dataset, or something that is sliced like one."""
+
+    @abstractmethod
+    def count_progress(self) -> Progress: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def find_layer(self, layer: str | None) -> str:
+        """Return the full name of a stored layer, or with None that of the only one."""
+        layers = self.info.layers
+        matching = [name for name in layers if layer in (None, name, name.removesuffix("_output"))]
+        if len(matching) != 1:
+            raise LayerError(f"{self.path} holds {abridge(layers)}. Choose one with --layer.")
+        return matching[0]
+
+    def to_input_id(self, row_id: str) -> str:
+        """Return the id of the input that gave a row."""
+        return row_id if self.info.format_version == 1 else strip_row_number(row_id)
+
+    def read_class_numbers(self) -> Array:
+        """Return each row's first label if the labels are classes, and NaN for all other rows."""
+        unlabelled = np.full(len(self.status), np.nan)
+        if (labels := self.labels) is None or not labels.size:
+            return unlabelled
+        first = labels.reshape(len(labels), -1)[:, 0].astype(np.float64)
+        if self.classes:
+            first[first < 0] = np.nan
+        return first if np.array_equal(first, np.round(first), equal_nan=True) else unlabelled
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class RecordReader(RowReader):
+    """Reads an output through its record, which also says what became of each input."""
+
+    group: ClassVar[str]
+    """The prefix of the datasets that have an entry for each input."""
+
+    def __init__(self, paths: OutputPaths, record: h5py.File) -> None:
+        self.paths, self.path, self.record = paths, paths.path, record
+        self.info = read_run_info(record.attrs)
+        self.input_datasets = record[f"/{self.group}"]
+
+    @property
+    @abstractmethod
     def owners(self) -> Array:
         """For each row, the position of its input. They ascend."""
-        return self.ragged.owners if self.is_ragged else np.arange(len(self.record["status"]))
-
-    @property
-    def details(self) -> Arrays:
-        return self.ragged.details if self.is_ragged else {}
-
-    @property
-    def status(self) -> Array:
-        if self.is_ragged:
-            return np.full(len(self.owners), Status.DONE, np.uint8)
-        return self.input_status
 
     @property
     def input_status(self) -> Array:
-        return self.ragged.status if self.is_ragged else np.asarray(self.record["status"])
+        return np.asarray(self.input_datasets["status"])
 
     @property
-    def has_stamps(self) -> bool:
-        return "stamps" in self._inputs
+    def input_reasons(self) -> Array:
+        return np.asarray(self.input_datasets["reason"])
 
     @property
+    def begun(self) -> dict[int, float]:
+        """The second at which to continue each half-finished video."""
+        return {}
+
+    @cached_property
     def stamps(self) -> Array:
-        """A row for each input, of zeros if it has none."""
-        count = len(self._inputs["ids"])
-        stored = self._inputs["stamps"][:] if self.has_stamps else np.zeros(count, STAMP)
-        return np.asarray(stored, STAMP).view("<i8").reshape(count, len(NO_STAMP))
+        """Each input's stamp as a row of int64, which is zeros if it has none."""
+        return (
+            np.asarray(self.input_datasets["stamps"], STAMP).view("<i8").reshape(-1, len(NO_STAMP))
+        )
 
     @property
     def labels(self) -> Array | None:
-        if "labels" not in self._inputs:
-            return None
-        labels = np.asarray(self._inputs["labels"])
-        return labels[self.owners] if self.is_ragged else labels
+        labels = self.input_datasets.get("labels")
+        return None if labels is None else np.asarray(labels)[self.owners]
 
     @property
     def classes(self) -> list[str]:
         return list(self.record["classes"].asstr()) if "classes" in self.record else []
 
-    def ids(self, rows: Array) -> list[str]:
-        if not self.is_ragged:
-            return self.input_ids(rows)
-        owners = self.owners[rows]
-        numbers = rows - np.searchsorted(self.owners, owners)
-        names = gather(self._inputs["ids"].asstr(), owners)
-        return [f"{name}#{number}" for name, number in zip(names, numbers, strict=True)]
+    def read_input_ids(self, positions: Array) -> list[str]:
+        return list(read_rows(self.input_datasets["ids"].asstr(), np.asarray(positions, np.int64)))
 
-    def input_ids(self, positions: Array) -> list[str]:
-        """Of some ascending inputs."""
-        return list(take(self._inputs["ids"].asstr(), np.asarray(positions, np.int64)))
+    def find_inputs(self, ids: Iterable[str]) -> Array:
+        """Return for each id the position of the last input that has it, or NOT_FOUND."""
+        stored = self.input_datasets["ids"].asstr()[:]
+        positions = dict(zip(stored, range(len(stored)), strict=True))
+        return np.fromiter((positions.get(name, NOT_FOUND) for name in ids), np.int64)
 
-    def features(self, layer: str) -> Any:
-        if self.is_ragged:
-            return self.ragged.features(layer)
-        return _map_npy(self.path) if is_npy(self.path) else self.record[f"features/{layer}"]
-
-    def unfinished(self) -> Sequence[int]:
-        """The inputs that are pending or failed."""
+    def list_unfinished(self) -> Sequence[int]:
+        """Return the positions of the inputs that are pending or failed."""
         left = np.flatnonzero(self.input_status != Status.DONE)
         return array("q", left.astype(np.int64).tobytes())
 
-    def begun(self) -> dict[int, float]:
-        """The videos that are half done, and the second from which each goes on."""
-        return self.ragged.begun if self.is_ragged else {}
-
-    def failures(self) -> dict[Reason, Array]:
-        """The inputs that failed, by reason."""
-        reasons = self.ragged.reasons if self.is_ragged else self.record["reason"][:]
-        reasons = np.where(self.input_status == Status.FAILED, reasons, Reason.NONE)
+    def list_failures(self) -> dict[Reason, Array]:
+        """Return the positions of the inputs that failed, by reason."""
+        reasons = np.where(self.input_status == Status.FAILED, self.input_reasons, Reason.NONE)
         found = np.unique(reasons[reasons != Reason.NONE])
         return {Reason(code): np.flatnonzero(reasons == code) for code in found}
 
-    def progress(self) -> Progress:
+    def count_progress(self) -> Progress:
         counts = np.bincount(self.input_status, minlength=len(Status)).tolist()
-        failures = {str(reason): len(inputs) for reason, inputs in self.failures().items()}
+        failures = {str(reason): len(inputs) for reason, inputs in self.list_failures().items()}
         return Progress(counts[Status.DONE], counts[Status.PENDING], failures)
 
     def close(self) -> None:
-        self._opened.close()
         self.record.close()
-
-
-def _open_record(path: Path) -> h5py.File:
-    try:
-        file = open_hdf5(path)
-    except FileNotFoundError:
-        raise OutputError(f"{path} does not exist.") from None
-    except (BlockingIOError, PermissionError):
-        raise Unavailable(
-            f"{path} is unreadable, or open in a program that must close it."
-        ) from None
-    except OSError as error:
-        if error.errno and not path.is_dir():  # the system's fault, not the file's
-            raise Unavailable(f"Cannot read {path}: {os.strerror(error.errno)}.") from None
-        raise OutputError(f"{path} is not a whole mxinspect output file.") from None
-    if not {"format_version", "mxinspect_version"} <= file.attrs.keys():
-        file.close()
-        raise Foreign(f"{path} was not written by mxinspect.")
-    if (version := file.attrs["format_version"]) > RAGGED_VERSION:
-        fault = "written by a newer mxinspect, in a newer format"
-    elif version == RAGGED_VERSION and "inputs" not in file:
-        fault = "altered since its run"
-    else:
-        return file
-    file.close()
-    raise OutputError(f"{path} was {fault}.")
-
-
-def _map_npy(path: Path) -> Array:
-    """The rows of a .npy output, if they still lie as they were written."""
-    try:
-        rows: Array = np.load(path, mmap_mode="r")
-    except (EOFError, OSError, ValueError):
-        raise OutputError(f"{path} is missing or damaged.") from None
-    if not rows.flags.c_contiguous:
-        raise OutputError(f"{path} was altered since its run.")
-    return rows

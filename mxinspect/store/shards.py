@@ -1,6 +1,6 @@
-"""The file of shards, to which a run of format 2 appends until it is compacted.
+"""The file of shards, to which a run of format 2 appends its rows.
 
-A shard is a header, an entry for each input that it speaks of, the details of its rows, and their
+A shard is a header, an entry for each input that it covers, the details of its rows, and their
 features. The file ends at the first shard whose checksum fails, such as one that a kill cut off.
 """
 
@@ -8,88 +8,149 @@ import os
 import struct
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any, BinaryIO, NamedTuple
+from functools import cached_property
+from typing import BinaryIO, NamedTuple
 
+import h5py
 import numpy as np
 
-from mxinspect.inputs.batches import DETAILS, RowBatch, Span
-from mxinspect.store.layout import IDENTIFYING, Layout
+from mxinspect.inputs.batches import DETAILS, RowBatch
+from mxinspect.store.migrate import make_shard_seed
+from mxinspect.store.record import Status, read_rows
+from mxinspect.store.run_info import RunInfo
 from mxinspect.types import Array, Arrays
 
 _CHECKSUM, _COUNTS = struct.Struct("<I"), struct.Struct("<II")
 _ENTRY = np.dtype(
     [("input", "<i8"), ("rows", "<i8"), ("since", "<f8"), ("until", "<f8"), ("reason", "u1")]
 )
-"""`since` and `until` are its Span's. An `until` of NaN ends the input."""
+"""`since` and `until` are those of the input's Span. An `until` of NaN ends the input."""
 
 
-class Found(NamedTuple):
-    """What the whole shards of a file hold, in the order in which it was written."""
+class ShardIndex(NamedTuple):
+    """What the complete shards of a file hold, in the order in which it was written."""
 
     entries: Array
     details: Array
     offsets: Array
-    """Where each row's features lie."""
+    """Where each row's features lie in the file."""
     size: int
 
 
 class ShardFormat:
-    """Checksums start from the output's attributes, so that another run's shards never pass."""
+    """Encodes and reads the shards of one record. Those of another run fail its checksums."""
 
-    def __init__(self, layout: Layout, attrs: Mapping[str, Any]) -> None:
-        stored = layout.dtype.newbyteorder("<")
-        self.features = np.dtype([(x, stored, shape) for x, shape in layout.row_shapes.items()])
-        self.details = np.dtype([(name, DETAILS[name]) for name in layout.details])
-        self._seed = zlib.crc32("".join(attrs.get(name, "") for name in IDENTIFYING).encode())
+    def __init__(self, record: h5py.File, info: RunInfo) -> None:
+        stored = np.dtype(info.dtype).newbyteorder("<")
+        shapes = {layer: record[f"features/{layer}"].shape[1:] for layer in info.layers}
+        self.features = np.dtype([(layer, stored, shape) for layer, shape in shapes.items()])
+        self.details = np.dtype([(name, x) for name, x in DETAILS.items() if name in record])
+        self._seed = make_shard_seed(record.attrs)
 
-    def encode(self, batch: RowBatch, features: Arrays) -> bytes:
+    def encode_shard(self, batch: RowBatch, features: Arrays) -> bytes:
         counts = Counter(batch.owners)
-        entries = []
-        for position in batch.inputs:
-            since, until = batch.spans.get(position, Span())
-            reason = batch.failures.get(position, 0)
-            entries.append((position, counts[position], since, until, reason))
-        rows = np.empty(len(batch.owners), self.features)
-        for layer, values in features.items():
-            rows[layer] = values
-        details = np.empty(len(rows), self.details)
-        for name, values in batch.details.items():
-            details[name] = values
-        parts = np.array(entries, _ENTRY), details, rows
-        body = b"".join([_COUNTS.pack(len(entries), len(rows)), *(x.tobytes() for x in parts)])
+        entries = [
+            (p, counts[p], *batch.span_of(p), batch.failures.get(p, 0)) for p in batch.inputs
+        ]
+        parts = [np.array(entries, _ENTRY)]
+        for dtype, columns in ((self.details, batch.details), (self.features, features)):
+            parts.append(np.empty(len(batch.owners), dtype))
+            for name, values in columns.items():
+                parts[-1][name] = values
+        body = _COUNTS.pack(len(entries), len(batch.owners)) + b"".join(x.tobytes() for x in parts)
         return _CHECKSUM.pack(zlib.crc32(body, self._seed)) + body
 
-    def scan(self, file: BinaryIO | None) -> Found:
-        entries, details, offsets, size = bytearray(), bytearray(), list[int](), 0
-        step = self.features.itemsize
-        for size, own_entries, own_details, rows in self._shards(file) if file else ():
-            entries += own_entries
-            details += own_details
-            offsets += [size - step * row for row in range(rows, 0, -1)]
+    def index_shards(self, file: BinaryIO | None) -> ShardIndex:
+        """Read a file of shards up to the first one that is damaged."""
+        entries, details, offsets, end = bytearray(), bytearray(), list[int](), 0
+        step, header_size = self.features.itemsize, _CHECKSUM.size + _COUNTS.size
+        size = os.fstat(file.fileno()).st_size if file else 0
+        while file and len(header := file.read(header_size)) == header_size:
+            (checksum,), counts = _CHECKSUM.unpack_from(header), header[_CHECKSUM.size :]
+            inputs, rows = _COUNTS.unpack(counts)
+            details_at = inputs * _ENTRY.itemsize
+            features_at = details_at + rows * self.details.itemsize
+            if (length := features_at + rows * step) > size - file.tell():
+                break
+            body = file.read(length)
+            if zlib.crc32(body, zlib.crc32(counts, self._seed)) != checksum:
+                break
+            entries += body[:details_at]
+            details += body[details_at:features_at]
+            end = file.tell()
+            offsets += [end - step * row for row in range(rows, 0, -1)]
         tables = np.frombuffer(entries, _ENTRY), np.frombuffer(details, self.details)
-        return Found(*tables, np.array(offsets, np.int64), size)
+        return ShardIndex(*tables, np.array(offsets, np.int64), end)
 
-    def read(self, file: BinaryIO, offsets: Array) -> Array:
-        """The features at these offsets, with one read for each run of neighbours."""
+    def read_features(self, file: BinaryIO, offsets: Array) -> Array:
+        """Return the features at these offsets, with one read for each run of neighbours."""
         step, data = self.features.itemsize, bytearray()
         for run in np.split(offsets, np.flatnonzero(np.diff(offsets) != step) + 1):
             file.seek(run[0])
             data += file.read(len(run) * step)
         return np.frombuffer(data, self.features)
 
-    def _shards(self, file: BinaryIO) -> Iterator[tuple[int, bytes, bytes, int]]:
-        """For each: where it ends, its entries, its details, and how many rows it has."""
-        size, header_size = os.fstat(file.fileno()).st_size, _CHECKSUM.size + _COUNTS.size
-        while len(header := file.read(header_size)) == header_size:
-            (checksum,), counts = _CHECKSUM.unpack_from(header), header[_CHECKSUM.size :]
-            inputs, rows = _COUNTS.unpack(counts)
-            details_at = inputs * _ENTRY.itemsize
-            features_at = details_at + rows * self.details.itemsize
-            length = features_at + rows * self.features.itemsize
-            if length > size - file.tell():
-                return
-            body = file.read(length)
-            if zlib.crc32(body, zlib.crc32(counts, self._seed)) != checksum:
-                return
-            yield file.tell(), body[:details_at], body[details_at:features_at], rows
+
+class ShardOverlay:
+    """The rows of a record and of its shards together, in the order of their inputs.
+
+    An input that the shards begin again loses its earlier rows. So laying shards over the record
+    that they were moved into changes nothing.
+    """
+
+    def __init__(self, record: h5py.File, shard_format: ShardFormat, file: BinaryIO | None) -> None:
+        self._record, self._file, self.format = record, file, shard_format
+        self._index = shard_format.index_shards(file)
+        self.shard_bytes = self._index.size
+
+        entries, stored = self._index.entries, record["input"][:]
+        inputs, numbers = entries["input"], np.arange(len(entries))
+        begun_at = np.full(len(record["inputs/ids"]), -1)
+        np.maximum.at(begun_at, inputs, np.where(entries["since"] == 0, numbers, -1))
+        is_live = numbers >= begun_at[inputs]
+        self._apply_entries(entries[is_live])
+
+        owners = np.concatenate([stored, inputs.repeat(entries["rows"])])
+        kept = np.flatnonzero(np.append(begun_at[stored] < 0, is_live.repeat(entries["rows"])))
+        # Each row's number, counted through the record's rows and then those of the shards.
+        self._places = kept[np.argsort(owners[kept], kind="stable")]
+        self._stored = len(stored)
+        self.owners: Array = owners[self._places]
+
+    @cached_property
+    def details(self) -> Arrays:
+        return {
+            name: np.concatenate([self._record[name], self._index.details[name]])[self._places]
+            for name in self.format.details.names or ()
+        }
+
+    def matches_record(self) -> bool:
+        """Tell whether the shards add nothing to what the record says by itself."""
+        return (
+            np.array_equal(self._places, np.arange(self._stored))
+            and np.array_equal(self.status, self._record["inputs/status"])
+            and np.array_equal(self.reasons, self._record["inputs/reason"])
+        )
+
+    def read_features(self, layer: str, rows: Array) -> Array:
+        places, stored = self._places[rows], self._record[f"features/{layer}"]
+        values = np.empty((len(places), *stored.shape[1:]), stored.dtype)
+        if (is_stored := places < self._stored).any():
+            values[is_stored] = read_rows(stored, places[is_stored])
+        if self._file and not is_stored.all():
+            offsets = self._index.offsets[places[~is_stored] - self._stored]
+            values[~is_stored] = self.format.read_features(self._file, offsets)[layer]
+        return values
+
+    def _apply_entries(self, entries: Array) -> None:
+        """Set each input's status: its last entry says whether it ended, and any that it failed."""
+        self.status: Array = self._record["inputs/status"][:]
+        self.reasons: Array = self._record["inputs/reason"][:]
+        inputs, from_end = np.unique(entries["input"][::-1], return_index=True)
+        until = entries["until"][::-1][from_end]
+        self.reasons[inputs] = 0
+        np.maximum.at(self.reasons, entries["input"], entries["reason"])
+        self.status[inputs] = np.where(self.reasons[inputs], Status.FAILED, Status.DONE)
+        is_open = ~np.isnan(until)
+        self.status[inputs[is_open]] = Status.PENDING
+        self.begun = dict(zip(inputs[is_open].tolist(), until[is_open].tolist(), strict=True))

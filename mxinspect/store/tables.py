@@ -1,95 +1,128 @@
-"""Parquet and CSV outputs. The run fills an HDF5 file beside them, which is then converted.
+"""Parquet and CSV outputs. The run fills a record beside them, which is then converted.
 
-That file has the stamp of the table as long as the table is up to date.
+The record holds the stamp of the table for as long as the table is up to date.
 """
 
-from collections.abc import Iterator
+import csv
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mxinspect.errors import OutputError, UsageError
 from mxinspect.files import written_aside
+from mxinspect.inputs.batches import DETAILS
 from mxinspect.inputs.checksums import checksum, stamp_file
-from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAT, STAMP, look_at
-from mxinspect.store.columns import OWN_COLUMNS, Block, blocks_of
-from mxinspect.store.create import DRAFT
-from mxinspect.store.layout import Layout, is_parquet
-from mxinspect.store.parquet import import_pyarrow, write_parquet
-from mxinspect.store.reader import OutputFile
-from mxinspect.store.writer import ADVICE, Ledger
-from mxinspect.types import Array
+from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAMP, NO_STAT, STAMP, Stamp, look_at
+from mxinspect.store.parquet import GROUP_VALUES, import_pyarrow, write_parquet
+from mxinspect.store.reader import RecordReader
+from mxinspect.store.record import ADVICE, DRAFT, split_into_blocks
+from mxinspect.store.writer import RowWriter
+from mxinspect.types import Array, Arrays
 
+_OWN_COLUMNS = {"id", "label", "status", "input", *DETAILS}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
-_CSV_VALUES = 2**17
+_CSV_VALUES, _MOST_ROWS = 2**17, 65_536
 
 
-def check_table(layout: Layout) -> None:
-    """Refuse before the run what would fail after it."""
-    if layout.is_table and is_parquet(layout.path):
+def check_table(writer: RowWriter) -> None:
+    """Raise before a run if its rows could not be converted to the table afterwards."""
+    if writer.paths.file_type == "parquet":
         import_pyarrow()
-    if layout.is_table and (clashes := OWN_COLUMNS & layout.row_shapes.keys()):
+    if writer.paths.is_table and (clashes := _OWN_COLUMNS & writer.row_shapes.keys()):
         raise UsageError(f"A table has its own column {min(clashes)}. Write that layer to HDF5.")
 
 
-def release_table(layout: Layout, overwrite: bool) -> None:
-    """Before rows change: mark the table as one to write again, if no edits are lost by that."""
-    if not layout.is_table:
-        return
-    with OutputFile(layout.path) as file:
-        if is_edited(file) and not overwrite:
-            raise OutputError(
-                f"{layout.path} was edited since it was written. Move it away, and it is written "
-                "anew from the rows that are kept beside it."
-            )
-    with Ledger(layout) as ledger:
-        ledger.write("table", [0], np.zeros(1, STAMP))
-
-
-def write_table(layout: Layout) -> None:
-    """Convert a finished run, unless that is done."""
-    if not layout.is_table:
-        return
-    with OutputFile(layout.path) as file:
-        if layout.path.exists() and file.record["table"][0]["checksum"] != NO_CHECKSUM:
-            return
-        with written_aside(layout.path, DRAFT, ADVICE) as draft:
-            (write_parquet if is_parquet(layout.path) else _write_csv)(draft, file)
-    with Ledger(layout) as ledger:
-        ledger.write("table", [0], np.array([stamp_file(layout.path)], STAMP))
-
-
-def is_edited(file: OutputFile) -> bool:
-    """Whether a table that was up to date has been changed by something else."""
-    *look, written = file.record["table"][0].tolist()
-    if written == NO_CHECKSUM or tuple(look) == look_at(file.path) != NO_STAT:
+def is_table_edited(file: RecordReader) -> bool:
+    """Tell whether another program has changed a table that was up to date."""
+    *stat, written = file.record["table"][0].tolist()
+    if written == NO_CHECKSUM or tuple(stat) == look_at(file.path) != NO_STAT:
         return False
     return checksum(file.path) not in (written, NO_CHECKSUM)
 
 
-def _write_csv(path: Path, file: OutputFile) -> None:
-    with path.open("w", encoding="utf-8", newline="") as text:
-        for number, block in enumerate(blocks_of(file, _CSV_VALUES)):
+def refuse_edited_table(file: RecordReader) -> None:
+    if is_table_edited(file):
+        raise OutputError(
+            f"{file.path} was edited since it was written. Move it away, and it is written "
+            "anew from the rows that are kept beside it."
+        )
+
+
+def set_table_stamp(writer: RowWriter, stamp: Stamp = NO_STAMP) -> None:
+    """Record the stamp of an up-to-date table, or with none, that it must be written again."""
+    with writer.open_statuses() as statuses:
+        statuses.write("table", [0], np.array([stamp], STAMP))
+
+
+def write_table(file: RecordReader) -> Stamp | None:
+    """Convert a finished run to its table and return the stamp, or None if it is up to date."""
+    if file.path.exists() and file.record["table"][0]["checksum"] != NO_CHECKSUM:
+        return None
+    with written_aside(file.path, DRAFT, ADVICE) as draft:
+        if file.paths.file_type == "parquet":
+            write_parquet(draft, file, _read_columns(file, GROUP_VALUES))
+        else:
+            _write_csv(draft, _read_columns(file, _CSV_VALUES))
+    return stamp_file(file.path)
+
+
+def _read_columns(file: RecordReader, values_at_once: int) -> Iterator[Arrays]:
+    """Yield the table's columns for each block of rows, and for one block even if it has none."""
+    columns = {"status": file.status}
+    if (labels := file.labels) is not None and (classes := file.classes):
+        columns = {"label": np.array([*classes, None], object)[labels]} | columns  # -1 picks None
+    elif labels is not None:
+        columns = {"label": labels.astype(labels.dtype.newbyteorder("="))} | columns
+    if details := file.details:
+        columns["input"] = file.owners
+        columns |= {name: x if x.ndim == 1 else _flatten_rows(x) for name, x in details.items()}
+    layers = {layer: file.open_layer(layer) for layer in file.info.layers}
+    width = sum(math.prod(stored.shape[1:]) for stored in layers.values())
+    step = max(1, min(_MOST_ROWS, values_at_once // max(1, width)))
+    for rows in split_into_blocks(len(columns["status"]), step) or [slice(0, 0)]:
+        block = {"id": np.array(file.read_ids(np.arange(rows.start, rows.stop)), object)}
+        block |= {name: values[rows] for name, values in columns.items()}
+        yield block | {name: _flatten_rows(x[rows]).astype("f4") for name, x in layers.items()}
+
+
+def _flatten_rows(rows: Array) -> Array:
+    return rows.reshape(len(rows), math.prod(rows.shape[1:]))
+
+
+class _Unquoted(str):
+    """Text that `csv.writer` takes for a number, and so does not quote."""
+
+    def __float__(self) -> float:
+        return math.nan
+
+
+def _write_csv(path: Path, blocks: Iterable[Arrays]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+        for number, block in enumerate(blocks):
             if not number:
-                text.write(",".join(map(_as_text, _titles(block))) + "\n")
-            columns = [_cells(values) for values in block.values()]
-            text.writelines(",".join(row) + "\n" for row in zip(*columns, strict=True))
+                table.writerow(map(_escape_formula, _list_titles(block)))
+            for cells in zip(*map(_format_cells, block.values()), strict=True):
+                table.writerow(chain.from_iterable(cells))
 
 
-def _titles(block: Block) -> Iterator[str]:
+def _list_titles(block: Arrays) -> Iterator[str]:
     for name, values in block.items():
         yield from [name] if values.ndim == 1 else (f"{name}_{i}" for i in range(values.shape[1]))
 
 
-def _cells(values: Array) -> list[str]:
-    """For each row, its cells in this column or columns. A float always looks like one."""
+def _format_cells(values: Array) -> Iterable[Any]:
+    """Return for each row its cells in one column, or in several if `values` has two axes."""
     if values.dtype == object:
-        return ["" if text is None else _as_text(text) for text in values]
-    rows = (values[:, None] if values.ndim == 1 else values).astype(str).tolist()
-    return [",".join(row).replace("nan", "NaN") for row in rows]
+        return ([_Unquoted() if text is None else _escape_formula(text)] for text in values)
+    rows = values[:, None] if values.ndim == 1 else values
+    return ([x if x == x else _Unquoted("NaN") for x in row] for row in rows)
 
 
-def _as_text(text: str) -> str:
-    """A spreadsheet would run some text as a formula, unless an apostrophe comes first."""
-    text = "'" + text if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
-    return '"' + text.replace('"', '""') + '"'
+def _escape_formula(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return "'" + text if text.lstrip(" ").startswith(_FORMULA_STARTS) else text

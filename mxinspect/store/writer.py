@@ -1,209 +1,202 @@
-"""Filling an output's rows. A row's status changes only once its features are on the disk."""
+"""`RowWriter`: what the writers of both formats share, which is mostly creating an output."""
 
-import os
-import threading
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
-from pathlib import Path
-from queue import SimpleQueue
-from typing import Any, BinaryIO, Self
+import math
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO, ClassVar, Self
 
+import h5py
 import numpy as np
-from filelock import BaseFileLock, FileLock, Timeout
+from rich.filesize import decimal
 
-from mxinspect.errors import OutputError
-from mxinspect.files import lacks_locks, writing
+from mxinspect.errors import OutputError, UsageError
+from mxinspect.files import draft_of, writing, written_aside
 from mxinspect.inputs.batches import RowBatch
-from mxinspect.inputs.stamps import STAMP, Stamp
+from mxinspect.inputs.source import Source
+from mxinspect.inputs.stamps import STAMP
 from mxinspect.inputs.types import Reason
-from mxinspect.notices import log
-from mxinspect.store.layout import Layout, Status
-from mxinspect.store.reader import OutputFile
-from mxinspect.types import Array, Arrays
+from mxinspect.store import record
+from mxinspect.store.paths import OutputPaths
+from mxinspect.store.record import DRAFT, HEADER_BYTES, StatusWriter
+from mxinspect.store.run_info import RunInfo
+from mxinspect.types import Arrays, Shape
+from mxinspect.version import __version__
 
 COMMIT_SECONDS = 0.5
-ADVICE = " Finished rows are kept: run the same command again to continue."
+_FILL_VALUES = 1 << 20
 
 
-@contextmanager
-def exclusive(path: Path) -> Iterator[None]:
-    """Keep other runs off an output. The lock is a file of its own, so readers are not kept off."""
-    name = path.with_name(f".{path.name}.lock")
-    lock = FileLock(name, timeout=0)
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        is_ours = _acquire(lock, name)
-    if not is_ours:
-        lock.release()
-        raise OutputError(f"Another run is writing {path}.")
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            name.unlink()
-        lock.release()
+@dataclass
+class RowWriter(ABC):
+    """Creates an output and fills it. `write` and `mark_pending` work inside a block of `open`."""
 
+    paths: OutputPaths
+    count: int
+    """The number of inputs."""
+    row_shapes: Mapping[str, Shape]
+    dtype: np.dtype[Any]
+    details: tuple[str, ...] = ()
 
-def _acquire(lock: BaseFileLock, name: Path) -> bool:
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "flock not supported")  # it uses a marker file then
-            lock.acquire()
-    except Timeout:
-        return False
-    except OSError as error:
-        if not lacks_locks(error):
-            raise
-        log.warning("%s has no file locks: keep other runs off this output.", name.parent.resolve())
-        return True
-    return name.exists()  # if it is gone, the other run was just letting go
+    version: ClassVar[int]
+    group: ClassVar[str]
+    """The prefix of the datasets that have an entry for each input."""
+    unit: ClassVar[str]
+    """What messages call the things that the run counts."""
+    failure_note: ClassVar[str]
+    """Tells users how the file shows a failed input."""
 
+    def __post_init__(self) -> None:
+        if not self.paths.is_npy:
+            _refuse_nested_names(self.row_shapes)
 
-class Ledger:
-    """Overwrites the small datasets of a record in place. Leaving the block syncs them."""
+    @property
+    @abstractmethod
+    def initial_rows(self) -> int:
+        """The number of rows that a new output has room for."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._stamps = "inputs/stamps" if layout.is_ragged else "stamps"
-        with OutputFile(layout.path) as file:
-            each = file.record["inputs/ids" if layout.is_ragged else "ids"].shape
-            shapes = {self._stamps: each, "table": (1,)}
-            shapes |= {} if layout.is_ragged else {"status": each, "reason": each}
-            present = {name: file.record[name] for name in shapes if name in file.record}
-            self._at = {name: _offset(x, shapes[name], layout) for name, x in present.items()}
+    @abstractmethod
+    def create_row_datasets(self, file: h5py.File) -> None:
+        """Add to a new record the datasets that have an entry for each row."""
 
-    def __enter__(self) -> Self:
-        with writing(self._layout.record_path):
-            self._file = self._layout.record_path.open("r+b", buffering=0)
-        return self
+    @abstractmethod
+    def open(self) -> AbstractContextManager[object]:
+        """Open the files for writing. All that was written is on the disk when the block ends."""
 
-    def __exit__(self, *_: object) -> None:
-        with writing(self._layout.record_path, ADVICE), self._file:
-            self.sync()
-
-    def write(self, name: str, rows: Sequence[int], values: Array) -> None:
-        with writing(self._layout.record_path, ADVICE):
-            _write_rows(self._file, self._at[name], rows, values)
-
-    def stamp(self, stamps: Mapping[int, Stamp]) -> None:
-        if stamps and self._stamps in self._at:
-            positions = sorted(stamps)
-            self.write(self._stamps, positions, np.array([stamps[p] for p in positions], "<i8"))
-
-    def sync(self) -> None:
-        os.fsync(self._file.fileno())
-
-
-class Writer:
-    """Writes raw bytes where `create_output` made room, and never HDF5's metadata."""
-
-    def __init__(self, layout: Layout) -> None:
-        self._layout, self._ledger = layout, Ledger(layout)
-        with OutputFile(layout.path) as file:
-            self._features_at = {
-                layer: _offset(file.features(layer), (layout.count, *shape), layout)
-                for layer, shape in layout.row_shapes.items()
-            }
-        self._written: SimpleQueue[RowBatch] = SimpleQueue()
-        self._closing = threading.Event()
-        self._committer = threading.Thread(target=self._commit_regularly, daemon=True)
-        self._failure: OSError | OutputError | None = None
-
-    def __enter__(self) -> Self:
-        with writing(self._layout.path), ExitStack() as stack:
-            self._features = stack.enter_context(
-                self._layout.features_path.open("r+b", buffering=0)
-            )
-            stack.enter_context(self._ledger)
-            self._files = stack.pop_all()
-        self._committer.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with writing(self._layout.path, ADVICE), self._files:
-            self._closing.set()
-            self._committer.join()
-            self._raise_failure()
-
+    @abstractmethod
     def write(self, batch: RowBatch) -> None:
-        with writing(self._layout.path, ADVICE):
-            self._raise_failure()
-            for layer, stored in as_stored(batch, self._layout).items():
-                _write_rows(self._features, self._features_at[layer], [*batch.inputs], stored)
-        self._written.put(replace(batch, features={}))
+        """Store a batch's rows, and then the status of its inputs."""
 
-    def withdraw(self, rows: Sequence[int]) -> None:
-        """Make finished rows pending again. Call it before `write`."""
-        with writing(self._layout.path, ADVICE):
-            self._ledger.write("status", rows, np.full(len(rows), Status.PENDING, np.uint8))
-            self._ledger.sync()
-            for layer, shape in self._layout.row_shapes.items():
-                nans = np.full((1, *shape), np.nan, self._layout.dtype)
-                for row in rows:
-                    _write_rows(self._features, self._features_at[layer], [row], nans)
+    @abstractmethod
+    def mark_pending(self, positions: Sequence[int]) -> None:
+        """Drop the rows of these inputs, so that the run computes them again."""
 
-    def _commit_regularly(self) -> None:
-        try:
-            while not self._closing.wait(COMMIT_SECONDS):
-                self._commit()
-            self._commit()
-        except (OSError, OutputError) as error:
-            self._failure = error
+    def finish(self) -> None:
+        """Give the output its final form, once no input is half done."""
 
-    def _commit(self) -> None:
-        batches = [self._written.get() for _ in range(self._written.qsize())]
-        if not batches:
-            return
-        rows = [row for batch in batches for row in batch.inputs]
-        failures = {row: reason for batch in batches for row, reason in batch.failures.items()}
-        reasons = np.array([failures.get(row, Reason.NONE) for row in rows], np.uint8)
-        statuses = np.where(reasons, Status.FAILED, Status.DONE).astype(np.uint8)
-        self._ledger.write("reason", rows, reasons)
-        self._ledger.stamp({row: x for batch in batches for row, x in batch.stamps.items()})
-        os.fsync(self._features.fileno())
-        self._ledger.write("status", rows, statuses)
-        self._ledger.sync()
+    @property
+    def row_bytes(self) -> int:
+        """The size of one row of all the layers together."""
+        return sum(map(math.prod, self.row_shapes.values())) * self.dtype.itemsize
 
-    def _raise_failure(self) -> None:
-        if self._failure:
-            raise self._failure
+    def open_statuses(self) -> StatusWriter:
+        return StatusWriter(self.paths.record, self.group)
 
+    def moved_to(self, path: Path) -> Self:
+        """Return a writer for the same output under another name."""
+        return replace(self, paths=replace(self.paths, path=path))
 
-def as_stored(batch: RowBatch, layout: Layout) -> Arrays:
-    stored = {}
-    for layer, features in batch.padded_features().items():
-        try:
-            with np.errstate(over="raise", under="ignore"):
-                stored[layer] = np.ascontiguousarray(features, layout.dtype)
-        except FloatingPointError:
+    def convert_features(self, batch: RowBatch) -> Arrays:
+        """Return a batch's features in the stored type. Raises OutputError if one overflows."""
+        stored = {}
+        for layer, features in batch.padded_features().items():
+            try:
+                with np.errstate(over="raise", under="ignore"):
+                    stored[layer] = np.ascontiguousarray(features, self.dtype)
+            except FloatingPointError:
+                advice = "Start afresh in float32, or with --l2."
+                raise OutputError(f"{layer} has values too large for float16. {advice}") from None
+        return stored
+
+    def check_free_space(self, source: Source, copied_rows: int = 0) -> None:
+        """Raise unless the disk has room for a new output. Call it with the output locked."""
+        paths = self.paths
+        self.remove_drafts()
+        # Rows that have no room from the start are written twice: as shards, and into the record.
+        rows = self.initial_rows or 2 * copied_rows
+        needed = rows * self.row_bytes * (2 if paths.is_table else 1)
+        needed += record.count_text_bytes(source.ids) * (2 if paths.is_npy else 1)
+        needed += self.count * (record.BYTES_PER_ID + STAMP.itemsize) + _count_label_bytes(source)
+        if needed > (free := shutil.disk_usage(paths.path.parent).free):
             raise OutputError(
-                f"{layer} has values too large for float16. Start afresh in float32, or with --l2."
-            ) from None
-    return stored
+                f"{paths.path} needs {decimal(needed)}, and its disk has {decimal(free)} "
+                "free. Write elsewhere, or shrink the rows with --pool avg or --dtype float16."
+            )
+
+    def remove_drafts(self) -> None:
+        """Delete the temporary files that a killed run left."""
+        with writing(self.paths.path):
+            for path in self.paths.created:
+                draft_of(path, DRAFT).unlink(missing_ok=True)
+
+    @contextmanager
+    def drafting(self, advice: str = "") -> Iterator[list[Path]]:
+        """Yield a draft for each of `paths.created`, and rename them all if the block succeeds."""
+        with ExitStack() as stack:
+            # The record is entered first and so renamed last: it vouches for the other files.
+            yield [stack.enter_context(written_aside(x, DRAFT, advice)) for x in self.paths.created]
+
+    def create(self, source: Source, info: RunInfo) -> None:
+        """Create the output with every input pending, in place of any that exists."""
+        attrs = replace(info, format_version=self.version, mxinspect_version=__version__).to_attrs()
+        with self.drafting() as (draft, *npy_drafts):
+            with record.create_record(draft, self._estimate_record_bytes(source, attrs)) as file:
+                file.attrs.update(attrs)
+                self._create_input_datasets(file, source)
+                self.create_row_datasets(file)
+            if npy_drafts:
+                self._create_npy(npy_drafts[0])
+                write_ids(npy_drafts[1], source.ids if self.initial_rows else ())
+                self.paths.record.unlink(missing_ok=True)
+            self.paths.shards.unlink(missing_ok=True)
+
+    def _estimate_record_bytes(self, source: Source, attrs: Mapping[str, Any]) -> int:
+        texts = source.ids, source.classes or (), [str(value) for value in attrs.values()]
+        headers = 18 + sum(1 + layer.count("/") for layer in self.row_shapes)
+        features = 0 if self.paths.is_npy else self.initial_rows * self.row_bytes
+        others = headers * HEADER_BYTES + self.count * STAMP.itemsize + _count_label_bytes(source)
+        return sum(map(record.estimate_text_room, texts)) + features + others
+
+    def _create_input_datasets(self, file: h5py.File, source: Source) -> None:
+        inputs = file.require_group(f"/{self.group}")
+        record.write_texts(inputs, "ids", source.ids)
+        if source.labels is not None:
+            inputs["labels"] = source.labels
+        if source.classes is not None:
+            record.write_texts(file, "classes", source.classes)
+        reasons = h5py.enum_dtype({each.name.lower(): each.value for each in Reason}, np.uint8)
+        for name, dtype in (("status", np.uint8), ("reason", reasons), ("stamps", STAMP)):
+            record.allocate(inputs, name, (self.count,), dtype)
+        if self.paths.is_table:
+            record.allocate(file, "table", (1,), STAMP)
+
+    def _create_npy(self, path: Path) -> None:
+        """Write an array of NaN, so that an unfinished row cannot pass for an embedding."""
+        (row_shape,) = self.row_shapes.values()
+        shape, nans = (self.initial_rows, *row_shape), np.full(_FILL_VALUES, np.nan, self.dtype)
+        with path.open("wb") as file:
+            write_npy_header(file, shape, self.dtype)
+            for block in record.split_into_blocks(math.prod(shape), _FILL_VALUES):
+                file.write(nans[: block.stop - block.start].data)
 
 
-def _offset(dataset: Any, shape: Sequence[int], layout: Layout) -> int:
-    """Where the raw bytes start. A tool that repacks or edits the file can take that away."""
-    offset = dataset.offset if isinstance(dataset, np.memmap) else dataset.id.get_offset()
-    as_created = dataset.shape == shape and dataset.dtype in (layout.dtype, np.uint8, STAMP)
-    if not as_created or (offset is None and dataset.size):
-        raise OutputError(
-            f"{layout.path} was altered since its run. Start afresh with --overwrite."
-        )
-    return offset or 0
+def write_npy_header(file: BinaryIO, shape: Shape, dtype: np.dtype[Any]) -> None:
+    header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
 
 
-def _write_rows(file: BinaryIO, start: int, rows: Sequence[int], values: Array) -> None:
-    """One write for each run of consecutive rows."""
-    gaps = np.flatnonzero(np.diff(rows) != 1) + 1
-    for first, part in zip((0, *gaps), np.split(values, gaps), strict=True):
-        file.seek(start + rows[first] * part[0].nbytes)
-        write_whole(file, part.reshape(-1).view(np.uint8).data)
+def write_ids(path: Path, ids: Iterable[str]) -> None:
+    """Write one id on each line, with any line break in it escaped. The record has it exactly."""
+    breaks = {ord(c): ascii(c)[1:-1] for c in "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"}
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(f"{name.translate(breaks)}\n" for name in ids)
 
 
-def write_whole(file: BinaryIO, unwritten: memoryview) -> None:
-    """An unbuffered file may take only a part at a time."""
-    while unwritten:
-        unwritten = unwritten[file.write(unwritten) :]
+def _count_label_bytes(source: Source) -> int:
+    return 0 if source.labels is None else source.labels.nbytes
+
+
+def _refuse_nested_names(layers: Collection[str]) -> None:
+    """Raise if one layer would lie inside another, as HDF5 takes a name with slashes for a path."""
+    paths = {layer: PurePosixPath(f"features/{layer}") for layer in layers}
+    owners = {path: layer for layer, path in paths.items()}
+    for layer, path in paths.items():
+        for other in filter(None, map(owners.get, (path, *path.parents))):
+            if other != layer:
+                raise UsageError(
+                    f"One HDF5 file cannot hold both {other} and {layer}, since a slash in a "
+                    "name makes a folder there. Extract them to separate files."
+                )

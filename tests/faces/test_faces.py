@@ -13,7 +13,7 @@ from mxinspect.faces.alignment import align_face
 from mxinspect.faces.retinaface import Faces, suppress_overlaps
 from mxinspect.media.decoding import Decoded
 from mxinspect.media.transform import Transform
-from mxinspect.store.appending import Appender
+from mxinspect.store.format2 import Format2Writer
 from tests.faces.toys import TEMPLATE, album, detector, embedder, face, photo, rows_for, saved
 from tests.support import ROOT, assert_close, datasets, need_module, stop_after
 
@@ -109,7 +109,7 @@ def test_no_face_is_done_and_a_broken_photo_fails(extract, tmp_path):
 
 @pytest.mark.parametrize("name", ["out.h5", "out.npy"])
 def test_an_interrupted_run_is_continued(extract, monkeypatch, name):
-    with stop_after(monkeypatch, batches=3, writer=Appender):
+    with stop_after(monkeypatch, batches=3, writer=Format2Writer):
         extract(name, batch_size=2)
     summary = extract(name)
     assert (summary.computed, summary.rows) == (6, 18)

@@ -10,7 +10,7 @@ import pytest
 
 import mxinspect
 from mxinspect.inputs.types import Reason
-from mxinspect.store.appending import Appender
+from mxinspect.store.format2 import Format2Writer
 from tests.faces import toys
 from tests.media.videos import numbered, write_lossless, write_video
 from tests.networks import apply, model_of, variable
@@ -167,10 +167,10 @@ def test_videos_among_images_need_every(extract, tmp_path, caplog):
 def test_a_run_goes_on_within_a_video(extract, tmp_path, monkeypatch, name, shape):
     path = write_video(tmp_path / name, noisy(60))
     whole = extract(path, shape, "whole.h5", every=0.1)
-    with stop_after(monkeypatch, batches=5, writer=Appender):
+    with stop_after(monkeypatch, batches=5, writer=Format2Writer):
         extract(path, shape, every=0.1, batch_size=2)
-    write, written = Appender.write, []
-    monkeypatch.setattr(Appender, "write", lambda *x: written.extend(x[1].owners) or write(*x))
+    write, written = Format2Writer.write, []
+    monkeypatch.setattr(Format2Writer, "write", lambda *x: written.extend(x[1].owners) or write(*x))
     stored = extract(path, shape, every=0.1)
     assert len(written) == len(whole["ids"]) - 10
     assert all(np.array_equal(stored[key], whole[key]) for key in ("ids", "times", ROWS))

@@ -12,7 +12,7 @@ import mxinspect
 from mxinspect.checkpoint.write import write_checkpoint
 from mxinspect.model import view_of
 from mxinspect.neighbours import vectors
-from mxinspect.neighbours.nearest import nearest
+from mxinspect.neighbours.nearest import find_nearest
 from tests.support import ROOT, SAMPLES, peak_memory, stop_after
 
 SEVEN = SAMPLES / "7/027.png"
@@ -36,8 +36,8 @@ def test_blocks_give_what_one_matrix_does(monkeypatch, top, least):
     rows[100] *= 1e30
     rows[200] *= 1e-30
     rows[300], rows[400, 0], usable[[100, 200, 300, 400]], usable[448:512] = 0, np.inf, True, False
-    own, units = (stored := vectors.Vectors(rows, usable)).units(np.arange(0, 600, 20))
-    hits = nearest(stored, units, top, least, own)
+    own, units = (stored := vectors.Vectors(rows, usable)).read_unit_rows(np.arange(0, 600, 20))
+    hits = find_nearest(stored, units, top, least, own)
 
     good = np.flatnonzero(usable & np.isfinite(rows).all(1))
     exact = rows[good].astype(float)
@@ -56,7 +56,9 @@ def nearest_of_equal_rows(path, shape):
     with h5py.File(path, "w") as file:
         rows = file.create_dataset("x", shape, "f", fillvalue=1)
         queries = np.eye(10, shape[1], dtype="f")
-        return nearest(vectors.Vectors(rows, np.ones(len(rows), bool)), queries, 3).rows.tolist()
+        return find_nearest(
+            vectors.Vectors(rows, np.ones(len(rows), bool)), queries, 3
+        ).rows.tolist()
 
 
 def test_memory_does_not_grow_with_the_rows(tmp_path):

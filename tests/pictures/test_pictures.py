@@ -17,7 +17,7 @@ from mxinspect.graph.node import Entry, Node
 from mxinspect.model import view_of
 from mxinspect.pictures.activations import compute_maps
 from mxinspect.pictures.blocks import find_blocks
-from mxinspect.pictures.embedding_map import neighbour_accuracy, read_sample
+from mxinspect.pictures.embedding_map import measure_map_accuracy, read_sample
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.recipe import Recipe
 from mxinspect.running.run import open_run
@@ -163,7 +163,7 @@ def test_the_map_names_classes_and_leaves_out_failed_rows(cli, demo, tmp_path, s
 def test_accuracy_leaves_each_row_out():
     angles = np.radians([0, 10, 80, 90, 95, 40])
     units = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    assert neighbour_accuracy(units, np.array([0, 0, 0, 1, 1, np.nan])) == 4 / 5
+    assert measure_map_accuracy(units, np.array([0, 0, 0, 1, 1, np.nan])) == 4 / 5
 
 
 def test_a_sample_among_many_classes_keeps_classes_together(demo, tmp_path):

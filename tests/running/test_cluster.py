@@ -14,8 +14,8 @@ import pytest
 import mxinspect
 from mxinspect.errors import DeviceError
 from mxinspect.running.remote.ray_connection import import_ray, staying_on_this_machine
-from mxinspect.store.appending import Appender
-from mxinspect.store.writer import Writer
+from mxinspect.store.format1 import Format1Writer
+from mxinspect.store.format2 import Format2Writer
 from tests.faces import toys
 from tests.media.videos import numbered, write_video
 from tests.support import (
@@ -100,7 +100,7 @@ def test_the_output_equals_a_local_run(address, cli, tmp_path, expected):
 def test_a_killed_worker_loses_and_repeats_no_row(
     address, extract, tmp_path, expected, monkeypatch, caplog
 ):
-    write, written = Writer.write, []
+    write, written = Format1Writer.write, []
 
     def write_and_kill(self, batch):
         write(self, batch)
@@ -109,7 +109,7 @@ def test_a_killed_worker_loses_and_repeats_no_row(
             for process in workers():
                 os.kill(process.pid, signal.SIGKILL)
 
-    monkeypatch.setattr(Writer, "write", write_and_kill)
+    monkeypatch.setattr(Format1Writer, "write", write_and_kill)
     extract(ray=address)
     assert "A Ray worker was lost" in caplog.text
     assert sorted(written) == list(range(len(expected)))
@@ -138,7 +138,7 @@ def test_another_worker_goes_on_within_a_video(address, demo, tmp_path, monkeypa
     film = write_video(tmp_path / "a.mp4", map(numbered, range(400)), preset="ultrafast")
     options = {"every": 0.04, "batch_size": 1}
     mxinspect.extract(demo, film, "fc7", tmp_path / "here.h5", **options)
-    write, written = Appender.write, []
+    write, written = Format2Writer.write, []
 
     def write_and_kill(self, batch):
         for process in () if written else workers():
@@ -146,7 +146,7 @@ def test_another_worker_goes_on_within_a_video(address, demo, tmp_path, monkeypa
         write(self, batch)
         written.extend(batch.owners)
 
-    monkeypatch.setattr(Appender, "write", write_and_kill)
+    monkeypatch.setattr(Format2Writer, "write", write_and_kill)
     mxinspect.extract(demo, film, "fc7", tmp_path / "there.h5", ray=address, **options)
     assert ("A Ray worker was lost" in caplog.text, len(written)) == (True, 400)
     assert_same_output(tmp_path / "there.h5", tmp_path / "here.h5")

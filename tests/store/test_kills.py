@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 
-from mxinspect.store.reader import OutputFile
+from mxinspect.store.formats import open_output
 from tests.faces import toys
 from tests.media.videos import write_lossless
 from tests.support import EXHAUSTIVE, ROOT, assert_close, assert_same_output
@@ -19,12 +19,12 @@ KILLS = 50 if EXHAUSTIVE else 2
 SLOWED = """
 import pathlib, time
 from mxinspect.cli.main import main
-from mxinspect.store.appending import Appender
+from mxinspect.store.format2 import Format2Writer
 import mxinspect.running.to_file as run
-write, replace, exclusive = Appender.write, pathlib.Path.replace, run.exclusive
-Appender.write = lambda *given: time.sleep(0.02) or write(*given)
+write, replace, exclusive = Format2Writer.write, pathlib.Path.replace, run.lock_output
+Format2Writer.write = lambda *given: time.sleep(0.02) or write(*given)
 pathlib.Path.replace = lambda *given: (time.sleep(0.08), replace(*given), time.sleep(0.08))[1]
-run.exclusive = lambda path: print(flush=True) or exclusive(path)
+run.lock_output = lambda path: print(flush=True) or exclusive(path)
 main()
 """
 
@@ -46,9 +46,9 @@ def photos(folder):
 def rows_so_far(path):
     if not path.exists():
         return {}
-    with OutputFile(path) as file:
-        rows = file.features(file.find(None))[:]
-        return dict(zip(file.ids(np.arange(len(rows))), rows, strict=True))
+    with open_output(path) as file:
+        rows = file.open_layer(file.find_layer(None))[:]
+        return dict(zip(file.read_ids(np.arange(len(rows))), rows, strict=True))
 
 
 @pytest.mark.parametrize("inputs", [photos, films])

@@ -18,7 +18,7 @@ import mxinspect
 from mxinspect.checkpoint.write import write_checkpoint
 from mxinspect.model import view_of
 from mxinspect.planning.plan import Plan
-from mxinspect.store import create, writer
+from mxinspect.store import format1, resume, writer
 from tests.support import ROOT, SAMPLES, assert_close, read_output, stop_after
 
 LAYER = "fc7_output"
@@ -165,7 +165,7 @@ def test_a_run_that_cannot_start_keeps_the_old_file(extract, output, monkeypatch
 
 
 def test_a_second_run_on_one_output_is_turned_away(extract, output):
-    with writer.exclusive(output):
+    with resume.lock_output(output):
         outcome = extract("--overwrite")
     assert outcome.status == 1
     assert "Another run is writing" in outcome.err
@@ -242,7 +242,7 @@ def test_float16_storage_rounds_and_refuses_to_overflow(extract, output, expecte
 def test_free_space_is_checked_first(extract, output, monkeypatch):
     output.parent.mkdir()
     (output.parent / ".features.draft.h5").write_text("left by a kill, and taking up room")
-    monkeypatch.setattr(create.shutil, "disk_usage", lambda _: namedtuple("Disk", "free")(20_000))
+    monkeypatch.setattr(writer.shutil, "disk_usage", lambda _: namedtuple("Disk", "free")(20_000))
     outcome = extract()
     assert outcome.status == 1
     assert "20.0 kB free" in outcome.err
@@ -250,7 +250,7 @@ def test_free_space_is_checked_first(extract, output, monkeypatch):
 
 
 def test_a_disk_that_fills_midway_leaves_a_resumable_file(extract, output, monkeypatch, expected):
-    write_rows = writer._write_rows
+    write_rows = format1.write_raw_rows
 
     def until_full(file, start, rows, values):
         if values.dtype == np.float32 and rows[0] >= 40:
@@ -258,7 +258,7 @@ def test_a_disk_that_fills_midway_leaves_a_resumable_file(extract, output, monke
         write_rows(file, start, rows, values)
 
     with monkeypatch.context() as patch:
-        patch.setattr(writer, "_write_rows", until_full)
+        patch.setattr(format1, "write_raw_rows", until_full)
         outcome = extract("--batch-size", 10)
     assert outcome.status == 1
     assert "No space left on device. Finished rows are kept" in outcome.err
@@ -320,12 +320,9 @@ def test_an_interrupt_exits_130_and_keeps_what_is_done(output, expected, number)
     assert np.isnan(rows[-1]).all()
 
 
-def test_a_setting_that_a_file_lacks_counts_as_its_default(extract, output):
+def test_a_setting_from_a_later_release_is_a_difference(extract, output):
     extract()
     with h5py.File(output, "r+") as file:
-        file.attrs["postprocessing"] = '{"pool": null}'
-    assert "already complete" in extract().err
-    assert "l2 from False to True" in extract("--l2").err
-    with h5py.File(output, "r+") as file:
-        file.attrs["postprocessing"] = '{"whiten": true}'
-    assert "whiten from True to None" in extract().err
+        settings = json.loads(file.attrs["postprocessing"])
+        file.attrs["postprocessing"] = json.dumps(settings | {"whiten": True})
+    assert "the postprocessing changed (whiten from True to None)" in extract().err

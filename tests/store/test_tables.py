@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import mxinspect
-from mxinspect.store import parquet, tables
+from mxinspect.store import tables
+from tests.networks import apply, model_of, variable
 from tests.support import SAMPLES, assert_close, need_module, stop_after
 
 LAYERS = ["fc7_output", "pool3_output"]
@@ -29,7 +30,7 @@ def folder(tmp_path):
 def table(request, tmp_path, monkeypatch):
     if request.param == "x.parquet":
         need_module("pyarrow")
-    monkeypatch.setattr(parquet, "_GROUP_VALUES", 1500)
+    monkeypatch.setattr(tables, "GROUP_VALUES", 1500)
     monkeypatch.setattr(tables, "_CSV_VALUES", 1500)
     return tmp_path / request.param
 
@@ -154,3 +155,27 @@ def test_hdf5_that_an_earlier_release_named_csv_is_continued(demo, tmp_path):
     path = shutil.copy(SAMPLES.parents[1] / "tests/fixtures/5fe081c/plain.h5", tmp_path / "old.csv")
     assert mxinspect.extract(demo, SAMPLES / "0", "fc7", path).computed == 6
     assert [x.read_bytes()[:4] for x in tmp_path.iterdir()] == [b"\x89HDF"]
+
+
+def test_overwriting_hdf5_that_is_named_csv_gives_csv(demo, tmp_path, monkeypatch):
+    old = SAMPLES.parents[1] / "tests/fixtures/5fe081c/plain.h5"
+    path = shutil.copy(old, tmp_path / "rows.csv")
+    with stop_after(monkeypatch, batches=1):
+        mxinspect.extract(demo, SAMPLES, "fc7", path, overwrite=True, batch_size=8)
+    assert mxinspect.extract(demo, SAMPLES, "fc7", path).computed == 92
+    assert len(load("pandas", path)["id"]) == 100
+    with pytest.raises(mxinspect.UsageError, match="would not be"):
+        mxinspect.extract(
+            demo, SAMPLES, "fc7", shutil.copy(old, tmp_path / "a.png"), overwrite=True
+        )
+
+
+def test_a_csv_has_quoted_text_and_plain_shortest_numbers(tmp_path):
+    model = model_of(apply("_copy", "x", variable("data")))
+    inputs = {"data": np.float32([[0.1, 2], [np.nan, 1e-9]]), "label": np.array([7, 8])}
+    mxinspect.extract(model, inputs, "x", tmp_path / "x.csv")
+    assert (tmp_path / "x.csv").read_text().splitlines() == [
+        '"id","label","status","x_output_0","x_output_1"',
+        '"0",7,1,0.1,2.0',
+        '"1",8,1,NaN,1e-09',
+    ]

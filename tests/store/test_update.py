@@ -1,8 +1,11 @@
 """Inputs that change under an output: plain reruns, --update, and kills during either."""
 
+import errno
+import json
 import os
 import shutil
 import time
+import zlib
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
@@ -17,7 +20,8 @@ from hypothesis import strategies as st
 
 import mxinspect
 from mxinspect.inputs import stamps
-from mxinspect.store import appending, changes, writer
+from mxinspect.inputs.opening import open_source
+from mxinspect.store import changes, format1, format2, record
 from tests.support import ROOT, SAMPLES, assert_close, need_module, read_output, stop_after
 
 EXHAUSTIVE = bool(os.environ.get("MXINSPECT_EXHAUSTIVE"))
@@ -243,12 +247,35 @@ def test_a_released_file_keeps_its_rows_and_says_so_once(
     assert run(folder, name, **options).computed == 1
 
 
+def make_first_release(path, folder):
+    """Replace an output's stamps with a fingerprint, and witnesses for its first 16 inputs."""
+    source = open_source(folder)
+    files = source.files(range(min(16, len(source))))
+    witnesses = {row: f"{zlib.crc32(each.read_bytes()):08x}" for row, each in files}
+    with h5py.File(path, "r+") as file:
+        del file["stamps"], file.attrs["inputs_listing"]
+        file.attrs["inputs_fingerprint"] = source.fingerprint()
+        file.attrs["inputs_witnesses"] = json.dumps(witnesses)
+
+
+def test_a_file_without_stamps_is_continued_where_there_is_no_room_to_migrate_it(
+    run, tmp_path, monkeypatch, caplog
+):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "")
+
+    shutil.copy(ROOT / "tests/fixtures/5fe081c/plain.h5", tmp_path)
+    monkeypatch.setattr("mxinspect.store.migrate.prove_room", refuse)
+    summary = run(SAMPLES / "0", "plain.h5")
+    assert (summary.computed, "go unnoticed" in caplog.text) == (6, True)
+    assert_as_fresh(run, summary, SAMPLES / "0")
+
+
 def test_a_file_without_stamps_is_not_updated_from_another_folder_with_its_names(run, tmp_path):
     for digit in range(40):
         put(tmp_path / f"one/{digit}.bmp", digit)
         put(tmp_path / f"other/{digit}.bmp", 50 + digit)
-    with h5py.File(run(tmp_path / "one").path, "r+") as file:
-        del file["stamps"], file.attrs["inputs_listing"]
+    make_first_release(run(tmp_path / "one").path, tmp_path / "one")
     put(tmp_path / "other/00.bmp", 99)
     with pytest.raises(mxinspect.MxinspectError, match="other content"):
         run(tmp_path / "other", update=True)
@@ -272,14 +299,14 @@ def test_a_video_that_changed_loses_all_its_rows(run, tmp_path, monkeypatch, fin
     put_video(folder / "a.mkv", range(3))
     put_video(folder / "b.mkv", range(10, 18))
     with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
-        write, calls = appending.Appender.write, count()
+        write, calls = format2.Format2Writer.write, count()
 
         def write_some(self, batch):
             if next(calls) == 3 and not finished:
                 raise KeyboardInterrupt
             write(self, batch)
 
-        patch.setattr(appending.Appender, "write", write_some)
+        patch.setattr(format2.Format2Writer, "write", write_some)
         run(folder, every=1, batch_size=2)
     assert len(content(tmp_path / "f.h5")[1]) == (11 if finished else 5)
     put_video(folder / "b.mkv", range(20, 25))
@@ -295,12 +322,22 @@ def test_a_video_that_changed_loses_all_its_rows(run, tmp_path, monkeypatch, fin
 @contextmanager
 def killed_at(step, folder):
     """Leave the folder as it was just before that many changes to the disk: no handler has run."""
-    steps, snapshot = count(), folder.with_name("snapshot")
+    with snapshots_of(folder, {step}) as snapshots:
+        yield
+    if snapshots:
+        shutil.rmtree(folder)
+        snapshots[0].rename(folder)
+
+
+@contextmanager
+def snapshots_of(folder, wanted):
+    """Copy the folder just before each of the wanted changes to the disk."""
+    steps, snapshots = count(), []
 
     def mortal(change):
         def change_or_die(*arguments, **keywords):
-            if next(steps) == step:
-                shutil.copytree(folder, snapshot)
+            if (step := next(steps)) in wanted:
+                snapshots.append(shutil.copytree(folder, folder.with_name(f"snapshot{step}")))
             return change(*arguments, **keywords)
 
         return change_or_die
@@ -308,13 +345,9 @@ def killed_at(step, folder):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("replace", "rename", "unlink", "mkdir"):
             patch.setattr(Path, name, mortal(getattr(Path, name)))
-        for module in (writer, appending):
-            patch.setattr(module, "write_whole", mortal(writer.write_whole))
-        patch.setattr(writer, "COMMIT_SECONDS", 60)  # so that only one thread writes at a time
-        yield
-    if snapshot.exists():
-        shutil.rmtree(folder)
-        snapshot.rename(folder)
+        patch.setattr(record, "write_all", mortal(record.write_all))
+        patch.setattr(format1, "COMMIT_SECONDS", 60)  # so that only one thread writes at a time
+        yield snapshots
 
 
 CHANGES = st.lists(
@@ -392,19 +425,18 @@ def test_any_changes_and_kills_end_equal_to_a_fresh_run(
 @pytest.mark.parametrize("name", ["f.h5", "f.npy", "f.parquet"])
 def test_a_kill_at_each_step_of_an_update_costs_no_row(run, folder, tmp_path, name, options):
     need_module("pyarrow")
-    run(folder, f"begun/{name}", **options)
+    run(folder, f"out/{name}", **options)
     put(folder / "a/00.bmp", 50)
     put(folder / "b/3.bmp", 51)
     fresh = run(folder, name, **options).path
-    for step in range(80):
-        shutil.rmtree(tmp_path / "out", ignore_errors=True)
-        shutil.copytree(tmp_path / "begun", tmp_path / "out")
-        with killed_at(step, tmp_path / "out"):
-            run(folder, f"out/{name}", update=True, **options)
-        summary = run(folder, f"out/{name}", update=True, **options)
-        assert summary.computed <= 2
+    with snapshots_of(tmp_path / "out", range(1000)) as snapshots:
+        run(folder, f"out/{name}", update=True, **options)
+    computed = []
+    for snapshot in snapshots:
+        summary = run(folder, snapshot / name, update=True, **options)
+        computed.append(summary.computed)
         assert_same(summary.path, fresh)
-    assert summary.computed == 0  # the steps reached the end
+    assert (computed[0], max(computed), computed[-1]) == (2, 2, 0)
 
 
 @pytest.mark.parametrize("files", [1, 3])
@@ -425,8 +457,7 @@ def test_a_tiny_folder_may_have_all_its_photos_replaced(run, tmp_path, files):
 
 @pytest.mark.parametrize("update", [False, True])
 def test_a_file_without_stamps_redoes_what_its_witnesses_show_changed(run, folder, update):
-    with h5py.File(run(folder).path, "r+") as file:
-        del file["stamps"], file.attrs["inputs_listing"]
+    make_first_release(run(folder).path, folder)
     for digit, path in enumerate(sorted(folder.glob("*/*"))[:6], 50):
         put(path, digit)
     if update:
@@ -434,3 +465,11 @@ def test_a_file_without_stamps_redoes_what_its_witnesses_show_changed(run, folde
     summary = run(folder, update=update)
     assert summary.computed == 6 + update
     assert_as_fresh(run, summary, folder)
+
+
+def test_an_update_keeps_the_attributes_that_a_user_added(run, folder):
+    with h5py.File(run(folder).path, "r+") as file:
+        file.attrs["notes"] = [1, 2]
+    put(folder / "a/new.bmp", 50)
+    with h5py.File(run(folder, update=True).path) as file:
+        assert file.attrs["notes"].tolist() == [1, 2]

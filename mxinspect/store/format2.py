@@ -1,0 +1,226 @@
+"""Format 2, in which an input has any number of rows.
+
+A run appends its rows to a file of shards, and at its end moves them into a new copy of the record.
+"""
+
+import math
+import os
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from mxinspect.errors import OutputError
+from mxinspect.files import writing
+from mxinspect.inputs.batches import DETAILS, RowBatch, Span, make_row_id
+from mxinspect.inputs.names import Ids
+from mxinspect.store import record
+from mxinspect.store.paths import OutputPaths
+from mxinspect.store.reader import RecordReader
+from mxinspect.store.record import ADVICE, Status, Unavailable, split_into_blocks
+from mxinspect.store.shards import ShardFormat, ShardOverlay
+from mxinspect.store.writer import COMMIT_SECONDS, RowWriter, write_ids, write_npy_header
+from mxinspect.types import Array, Arrays, Shape
+
+_BLOCK_BYTES = 8 << 20
+_ROW_DATASETS = {"features", "ids", "labels", "status", "input", *DETAILS}
+
+
+class Format2Reader(RecordReader):
+    """Reads the rows in the record, with those of any shards laid over them."""
+
+    group = "inputs/"
+
+    def __init__(self, paths: OutputPaths, file: h5py.File) -> None:
+        super().__init__(paths, file)
+        self._shards = None
+        with suppress(FileNotFoundError):
+            self._shards = paths.shards.open("rb")
+
+    @cached_property
+    def overlay(self) -> ShardOverlay:
+        """What the record and the shards say together."""
+        try:
+            return ShardOverlay(self.record, ShardFormat(self.record, self.info), self._shards)
+        except OSError as error:
+            raise Unavailable(f"Cannot read the rows of {self.path}: {error}.") from None
+        except KeyError:
+            raise OutputError(f"{self.path} was altered since its run.") from None
+
+    @property
+    def owners(self) -> Array:
+        return self.overlay.owners
+
+    @property
+    def status(self) -> Array:
+        return np.full(len(self.owners), Status.DONE, np.uint8)
+
+    @property
+    def details(self) -> Arrays:
+        return self.overlay.details
+
+    @property
+    def input_status(self) -> Array:
+        return self.overlay.status
+
+    @property
+    def input_reasons(self) -> Array:
+        return self.overlay.reasons
+
+    @property
+    def begun(self) -> dict[int, float]:
+        return self.overlay.begun
+
+    def read_ids(self, rows: Array) -> list[str]:
+        owners = self.owners[rows]
+        numbers = rows - np.searchsorted(self.owners, owners)
+        return list(map(make_row_id, self.read_input_ids(owners), numbers))
+
+    def open_layer(self, layer: str) -> Any:
+        stored = self.record[f"features/{layer}"]
+        return _OverlaidLayer(self.overlay, layer, stored) if self.overlay.shard_bytes else stored
+
+    def close(self) -> None:
+        if self._shards:
+            self._shards.close()
+        super().close()
+
+
+class _OverlaidLayer:
+    """A layer's rows, read as they are asked for. Its first axis is indexed like a dataset's."""
+
+    def __init__(self, overlay: ShardOverlay, layer: str, stored: h5py.Dataset) -> None:
+        self._overlay, self._layer, self._numbers = overlay, layer, np.arange(len(overlay.owners))
+        self.shape, self.dtype = (len(overlay.owners), *stored.shape[1:]), stored.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: int | slice | Array) -> Array:
+        rows = self._numbers[index]
+        values = self._overlay.read_features(self._layer, np.atleast_1d(rows))
+        return values.reshape(rows.shape + self.shape[1:])
+
+
+class Format2Writer(RowWriter):
+    """A shard holds rows and says which inputs they finish, so a crash keeps both or neither."""
+
+    version, group, unit = 2, Format2Reader.group, "inputs"
+    failure_note = "Failed inputs have /inputs/status 2."
+
+    @property
+    def initial_rows(self) -> int:
+        return 0
+
+    def create_row_datasets(self, file: h5py.File) -> None:
+        types: dict[str, tuple[Any, Shape]] = {"ids": (h5py.string_dtype(), ())}
+        types |= {"status": ("u1", ()), "input": ("i8", ())}
+        types |= {name: (DETAILS[name].base, DETAILS[name].shape) for name in self.details}
+        types |= {f"features/{name}": (self.dtype, x) for name, x in self.row_shapes.items()}
+        if labels := file.get("inputs/labels"):
+            types["labels"] = labels.dtype, labels.shape[1:]
+        for name, (dtype, shape) in types.items():
+            file.create_dataset(name, (0, *shape), dtype)
+
+    @contextmanager
+    def open(self) -> Iterator[None]:
+        with self._open_reader() as file:
+            self._format, whole_bytes = file.overlay.format, file.overlay.shard_bytes
+        with self.open_statuses() as self._statuses:
+            with writing(self.paths.shards):
+                self._shards = self.paths.shards.open("ab", buffering=0)
+                self._shards.truncate(whole_bytes)  # a kill may have cut off the last shard
+            self._synced = time.monotonic()
+            try:
+                yield
+            finally:
+                with writing(self.paths.shards, ADVICE), self._shards:
+                    os.fsync(self._shards.fileno())
+
+    def write(self, batch: RowBatch) -> None:
+        shard = self._format.encode_shard(batch, self.convert_features(batch))
+        with writing(self.paths.shards, ADVICE):
+            self._statuses.write_stamps(batch.stamps)
+            record.write_all(self._shards, memoryview(shard))
+            if time.monotonic() - self._synced > COMMIT_SECONDS:
+                os.fsync(self._shards.fileno())
+                self._synced = time.monotonic()
+
+    def mark_pending(self, positions: Sequence[int]) -> None:
+        # An entry that starts at second 0 drops an input's rows, and one that ends there has none.
+        spans = dict.fromkeys(positions, Span(0, 0))
+        self.write(RowBatch(dict.fromkeys(positions, ""), spans=spans))
+
+    def finish(self) -> None:
+        """Move the rows from the shards into the record, and into the .npy if there is one."""
+        if not self.paths.shards.exists():
+            return
+        self.remove_drafts()
+        with self._open_reader() as old:
+            has_news = not old.overlay.matches_record()
+        if has_news:
+            # The old record is closed before the rename, as Windows requires.
+            with self.drafting(ADVICE) as (draft, *npy_drafts), self._open_reader() as old:
+                self._copy_record(old, draft)
+                if npy_drafts:
+                    self._copy_to_npy(old, *npy_drafts)
+                shutil.copymode(self.paths.record, draft)
+        with writing(self.paths.shards):
+            self.paths.shards.unlink()
+
+    def _open_reader(self) -> Format2Reader:
+        return Format2Reader(self.paths, record.open_record(self.paths.record))
+
+    def _split_rows(self, count: int) -> list[slice]:
+        return split_into_blocks(count, math.ceil(_BLOCK_BYTES / max(512, self.row_bytes)))
+
+    def _copy_record(self, old: Format2Reader, path: Path) -> None:
+        """Write a record that holds all of the old one's rows by itself."""
+        count, ids = len(old.owners), _RowIds(old)
+        columns = {**old.details, "input": old.owners, "status": old.status}
+        if (labels := old.labels) is not None:
+            columns["labels"] = labels
+        size = old.record.id.get_filesize() + old.overlay.shard_bytes
+        size += record.estimate_text_room(ids) + sum(x.nbytes for x in columns.values())
+        with record.create_record(path, size) as new:
+            new.attrs.update(old.record.attrs)
+            for name in old.record.keys() - _ROW_DATASETS:
+                old.record.copy(name, new)
+            new["inputs/status"][:], new["inputs/reason"][:] = old.input_status, old.input_reasons
+            new.update(columns)
+            record.write_texts(new, "ids", ids)
+            for layer in self.row_shapes:
+                source = old.open_layer(layer)
+                copy = new.create_dataset(f"features/{layer}", source.shape, source.dtype)
+                for block in self._split_rows(count):
+                    copy[block] = source[block]
+
+    def _copy_to_npy(self, old: Format2Reader, array_path: Path, ids_path: Path) -> None:
+        features = old.open_layer(old.find_layer(None))
+        with array_path.open("wb") as file:
+            write_npy_header(file, features.shape, features.dtype)
+            for block in self._split_rows(len(features)):
+                file.write(features[block].tobytes())
+        write_ids(ids_path, _RowIds(old))
+
+
+class _RowIds(Ids):
+    """The ids of all the rows, read a block at a time."""
+
+    def __init__(self, file: Format2Reader) -> None:
+        self._file = file
+
+    def __len__(self) -> int:
+        return len(self._file.owners)
+
+    def at(self, row: int) -> str:
+        return self._file.read_ids(np.array([row]))[0]
+
+    def _get_range(self, rows: range) -> list[str]:
+        return self._file.read_ids(np.array(rows, np.int64))

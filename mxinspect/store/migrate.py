@@ -1,0 +1,110 @@
+"""Bringing the outputs of earlier releases into the current form. No other module knows them.
+
+The first release stored no stamps. It knew its inputs by `inputs_fingerprint`, a hash of their
+list and of a sample of any container, and by `inputs_witnesses`, checksums of up to 32 files.
+"""
+
+import json
+import shutil
+import zlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import h5py
+import numpy as np
+
+from mxinspect.errors import OutputError
+from mxinspect.files import prove_room, written_aside
+from mxinspect.inputs.checksums import checksum
+from mxinspect.inputs.source import Source
+from mxinspect.inputs.sources.folders import read_head
+from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAMP, STAMP
+from mxinspect.notices import log
+from mxinspect.store.paths import OutputPaths
+from mxinspect.store.record import DRAFT, HEADER_BYTES, Status, allocate, estimate_text_room
+from mxinspect.store.run_info import IDENTIFYING, RunInfo
+from mxinspect.types import Array
+
+if TYPE_CHECKING:
+    from mxinspect.store.reader import RecordReader
+
+_RETIRED = ("inputs_fingerprint", "inputs_witnesses")
+_ADDED_TO_IMAGES = {"fast_decode": False, "native": False, "mean_sha256": None}
+"""The fields of Transform that the first release lacked, with the values that it implied."""
+_WITNESS_BYTES = 1 << 20
+
+
+def read_run_info(attrs: Mapping[str, Any]) -> RunInfo:
+    """Parse the attributes that any release wrote."""
+    info = RunInfo.from_attrs({name: x for name, x in attrs.items() if name not in _RETIRED})
+    if "height" in info.preprocessing:
+        return replace(info, preprocessing=_ADDED_TO_IMAGES | info.preprocessing)
+    return info
+
+
+def make_shard_seed(attrs: Mapping[str, Any]) -> int:
+    """Return the number from which the checksums of a record's shards start."""
+    values = {**attrs, "inputs_listing": attrs.get("inputs_fingerprint", attrs["inputs_listing"])}
+    return zlib.crc32("".join(values.get(name, "") for name in IDENTIFYING).encode())
+
+
+def infer_listing(file: "RecordReader", source: Source, listing: str) -> None:
+    """Give a reader of the first release's file today's `listing`, if it has these inputs."""
+    stored = file.record.attrs.get("inputs_fingerprint")
+    if not file.info.inputs_listing and stored == source.fingerprint():
+        file.info = replace(file.info, inputs_listing=listing)
+
+
+def infer_stamps(file: "RecordReader", source: Source) -> int:
+    """Give a reader of the first release's file the stamps that its finished inputs have today.
+
+    An input that a witness shows to have changed gets none, and so is computed again. It returns
+    the number of inputs that are trusted in this way, and changes nothing on the disk.
+    """
+    if "stamps" in file.input_datasets:
+        return 0
+    is_same_list, is_done = bool(file.info.inputs_listing), file.input_status == Status.DONE
+    old = np.arange(len(source)) if is_same_list else file.find_inputs(source.ids)
+    is_trusted = (old >= 0) & is_done[old]
+    if not is_same_list:  # in a container an id is often just a position, which proves nothing
+        is_trusted &= np.isin(
+            range(len(source)), [row for row, _ in source.files(range(len(source)))]
+        )
+
+    stored = {
+        int(row): x
+        for row, x in json.loads(file.record.attrs.get("inputs_witnesses", "{}")).items()
+    }
+    witnesses = source.files(np.flatnonzero(is_trusted & np.isin(old, list(stored))).tolist())
+    heads = {row: head for row, path in witnesses if (head := read_head(path, _WITNESS_BYTES))}
+    changed = [row for row, head in heads.items() if f"{zlib.crc32(head):08x}" != stored[old[row]]]
+    # A few edited files make no new dataset, but two folders of video frames can share every name.
+    if 2 * len(changed) > len(heads) and is_done.sum() > len(heads):
+        other = "its images had the same names as these, but other content"
+        raise OutputError(f"{file.path} is from another run: {other}.")
+    is_trusted[changed] = False
+
+    rows, stats = np.flatnonzero(is_trusted), source.looks()
+    checksums = np.fromiter(map(checksum, source.samples(rows.data) if len(rows) else ()), np.int64)
+    file.stamps = np.zeros((len(is_done), len(NO_STAMP)), np.int64)
+    file.stamps[old[rows]] = np.column_stack([stats[rows], checksums])
+    return int(np.count_nonzero(checksums != NO_CHECKSUM))
+
+
+def save_stamps(paths: OutputPaths, attrs: Mapping[str, Any], stamps: Array) -> bool:
+    """Replace a record with a copy that has these stamps. Return False if there is no room."""
+    record, more = paths.record, estimate_text_room([str(x) for x in attrs.values()])
+    try:
+        with written_aside(record, DRAFT) as draft:
+            prove_room(draft, record.stat().st_size + stamps.nbytes + more + 4 * HEADER_BYTES)
+            shutil.copyfile(record, draft)
+            with h5py.File(draft, "r+", locking=False) as file:
+                file.attrs.update(attrs)
+                allocate(file, "stamps", (len(stamps),), STAMP)
+                file["stamps"][:] = stamps.view(STAMP).ravel()
+            shutil.copymode(record, draft)
+    except OutputError as error:
+        log.warning("%s Its rows are kept, and changes to its inputs go unnoticed.", error)
+        return False
+    return True

@@ -1,0 +1,89 @@
+"""`OutputPaths`: the files that make up an output, which depend on its type."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from mxinspect import signatures
+from mxinspect.errors import UsageError
+from mxinspect.files import FORMAT_SUFFIXES
+from mxinspect.inputs.sources.folders import read_head
+from mxinspect.types import PathLike
+
+FileType = Literal["hdf5", "npy", "csv", "parquet"]
+
+IDS_SUFFIX = ".ids.txt"
+_TYPES: dict[str, FileType] = {".npy": "npy", ".csv": "csv", ".parquet": "parquet"}
+_OTHER_FORMATS = FORMAT_SUFFIXES - {".h5", ".hdf5", *_TYPES}
+
+
+@dataclass(frozen=True)
+class OutputPaths:
+    """Every output has an HDF5 file, its record, with the ids, the statuses and the RunInfo.
+
+    For HDF5 that is the output itself. A `.npy` has it beside the array and a text file of ids.
+    A table is converted from a record that holds the rows too.
+    """
+
+    path: Path
+    file_type: FileType
+
+    @classmethod
+    def for_reading(cls, path: Path) -> "OutputPaths":
+        """Return the paths of an output that may exist already."""
+        named = cls(path, _TYPES.get(path.suffix.lower(), "hdf5"))
+        # The first release wrote HDF5 under any name but .npy.
+        is_hdf5 = named.is_table and _holds_hdf5(path) and not named.record.exists()
+        return cls(path, "hdf5") if is_hdf5 else named
+
+    @classmethod
+    def for_writing(cls, output: PathLike, overwrite: bool) -> "OutputPaths":
+        """Check the name of an output, and return its paths. A link stands for its target."""
+        path = Path(output).expanduser()
+        if path.is_dir() or os.fspath(output).endswith(("/", os.sep)):
+            raise UsageError(f"{path} is a folder. Name a file, such as {path / 'features.h5'}.")
+        is_special = path.name == "-" or (path.exists() and not path.is_file())
+        is_misnamed = path.suffix.lower() in _OTHER_FORMATS and (overwrite or not _holds_hdf5(path))
+        if is_special or is_misnamed:
+            raise UsageError(
+                f"Features go to HDF5, .npy, Parquet or CSV, which {path} would not be."
+            )
+        path = Path(os.path.realpath(path)) if path.is_symlink() else path
+        if overwrite:
+            return cls(path, _TYPES.get(path.suffix.lower(), "hdf5"))
+        return cls.for_reading(path)
+
+    @property
+    def is_npy(self) -> bool:
+        return self.file_type == "npy"
+
+    @property
+    def is_table(self) -> bool:
+        return self.file_type in ("csv", "parquet")
+
+    @property
+    def record(self) -> Path:
+        if self.is_table:
+            return self.path.with_name(f"{self.path.name}.run.h5")
+        return self.path.with_suffix(".run.h5") if self.is_npy else self.path
+
+    @property
+    def shards(self) -> Path:
+        """Where an output of format 2 keeps its rows until the run ends."""
+        return self.path.with_name(f"{self.path.name}.shards")
+
+    @property
+    def replacement(self) -> Path:
+        """The folder from which an update moves its finished files into place."""
+        return self.path.with_name(f".{self.path.name}.ready")
+
+    @property
+    def created(self) -> list[Path]:
+        """The files that a run creates at its start: the record, then any array and its ids."""
+        ids = self.path.with_suffix(IDS_SUFFIX)
+        return [self.record, self.path, ids] if self.is_npy else [self.record]
+
+
+def _holds_hdf5(path: Path) -> bool:
+    return read_head(path).startswith(signatures.HDF5)

@@ -1,0 +1,173 @@
+"""The HDF5 file that every output has: opening one, making one, and changing it in place.
+
+HDF5's own metadata is written only into a draft, which is then renamed. Every dataset is contiguous
+and allocated at once, so a run overwrites only raw bytes, and a kill cannot damage the file.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+import h5py
+import numpy as np
+
+from mxinspect.errors import OutputError
+from mxinspect.files import prove_room, writing
+from mxinspect.inputs.hdf5_access import open_hdf5
+from mxinspect.inputs.stamps import STAMP, Stamp
+from mxinspect.types import Array, Shape
+
+ADVICE = " Finished rows are kept: run the same command again to continue."
+DRAFT = "draft"
+HEADER_BYTES = 2048  # more than a dataset or a group takes
+BYTES_PER_ID = 48  # HDF5's own, besides the text
+_IDS_AT_ONCE = 16_384
+
+
+class Status(IntEnum):
+    PENDING = 0
+    DONE = 1
+    FAILED = 2
+
+
+class Unavailable(OutputError):
+    """An output cannot be read just now, which is no reason to replace it."""
+
+
+class ForeignFile(OutputError):
+    """An HDF5 file was written by another program."""
+
+
+def open_record(path: Path) -> h5py.File:
+    """Open a record for reading, or say why it is none."""
+    try:
+        file = open_hdf5(path)
+    except FileNotFoundError:
+        raise OutputError(f"{path} does not exist.") from None
+    except (BlockingIOError, PermissionError):
+        raise Unavailable(
+            f"{path} is unreadable, or open in a program that must close it."
+        ) from None
+    except OSError as error:
+        if error.errno and not path.is_dir():  # the system's fault, not the file's
+            raise Unavailable(f"Cannot read {path}: {os.strerror(error.errno)}.") from None
+        raise OutputError(f"{path} is not a whole mxinspect output file.") from None
+    if not {"format_version", "mxinspect_version"} <= file.attrs.keys():
+        file.close()
+        raise ForeignFile(f"{path} was not written by mxinspect.")
+    return file
+
+
+@contextmanager
+def create_record(draft: Path, most_bytes: int) -> Iterator[h5py.File]:
+    """Open a new HDF5 file, once it is certain that the disk has room for it."""
+    # HDF5 does not survive a failed write: it crashes the process as it closes the file.
+    prove_room(draft, most_bytes)
+    try:
+        with h5py.File(draft, "w", locking=False) as file:  # no one else knows the draft
+            yield file
+    except RuntimeError as error:  # how h5py reports a failure to flush
+        raise OSError(str(error)) from error
+
+
+def allocate(group: h5py.Group, name: str, shape: Shape, dtype: Any, fill: Any = 0) -> None:
+    """Create a contiguous dataset, and fill it at once."""
+    at_once = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    at_once.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    value = np.full((), fill, dtype)
+    group.create_dataset(name, shape, dtype, dcpl=at_once, fillvalue=value, fill_time="alloc")
+
+
+def write_texts(group: h5py.Group, name: str, texts: Sequence[str]) -> None:
+    """Create a dataset of strings, without holding all of them in memory."""
+    dataset = group.create_dataset(name, (len(texts),), h5py.string_dtype())
+    for block in split_into_blocks(len(texts)):
+        dataset[block] = list(texts[block])
+
+
+def count_text_bytes(texts: Sequence[str]) -> int:
+    return sum(len("".join(texts[block]).encode()) for block in split_into_blocks(len(texts)))
+
+
+def estimate_text_room(texts: Sequence[str]) -> int:
+    """Return the most bytes that strings take in HDF5, which does not fill its blocks of text."""
+    size = count_text_bytes(texts) + len(texts) * BYTES_PER_ID
+    return size + min(size, 1 << 16) + size // 16
+
+
+def split_into_blocks(count: int, most: int = _IDS_AT_ONCE) -> list[slice]:
+    return [slice(start, min(count, start + most)) for start in range(0, count, most)]
+
+
+def read_rows(dataset: Any, rows: Array) -> Array:
+    """Read some rows of a dataset, in any order and with repeats."""
+    ascending, places = np.unique(rows, return_inverse=True)
+    if len(rows) and ascending[-1] - ascending[0] < 4 * len(ascending):
+        # HDF5 reads a span far faster than a list.
+        return np.asarray(dataset[ascending[0] : ascending[-1] + 1][rows - ascending[0]])
+    return np.asarray(dataset[ascending][places])
+
+
+class StatusWriter:
+    """Overwrites a record's statuses, reasons and stamps in place. Leaving the block syncs them.
+
+    `group` is the prefix of the datasets that have an entry for each input.
+    """
+
+    def __init__(self, path: Path, group: str = "") -> None:
+        self._path = path
+        with open_record(path) as record:
+            each = record[f"{group}ids"].shape
+            self._offsets = {
+                name: find_offset(record[group + name], each, dtype, path)
+                for name, dtype in (("status", np.uint8), ("reason", np.uint8), ("stamps", STAMP))
+                if group + name in record
+            }
+            if "table" in record:
+                self._offsets["table"] = find_offset(record["table"], (1,), STAMP, path)
+
+    def __enter__(self) -> Self:
+        with writing(self._path):
+            self._file = self._path.open("r+b", buffering=0)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with writing(self._path, ADVICE), self._file:
+            self.sync()
+
+    def write(self, name: str, rows: Sequence[int], values: Array) -> None:
+        with writing(self._path, ADVICE):
+            write_raw_rows(self._file, self._offsets[name], rows, values)
+
+    def write_stamps(self, stamps: Mapping[int, Stamp]) -> None:
+        if stamps and "stamps" in self._offsets:  # there may have been no room to migrate the file
+            positions = sorted(stamps)
+            self.write("stamps", positions, np.array([stamps[p] for p in positions], "<i8"))
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+
+def find_offset(dataset: Any, shape: Shape, dtype: Any, path: Path) -> int:
+    """Return where a dataset's raw bytes start. Raises if a tool has repacked or edited it."""
+    offset = dataset.offset if isinstance(dataset, np.memmap) else dataset.id.get_offset()
+    if dataset.shape != shape or dataset.dtype != dtype or (offset is None and dataset.size):
+        raise OutputError(f"{path} was altered since its run. Start afresh with --overwrite.")
+    return offset or 0
+
+
+def write_raw_rows(file: BinaryIO, start: int, rows: Sequence[int], values: Array) -> None:
+    """Write rows into the array that lies at `start`, with one write for each consecutive run."""
+    gaps = np.flatnonzero(np.diff(rows) != 1) + 1
+    for first, part in zip((0, *gaps), np.split(values, gaps), strict=True):
+        file.seek(start + rows[first] * part[0].nbytes)
+        write_all(file, part.reshape(-1).view(np.uint8).data)
+
+
+def write_all(file: BinaryIO, unwritten: memoryview) -> None:
+    """Write all the bytes to an unbuffered file, which may take only some at a time."""
+    while unwritten:
+        unwritten = unwritten[file.write(unwritten) :]
