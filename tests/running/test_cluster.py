@@ -13,7 +13,7 @@ import pytest
 
 import mxinspect
 from mxinspect.errors import DeviceError
-from mxinspect.running.remote.ray_connection import import_ray, staying_on_this_machine
+from mxinspect.running.remote.ray_connection import confine_ray_to_loopback, import_ray
 from mxinspect.store.format1 import Format1Writer
 from mxinspect.store.format2 import Format2Writer
 from tests.faces import toys
@@ -37,7 +37,7 @@ def address():
     import_ray()
     from ray.cluster_utils import Cluster
 
-    with staying_on_this_machine():
+    with confine_ray_to_loopback():
         cluster = Cluster()
         try:
             for _ in range(2):
@@ -54,7 +54,7 @@ def test_a_ray_whose_private_names_changed_is_not_started(name, monkeypatch):
     need_module("ray")
     import_ray()
     monkeypatch.delattr(name)
-    with pytest.raises(DeviceError, match="off the network"), staying_on_this_machine():
+    with pytest.raises(DeviceError, match="off the network"), confine_ray_to_loopback():
         pytest.fail("Ray would have started")
 
 
