@@ -9,8 +9,8 @@ from pathlib import Path
 
 from mxinspect.errors import CheckpointError, UsageError, abridge, did_you_mean
 from mxinspect.ndarrays.contents import File, reading
-from mxinspect.ndarrays.reader import FILE_MAGIC
 from mxinspect.notices import log
+from mxinspect.signatures import NDARRAYS
 
 _SYMBOL = "-symbol.json"
 _WEIGHTS = (".params", ".nd", ".npz", ".npy")
@@ -107,7 +107,7 @@ class _ModelFinder:
         if path.name.endswith(".json"):
             return self.find_from_symbol(file, folder)
         with reading(file) as content:
-            is_weights = path.name.endswith(_WEIGHTS) or content[:8] == FILE_MAGIC
+            is_weights = path.name.endswith(_WEIGHTS) or content[:8] == NDARRAYS
         if is_weights:
             return self._find_from_weights(file, folder)
 
@@ -204,7 +204,7 @@ def _has_no_extension(file: File) -> bool:
 
 
 def _looks_like_weights(file: File) -> bool:
-    return file.content()[:8] == FILE_MAGIC
+    return file.content()[:8] == NDARRAYS
 
 
 def _looks_like_symbol(file: File) -> bool:

@@ -21,6 +21,7 @@ from mxinspect.ndarrays.stored import (
     dense,
     row_sparse,
 )
+from mxinspect.signatures import NPY, ZIP
 
 _HEADER_BYTES = 4096
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -32,7 +33,7 @@ _Read = Callable[[int], memoryview | bytes]
 
 
 def read_numpy(content: memoryview) -> dict[str, Stored]:
-    if bytes(content[:2]) != b"PK":
+    if bytes(content[:4]) not in ZIP:
         return {"arr_0": _read_npy(lambda size: content[:size], len(content))}
     with translate_archive_errors():
         archive = ZipFile(Stream(content))
@@ -87,13 +88,13 @@ def _make_reader(archive: ZipFile, member: ZipInfo, content: memoryview) -> _Rea
     expect(_LOCAL_HEADER.size <= start <= len(content), cut_off(len(content)))
     magic, name_size, extra_size = _LOCAL_HEADER.unpack_from(content, member.header_offset)
     data = content[start + name_size + extra_size :][: member.file_size]
-    expect(magic == b"PK\3\4" and len(data) == member.file_size, cut_off(len(content)))
+    expect(magic == ZIP[0] and len(data) == member.file_size, cut_off(len(content)))
     return lambda size: data[:size]
 
 
 def _read_npy(read: _Read, size: int) -> Stored:
     head = bytes(read(_HEADER_BYTES))
-    expect(head.startswith(b"\x93NUMPY") and len(head) > 12, "an array's header is damaged")
+    expect(head.startswith(NPY) and len(head) > 12, "an array's header is damaged")
     length_end = 10 if head[6] == 1 else 12
     start = length_end + int.from_bytes(head[8:length_end], "little")
     code, sizes = _DTYPE.search(head[:start]), _SHAPE.search(head[:start])

@@ -1,18 +1,19 @@
 """Reading `.params` files, in MXNet's own format or NumPy's."""
 
 from mxinspect.ndarrays.contents import File, expect, reading
-from mxinspect.ndarrays.reader import FILE_MAGIC, read_ndarrays
+from mxinspect.ndarrays.reader import read_ndarrays
 from mxinspect.ndarrays.stored import Stored
+from mxinspect.signatures import NDARRAYS, NPY, ZIP
 
 
 def read_params(file: File) -> dict[str, Stored]:
     """Return a file's arrays by their stored names, with any `arg:` and `aux:` prefixes."""
     with reading(file) as content:
         head = bytes(content[:8])
-        if head.startswith((b"PK", b"\x93NUMPY")):
+        if head.startswith((*ZIP, NPY)):
             from mxinspect.checkpoint.npz import read_numpy  # zipfile is slow to import
 
             return read_numpy(content)
         expect(not head.lstrip().startswith(b"{"), "it is JSON, not a parameter file")
-        expect(FILE_MAGIC.startswith(head), "it is not an MXNet parameter file")
+        expect(NDARRAYS.startswith(head), "it is not an MXNet parameter file")
         return read_ndarrays(content)

@@ -18,8 +18,7 @@ from zipfile import BadZipFile, ZipFile
 
 from mxinspect.errors import CheckpointError
 from mxinspect.ndarrays.contents import File, Stream, expect, mapped, reading
-from mxinspect.ndarrays.reader import FILE_MAGIC
-from mxinspect.signatures import COMPRESSED, has_tar_signature
+from mxinspect.signatures import COMPRESSED, NDARRAYS, ZIP, has_tar_signature
 
 MAX_UNPACKED_BYTES = 16 * 2**30
 MAX_MEMBERS = 100_000
@@ -59,7 +58,7 @@ def unpack_model_files(archive: File) -> list[File]:
 
 def is_archive(content: memoryview) -> bool:
     head = bytes(content[:512])
-    return head.startswith((b"PK", *COMPRESSED)) or has_tar_signature(head)
+    return head.startswith((*ZIP, *COMPRESSED)) or has_tar_signature(head)
 
 
 @contextmanager
@@ -86,7 +85,7 @@ def _unpack_archive(content: memoryview, room: int) -> tuple[dict[str, memoryvie
     """Return one archive's model files by name, and how many bytes of `room` are left."""
     spans = {}
     with translate_archive_errors(), tempfile.TemporaryFile() as spool:
-        list_members = _iter_zip_members if bytes(content[:2]) == b"PK" else _iter_tar_members
+        list_members = _iter_zip_members if bytes(content[:4]) in ZIP else _iter_tar_members
         for count, member in enumerate(list_members(content), 1):
             room -= max(member.size, 0)
             expect(room >= 0, TOO_LARGE)
@@ -110,7 +109,7 @@ def _unpack_archive(content: memoryview, room: int) -> tuple[dict[str, memoryvie
 
 def _may_be_model_file(head: bytes) -> bool:
     """Return whether first bytes suggest a model file. SageMaker's have no extension."""
-    return head.lstrip().startswith((FILE_MAGIC, b"{")) or is_archive(memoryview(head))
+    return head.lstrip().startswith((NDARRAYS, b"{")) or is_archive(memoryview(head))
 
 
 def _iter_zip_members(content: memoryview) -> Iterator[_Member]:

@@ -11,7 +11,8 @@ from mxinspect.checkpoint.symbol import dump_symbol
 from mxinspect.errors import OutputError
 from mxinspect.files import written_aside
 from mxinspect.graph.graph import Graph
-from mxinspect.ndarrays.reader import DENSE, DTYPES, FILE_MAGIC, V2, V3
+from mxinspect.ndarrays.reader import DENSE, DTYPES, V2, V3
+from mxinspect.signatures import NDARRAYS
 from mxinspect.types import Array
 
 _CPU = (1, 0)
@@ -32,7 +33,7 @@ def write_checkpoint(prefix: Path, graph: Graph, weights: Mapping[str, Array]) -
     with written_aside(symbol_path) as symbol, written_aside(params_path) as params:
         symbol.write_text(dump_symbol(graph), "utf-8")
         with params.open("wb") as file:
-            file.write(FILE_MAGIC + struct.pack("<2Q", 0, len(weights)))
+            file.write(NDARRAYS + struct.pack("<2Q", 0, len(weights)))
             for name, array in weights.items():
                 _write_array(file, name, array, version)
             file.write(struct.pack("<Q", len(names)))

@@ -24,8 +24,7 @@ from mxinspect.cli import (
     weights,
 )
 from mxinspect.cli.flags import expand_flag_groups
-from mxinspect.cli.help import PlainGroup
-from mxinspect.cli.repeats import Command
+from mxinspect.cli.typer_commands import Command, PlainGroup
 from mxinspect.errors import MxinspectError, UsageError
 from mxinspect.notices import log
 from mxinspect.text import escape_controls

@@ -8,7 +8,6 @@ from mxinspect.ndarrays.contents import cut_off, expect
 from mxinspect.ndarrays.stored import Stored
 from mxinspect.types import Shape
 
-FILE_MAGIC = struct.pack("<Q", 0x112)
 V1, V2, V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 DENSE, ROW_SPARSE, CSR = range(3)
 DTYPES = "<f4 <f8 <f2 u1 <i4 i1 <i8 ? <i2 <u2 <u4 <u8 bfloat16".split()

@@ -8,7 +8,7 @@ from mxinspect.engines.elastic import ElasticNetwork
 from mxinspect.engines.network import FP32, Network, Precision
 from mxinspect.errors import InputError, LayerError, ShapeError, UsageError, abridge
 from mxinspect.findings.pixels.preprocessing import Choice, choose_preprocessing
-from mxinspect.findings.role.face_models import takes_aligned_faces
+from mxinspect.findings.role.task import takes_aligned_faces
 from mxinspect.findings.shape.model_inputs import ModelInput, Origin
 from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.types import Sample

@@ -2,8 +2,10 @@
 
 from enum import StrEnum
 
+from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checkpoint.view import View
 from mxinspect.findings.role.embedding import CUT_ATTRIBUTE, is_detector, suggest_embedding
+from mxinspect.findings.role.family import Family, find_family
 from mxinspect.findings.role.final_layers import (
     INERT,
     find_last_layers,
@@ -58,3 +60,11 @@ def _has_full_resolution_output(view: View) -> bool:
     last = view.graph.heads[0].node
     is_resized = any("Resize" in node.op for node in find_main_path(view.checkpoint, last)[:4])
     return is_resized or total_stride(view.checkpoint, last) <= 1
+
+
+def takes_aligned_faces(checkpoint: Checkpoint) -> bool:
+    """Return whether this is an insightface model other than a detector."""
+    # Some normalise their input differently, but still have the `pre_fc1` layer.
+    has_head = any(node.name == "pre_fc1" for node in checkpoint.graph.nodes)
+    is_family = has_head or find_family(checkpoint) is Family.INSIGHTFACE
+    return is_family and find_task(View(checkpoint)) is not Task.DETECTOR

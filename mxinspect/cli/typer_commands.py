@@ -1,14 +1,36 @@
-"""Reporting a flag that takes one value but is given several."""
+"""Our adjustments to Typer's commands: the form of --help, and flags that are repeated."""
 
 from collections import defaultdict
 from itertools import takewhile
 from typing import Any
 
-from typer.core import TyperOption
+from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
-from mxinspect.cli.help import PlainCommand
 from mxinspect.errors import UsageError
 from mxinspect.notices import log
+
+
+class PlainCommand(TyperCommand):
+    """Keeps --help the same in newer Typers, which label a switch <bool> and double brackets."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _hide_switch_types(super().get_params(ctx))
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = (each for each in self.params if isinstance(each, TyperArgument))
+        return ["[OPTIONS]", *(str(argument.metavar) for argument in arguments)]
+
+
+class PlainGroup(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _hide_switch_types(super().get_params(ctx))
+
+
+def _hide_switch_types(parameters: list[Any]) -> list[Any]:
+    for parameter in parameters:
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""
+    return parameters
 
 
 class Command(PlainCommand):
