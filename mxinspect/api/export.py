@@ -69,8 +69,9 @@ def export(
 def _source_writer(raw_images: bool) -> Callable[[ExportSpec, Path, bool, bool], list[Path]]:
     if raw_images:
         raise UsageError("--preprocess is for ONNX. A .py file has preprocess() without it.")
-    if not (find_spec("torch") and find_spec("safetensors")):
-        raise OutputError(f"Writing source needs torch and safetensors; {install_hint('torch')}.")
+    if not all(map(find_spec, ("torch", "safetensors", "ruff"))):
+        hint = install_hint("torch")
+        raise OutputError(f"Writing source needs torch, safetensors and ruff; {hint}.")
     from mxinspect.exports.torch_files import export_source
 
     return export_source

@@ -12,24 +12,19 @@ from typing import Any
 
 from mxinspect.engines.pytorch import batches, detection, layers, recurrent, tensors
 
-# Where each name comes from: the standard library's first, and all in the order of isort.
-_IMPORTS = (
-    {
-        "": ["math"],
-        "collections.abc": ["Callable", "Sequence"],
-        "functools": ["reduce"],
-        "itertools": ["product"],
-        "pathlib": ["Path"],
-        "typing": ["Any"],
-    },
-    {
-        "": ["torch"],
-        "safetensors": ["safe_open"],
-        "safetensors.torch": ["load_file"],
-        "torch": ["Tensor", "fx", "nn"],
-        "torch.nn": ["functional as F"],
-    },
-)
+# Everything that a generated file may use. Formatting removes the imports that it does not.
+IMPORTS = """import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file
+from torch import Tensor, fx, nn
+from torch.nn import functional as F"""
 
 
 def _definitions() -> Iterator[tuple[str, str]]:
@@ -50,8 +45,7 @@ def _definitions() -> Iterator[tuple[str, str]]:
 
 
 _DEFINITIONS = dict(_definitions())
-_IMPORTED = [x.split()[-1] for group in _IMPORTS for names in group.values() for x in names]
-GLOBALS = frozenset([*_DEFINITIONS, *_IMPORTED])
+GLOBALS = frozenset([*_DEFINITIONS, *symtable(IMPORTS, "imports", "exec").get_identifiers()])
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -70,17 +64,6 @@ def borrowed_by(code: str) -> list[str]:
         needed |= found
         pending += [_DEFINITIONS[name] for name in found]
     return [text for name, text in _DEFINITIONS.items() if name in needed]
-
-
-def imports_for(code: str) -> str:
-    used, groups = _globals_in(code), []
-    for group in _IMPORTS:
-        lines = []
-        for module, offered in group.items():
-            if names := [name for name in offered if name.split()[-1] in used]:
-                lines.append(f"from {module} " * bool(module) + f"import {', '.join(names)}")
-        groups.append("\n".join(lines))
-    return "\n\n".join(groups)
 
 
 def _globals_in(code: str) -> set[str]:

@@ -9,13 +9,14 @@ import numpy as np
 from mxinspect.engines.network import Network
 from mxinspect.exports.sizes import FreeSize
 from mxinspect.exports.source import preprocessing
-from mxinspect.exports.source.borrowing import borrowed_by, imports_for
+from mxinspect.exports.source.borrowing import IMPORTS, borrowed_by
+from mxinspect.exports.source.formatting import LINE_LENGTH, format_source
 from mxinspect.exports.source.forward import Forward, translate
 from mxinspect.exports.source.literals import call, literal
-from mxinspect.exports.source.wrapping import WIDTH, wrapped
 from mxinspect.exports.subject import ExportSpec
 from mxinspect.types import Arrays
 
+_INDENT = " " * 4
 _LOAD = '''def load(weights: str | Path = WEIGHTS) -> Net:
     """The trained network, in `eval()` mode."""
     net = Net()
@@ -37,25 +38,26 @@ def write_source(
     if steps and steps.mean_image:
         state["mean_image"] = mean = steps.subtracted().astype(np.float32)
         lines = [*lines, f'self.register_buffer("mean_image", torch.zeros{mean.shape})']
-    methods = [_function("__init__(self) -> None", ["super().__init__()", *lines], 1)]
+    methods = [_function("__init__(self) -> None", ["super().__init__()", *lines])]
     methods += _forward(subject, forward, free, row_axes)
     if frozen := forward.members.keeping_statistics:
         body = ['"""These layers keep their statistics: MXNet\'s use_global_stats."""']
         body += ["super().train(mode)", *(f"self.{name}.eval()" for name in frozen), "return self"]
-        methods.append(_function("train(self, mode: bool = True) -> nn.Module", body, 1))
-    parts = ["class Net(nn.Module):\n" + "\n\n".join(methods), _LOAD]
+        methods.append(_function("train(self, mode: bool = True) -> nn.Module", body))
+    parts = ["class Net(nn.Module):\n" + textwrap.indent("\n\n".join(methods), _INDENT), _LOAD]
     if steps:
         dtype = network.feeds[subject.cut.required[0].name].dtype
         colours = "RGBA" if steps.channels == 4 else "RGB"
         about = f'"""From uint8 {colours}: height x width x {len(colours)}, or a batch of those."""'
         body = [about, *preprocessing.body(steps, subject.layout, dtype)]
-        parts += [_function("preprocess(images: Any) -> Tensor", body, 0)]
+        parts += [_function("preprocess(images: Any) -> Tensor", body)]
         parts += preprocessing.resizer(steps)
-    constants = ['WEIGHTS = Path(__file__).with_suffix(".safetensors")', *_outputs(network.names)]
-    borrowed = borrowed_by("\n".join(parts))
-    code = "\n\n\n".join(["\n".join(constants), *borrowed, *parts])
+    constants = (
+        f'WEIGHTS = Path(__file__).with_suffix(".safetensors")\nOUTPUTS = {[*network.names]!a}'
+    )
     header = _header(subject, forward, free, row_axes is not None)
-    return Source(f"{header}\n\n{imports_for(code)}\n\n{code}\n", state)
+    code = "\n\n".join([header, IMPORTS, constants, *borrowed_by("\n".join(parts)), *parts])
+    return Source(format_source(code), state)
 
 
 def _forward(
@@ -73,7 +75,7 @@ def _forward(
         if not is_free
     ]
     if row_axes is None:
-        yield _function(f"forward{signature}", [*guards, *forward.lines], 1)
+        yield _function(f"forward{signature}", [*guards, *forward.lines])
         return
     batched = call(
         "in_batches",
@@ -83,9 +85,9 @@ def _forward(
         input_axes=[feed.batch_axis for feed in network.feeds.values()],
         output_axes=list(row_axes),
     )
-    yield _function(f"forward{signature}", [*guards, f"return {batched}"], 1)
+    yield _function(f"forward{signature}", [*guards, f"return {batched}"])
     about = f'"""The graph was built for batches of exactly {network.fixed_rows}."""'
-    yield _function(f"forward_batch{signature}", [about, *forward.lines], 1)
+    yield _function(f"forward_batch{signature}", [about, *forward.lines])
 
 
 def _shapes(
@@ -120,25 +122,20 @@ def _header(subject: ExportSpec, forward: Forward, free: FreeSize | None, is_bat
         facts.append(f"Preprocessing: {preprocessing.in_words(steps)}.")
     if subject.classes:
         facts.append('The names of its classes are in the weights\' metadata, under "classes".')
-    usage = [*wrapped("net = load()", 1), *wrapped(call("outputs = net", *given), 1)]
-    lines = [
-        '"""A network that mxinspect converted from MXNet. It needs torch and safetensors.',
-        "",
-        *usage,
-        "",
-        *(textwrap.fill(fact, WIDTH, subsequent_indent="    ") for fact in facts),
-        '"""',
-    ]
-    return "\n".join(lines)
+    usage = ["net = load()", call("outputs = net", *given)]
+    return "\n\n".join(
+        [
+            '"""A network that mxinspect converted from MXNet. It needs torch and safetensors.',
+            textwrap.indent(_wrap_lines(usage), _INDENT),
+            f'{_wrap_lines(facts)}\n"""',
+        ]
+    )
 
 
-def _outputs(names: Iterable[str]) -> list[str]:
-    escaped = (name.encode("unicode_escape").decode().replace('"', r"\"") for name in names)
-    quoted = [f'"{name}"' for name in escaped]
-    line = f"OUTPUTS = [{', '.join(quoted)}]"
-    return [line] if len(line) <= WIDTH else ["OUTPUTS = [", *(f"    {x}," for x in quoted), "]"]
+def _wrap_lines(lines: Iterable[str]) -> str:
+    width = LINE_LENGTH - len(_INDENT)
+    return "\n".join(textwrap.fill(line, width, subsequent_indent=_INDENT) for line in lines)
 
 
-def _function(signature: str, body: Iterable[str], depth: int) -> str:
-    lines = [each for line in body for each in wrapped(line, depth + 1)]
-    return "\n".join([*wrapped(f"def {signature}:", depth), *lines])
+def _function(signature: str, body: Iterable[str]) -> str:
+    return f"\n{_INDENT}".join([f"def {signature}:", *body])

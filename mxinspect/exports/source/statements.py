@@ -69,7 +69,7 @@ def as_lines(
             else:
                 variables[value] = names.take(title(statement))
         start = f"{statement.targets} =" if statement.targets else "return"
-        lines.append(_tidied(_replaced(f"{start} {statement.expression}", variables)))
+        lines.append(_drop_parentheses(_replaced(f"{start} {statement.expression}", variables)))
     return [line for line in lines if not re.fullmatch(r"(\w+) = \1", line)]
 
 
@@ -77,8 +77,6 @@ def _replaced(text: str, values: Mapping[str, str]) -> str:
     return VALUE.sub(lambda found: values.get(found[0], found[0]), text)
 
 
-def _tidied(line: str) -> str:
-    """Without needless parentheses. The only strings in a statement are single words."""
-    text = ast.unparse(ast.parse(line)).replace("'", '"').replace(" ** ", "**")
-    is_short_tuple = len(text) <= _WIDEST and re.fullmatch(r"return \(\w+(, \w+)+\)", text)
-    return f"return {text[len('return (') : -1]}" if is_short_tuple else text
+def _drop_parentheses(line: str) -> str:
+    """Remove the parentheses that a statement does not need."""
+    return re.sub(r"^return \((\w+(, \w+)+)\)$", r"return \1", ast.unparse(ast.parse(line)))

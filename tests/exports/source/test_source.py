@@ -313,8 +313,19 @@ def test_existing_weights_are_kept(demo, tmp_path):
         mxinspect.export(demo, tmp_path / "net.py")
 
 
-def test_without_safetensors_it_says_what_to_install(demo, tmp_path, monkeypatch):
-    monkeypatch.setattr("mxinspect.api.export.find_spec", lambda name: name == "torch")
+def test_the_users_ruff_settings_change_nothing(demo, tmp_path, monkeypatch):
+    expected = exported(demo, tmp_path, "fc7")["text"]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RUFF_OUTPUT_FILE", "report.txt")
+    settings = 'lint.unfixable = ["F401"]\nformat.quote-style = "single"'
+    (tmp_path / "ruff.toml").write_text(settings)
+    assert exported(demo, tmp_path, "fc7")["text"] == expected
+    assert {path.name for path in tmp_path.iterdir()} == {"net.py", "net.safetensors", "ruff.toml"}
+
+
+@pytest.mark.parametrize("absent", ["safetensors", "ruff"])
+def test_without_a_library_it_says_what_to_install(demo, tmp_path, monkeypatch, absent):
+    monkeypatch.setattr("mxinspect.api.export.find_spec", lambda name: name != absent)
     with pytest.raises(OutputError, match="'torch' extra"):
         mxinspect.export(demo, tmp_path / "net.py")
 

@@ -1,0 +1,26 @@
+"""Tidying generated source with ruff, which parses the code and never runs it."""
+
+import os
+import subprocess
+
+from ruff import find_ruff_bin
+
+from mxinspect.errors import OutputError
+
+LINE_LENGTH = 100
+
+
+def format_source(code: str) -> str:
+    """Remove unused imports and wrap long lines."""
+    pruned = _run_ruff(code, "check", "--select=F401", "--fix-only")
+    return _run_ruff(pruned, "format", f"--line-length={LINE_LENGTH}")
+
+
+def _run_ruff(code: str, *arguments: str) -> str:
+    """Pipe code through ruff, with none of the user's settings and no cache."""
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("RUFF_")}
+    command = [find_ruff_bin(), *arguments, "--isolated", "--no-cache", "--quiet", "-"]
+    result = subprocess.run(command, input=code.encode(), capture_output=True, env=environment)
+    if result.returncode:
+        raise OutputError(f"ruff cannot format the source: {result.stderr.decode().strip():.300}")
+    return result.stdout.decode()
