@@ -3,10 +3,9 @@
 import ctypes
 import math
 import os
-import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import UUID
@@ -72,25 +71,32 @@ def cuda_gpus() -> list[Gpu]:
     return gpus
 
 
-def installed_gpus() -> list[Gpu]:
-    """Every card that nvidia-smi shows, with its free memory. Its order is not CUDA's."""
-    query = "--query-gpu=uuid,memory.total,memory.free,name", "--format=csv,noheader,nounits"
-    try:
-        listing = subprocess.run(
-            ["nvidia-smi", *query], capture_output=True, text=True, timeout=20, check=True
-        )
-    except (OSError, subprocess.SubprocessError):
-        return []
-    rows = [line.split(", ", 3) for line in listing.stdout.splitlines() if line.count(", ") >= 3]
-    return [Gpu(None, name, uuid, _bytes(total), _bytes(free)) for uuid, total, free, name in rows]
+def list_installed_gpus() -> list[Gpu]:
+    """Return every card that NVML reports, with its free memory. The order is not CUDA's."""
+    import pynvml as nvml
 
-
-def _bytes(mebibytes: str) -> int | None:
-    return int(mebibytes) << 20 if mebibytes.isdecimal() else None  # else "[N/A]"
+    gpus = []
+    with suppress(nvml.NVMLError), ExitStack() as stack:  # there may be no driver
+        nvml.nvmlInit()
+        stack.callback(nvml.nvmlShutdown)
+        for index in range(nvml.nvmlDeviceGetCount()):
+            with suppress(nvml.NVMLError):  # this process may have no access to a card
+                card = nvml.nvmlDeviceGetHandleByIndex(index)
+                name, uuid = nvml.nvmlDeviceGetName(card), nvml.nvmlDeviceGetUUID(card)
+                try:
+                    memory = nvml.nvmlDeviceGetMemoryInfo(card)
+                    gpus.append(Gpu(None, name, uuid, memory.total, memory.free))
+                except nvml.NVMLError:  # some cards do not report their memory
+                    gpus.append(Gpu(None, name, uuid, None))
+    return gpus
 
 
 def _cpu_quotas() -> Iterator[int]:
-    """The limits of this process's control groups and of their parents, in whole CPUs."""
+    """Yield the CPU limits of this process's control groups and their parents, rounded up.
+
+    `loky.cpu_count` reads only the root group. Under a nested quota of 2.5 CPUs, as systemd sets
+    one, it reports all 64 CPUs of a machine. It also takes about 30 ms to import.
+    """
     try:
         memberships = [line.split(":", 2) for line in _OWN_CGROUPS.read_text().splitlines()]
     except OSError:

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, replace
 
 from mxinspect.engines.base import Availability
-from mxinspect.engines.devices import Gpu, cpu_budget, installed_gpus
+from mxinspect.engines.devices import Gpu, cpu_budget, list_installed_gpus
 from mxinspect.engines.placement import ENGINES, visible_gpus
 
 
@@ -24,7 +24,7 @@ class Machine:
 def devices() -> Machine:
     """The CPUs and GPUs here, and which engines can use them."""
     visible, trouble = visible_gpus()
-    cards = {card.uuid: card for card in installed_gpus()}
+    cards = {card.uuid: card for card in list_installed_gpus()}
     # A MIG slice has the UUID of its card, but only a part of that card's memory.
     measured = [
         replace(gpu, free_bytes=card.free_bytes)

@@ -1,7 +1,7 @@
 from dataclasses import dataclass, field
-from subprocess import CompletedProcess
 from uuid import UUID
 
+import pynvml
 import pytest
 
 from mxinspect.engines import devices
@@ -11,13 +11,15 @@ from mxinspect.engines.placement import ENGINES
 
 @dataclass
 class Machine:
-    """Stands in for NVIDIA's driver library and for nvidia-smi."""
+    """Stands in for NVIDIA's libraries: the CUDA driver, and NVML beneath pynvml."""
 
     cards: list = field(default_factory=lambda: ["Small", "Medium", "Large"])
-    """In nvidia-smi's order. Card i has i + 1 GiB, half of it free."""
+    """In NVML's order. Card i has i + 1 GiB, half of it free."""
     visible: list = field(default_factory=lambda: [2, 0])
     """The cards that CUDA offers, in its order."""
     status: int = 0
+    nvml_errors: dict = field(default_factory=dict)
+    """The error code for a card, by the kind of query and the card's index."""
 
     def cuInit(self, flags):
         return self.status or (0 if self.visible else 100)
@@ -37,12 +39,31 @@ class Machine:
     def cuDeviceTotalMem_v2(self, total, handle):
         total[0] = (handle.value + 1) << 30
 
-    def nvidia_smi(self, command, **_):
-        lines = [
-            f"GPU-{UUID(int=i)}, {(i + 1) * 1024}, {(i + 1) * 512}, {name}\n"
-            for i, name in enumerate(self.cards)
-        ]
-        return CompletedProcess(command, 0, "".join(lines))
+    def nvmlInitWithFlags(self, flags):
+        return 0
+
+    def nvmlShutdown(self):
+        return 0
+
+    def nvmlDeviceGetCount_v2(self, count):
+        count._obj.value = len(self.cards)
+        return 0
+
+    def nvmlDeviceGetHandleByIndex_v2(self, index, handle):
+        handle._obj.index = index.value
+        return self.nvml_errors.get(("handle", index.value), 0)
+
+    def nvmlDeviceGetName(self, handle, name, size):
+        name.value = self.cards[handle.index].encode()
+        return 0
+
+    def nvmlDeviceGetUUID(self, handle, uuid, size):
+        uuid.value = f"GPU-{UUID(int=handle.index)}".encode()
+        return 0
+
+    def nvmlDeviceGetMemoryInfo(self, handle, memory):
+        memory._obj.total, memory._obj.free = (handle.index + 1) << 30, (handle.index + 1) << 29
+        return self.nvml_errors.get(("memory", handle.index), 0)
 
 
 @pytest.fixture
@@ -66,7 +87,8 @@ def machine(monkeypatch, offer):
             fake if name == devices._DRIVER else load(name, *rest, **named)
         ),
     )
-    monkeypatch.setattr(devices.subprocess, "run", fake.nvidia_smi)
+    monkeypatch.setattr(pynvml, "nvmlLib", fake)
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", lambda name: getattr(fake, name))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     offer("torch", "cpu", limit="it is built without CUDA")
     offer("mxnet", limit="it is not installed")

@@ -2,6 +2,7 @@
 
 import json
 
+import pynvml
 import pytest
 
 import mxinspect
@@ -58,10 +59,21 @@ def test_devices_reports_a_failing_driver(machine, cli):
     assert [gpu["index"] for gpu in report["gpus"]] == [None] * 3
 
 
-def test_devices_works_without_a_driver_or_nvidia_smi(cli, monkeypatch, tmp_path):
+def test_a_card_that_refuses_a_query_does_not_hide_the_others(machine):
+    machine.visible = []
+    machine.nvml_errors = {
+        ("handle", 0): pynvml.NVML_ERROR_NO_PERMISSION,
+        ("memory", 1): pynvml.NVML_ERROR_NOT_SUPPORTED,
+    }
+    found = [(gpu.name, gpu.total_bytes, gpu.free_bytes) for gpu in mxinspect.devices().gpus]
+    assert found == [("Medium", None, None), ("Large", 3 << 30, 3 << 29)]
+
+
+def test_devices_works_without_a_driver(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(devices, "_DRIVER", str(tmp_path / "absent.so"))
     monkeypatch.setattr(placement.ENGINES["torch"], "is_installed", lambda: False)
-    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(pynvml, "nvmlLib", None)
+    monkeypatch.setattr(pynvml, "CDLL", lambda _: devices.ctypes.CDLL(devices._DRIVER))
     report = json.loads(cli("devices", "--json").out)
     assert (report["gpus"], report["driver_problem"]) == ([], "no NVIDIA driver is installed")
     assert report["engines"]["onnxruntime"]["devices"] == ["cpu"]
