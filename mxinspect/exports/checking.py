@@ -1,5 +1,6 @@
 """No export takes its place before it has been loaded and compared with our engine."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -11,11 +12,11 @@ import cv2
 import numpy as np
 
 from mxinspect.engines.base import Goal
+from mxinspect.engines.elastic import ImageSizes
 from mxinspect.engines.network import Network
 from mxinspect.engines.resources import Resources
 from mxinspect.engines.trials import run_once, seeded_inputs
 from mxinspect.errors import OutputError
-from mxinspect.exports.sizes import FreeSize
 from mxinspect.exports.subject import ExportSpec
 from mxinspect.files import writing, written_aside
 from mxinspect.media.resizing import crop
@@ -56,15 +57,23 @@ def by_engine(network: Network, fed: Arrays, goal: Goal = Goal.LATENCY) -> Array
     return run_once(network, fed, Resources(engine="onnxruntime", winograd=False), goal=goal)
 
 
-def trials(subject: ExportSpec, free: FreeSize | None) -> Iterator[Trial]:
+def trials(subject: ExportSpec, free: ImageSizes | None) -> Iterator[Trial]:
     """Seeded inputs, at a second size too, if that is free."""
     network, axis = subject.network, subject.height_axis
     shapes = {n: feed.shape_at(network.fixed_rows or _ROWS) for n, feed in network.feeds.items()}
     yield seeded(subject, {} if network.fixed_rows else shapes)
     if free and axis is not None:
         ((name, shape),) = shapes.items()
-        size = free.other_than(*shape[axis : axis + 2])
+        size = (
+            _move_along(free.heights, shape[axis], 3),
+            _move_along(free.widths, shape[axis + 1], 10),
+        )
         yield seeded(subject, {name: (*shape[:axis], *size, *shape[axis + 2 :])})
+
+
+def _move_along(sides: range, side: int, steps: int) -> int:
+    """Return the element of `sides` that comes `steps` after `side`, wrapping around at the end."""
+    return sides[(bisect_left(sides[: side + 1], side) + steps) % len(sides)]
 
 
 def seeded(subject: ExportSpec, shapes: dict[str, Shape]) -> Trial:

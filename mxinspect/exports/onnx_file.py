@@ -10,6 +10,7 @@ import onnx
 from onnx import ModelProto
 
 from mxinspect.engines.base import Goal
+from mxinspect.engines.elastic import ImageSizes
 from mxinspect.engines.network import TRIAL_ROWS, Network
 from mxinspect.engines.onnx_session import open_file, reporting
 from mxinspect.exports.checking import (
@@ -22,8 +23,7 @@ from mxinspect.exports.checking import (
     trials,
 )
 from mxinspect.exports.onnx_images import fitted_name, taking_any_image
-from mxinspect.exports.sizes import FreeSize, needing_any_size
-from mxinspect.exports.subject import ExportSpec
+from mxinspect.exports.subject import ExportSpec, require_any_size
 from mxinspect.files import refuse_existing
 from mxinspect.graph.node import Entry
 from mxinspect.notices import log
@@ -37,13 +37,15 @@ _ALIGNMENT = 1 << 16  # lets a runtime map each array into memory
 
 
 def export_onnx(subject: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool) -> list[Path]:
-    network, program = subject.network, subject.network.program
-    if free := needing_any_size(network, subject.height_axis) if is_dynamic else None:
+    network = subject.network
+    program, free = network.program, None
+    if is_dynamic:
+        free = require_any_size(network, subject.height_axis)
         log.info("It takes %s.", free)
-        program = free.program
-    if steps := subject.transform if subject.takes_pixels else None:
+        program = free.program or program
+    if subject.takes_pixels and subject.transform:
         subject.check_resizing()
-        program = taking_any_image(program, steps)
+        program = taking_any_image(program, subject.transform)
     program = expand_sigmoid(program)
     if network.fixed_rows:
         log.warning("The graph fixes its batch at %d, so the export does too.", network.fixed_rows)
@@ -67,7 +69,7 @@ def export_onnx(subject: ExportSpec, path: Path, is_dynamic: bool, overwrite: bo
     return paths
 
 
-def _describe(model: ModelProto, subject: ExportSpec, free: FreeSize | None) -> None:
+def _describe(model: ModelProto, subject: ExportSpec, free: ImageSizes | None) -> None:
     network, steps = subject.network, subject.transform
     if network.trial_shapes and not network.fixed_rows:
         _name_batch_axes(model, network, network.trial_shapes[TRIAL_ROWS[-1]])
@@ -84,7 +86,7 @@ def _describe(model: ModelProto, subject: ExportSpec, free: FreeSize | None) -> 
     onnx.helper.set_model_props(model, subject.metadata() | included)
 
 
-def _check(draft: Path, path: Path, subject: ExportSpec, free: FreeSize | None) -> None:
+def _check(draft: Path, path: Path, subject: ExportSpec, free: ImageSizes | None) -> None:
     run, cases = partial(_run, open_file(draft)), trials(subject, free)
     plain = partial(by_engine, goal=Goal.REFERENCE)
     if not (subject.takes_pixels and subject.transform):

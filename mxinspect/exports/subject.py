@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mxinspect.engines.elastic import ElasticNetwork, ImageSizes
 from mxinspect.engines.network import Network
 from mxinspect.errors import InputError, ShapeError, UnsupportedError, UsageError, abridge
 from mxinspect.exports.rows import with_rows
@@ -74,6 +75,19 @@ def unsized(cut: Cut, recipe: Recipe, takes_pixels: bool) -> Recipe:
     if flags.size is None and cut.image_shape and cut.image_shape.channels in (1, 3, 4):
         return replace(recipe, preprocess=replace(flags, size="native"))
     return recipe
+
+
+def require_any_size(network: Network, height_axis: int | None) -> ImageSizes:
+    """Return the image sizes of a `--dynamic` export, or raise an error if they are limited."""
+    names = abridge(network.names)
+    if height_axis is None:
+        raise UsageError(f"--dynamic frees the size of images, which {names} does not take alone.")
+    elastic = ElasticNetwork.of(network, height_axis)
+    if not elastic.takes_other_sizes:
+        raise ShapeError(f"{names} takes images of one size. Choose an earlier layer.")
+    if not (elastic.unbounded_sizes and elastic.elastic_program):
+        raise UnsupportedError(f"{names} is computed in another way at each size. Fix --shape.")
+    return elastic.unbounded_sizes
 
 
 def prepare(cut: Cut, recipe: Recipe, takes_pixels: bool, classes: Path | None) -> ExportSpec:

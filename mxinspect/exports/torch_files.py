@@ -10,15 +10,15 @@ import torch
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
+from mxinspect.engines.elastic import ElasticNetwork, ImageSizes
 from mxinspect.engines.network import Network
 from mxinspect.engines.pytorch.flags import arithmetic
 from mxinspect.engines.pytorch.interpreter import HOST, Interpreter, as_tensor
 from mxinspect.engines.pytorch.marking import marked
 from mxinspect.errors import LayerError, OutputError, abridge
 from mxinspect.exports.checking import check_network, check_resizing, drafted, mismatch, trials
-from mxinspect.exports.sizes import FreeSize, at_any_size, at_near_sizes, needing_any_size
 from mxinspect.exports.source.file import write_source
-from mxinspect.exports.subject import ExportSpec
+from mxinspect.exports.subject import ExportSpec, require_any_size
 from mxinspect.exports.torch_module import row_axes
 from mxinspect.files import refuse_existing
 from mxinspect.media.transform import Transform
@@ -41,9 +41,9 @@ def export_source(subject: ExportSpec, path: Path, is_dynamic: bool, overwrite: 
 
     network, axis, free = marked(subject.network), subject.height_axis, None
     if is_dynamic:
-        free = needing_any_size(network, axis)
+        free = require_any_size(network, axis)
     elif axis is not None:
-        free = at_any_size(network, axis) or at_near_sizes(network, axis)
+        free = ElasticNetwork.of(network, axis).find_widest_sizes()
     source = write_source(subject, network, free, row_axes(subject.network))
     with drafted(paths) as folder:
         code, weights = (folder / each.name for each in paths)
@@ -60,7 +60,7 @@ def export_source(subject: ExportSpec, path: Path, is_dynamic: bool, overwrite: 
     return paths
 
 
-def _check(draft: Path, path: Path, subject: ExportSpec, free: FreeSize | None) -> None:
+def _check(draft: Path, path: Path, subject: ExportSpec, free: ImageSizes | None) -> None:
     try:
         written = runpy.run_path(str(draft))
         run = partial(_run, written["load"]())

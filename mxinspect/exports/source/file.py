@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mxinspect.engines.elastic import ImageSizes
 from mxinspect.engines.network import Network
-from mxinspect.exports.sizes import FreeSize
 from mxinspect.exports.source import preprocessing
 from mxinspect.exports.source.borrowing import IMPORTS, borrowed_by
 from mxinspect.exports.source.formatting import LINE_LENGTH, format_source
@@ -30,10 +30,10 @@ class Source(NamedTuple):
 
 
 def write_source(
-    subject: ExportSpec, network: Network, free: FreeSize | None, row_axes: Sequence[int] | None
+    subject: ExportSpec, network: Network, free: ImageSizes | None, row_axes: Sequence[int] | None
 ) -> Source:
     """`network` is the subject's, marked. With `row_axes`, a fixed batch is fed piece by piece."""
-    forward = translate(network, free.program if free else network.program)
+    forward = translate(network, free.program if free and free.program else network.program)
     state, lines, steps = dict(forward.members.state), forward.members.lines, subject.transform
     if steps and steps.mean_image:
         state["mean_image"] = mean = steps.subtracted().astype(np.float32)
@@ -61,7 +61,7 @@ def write_source(
 
 
 def _forward(
-    subject: ExportSpec, forward: Forward, free: FreeSize | None, row_axes: Sequence[int] | None
+    subject: ExportSpec, forward: Forward, free: ImageSizes | None, row_axes: Sequence[int] | None
 ) -> Iterator[str]:
     network = subject.network
     result = "Tensor" if len(network.names) == 1 else "tuple[Tensor, ...]"
@@ -91,7 +91,7 @@ def _forward(
 
 
 def _shapes(
-    subject: ExportSpec, free: FreeSize | None, is_batched: bool
+    subject: ExportSpec, free: ImageSizes | None, is_batched: bool
 ) -> Iterator[tuple[int | range | None, ...]]:
     """None stands for any size."""
     for feed in subject.network.feeds.values():
@@ -103,7 +103,9 @@ def _shapes(
         yield tuple(sizes)
 
 
-def _header(subject: ExportSpec, forward: Forward, free: FreeSize | None, is_batched: bool) -> str:
+def _header(
+    subject: ExportSpec, forward: Forward, free: ImageSizes | None, is_batched: bool
+) -> str:
     """No text of the model's goes in here."""
     steps, feeds = subject.transform, subject.network.feeds.values()
     image = subject.cut.required[0].name if steps else None
