@@ -15,7 +15,7 @@ from mxinspect.program.passes.sigmoid import expand_sigmoid
 from mxinspect.program.program import Program
 from mxinspect.program.stages import split
 from mxinspect.program.to_onnx import INLINE_BYTES, to_onnx
-from mxinspect.types import Array
+from mxinspect.types import Array, Arrays
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # official builds report usage unless told before import
 
@@ -36,13 +36,10 @@ def open_session(program: Program, threads: int, optimised: bool = True) -> Any:
     return _Relay(program, open_stage) if is_long else open_stage(program)
 
 
-def open_file(model: Path | bytes) -> Any:
-    """An InferenceSession that runs a model just as it is written."""
-    settings = onnxruntime.SessionOptions()
-    settings.log_severity_level = 4
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    with reporting():
-        return onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+def open_file(model: Path | bytes) -> Callable[[Arrays], list[Array]]:
+    """Return a function that runs an ONNX model exactly as it is written."""
+    session = _create_session(model, onnxruntime.SessionOptions(), optimised=False)
+    return reporting()(partial(session.run, None))
 
 
 class _Relay:
@@ -73,11 +70,8 @@ def _open(program: Program, threads: int, optimised: bool) -> onnxruntime.Infere
     }
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = threads
-    settings.log_severity_level = 4
     # Its plans of memory are no faster, and take a second block for each lane and each shape.
     settings.enable_mem_pattern = False
-    if not optimised:
-        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
     settings.add_external_initializers(list(large), list(large.values()))
     model = to_onnx(program, {name: {"location": "memory"} for name in large})
@@ -86,10 +80,15 @@ def _open(program: Program, threads: int, optimised: bool) -> onnxruntime.Infere
         for axis, size in enumerate(value.type.tensor_type.shape.dim):
             if not size.HasField("dim_value"):
                 size.dim_param = f"{value.name}/{axis}"
+    return _create_session(model.SerializeToString(), settings, optimised)
+
+
+def _create_session(model: Path | bytes, settings: Any, optimised: bool) -> Any:
+    settings.log_severity_level = 4
+    if not optimised:
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     with reporting():
-        return onnxruntime.InferenceSession(
-            model.SerializeToString(), settings, providers=["CPUExecutionProvider"]
-        )
+        return onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from mxinspect.engines.base import Engine, Goal
 from mxinspect.engines.network import FP32, Feed, Network, Precision
 from mxinspect.engines.placement import choose_engine
 from mxinspect.engines.resources import Resources
-from mxinspect.types import Array, Arrays
+from mxinspect.types import Array, Arrays, Shape
 
 
 @contextmanager
@@ -34,6 +34,19 @@ def run_once(
         return engine.run(fed)
 
 
+def run_in_onnxruntime(network: Network, fed: Arrays, goal: Goal = Goal.LATENCY) -> Arrays:
+    return run_once(network, fed, Resources(engine="onnxruntime", winograd=False), goal=goal)
+
+
+def run_unoptimised_in_torch(network: Network, fed: Arrays) -> Arrays:
+    from mxinspect.engines.pytorch.interpreter import HOST, Interpreter, as_tensor
+
+    interpreter = Interpreter(network.program)
+    arrays = {name: network.program.constants[name] for name in interpreter.needs} | fed
+    results = interpreter.run({name: as_tensor(x) for name, x in arrays.items()}, HOST)
+    return {name: result.numpy() for name, result in results.items()}
+
+
 def trial_resources(engine: str = "auto") -> Resources:
     """Return CPU resources on which a network opens quickly. `engine` is the caller's choice.
 
@@ -55,3 +68,8 @@ def seeded_inputs(network: Network, rows: int | None = None, seed: int = 0) -> A
         return random.integers(1, most, shape, endpoint=True).astype(feed.dtype)
 
     return {name: draw_values(feed) for name, feed in network.feeds.items()}
+
+
+def seeded_pixels(shape: Shape) -> Array:
+    """Return random pixel values from 0 to 255, the same at every call."""
+    return np.random.default_rng(0).integers(0, 256, shape)

@@ -11,11 +11,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from mxinspect.engines.base import Goal
 from mxinspect.engines.elastic import ImageSizes
 from mxinspect.engines.network import Network
-from mxinspect.engines.resources import Resources
-from mxinspect.engines.trials import run_once, seeded_inputs
+from mxinspect.engines.trials import run_in_onnxruntime, seeded_inputs, seeded_pixels
 from mxinspect.errors import OutputError
 from mxinspect.exports.subject import ExportSpec
 from mxinspect.files import writing, written_aside
@@ -53,10 +51,6 @@ def drafted(paths: Sequence[Path]) -> Iterator[Path]:
                 Path(folder, path.name).replace(draft)
 
 
-def by_engine(network: Network, fed: Arrays, goal: Goal = Goal.LATENCY) -> Arrays:
-    return run_once(network, fed, Resources(engine="onnxruntime", winograd=False), goal=goal)
-
-
 def trials(subject: ExportSpec, free: ImageSizes | None) -> Iterator[Trial]:
     """Seeded inputs, at a second size too, if that is free."""
     network, axis = subject.network, subject.height_axis
@@ -82,7 +76,7 @@ def seeded(subject: ExportSpec, shapes: dict[str, Shape]) -> Trial:
     fed = seeded_inputs(network)
     if (steps := subject.transform) and not subject.takes_pixels:
         name = subject.cut.required[0].name
-        pixels = np.random.default_rng(0).integers(0, 256, feeds[name].shape)
+        pixels = seeded_pixels(feeds[name].shape)
         spread = steps.scale / np.mean(steps.std)
         fed[name] = ((pixels - steps.subtracted().mean()) * spread).astype(feeds[name].dtype)
     return Trial(network, fed, fed)
@@ -96,7 +90,7 @@ def check_network(path: Path, run: Run, cases: Iterable[Trial], same_kernels: Re
     worst, how = 0.0, ""
     for network, fed, given in cases:
         results = run(given)
-        error, _ = _largest_error(results, by_engine(network, fed))
+        error, _ = _largest_error(results, run_in_onnxruntime(network, fed))
         if error > _TOLERANCE:
             how = " It magnifies rounding, so both sides ran on the same kernels."
             error = compare(path, results, same_kernels(network, fed))
@@ -117,9 +111,8 @@ def report(path: Path, error: float, how: str = "") -> None:
 
 def check_resizing(path: Path, steps: Transform, pixels_of: Callable[[Array], Array]) -> None:
     """`pixels_of` takes an RGB image, and gives height × width × channels as they are fed."""
-    random, worst = np.random.default_rng(0), 0.0
+    coarse, worst = seeded_pixels((9, 9, max(steps.channels, 3))).astype(np.uint8), 0.0
     for height, width in ((301, 452), (57, 40)):
-        coarse = random.integers(0, 256, (9, 9, max(steps.channels, 3)), np.uint8)
         image = cv2.resize(coarse, (width, height))
         ours, theirs = crop(image, steps)[0], pixels_of(image)
         worst = max(worst, np.abs(theirs - ours).max() if ours.shape == theirs.shape else np.inf)

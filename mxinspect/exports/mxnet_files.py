@@ -7,9 +7,9 @@ from pathlib import Path
 from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint
 from mxinspect.checkpoint.write import checkpoint_paths, write_checkpoint
 from mxinspect.engines.network import without_labels
-from mxinspect.engines.trials import seeded_inputs
+from mxinspect.engines.trials import run_in_onnxruntime, seeded_inputs
 from mxinspect.errors import MxinspectError
-from mxinspect.exports.checking import by_engine, compare, drafted, mismatch, report
+from mxinspect.exports.checking import compare, drafted, mismatch, report
 from mxinspect.files import refuse_existing
 from mxinspect.findings.pixels.evidence import RECORD_ATTRIBUTE
 from mxinspect.findings.role.embedding import CUT_ATTRIBUTE
@@ -58,11 +58,11 @@ def _check(written: Checkpoint, path: Path, cut: Cut, weights: Arrays) -> None:
     try:
         network = replace(cut.bind(), pinned=True)
         fed = seeded_inputs(network)
-        expected = by_engine(network, fed)
+        expected = run_in_onnxruntime(network, fed)
     except MxinspectError as error:  # a checkpoint is of use all the same, in MXNet
         log.info("Checked the weights of %s, but cannot run it: %s", path.name, error)
         return
     graph = without_labels(written.graph)
     arrays = {name: written.weights[name].astype(x.dtype) for name, x in network.weights.items()}
-    results = by_engine(replace(network, graph=graph, weights=arrays), fed)
+    results = run_in_onnxruntime(replace(network, graph=graph, weights=arrays), fed)
     report(path, compare(path, list(results.values()), expected))

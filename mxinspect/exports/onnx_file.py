@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import onnx
@@ -12,16 +12,9 @@ from onnx import ModelProto
 from mxinspect.engines.base import Goal
 from mxinspect.engines.elastic import ImageSizes
 from mxinspect.engines.network import TRIAL_ROWS, Network
-from mxinspect.engines.onnx_session import open_file, reporting
-from mxinspect.exports.checking import (
-    Trial,
-    by_engine,
-    check_network,
-    check_resizing,
-    drafted,
-    seeded,
-    trials,
-)
+from mxinspect.engines.onnx_session import open_file
+from mxinspect.engines.trials import run_in_onnxruntime
+from mxinspect.exports.checking import Trial, check_network, check_resizing, drafted, seeded, trials
 from mxinspect.exports.onnx_images import fitted_name, taking_any_image
 from mxinspect.exports.subject import ExportSpec, require_any_size
 from mxinspect.files import refuse_existing
@@ -30,7 +23,7 @@ from mxinspect.notices import log
 from mxinspect.program.passes.sigmoid import expand_sigmoid
 from mxinspect.program.to_onnx import INLINE_BYTES, to_onnx
 from mxinspect.running.guard import protect_inputs
-from mxinspect.types import Array, Arrays, Shape
+from mxinspect.types import Array, Shape
 
 _ONE_FILE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
 _ALIGNMENT = 1 << 16  # lets a runtime map each array into memory
@@ -87,8 +80,8 @@ def _describe(model: ModelProto, subject: ExportSpec, free: ImageSizes | None) -
 
 
 def _check(draft: Path, path: Path, subject: ExportSpec, free: ImageSizes | None) -> None:
-    run, cases = partial(_run, open_file(draft)), trials(subject, free)
-    plain = partial(by_engine, goal=Goal.REFERENCE)
+    run, cases = open_file(draft), trials(subject, free)
+    plain = partial(run_in_onnxruntime, goal=Goal.REFERENCE)
     if not (subject.takes_pixels and subject.transform):
         check_network(path, run, cases, plain)
         return
@@ -97,7 +90,7 @@ def _check(draft: Path, path: Path, subject: ExportSpec, free: ImageSizes | None
     front = open_file(_up_to(draft, fitted_name(image)))
 
     def fitted(images: Array) -> Array:
-        return _run(front, {image: images})[0]
+        return front({image: images})[0]
 
     rows = subject.network.fixed_rows or 1
     check_resizing(path, steps, lambda rgb: fitted(np.stack([rgb] * rows))[0].astype(np.float32))
@@ -109,11 +102,6 @@ def _from_images(subject: ExportSpec, case: Trial, fitted: Callable[[Array], Arr
     images = pixels.repeat(3, 3) if pixels.shape[3] == 1 else pixels
     fed = {name: fitted(images)}
     return Trial(seeded(subject, {name: fed[name].shape}).network, fed, {name: images})
-
-
-def _run(session: Any, fed: Arrays) -> list[Array]:
-    with reporting():
-        return list(session.run(None, fed))
 
 
 def _up_to(draft: Path, value: str) -> bytes:

@@ -11,10 +11,9 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from mxinspect.engines.elastic import ElasticNetwork, ImageSizes
-from mxinspect.engines.network import Network
 from mxinspect.engines.pytorch.flags import arithmetic
-from mxinspect.engines.pytorch.interpreter import HOST, Interpreter, as_tensor
 from mxinspect.engines.pytorch.marking import marked
+from mxinspect.engines.trials import run_unoptimised_in_torch
 from mxinspect.errors import LayerError, OutputError, abridge
 from mxinspect.exports.checking import check_network, check_resizing, drafted, mismatch, trials
 from mxinspect.exports.source.file import write_source
@@ -67,7 +66,7 @@ def _check(draft: Path, path: Path, subject: ExportSpec, free: ImageSizes | None
         if steps := subject.transform:
             pixels_of = partial(_pixels, written["preprocess"], steps, subject.layout)
             check_resizing(path, steps, pixels_of)
-        check_network(path, run, trials(subject, free), _by_interpreter)
+        check_network(path, run, trials(subject, free), run_unoptimised_in_torch)
     except (ArithmeticError, LookupError, NameError, RuntimeError, TypeError, ValueError) as error:
         raise mismatch(path, f"running it fails with {error!r:.300}") from error
 
@@ -82,10 +81,3 @@ def _pixels(preprocess: Any, steps: Transform, layout: str, image: Array) -> Arr
     planes = preprocess(image)[0].numpy().transpose([layout[1:].index(axis) for axis in "CHW"])
     levels = planes / steps.scale * np.reshape(steps.std, (-1, 1, 1)) + steps.subtracted()
     return np.moveaxis(levels, 0, 2)
-
-
-def _by_interpreter(network: Network, fed: Arrays) -> Arrays:
-    interpreter = Interpreter(network.program)
-    arrays = {name: network.program.constants[name] for name in interpreter.needs} | fed
-    results = interpreter.run({name: as_tensor(x) for name, x in arrays.items()}, HOST)
-    return {name: result.numpy() for name, result in results.items()}

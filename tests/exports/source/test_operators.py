@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from mxinspect.exports.checking import by_engine
+from mxinspect.engines.trials import run_in_onnxruntime
 from mxinspect.exports.subject import ExportSpec
 from mxinspect.planning.recipe import Recipe
 from tests.exports.source.written import assert_passes_ruff, results_of
@@ -47,7 +47,7 @@ def test_source_equals_the_engine(op, torch, folder):
             arrays = {f"in{index}": array for index, array in enumerate(each.inputs)}
             fed = {name: arrays[name].astype(feed.dtype) for name, feed in network.feeds.items()}
             feeds = {n: replace(feed, shape=fed[n].shape) for n, feed in network.feeds.items()}
-            expected = by_engine(replace(network, feeds=feeds, pinned=True), fed).values()
+            expected = run_in_onnxruntime(replace(network, feeds=feeds, pinned=True), fed).values()
             for ours, theirs in zip(results_of(module, *fed.values()), expected, strict=True):
                 assert ours.dtype == theirs.dtype
                 if theirs.dtype.kind == "f":
