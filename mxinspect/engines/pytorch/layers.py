@@ -93,20 +93,10 @@ def average_pool(
     return means / pool(_padded(torch.ones_like(x[:1, :1]), pads), kernel_shape, strides)
 
 
-def gemm(
-    a: Tensor,
-    b: Tensor,
-    c: Tensor | None = None,
-    *,
-    alpha: float = 1,
-    beta: float = 1,
-    transA: int = 0,
-    transB: int = 0,
-) -> Tensor:
-    a, b = a.T if transA else a, b.T if transB else b
-    if c is not None:
-        return torch.addmm(c, a, b, beta=beta, alpha=alpha)
-    return a @ b if alpha == 1 else alpha * (a @ b)
+def gemm(a: Tensor, b: Tensor, c: Tensor | None = None, *, transB: int = 0) -> Tensor:
+    """Return `a @ b + c`, with `b` transposed if `transB` is set."""
+    b = b.T if transB else b
+    return a @ b if c is None else torch.addmm(c, a, b)
 
 
 def prelu(x: Tensor, slope: Tensor) -> Tensor:
@@ -154,16 +144,9 @@ _SOURCES: dict[str, Callable[[Tensor, float, int, int], Tensor]] = {
     "asymmetric": lambda i, scale, old, new: i / scale,
     "align_corners": lambda i, scale, old, new: i * ((old - 1) / max(new - 1, 1)),
     "half_pixel": lambda i, scale, old, new: (i + 0.5) / scale - 0.5,
-    "pytorch_half_pixel": lambda i, scale, old, new: (i + 0.5) / scale - 0.5 if new > 1 else i,
 }
-# A GPU divides by multiplying with the reciprocal, which can land just beside a whole number.
+# A GPU divides by multiplying with the reciprocal, which can land just below a whole number.
 _SLACK = 1e-3
-_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
-    "floor": lambda at: (at + _SLACK).floor(),
-    "ceil": lambda at: (at - _SLACK).ceil(),
-    "round_prefer_floor": lambda at: (at - 0.5 - _SLACK).ceil(),
-    "round_prefer_ceil": lambda at: (at + 0.5 + _SLACK).floor(),
-}
 
 
 def resize(
@@ -172,24 +155,23 @@ def resize(
     scales: Sequence[float] | None = None,
     sizes: Ints | None = None,
     *,
-    axes: Ints | None = None,
     mode: str = "nearest",
     coordinate_transformation_mode: str = "half_pixel",
-    nearest_mode: str = "round_prefer_floor",
+    nearest_mode: str = "floor",
 ) -> Tensor:
     """One axis at a time, which covers the ranks and conventions that `interpolate` lacks."""
-    for axis, wanted in zip(axes or range(x.ndim), sizes or scales or (), strict=True):
+    for axis, wanted in enumerate(sizes or scales or ()):
         old = x.shape[axis]
         new, scale = (int(wanted), wanted / old) if sizes else (int(old * wanted), wanted)
         if scale == 1:
             continue
         positions = torch.arange(new, dtype=torch.float32, device=x.device)
         at = _SOURCES[coordinate_transformation_mode](positions, scale, old, new).clamp(0, old - 1)
-        if mode == "nearest":
-            x = x.index_select(axis, _ROUNDINGS[nearest_mode](at).long())
+        if (mode, nearest_mode) == ("nearest", "floor"):
+            x = x.index_select(axis, (at + _SLACK).floor().long())
         else:
-            assert mode == "linear", mode
+            assert mode == "linear", (mode, nearest_mode)
             below, above = (x.index_select(axis, near.long()) for near in (at.floor(), at.ceil()))
-            share = at.frac().to(x.dtype).reshape(-1, *(1,) * (x.ndim - 1 - axis % x.ndim))
+            share = at.frac().to(x.dtype).reshape(-1, *(1,) * (x.ndim - 1 - axis))
             x = torch.lerp(below, above, share)
     return x

@@ -9,8 +9,9 @@ from torch.nn import functional
 
 from mxinspect.engines.pytorch import detection, layers, recurrent, tensors
 
-_NAMED_ALIKE = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Greater IsNaN
-    Less Log MatMul Mul Neg Relu Round Sigmoid Sign Sin Sinh Sqrt Sub Tan Tanh Tile Where""".split()
+_NAMED_ALIKE = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Greater IsInf
+    IsNaN Less Log MatMul Mul Neg Relu Round Sigmoid Sign Sin Sinh Sqrt Sub Tan Tanh Tile
+    Where""".split()
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{op: getattr(torch, op.lower()) for op in _NAMED_ALIKE},
@@ -39,7 +40,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "GreaterOrEqual": torch.ge,
     "GridSample": layers.grid_sample,
     "Identity": lambda x: x,
-    "IsInf": tensors.is_inf,
     "LRN": layers.lrn,
     "LSTM": recurrent.lstm,
     "LayerNormalization": layers.layer_norm,
@@ -68,7 +68,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Resize": layers.resize,
     "RoiAlign": detection.roi_align,
     "ScatterND": tensors.scatter_nd,
-    "Shape": tensors.shape,
+    "Shape": tensors.get_shape,
     "Slice": tensors.slice_,
     "Softmax": lambda x, *, axis=-1: x.softmax(axis),
     "Softplus": functional.softplus,

@@ -37,17 +37,11 @@ def modulo(x: Tensor, y: Tensor, *, fmod: int = 0) -> Tensor:
     return x.fmod(y) if fmod else x.remainder(y)
 
 
-def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
-    return (x.isneginf() & bool(detect_negative)) | (x.isposinf() & bool(detect_positive))
-
-
 def reduction(along: Callable[[Tensor, list[int]], Tensor]) -> Callable[..., Tensor]:
     """`along` reduces the given axes and keeps them."""
 
-    def operator(
-        x: Tensor, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
-    ) -> Tensor:
-        if x.ndim == 0 or (noop_with_empty_axes and not axes):
+    def operator(x: Tensor, axes: Ints | None = None, *, keepdims: int = 1) -> Tensor:
+        if x.ndim == 0:
             return x
         reduced = list(axes or range(x.ndim))
         result = along(x, reduced).to(x.dtype)
@@ -71,15 +65,6 @@ def position_of(extreme: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x, *, axis=0, keepdims=1: extreme(x, axis, keepdim=bool(keepdims))
 
 
-def cumulative_sum(x: Tensor, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    if reverse:
-        return cumulative_sum(x.flip(axis), axis, exclusive=exclusive).flip(axis)
-    if exclusive:
-        zeros = torch.zeros_like(x.narrow(axis, 0, 1))
-        x = torch.cat([zeros, x.narrow(axis, 0, x.shape[axis] - 1)], axis)
-    return x.cumsum(axis, dtype=x.dtype)
-
-
 def top_k(
     x: Tensor, k: Ints, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, ...]:
@@ -88,8 +73,12 @@ def top_k(
     return tuple(part.narrow(axis, 0, k[0]) for part in ordered)
 
 
-def shape(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    return torch.tensor(x.shape[start:end], dtype=torch.int64, device="cpu")
+def cumulative_sum(x: Tensor, axis: int) -> Tensor:
+    return x.cumsum(axis, dtype=x.dtype)
+
+
+def get_shape(x: Tensor) -> Tensor:
+    return torch.tensor(x.shape, dtype=torch.int64, device="cpu")
 
 
 def arange(
@@ -170,11 +159,10 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return picked.reshape((*indices.shape[:-1], *x.shape[depth:]))
 
 
-def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     flat, offsets = x.flatten(0, indices.shape[-1] - 1), _offsets(x, indices, 0)
     rows = updates.reshape(len(offsets), *flat.shape[1:])
-    place = {"none": flat.index_copy, "add": flat.index_add}[reduction]
-    return place(0, offsets, rows).reshape(x.shape)
+    return flat.index_copy(0, offsets, rows).reshape(x.shape)
 
 
 def _from_start(indices: Tensor, size: int) -> Tensor:

@@ -240,7 +240,7 @@ def _resize(scope: Scope, step: Step) -> str | None:
     if scope.rank(source) != 4 or not _is_float(scope, source):
         return None
     leading = [scope.size(source, 0), scope.size(source, 1)] if sizes else [1, 1]
-    if list(attrs.get("axes", ())) != [2, 3] and scope.integers(sizes or scales)[:-2] != leading:
+    if scope.integers(sizes or scales)[:-2] != leading:
         return None
     x, convention = scope.tensor(source), attrs.get("coordinate_transformation_mode")
     if attrs.get("mode") == "linear" and sizes and convention in ("align_corners", "half_pixel"):
