@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mxinspect.engines.pytorch.flags import arithmetic
+from mxinspect.engines.pytorch.flags import set_math_flags
 from mxinspect.types import Array
 
 NORMALISATION = {
@@ -99,7 +99,7 @@ class Embedder:
         narrow = AUTOCAST.get(self.precision)
         with (
             torch.inference_mode(),
-            arithmetic(self.precision == "tf32", autotune=True),
+            set_math_flags(self.precision == "tf32", autotune=True),
             torch.autocast(self.device.type, narrow, enabled=narrow is not None),
         ):
             for batch in batches:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mxinspect.engines import placement
 from mxinspect.engines.base import Availability, Engine
-from mxinspect.engines.devices import Gpu, cuda_names
+from mxinspect.engines.devices import Gpu, list_cuda_names
 from mxinspect.running.remote import processes
 from mxinspect.running.remote.worker import Worker
 from mxinspect.types import Array, Arrays
@@ -27,7 +27,7 @@ class StandIn(Engine):
 
     @classmethod
     def find_devices(cls) -> Availability:
-        return Availability(("cpu", *cuda_names(CARDS)))
+        return Availability(("cpu", *list_cuda_names(CARDS)))
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
         (pixels,) = inputs.values()
@@ -47,5 +47,5 @@ def start_worker(engine: type[Engine], *arguments: Any) -> Worker:
 
 
 def install(engine: type[Engine] = StandIn) -> None:
-    placement.ENGINES[StandIn.name], placement.cuda_gpus = engine, cards
+    placement.ENGINES[StandIn.name], placement.list_cuda_gpus = engine, cards
     processes.Worker = partial(start_worker, engine)

@@ -1,1 +1,1 @@
-"""Three engines behind one contract: named arrays in, named arrays out."""
+"""The engines that run a network: each maps named input arrays to named output arrays."""

@@ -1,8 +1,8 @@
-"""The contract that every engine keeps."""
+"""`Engine`, the base class of all engines."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from importlib.util import find_spec
@@ -12,16 +12,13 @@ from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import install_hint
 from mxinspect.graph.node import Entry, Node
-from mxinspect.program.program import Program
 from mxinspect.types import Array, Arrays
 
-Pass = Callable[[Program], Program]
-
-_CPU_BATCH, _LARGEST_GPU_BATCH = 16, 256
-# Inputs and results together. This gives 128 images of 224 px, and fewer for a large layer,
-# many batches of which wait in the host's memory.
+_CPU_BATCH, _MAX_GPU_BATCH = 16, 256
+# The most values in a GPU batch's inputs and outputs together: 128 images of 224 px. Large
+# outputs give smaller batches, because many batches wait in the host's memory.
 _GPU_BATCH_VALUES = 20_000_000
-_CACHED_VALUES, _MOST_CACHED_ROWS = 2_500_000, 128
+_CPU_CACHE_VALUES, _MAX_CPU_BATCH = 2_500_000, 128
 
 
 @dataclass(frozen=True)
@@ -30,41 +27,43 @@ class Availability:
 
     devices: tuple[str, ...]
     limit: str | None = None
-    """Why it can use no GPU, or nothing at all, and what to install."""
+    """Why the engine can use no GPU, or no device at all, and what to install."""
 
 
 class Goal(Enum):
     """What an engine is set up for when it is opened."""
 
     LATENCY = auto()
-    """Finish each pass soon, by spreading it over all the CPUs."""
+    """Spread each pass over all the CPUs, so that it finishes soon."""
     THROUGHPUT = auto()
-    """Finish many passes soon, by giving each pass one CPU, so that no thread waits."""
+    """Run many passes at once with one CPU each, so that no thread waits for another."""
     REFERENCE = auto()
     """Run the Program exactly as it was lowered, to check the optimised one against."""
 
 
 class Engine(ABC):
-    """One copy of a Network's weights on one device.
+    """One copy of a Network's weights on one device, ready to run forward passes.
 
-    The class declares what it can do, and so its module imports no runtime at the top.
+    To add an engine, set `name`, implement `find_devices`, `load` and `run`, and add the class to
+    `ENGINES` in placement.py. Import the runtime inside these methods, because every command that
+    chooses an engine imports its module.
     """
 
     name: ClassVar[str]
-    """Also that of the module that it needs, and of the extra that installs it."""
+    """The value of `--engine`. It also names the runtime's module and the extra with it."""
     precisions: ClassVar[tuple[str, ...]] = ("fp32",)
     uses_gpus: ClassVar[bool] = True
     runs_programs: ClassVar[bool] = True
-    """False if it takes MXNet's graph as it is, and so needs no lowering."""
+    """False if the engine runs MXNet's graph directly, and so needs no Program."""
     is_specialist: ClassVar[bool] = False
-    """True if it takes only some Programs, to run them faster."""
+    """True if the engine supports only some Programs, which it runs faster."""
     survives_fork: ClassVar[bool] = False
-    """Whether a forked child can open it anew after its parent has used it."""
+    """Whether a forked child can open this engine after its parent has used it."""
 
     lanes = 1
     """How many threads may be inside `run` at once."""
     prefers_full_batches = False
-    """Whether a batch that is nearly full is quicker with filler rows than as it is."""
+    """Whether a nearly full batch runs faster when it is padded to the full size."""
 
     def __init__(
         self,
@@ -74,15 +73,15 @@ class Engine(ABC):
         resources: Resources,
         goal: Goal = Goal.LATENCY,
     ) -> None:
-        """`resources.cpus` is this engine's own share of the CPUs."""
+        """Load the network. `resources.cpus` is this engine's own share of the CPUs."""
         self.network, self.precision = network, precision
         self.device, self.resources, self.goal = device, resources, goal
         self.layer_precisions: dict[str, str] = {}
-        """By node name, where precisions are mixed. A layer that is absent follows its input."""
+        """Each layer's precision, if they are mixed. A missing layer has that of its input."""
         self.load()
 
     def load(self) -> None:
-        """Prepare the network and put its weights on the device."""
+        """Optimise `self.network.program` for this runtime, and put it on `self.device`."""
 
     @classmethod
     def is_installed(cls) -> bool:
@@ -90,6 +89,7 @@ class Engine(ABC):
 
     @classmethod
     def availability(cls) -> Availability:
+        """Return the devices that this engine can use here, or how to install it."""
         if not cls.is_installed():
             return Availability((), f"it is not installed; {install_hint(cls.name)}")
         return cls.find_devices()
@@ -97,27 +97,17 @@ class Engine(ABC):
     @classmethod
     @abstractmethod
     def find_devices(cls) -> Availability:
-        """Called only if it is installed."""
+        """Return the devices that the runtime can use. It is known to be installed."""
 
     @classmethod
     def computes(cls, node: Node) -> bool:
-        """Judged by the operator alone."""
+        """Return whether this engine supports a node's operator, whatever its attributes."""
         return node.operator is None or node.operator.is_lowered
 
     @classmethod
     def is_preferred(cls, network: Network, precision: str) -> bool:
-        """False leaves a run to the other engines, unless this one is asked for by name."""
+        """Return whether `--engine auto` may choose this engine for a network."""
         return True
-
-    def passes(self) -> Sequence[Pass]:
-        """The rewrites that make a Program fast here."""
-        return ()
-
-    def program(self) -> Program:
-        program = self.network.program
-        for rewrite in self.passes():
-            program = rewrite(program)
-        return program
 
     @property
     def batch_size(self) -> int:
@@ -129,27 +119,26 @@ class Engine(ABC):
         shapes += [network.shapes.get(entry, ()) for entry in network.graph.heads]
         values = max(1, sum(abs(math.prod(shape)) for shape in shapes))
         fitting = max(1, _GPU_BATCH_VALUES * network.rows // values)
-        return min(_LARGEST_GPU_BATCH, 1 << (fitting.bit_length() - 1))
+        return min(_MAX_GPU_BATCH, 1 << (fitting.bit_length() - 1))
 
-    def cached_rows(self, fewest: int = 1) -> int:
-        """A batch whose layers stay in a CPU's cache. The caller's choice is only a limit."""
+    def choose_cpu_batch_size(self, minimum: int = 1) -> int:
+        """Return a batch size whose layers fit in the CPU's cache, at most the caller's own."""
         network = self.network
         sizes = (math.prod(network.shapes.get(Entry(node), ())) for node in network.fed)
-        fitting = _CACHED_VALUES * network.rows // max(1, *sizes, 1)
-        return min(
-            self.resources.batch_size or _MOST_CACHED_ROWS, _MOST_CACHED_ROWS, max(fewest, fitting)
-        )
+        fitting = _CPU_CACHE_VALUES * network.rows // max([1, *sizes])
+        limit = min(self.resources.batch_size or _MAX_CPU_BATCH, _MAX_CPU_BATCH)
+        return min(limit, max(minimum, fitting))
 
     @abstractmethod
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
-        """One forward pass. The results belong to the caller.
+        """Run one forward pass, and return new arrays that belong to the caller.
 
         The inputs have their feeds' dtypes and shapes, at any batch size unless the Network has
-        `fixed_rows`. Raises DeviceMemoryError where a smaller batch might fit.
+        `fixed_rows`. Raises DeviceMemoryError if a smaller batch might fit.
         """
 
     def interrupt(self) -> None:
-        """Make the passes under way give up soon, if the engine can. It is then only closed."""
+        """Stop the running passes early, if possible. Only `close` may be called afterwards."""
 
     def close(self) -> None:
         """Release the device."""

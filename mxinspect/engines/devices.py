@@ -1,4 +1,4 @@
-"""What this machine offers to compute on. None of it needs a GPU, a driver or torch."""
+"""Finding this machine's CPUs and GPUs. It works without a GPU, a driver or torch."""
 
 import ctypes
 import math
@@ -18,54 +18,54 @@ _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 @dataclass(frozen=True)
 class Gpu:
     index: int | None
-    """As CUDA and `--gpus` count it; None for a card that CUDA does not offer."""
+    """The index that CUDA and `--gpus` use, or None for a card that CUDA hides."""
     name: str
     uuid: str
     total_bytes: int | None
     free_bytes: int | None = None
 
 
-class NoDriver(Exception):
+class NoDriverError(Exception):
     """NVIDIA's driver is absent or does not start."""
 
 
 def cpu_budget() -> int:
-    """The CPUs that this process may use, which can be fewer than the machine has."""
+    """Return how many CPUs this process may use, which can be fewer than the machine has."""
     has_affinity = hasattr(os, "sched_getaffinity")
     allowed = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    return min([allowed, *_cpu_quotas()])
+    return min([allowed, *_read_cpu_quotas()])
 
 
-def cuda_names(count: int) -> list[str]:
+def list_cuda_names(count: int) -> list[str]:
     return [f"cuda:{index}" for index in range(count)]
 
 
-def cuda_gpus() -> list[Gpu]:
-    """The driver's own list, so it has CUDA's order and honours CUDA_VISIBLE_DEVICES.
+def list_cuda_gpus() -> list[Gpu]:
+    """Return the GPUs that CUDA offers, in its order and under CUDA_VISIBLE_DEVICES.
 
-    This takes no memory on any card. Raises NoDriver.
+    This takes no memory on any card. Raises NoDriverError.
     """
     try:
         driver = ctypes.CDLL(_DRIVER)
     except OSError:
-        raise NoDriver("no NVIDIA driver is installed") from None
+        raise NoDriverError("no NVIDIA driver is installed") from None
 
-    def call(function: str, *arguments: object) -> None:
+    def call_driver(function: str, *arguments: object) -> None:
         if status := getattr(driver, function)(*arguments):
-            raise NoDriver(f"the NVIDIA driver fails with CUDA error {status}")
+            raise NoDriverError(f"the NVIDIA driver fails with CUDA error {status}")
 
     if driver.cuInit(0) == _NO_DEVICE:
         return []
     count, handle, total = ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
     name, uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
-    call("cuInit", 0)
-    call("cuDeviceGetCount", ctypes.pointer(count))
+    call_driver("cuInit", 0)
+    call_driver("cuDeviceGetCount", ctypes.pointer(count))
     gpus = []
     for index in range(count.value):
-        call("cuDeviceGet", ctypes.pointer(handle), index)
-        call("cuDeviceGetName", name, len(name), handle)
-        call("cuDeviceGetUuid", uuid, handle)
-        call("cuDeviceTotalMem_v2", ctypes.pointer(total), handle)
+        call_driver("cuDeviceGet", ctypes.pointer(handle), index)
+        call_driver("cuDeviceGetName", name, len(name), handle)
+        call_driver("cuDeviceGetUuid", uuid, handle)
+        call_driver("cuDeviceTotalMem_v2", ctypes.pointer(total), handle)
         label = name.value.decode(errors="replace")
         gpus.append(Gpu(index, label, f"GPU-{UUID(bytes=uuid.raw)}", total.value))
     return gpus
@@ -91,7 +91,7 @@ def list_installed_gpus() -> list[Gpu]:
     return gpus
 
 
-def _cpu_quotas() -> Iterator[int]:
+def _read_cpu_quotas() -> Iterator[int]:
     """Yield the CPU limits of this process's control groups and their parents, rounded up.
 
     `loky.cpu_count` reads only the root group. Under a nested quota of 2.5 CPUs, as systemd sets

@@ -186,7 +186,7 @@ class ElasticNetwork(Network):
         ((name, feed),), axis = self.feeds.items(), self.height_axis
         shape = feed.shape_at(rows or self.rows)
         try:
-            shapes = self._infer({name: (*shape[:axis], *size, *shape[axis + 2 :])})
+            shapes = self._infer_shapes({name: (*shape[:axis], *size, *shape[axis + 2 :])})
         except ShapeError:
             return None
         found = [shapes.get(head) for head in self.graph.heads]

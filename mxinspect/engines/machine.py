@@ -5,25 +5,25 @@ from dataclasses import dataclass, replace
 
 from mxinspect.engines.base import Availability
 from mxinspect.engines.devices import Gpu, cpu_budget, list_installed_gpus
-from mxinspect.engines.placement import ENGINES, visible_gpus
+from mxinspect.engines.placement import ENGINES, list_visible_gpus
 
 
 @dataclass(frozen=True)
 class Machine:
-    """What `devices` finds."""
+    """The CPUs, GPUs and engines that `devices` finds."""
 
     cpus: dict[str, int | None]
-    """How many are "usable" by this process, and their "total"."""
+    """The number of CPUs that are "usable" by this process, and the "total"."""
     gpus: list[Gpu]
-    """Those that `gpus=` counts, and then the cards that CUDA hides."""
+    """The GPUs that `gpus=` can select, followed by the cards that CUDA hides."""
     driver_problem: str | None
     cuda_visible_devices: str | None
     engines: dict[str, Availability]
 
 
 def devices() -> Machine:
-    """The CPUs and GPUs here, and which engines can use them."""
-    visible, trouble = visible_gpus()
+    """Return this machine's CPUs and GPUs, and which engines can use them."""
+    visible, driver_problem = list_visible_gpus()
     cards = {card.uuid: card for card in list_installed_gpus()}
     # A MIG slice has the UUID of its card, but only a part of that card's memory.
     measured = [
@@ -36,7 +36,7 @@ def devices() -> Machine:
     return Machine(
         {"usable": cpu_budget(), "total": os.cpu_count()},
         measured + [card for card in cards.values() if card.uuid not in offered],
-        trouble,
+        driver_problem,
         os.environ.get("CUDA_VISIBLE_DEVICES"),
         {name: engine.availability() for name, engine in ENGINES.items()},
     )

@@ -1,4 +1,4 @@
-"""Real MXNet: a Module bound on the truncated symbol."""
+"""The engine that runs real MXNet, as a Module bound to the cut symbol."""
 
 import logging
 import os
@@ -12,10 +12,11 @@ from typing import Any
 from mxinspect.checkpoint.symbol import dump_symbol
 from mxinspect.checkpoint.write import DTYPE_FLAGS
 from mxinspect.engines.base import Availability, Engine
-from mxinspect.engines.devices import cuda_names
-from mxinspect.engines.mxnet_import import fusion_off, import_mxnet
+from mxinspect.engines.devices import list_cuda_names
+from mxinspect.engines.mxnet_import import disable_fusion, import_mxnet
 from mxinspect.engines.network import Feed, Network
 from mxinspect.errors import DeviceError, DeviceMemoryError, UsageError
+from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.base import Unknown
 from mxinspect.ops.undescribed import ONLY_IN_MXNET
@@ -40,8 +41,8 @@ class MxnetEngine(Engine):
             os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
             self._context = mx.gpu(int(self.device.partition(":")[2]))
         self._modules: dict[tuple[Shape, ...], Any] = {}
-        with self._calling_mxnet(), _FRONT_END:
-            self._symbol = mx.sym.load_json(dump_symbol(_bindable(self.network).graph))
+        with self._mxnet_scope(), _FRONT_END:
+            self._symbol = mx.sym.load_json(dump_symbol(_make_bindable(self.network)))
             self._weights = {  # on the host: each Module makes its own copy on the device
                 name: mx.nd.array(array, mx.cpu(), dtype=array.dtype)
                 for name, array in self.network.weights.items()
@@ -60,7 +61,7 @@ class MxnetEngine(Engine):
             count = mx.context.num_gpus()
         except mx.MXNetError:
             count = 0
-        return Availability(("cpu", *cuda_names(count)), None if count else "it finds no GPU")
+        return Availability(("cpu", *list_cuda_names(count)), None if count else "it finds no GPU")
 
     @classmethod
     def computes(cls, node: Node) -> bool:
@@ -71,9 +72,9 @@ class MxnetEngine(Engine):
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
         mx = self._mx
         arrays = [inputs[name] for name in self.network.feeds]
-        with self._calling_mxnet():
+        with self._mxnet_scope():
             with _FRONT_END:
-                module = self._module_for(tuple(array.shape for array in arrays))
+                module = self._get_module(tuple(array.shape for array in arrays))
                 data = [mx.nd.array(array, self._context, dtype=array.dtype) for array in arrays]
                 module.forward(mx.io.DataBatch(data), is_train=False)
             # asnumpy copies, so the next pass cannot overwrite the results.
@@ -84,10 +85,10 @@ class MxnetEngine(Engine):
         self._modules.clear()
         self._weights.clear()
 
-    def _module_for(self, shapes: tuple[Shape, ...]) -> Any:
-        """Binding anew replaces Module's own reshaping, which fails on a graph with a label."""
+    def _get_module(self, shapes: tuple[Shape, ...]) -> Any:
+        """Return a Module bound to these shapes. Module's own `reshape` fails on labels."""
         if shapes not in self._modules:
-            if len(self._modules) > 1:  # the first is the full batch; others come and go
+            if len(self._modules) > 1:  # keep the first, which is the full batch
                 self._modules.popitem()
             self._modules[shapes] = self._bind(shapes)
         return self._modules[shapes]
@@ -106,25 +107,26 @@ class MxnetEngine(Engine):
             mx.io.DataDesc(name, shape, feed.dtype.type, layout="")
             for (name, feed), shape in zip(feeds.items(), shapes, strict=True)
         ]
-        with fusion_off():
+        with disable_fusion():
             module.bind(described, for_training=False)
         # The Network has every weight, so what is missing here is only an unread label.
         module.set_params(self._weights, self._weights, allow_missing=True, allow_extra=True)
         return module
 
     @contextmanager
-    def _calling_mxnet(self) -> Iterator[None]:
+    def _mxnet_scope(self) -> Iterator[None]:
+        """Set the graph's shape semantics, and turn MXNet's errors into DeviceError."""
         try:
             with self._mx.np_shape(self.network.graph.is_np_shape):
                 yield
         except (self._mx.MXNetError, RuntimeError) as error:
-            self._modules.clear()  # frees their memory, and arrays that would raise this again
+            self._modules.clear()  # their arrays hold memory, and would raise this again
             kind = DeviceMemoryError if "out of memory" in str(error) else DeviceError
-            raise kind(f"MXNet failed on {self.device}: {_cause(str(error))}") from error
+            raise kind(f"MXNet failed on {self.device}: {_shorten_error(str(error))}") from error
 
 
-def _cause(report: str) -> str:
-    """MXNet's error without its native stack trace, or its list of an operator's arguments."""
+def _shorten_error(report: str) -> str:
+    """Shorten an MXNet error, by dropping its native stack trace and list of arguments."""
     lines = [
         line for line in report.splitlines() if line and not line.startswith((" ", "Traceback"))
     ]
@@ -132,13 +134,17 @@ def _cause(report: str) -> str:
     return re.sub(", Possible Arguments:.*, in operator", " in operator", text)[:400]
 
 
-def _bindable(network: Network) -> Network:
-    """With one variable per name, each declared as the array that it will hold, and no float16."""
+def _make_bindable(network: Network) -> Graph:
+    """Return a graph that stock MXNet can bind.
+
+    It has one variable for each name, declared with its array's type and shape, and it computes in
+    float32.
+    """
     arrays: dict[str, Array | Feed] = {**network.weights, **network.feeds}
     mx = import_mxnet()
     variables: dict[str, Node] = {}
 
-    def adapt(node: Node) -> Node:
+    def adapt_node(node: Node) -> Node:
         if node.name in arrays and node.is_variable:
             array = arrays[node.name]
             attrs = {"__dtype__": str(DTYPE_FLAGS[array.dtype.name])}
@@ -153,15 +159,17 @@ def _bindable(network: Network) -> Network:
         if hints and node.op in mx.operator.get_all_registered_operators():
             for key in hints - set(mx.operator.get_operator_arguments(node.op).names):
                 del attrs[key]
-        return _in_stock_operators(replace(node, attrs=attrs))
+        return _rewrite_for_stock_mxnet(replace(node, attrs=attrs))
 
-    return replace(network, graph=network.graph.rewritten(adapt))
+    return network.graph.rewritten(adapt_node)
 
 
-def _in_stock_operators(node: Node) -> Node:
-    """What MXNet would refuse, or get wrong, in terms that it takes."""
+def _rewrite_for_stock_mxnet(node: Node) -> Node:
+    """Rewrite a node that stock MXNet would refuse or compute wrongly."""
     if node.op == "_contrib_ROIAlign":
-        return replace(node, inputs=(node.inputs[0], _off_the_map(node.inputs[1], node.name)))
+        return replace(
+            node, inputs=(node.inputs[0], _move_absent_regions(node.inputs[1], node.name))
+        )
     if node.op == "_square_sum":
         return replace(node, op="sum", inputs=(Node.apply("square", node.name, *node.inputs),))
     if "BatchNorm" in node.op and node.operator and not node.operator.unrecognised:
@@ -172,8 +180,11 @@ def _in_stock_operators(node: Node) -> Node:
     return node
 
 
-def _off_the_map(regions: Entry, name: str) -> Entry:
-    """A region of image -1, as feature pyramids use, must give 0. The CPU kernel skips it."""
+def _move_absent_regions(regions: Entry, name: str) -> Entry:
+    """Move the regions of image -1 outside the feature map, so that ROIAlign gives 0 for them.
+
+    Feature pyramids use such regions, and MXNet's CPU kernel leaves their output unset.
+    """
     image = Node.apply("slice_axis", name, regions, axis=1, begin=0, end=1)
     box = Node.apply("slice_axis", name, regions, axis=1, begin=1, end=5)
     is_absent = Node.apply("_lesser_equal_scalar", name, image, scalar=-1)

@@ -1,4 +1,4 @@
-"""Importing MXNet 1.9.1, which a plain `import mxnet` no longer can."""
+"""Importing MXNet 1.9.1, for which a plain `import mxnet` no longer works."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ _loaded_without_mkldnn = False
 @cache
 def import_mxnet() -> Any:
     global _loaded_without_mkldnn
-    # The MKLDNN kernels are faster, but some silently give other numbers than the plain ones.
+    # The MKLDNN kernels are faster, but some silently give different numbers from the plain ones.
     os.environ.setdefault("MXNET_MKLDNN_ENABLED", "0")
     os.environ.setdefault("MXNET_USE_MKLDNN_RNN", "0")
     # Both would print to stderr about the settings above.
@@ -40,8 +40,8 @@ def import_mxnet() -> Any:
 
 
 @contextmanager
-def fusion_off() -> Iterator[None]:
-    """For binding: a head inside a chain that MKLDNN fuses gets wrong values, and no error."""
+def disable_fusion() -> Iterator[None]:
+    """Turn MKLDNN's fusion off while binding: an output inside a fused chain is silently wrong."""
     before = os.environ.pop("MXNET_SUBGRAPH_BACKEND", None)
     if not _loaded_without_mkldnn:  # only where needed, because each bind then prints a line
         os.environ["MXNET_SUBGRAPH_BACKEND"] = "NONE"

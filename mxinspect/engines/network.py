@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -20,13 +21,13 @@ from mxinspect.program.dynamic import with_dynamic_batch
 from mxinspect.program.program import Program
 from mxinspect.types import Array, Shape
 
-# Comparing these shows what follows the batch. The large one exposes bounds that small ones hide.
+# Trial batch sizes, compared to find what depends on the batch. The large one exposes limits.
 TRIAL_ROWS = (2, 3, 257)
 
 
 @dataclass(frozen=True)
 class Feed:
-    """One input of a Network."""
+    """The shape and type of one input of a Network."""
 
     shape: Shape
     batch_axis: int = 0
@@ -34,21 +35,25 @@ class Feed:
 
     @property
     def rows(self) -> int:
+        """The batch size."""
         return self.shape[self.batch_axis]
 
     def shape_at(self, rows: int) -> Shape:
+        """Return the shape for a batch of `rows`."""
         return resized(self.shape, self.batch_axis, rows)
 
 
 @dataclass(frozen=True, eq=False)
 class Precision:
+    """The number format to compute in, with its calibration if that is int8."""
+
     name: str = "fp32"
     ranges: Mapping[str, Sequence[float]] | None = None
-    """From calibration: the lowest and highest number seen in each value that is rounded."""
+    """The lowest and highest number seen in each quantised value."""
     gains: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    """What the channels of some values are multiplied by first, to even them out."""
+    """Factors that give the channels of some values equal ranges before quantisation."""
     cosines: Mapping[str, float] | None = None
-    """From calibration too: how near each layer stays to fp32."""
+    """The cosine similarity of each output to its fp32 result."""
 
     @property
     def needs_calibration(self) -> bool:
@@ -66,7 +71,7 @@ class Network:
     weights: Mapping[str, Array]
     feeds: Mapping[str, Feed]
     pinned: bool = False
-    """Whether to serve the feeds' own batch size alone, even if the graph would take others."""
+    """Whether to accept only the feeds' own batch size, even if the graph would take others."""
 
     @property
     def outputs(self) -> dict[str, Entry]:
@@ -74,6 +79,7 @@ class Network:
 
     @property
     def rows(self) -> int:
+        """The batch size of the feeds."""
         return next((feed.rows for feed in self.feeds.values()), 1)
 
     @cached_property
@@ -89,23 +95,25 @@ class Network:
     @cached_property
     def shapes(self) -> dict[Entry, Shape]:
         """The shape of every entry, given the feeds as they are."""
-        return self._infer({name: feed.shape for name, feed in self.feeds.items()})
+        return self._infer_shapes({name: feed.shape for name, feed in self.feeds.items()})
 
     @cached_property
     def trial_shapes(self) -> dict[int, dict[Entry, Shape]] | None:
-        """The shapes at several batch sizes; None if the graph is tied to its own."""
+        """Every entry's shape at each of TRIAL_ROWS, or None if the batch size is fixed."""
         if self.pinned or {feed.rows for feed in self.feeds.values()} != {self.rows}:
             return None
         if any(node.operator.measures_batch for node in self.fed if node.operator):
             return None  # a row must not depend on which others happen to share its batch
         try:
             trials = {
-                rows: self._infer({name: feed.shape_at(rows) for name, feed in self.feeds.items()})
+                rows: self._infer_shapes(
+                    {name: feed.shape_at(rows) for name, feed in self.feeds.items()}
+                )
                 for rows in TRIAL_ROWS
             }
         except ShapeError:
             return None
-        return None if self._reshapes_to_own_rows(trials) else trials
+        return None if self._has_hardcoded_batch(trials) else trials
 
     @cached_property
     def fixed_rows(self) -> int | None:
@@ -116,25 +124,25 @@ class Network:
 
     @cached_property
     def program(self) -> Program:
-        """Raises UnsupportedError if an operator has no lowering."""
+        """The lowered graph. Raises UnsupportedError if an operator has no lowering."""
         return self._dynamic_program or self._lower(self.shapes)
 
     @cached_property
     def unsupported_reason(self) -> UnsupportedError | None:
         """Why there is no Program, if there is none."""
         try:
-            self.program  # noqa: B018 (lowering is the test)
+            _ = self.program  # lowering is the only way to find out
         except UnsupportedError as error:
             return error
         return None
 
     def check_shapes(self) -> Self:
-        """Raise ShapeError if the feeds' shapes do not fit the graph, or else return it."""
+        """Return this Network, or raise ShapeError if the feeds' shapes do not fit the graph."""
         _ = self.shapes
         return self
 
     def accepts(self, shapes: Mapping[str, Shape]) -> bool:
-        """Whether an engine for this Network can be fed arrays of these shapes."""
+        """Return whether an engine for this Network can be fed arrays of these shapes."""
         if all(shapes[name] == feed.shape for name, feed in self.feeds.items()):
             return True
         name, first = next(iter(self.feeds.items()))
@@ -144,18 +152,19 @@ class Network:
         return rows > 1 and all(shapes[n] == feed.shape_at(rows) for n, feed in self.feeds.items())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without what is cached."""
+        """Pickle the fields without the cached properties."""
         return Network, (self.graph, self.names, self.weights, self.feeds, self.pinned)
 
     @cached_property
     def _dynamic_program(self) -> Program | None:
+        """A Program for any batch size, if there is one."""
         if self.trial_shapes is None:
             return None
         name, feed = next(iter(self.feeds.items()))
         programs = {rows: self._lower(shapes) for rows, shapes in self.trial_shapes.items()}
         return with_dynamic_batch(programs, name, feed.batch_axis)
 
-    def _infer(self, inputs: Mapping[str, Shape]) -> dict[Entry, Shape]:
+    def _infer_shapes(self, inputs: Mapping[str, Shape]) -> dict[Entry, Shape]:
         stored = {name: array.shape for name, array in self.weights.items()}
         return infer_shapes(self.graph, {**stored, **inputs})
 
@@ -164,12 +173,12 @@ class Network:
         try:
             return lower(self.graph, self.outputs, shapes, self.weights, dtypes)
         except Obstacle as obstacle:
-            layer = self._last_layer_before(obstacle.node)
+            layer = self._find_last_layer_before(obstacle.node)
             advice = f" The last layer before it that can be extracted is {layer}." if layer else ""
             raise UnsupportedError(f"{obstacle}{advice}") from None
 
-    def _last_layer_before(self, node: Node) -> str | None:
-        """The nearest layer on the way from the feeds to `node` that has a batch axis."""
+    def _find_last_layer_before(self, node: Node) -> str | None:
+        """Return the name of the last layer before `node` that has a batch axis."""
         rows, shapes = max((self.trial_shapes or {self.rows: self.shapes}).items())
         for earlier in reversed(self.graph.cut(node.read_inputs).computed):
             entry = Entry(earlier)
@@ -177,8 +186,8 @@ class Network:
                 return self.graph.labels[entry]
         return None
 
-    def _reshapes_to_own_rows(self, trials: Mapping[int, Mapping[Entry, Shape]]) -> bool:
-        """Whether a node such as Reshape(50, -1) silently folds other batch sizes into its rows."""
+    def _has_hardcoded_batch(self, trials: Mapping[int, Mapping[Entry, Shape]]) -> bool:
+        """Return whether a node such as Reshape(50, -1) mixes the rows of other batch sizes."""
         few, many = trials[TRIAL_ROWS[0]], trials[TRIAL_ROWS[-1]]
         for node in self.graph.computed:
             if not node.inputs:
@@ -194,15 +203,13 @@ class Network:
 
 
 def without_labels(graph: Graph) -> Graph:
-    """Give each loss a label variable of its own, so that nothing has to compute or shape it."""
-    count = 0
+    """Replace each loss's label with a new variable, so that no label is computed or shaped."""
+    numbers = count(1)
 
-    def detach(node: Node) -> Node:
-        nonlocal count
+    def detach_labels(node: Node) -> Node:
         inputs = list(node.inputs)
         for index in node.inputs_named(node.operator.unread if node.operator else ()):
-            count += 1
-            inputs[index] = Entry(Node(f"unread_label{count}"))
+            inputs[index] = Entry(Node(f"unread_label{next(numbers)}"))
         return replace(node, inputs=tuple(inputs))
 
-    return graph.rewritten(detach)
+    return graph.rewritten(detach_labels)

@@ -1,18 +1,18 @@
 """The CPU engine: the optimised Program in ONNX Runtime."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping
 
-from mxinspect.engines.base import Availability, Engine, Goal, Pass
+from mxinspect.engines.base import Availability, Engine, Goal
 from mxinspect.program.passes import optimise
 from mxinspect.program.passes.equalise import equalise
 from mxinspect.program.passes.prelu import expand_prelu
 from mxinspect.program.passes.quantise import quantise
 from mxinspect.program.passes.strides import advance_strides
 from mxinspect.program.passes.winograd import use_winograd
+from mxinspect.program.program import Program
 from mxinspect.types import Array, Arrays
 
-# Large weights come from memory at each pass, which several rows should share.
+# Each pass reads large weights from main memory, so several rows should share that cost.
 _WEIGHT_BYTES_PER_ROW, _ROWS_FOR_LARGE_WEIGHTS = 40 << 20, 6
 
 
@@ -25,32 +25,20 @@ class OnnxEngine(Engine):
     def load(self) -> None:
         from mxinspect.engines.onnx_session import RunOptions, open_session, reporting
 
-        program = self.program()
+        program = self.network.program
+        if self.goal is not Goal.REFERENCE:
+            program = self._optimise(program)
         self.lanes = self.resources.cpus
         threads = 1 if self.goal is Goal.THROUGHPUT else self.resources.cpus
         weight_bytes = sum(array.nbytes for array in program.constants.values())
-        sharing = min(_ROWS_FOR_LARGE_WEIGHTS, 1 + weight_bytes // _WEIGHT_BYTES_PER_ROW)
-        self._rows = self.cached_rows(sharing)
+        min_rows = min(_ROWS_FOR_LARGE_WEIGHTS, 1 + weight_bytes // _WEIGHT_BYTES_PER_ROW)
+        self._rows = self.choose_cpu_batch_size(min_rows)
         self._session = open_session(program, threads, self.goal is not Goal.REFERENCE)
-        self._run_options, self._reporting = RunOptions(), reporting
+        self._run_options, self._translate_errors = RunOptions(), reporting
 
     @classmethod
     def find_devices(cls) -> Availability:
         return Availability(("cpu",), "it is the CPU engine; torch is the one for GPUs")
-
-    def passes(self) -> Sequence[Pass]:
-        if self.goal is Goal.REFERENCE:
-            return []
-        if (ranges := self.precision.ranges) is not None:
-            return [
-                optimise,
-                partial(equalise, gains=self.precision.gains),
-                advance_strides,
-                partial(expand_prelu, blocked=False),
-                partial(quantise, ranges=ranges),
-            ]
-        winograd = [use_winograd] if self.resources.winograd else []
-        return [optimise, advance_strides, *winograd, partial(expand_prelu, blocked=True)]
 
     @property
     def batch_size(self) -> int:
@@ -58,7 +46,7 @@ class OnnxEngine(Engine):
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
         names = self.network.names
-        with self._reporting():
+        with self._translate_errors():
             results = self._session.run(names, inputs, self._run_options)
         return dict(zip(names, results, strict=True))
 
@@ -67,3 +55,14 @@ class OnnxEngine(Engine):
 
     def close(self) -> None:
         self._session = None
+
+    def _optimise(self, program: Program) -> Program:
+        """Apply the rewrites that make a Program fast in ONNX Runtime, and quantise it for int8."""
+        program = optimise(program)
+        if (ranges := self.precision.ranges) is not None:
+            program = advance_strides(equalise(program, gains=self.precision.gains))
+            return quantise(expand_prelu(program, blocked=False), ranges=ranges)
+        program = advance_strides(program)
+        if self.resources.winograd:
+            program = use_winograd(program)
+        return expand_prelu(program, blocked=True)

@@ -1,4 +1,4 @@
-"""ONNX Runtime itself: opening a Program in it, and its errors as ours."""
+"""Opening a Program in ONNX Runtime, and translating ONNX Runtime's errors into ours."""
 
 import os
 import re
@@ -23,27 +23,26 @@ import onnxruntime
 
 RunOptions = onnxruntime.RunOptions
 
-
-# The time that ONNX Runtime takes to open a model grows faster than the model.
+# Longer Programs are split, since the time to open a model grows faster than its length.
 LONGEST_STAGE = 4000
 
 
 def open_session(program: Program, threads: int, optimised: bool = True) -> Any:
-    """An InferenceSession, or something that runs like one."""
+    """Return an InferenceSession for a Program, or an object with the same `run` method."""
     program = expand_sigmoid(program)
-    open_stage = partial(_open, threads=threads, optimised=optimised)
+    open_stage = partial(_open_stage, threads=threads, optimised=optimised)
     is_long = len(program.steps) > LONGEST_STAGE
-    return _Relay(program, open_stage) if is_long else open_stage(program)
+    return _StagedSession(program, open_stage) if is_long else open_stage(program)
 
 
-def open_file(model: Path | bytes) -> Callable[[Arrays], list[Array]]:
+def open_onnx_file(model: Path | bytes) -> Callable[[Arrays], list[Array]]:
     """Return a function that runs an ONNX model exactly as it is written."""
     session = _create_session(model, onnxruntime.SessionOptions(), optimised=False)
     return reporting()(partial(session.run, None))
 
 
-class _Relay:
-    """A session for each stage of a long Program."""
+class _StagedSession:
+    """Runs a long Program as a chain of sessions, one for each stage."""
 
     def __init__(self, program: Program, open_stage: Callable[[Program], Any]) -> None:
         self._outputs = program.outputs
@@ -62,7 +61,7 @@ class _Relay:
         return [values[self._outputs[name]] for name in names or self._outputs]
 
 
-def _open(program: Program, threads: int, optimised: bool) -> onnxruntime.InferenceSession:
+def _open_stage(program: Program, threads: int, optimised: bool) -> onnxruntime.InferenceSession:
     large = {
         name: onnxruntime.OrtValue.ortvalue_from_numpy(np.require(array, None, ["C", "A"]))
         for name, array in program.constants.items()
@@ -70,12 +69,12 @@ def _open(program: Program, threads: int, optimised: bool) -> onnxruntime.Infere
     }
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = threads
-    # Its plans of memory are no faster, and take a second block for each lane and each shape.
+    # Memory patterns are no faster, and allocate a second block for each lane and each shape.
     settings.enable_mem_pattern = False
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
     settings.add_external_initializers(list(large), list(large.values()))
     model = to_onnx(program, {name: {"location": "memory"} for name in large})
-    # Only through named sizes can it tell that two maps are alike, and add them in a convolution.
+    # ONNX Runtime fuses an Add into a convolution only if named axes prove that the shapes match.
     for value in model.graph.input:
         for axis, size in enumerate(value.type.tensor_type.shape.dim):
             if not size.HasField("dim_value"):

@@ -1,27 +1,27 @@
-"""A second CPU engine: OpenVINO, whose convolutions take in the steps that follow them."""
+"""A second CPU engine: OpenVINO, which fuses convolutions with the steps that follow them."""
 
 import os
 import platform
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
-from mxinspect.engines.base import Availability, Engine, Goal, Pass
+from mxinspect.engines.base import Availability, Engine, Goal
 from mxinspect.engines.network import Network
 from mxinspect.errors import DeviceError, DeviceMemoryError, UnsupportedError, abridge
 from mxinspect.program.passes import optimise
 from mxinspect.types import Array, Arrays, Shape
 
-# Those of ordinary convolutional networks. OpenVINO has others, but not all with ONNX's meaning.
+# The operators of ordinary convolutional networks. Some others differ from ONNX in OpenVINO.
 OPERATORS = frozenset(
     """Add AveragePool BatchNormalization Cast Clip Concat Conv Div Gemm GlobalAveragePool
     GlobalMaxPool Identity LeakyRelu Max MaxPool Min Mul PRelu Pad ReduceMean ReduceSum Relu Reshape
     Sigmoid Softmax Sqrt Sub Transpose""".split()
 )
-# Its Python binding can deadlock if two threads make their first calls at once.
+# OpenVINO's Python binding can deadlock if two threads make their first calls at once.
 _FIRST_CALL = threading.Lock()
 
 
@@ -30,49 +30,48 @@ class OpenvinoEngine(Engine):
     precisions = ("fp32", "bf16")
     uses_gpus = False
     is_specialist = True
-    survives_fork = True  # in that a child is offered no device, and so takes another engine
+    survives_fork = True  # a forked child is offered no device, so it takes another engine
 
     def load(self) -> None:
         from mxinspect.program.to_onnx import to_onnx
 
-        if lacking := _lacking(self.network):
+        if unsupported := _find_unsupported_ops(self.network):
             raise UnsupportedError(
                 "The openvino engine is for plain convolutional networks, and has no "
-                f"{abridge(lacking)}. Use --engine onnxruntime."
+                f"{abridge(unsupported)}. Use --engine onnxruntime."
             )
-        self._core, _ = _started()
+        self._core, _ = _start_openvino()
         abilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         if self.precision.name == "bf16" and "BF16" not in abilities:
             raise DeviceError("This processor has no bf16, which needs AMX or AVX-512 BF16.")
         self.lanes = self.resources.cpus if self.goal is Goal.THROUGHPUT else 1
-        self._model = self._core.read_model(to_onnx(self.program(), {}).SerializeToString())
+        program = self.network.program
+        program = program if self.goal is Goal.REFERENCE else optimise(program)
+        self._model = self._core.read_model(to_onnx(program, {}).SerializeToString())
         self._compiled: dict[str, Any] = {}
-        self._own = threading.local()
+        self._thread_requests = threading.local()
 
     @classmethod
     def find_devices(cls) -> Availability:
-        if _started.cache_info().currsize and _started()[1] != os.getpid():
+        if _start_openvino.cache_info().currsize and _start_openvino()[1] != os.getpid():
             return Availability((), "its threads did not survive the fork of this process")
         return Availability(("cpu",), "it is a CPU engine; torch is the one for GPUs")
 
     @classmethod
     def is_preferred(cls, network: Network, precision: str) -> bool:
-        """It wins where depthwise convolutions leave Winograd's method little to do."""
+        """Prefer OpenVINO for depthwise convolutions, where Winograd's method gains little."""
         if precision != "fp32" or network.unsupported_reason or not cls.is_installed():
             return False
         steps = network.program.steps
         return (
             platform.machine().lower() in ("x86_64", "amd64")
             and any(step.attrs.get("group", 1) > 1 for step in steps)
-            and not _lacking(network)
+            and not _find_unsupported_ops(network)
         )
-
-    def passes(self) -> Sequence[Pass]:
-        return [] if self.goal is Goal.REFERENCE else [optimise]
 
     @property
     def batch_size(self) -> int:
-        return self.cached_rows()
+        return self.choose_cpu_batch_size()
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
         arrays = [inputs[name] for name in self.network.program.inputs]
@@ -86,14 +85,14 @@ class OpenvinoEngine(Engine):
         return dict(zip(self.network.names, results.to_tuple(), strict=True))
 
     def close(self) -> None:
-        self._compiled, self._own = {}, threading.local()
+        self._compiled, self._thread_requests = {}, threading.local()
 
     def _infer(self, arrays: list[Array]) -> Any:
-        """Each thread has its own requests. A full batch gets faster code, for its shape alone."""
+        """Run a batch on this thread's own request. Full batches use a model of fixed shape."""
         feeds, rows = self.network.feeds, self.network.fixed_rows or self.batch_size
         shapes = [array.shape for array in arrays]
         is_full = shapes == [feeds[name].shape_at(rows) for name in self.network.program.inputs]
-        kind, requests = "full" if is_full else "any", vars(self._own)
+        kind, requests = "full" if is_full else "any", vars(self._thread_requests)
         with nullcontext() if kind in requests else _FIRST_CALL:
             if kind not in self._compiled:
                 self._compiled[kind] = self._compile(shapes if is_full else [])
@@ -108,18 +107,18 @@ class OpenvinoEngine(Engine):
             "INFERENCE_PRECISION_HINT": "bf16" if self.precision.name == "bf16" else "f32",
             "INFERENCE_NUM_THREADS": self.resources.cpus,
             "NUM_STREAMS": self.lanes,
-            "ENABLE_CPU_PINNING": False,  # the same threads decode
+            "ENABLE_CPU_PINNING": False,  # the same threads also decode images
         }
         return self._core.compile_model(model, "CPU", settings)
 
 
-def _lacking(network: Network) -> list[str]:
+def _find_unsupported_ops(network: Network) -> list[str]:
     return sorted({step.op for step in network.program.steps} - OPERATORS)
 
 
 @cache
-def _started() -> tuple[Any, int]:
-    """OpenVINO's Core, and the process that made it."""
+def _start_openvino() -> tuple[Any, int]:
+    """Return OpenVINO's Core, and the id of the process that created it."""
     # Importing it reports usage, unless its telemetry package seems to be absent.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     import openvino

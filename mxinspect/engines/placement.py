@@ -1,4 +1,4 @@
-"""Choosing the engine and the devices for a run. Nothing moves to the CPU unasked."""
+"""Choosing the engine and the devices for a run. A GPU run never moves to the CPU unasked."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from mxinspect.engines.base import Engine
-from mxinspect.engines.devices import Gpu, NoDriver, cuda_gpus
+from mxinspect.engines.devices import Gpu, NoDriverError, list_cuda_gpus
 from mxinspect.engines.mxnet_engine import MxnetEngine
 from mxinspect.engines.network import Network
 from mxinspect.engines.onnx_engine import OnnxEngine
@@ -17,7 +17,7 @@ from mxinspect.engines.torch_engine import TorchEngine
 from mxinspect.errors import DeviceError, UnsupportedError, UsageError, check_choice, install_hint
 from mxinspect.notices import log
 
-# `auto` takes the first that can do the run.
+# `auto` takes the first engine that can do the run.
 ENGINES: dict[str, type[Engine]] = {
     e.name: e for e in (OpenvinoEngine, OnnxEngine, TorchEngine, MxnetEngine)
 }
@@ -31,23 +31,26 @@ def place(
     engine: str = "auto",
     **others: Any,
 ) -> Resources:
-    """The Resources for a caller's options."""
+    """Check a caller's options, find the devices that they name, and return the Resources."""
     check_choice("engine", engine, ["auto", *ENGINES])
-    found = _choose_devices(_requested(gpus, devices), allow_soft_placement)
+    found = _choose_devices(_parse_device_options(gpus, devices), allow_soft_placement)
     return Resources(devices=tuple(found), engine=engine, **others)
 
 
 def choose_engine(network: Network, precision: str, resources: Resources) -> type[Engine]:
-    is_named, devices = resources.engine != "auto", dict.fromkeys(resources.devices)
-    willing = (engine for engine in ENGINES.values() if engine.is_preferred(network, precision))
-    engines = [ENGINES[resources.engine]] if is_named else list(willing)
+    """Return the first engine that supports the network, the precision and the devices."""
+    is_auto, devices = resources.engine == "auto", list(dict.fromkeys(resources.devices))
+    if is_auto:
+        engines = [engine for engine in ENGINES.values() if engine.is_preferred(network, precision)]
+    else:
+        engines = [ENGINES[resources.engine]]
     preface = ""
-    if obstacle := network.unsupported_reason:
-        engines, preface = [e for e in engines if not e.runs_programs], f"{obstacle} "
+    if reason := network.unsupported_reason:
+        engines, preface = [e for e in engines if not e.runs_programs], f"{reason} "
         if not engines:
-            raise obstacle
-        if not is_named and not engines[0].is_installed():
-            raise UnsupportedError(f"{obstacle} {_way_past(network, engines[0])}")
+            raise reason
+        if is_auto and not engines[0].is_installed():
+            raise UnsupportedError(f"{reason} {_advise_on_installing(network, engines[0])}")
 
     if not (able := [engine for engine in engines if precision in engine.precisions]):
         other = " or ".join(name for name, e in ENGINES.items() if precision in e.precisions)
@@ -55,39 +58,39 @@ def choose_engine(network: Network, precision: str, resources: Resources) -> typ
             f"The {engines[0].name} engine has no {precision}; it offers "
             f"{', '.join(engines[0].precisions)}. {precision} needs --engine {other}."
         )
-    if not is_named and [*devices] != ["cpu"] and not (able := [e for e in able if e.uses_gpus]):
+    if is_auto and devices != ["cpu"] and not (able := [e for e in able if e.uses_gpus]):
         raise UsageError(f"{precision} runs on the CPU alone. On a GPU, use --precision fp16.")
-    if not is_named and not obstacle and len(able) == 1:
+    if is_auto and not reason and len(able) == 1:
         preface = f"{precision} needs {able[0].name}. "
 
     refusals = []
     for engine in able:
-        reach = engine.availability()
-        if not (beyond := [device for device in devices if device not in reach.devices]):
+        available = engine.availability()
+        if not (missing := [device for device in devices if device not in available.devices]):
             return engine
-        cause = reach.limit or f"it has only {', '.join(reach.devices)}"
-        refusals.append(f"The {engine.name} engine cannot use {', '.join(beyond)}: {cause}.")
+        cause = available.limit or f"it has only {', '.join(available.devices)}"
+        refusals.append(f"The {engine.name} engine cannot use {', '.join(missing)}: {cause}.")
     raise DeviceError(preface + "\n".join(refusals))
 
 
-def _way_past(network: Network, engine: type[Engine]) -> str:
-    """Installing an engine is no help if it would refuse the graph too."""
+def _advise_on_installing(network: Network, engine: type[Engine]) -> str:
+    """Return advice to install an engine, or explain that it would refuse the graph too."""
     for node in network.graph.nodes:
         if node.operator and (node.operator.unrecognised or not engine.computes(node)):
             return f"MXNet 1.9.1 cannot load {node} either: it needs the code that trained it."
     return f"To go further, {install_hint(engine.name)}."
 
 
-def visible_gpus() -> tuple[list[Gpu], str | None]:
-    """The GPUs that `--gpus` counts, and the trouble with NVIDIA's driver if that leaves none."""
+def list_visible_gpus() -> tuple[list[Gpu], str | None]:
+    """Return the GPUs that `--gpus` can select, and the driver's problem if there are none."""
     try:
-        return cuda_gpus(), None
-    except NoDriver as error:
-        trouble = str(error)
+        return list_cuda_gpus(), None
+    except NoDriverError as error:
+        driver_problem = str(error)
     # A ROCm build of torch offers AMD's cards under CUDA's names.
     count = sum(name.startswith("cuda") for name in TorchEngine.availability().devices)
     if not count:
-        return [], trouble
+        return [], driver_problem
     import torch
 
     cards = [torch.cuda.get_device_properties(index) for index in range(count)]
@@ -95,10 +98,10 @@ def visible_gpus() -> tuple[list[Gpu], str | None]:
 
 
 def _choose_devices(wanted: list[str], soft: bool) -> list[str]:
-    """One name per worker, such as `cpu` or `cuda:1`."""
+    """Return a device name for each worker, such as `cpu` or `cuda:1`, after checking it exists."""
     if set(wanted) == {"cpu"}:
         return wanted
-    visible, trouble = visible_gpus()
+    visible, driver_problem = list_visible_gpus()
     present = {f"cuda:{gpu.index}": gpu.name for gpu in visible}
     if wanted == ["all"]:
         wanted = list(present) or ["cuda:0"]
@@ -112,7 +115,7 @@ def _choose_devices(wanted: list[str], soft: bool) -> list[str]:
     listed = ", ".join(f"{name} ({card})" for name, card in present.items())
     message = f"Cannot find {', '.join(missing)}. "
     message += f"The GPUs here are {listed}" if listed else "There is no GPU here"
-    message += f": {trouble}." if trouble else "."
+    message += f": {driver_problem}." if driver_problem else "."
     if (mask := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         message += f" CUDA_VISIBLE_DEVICES is {mask!r}; the GPUs that it leaves count from 0."
     if "mps" in missing:
@@ -126,20 +129,22 @@ def _choose_devices(wanted: list[str], soft: bool) -> list[str]:
     return remaining
 
 
-def _requested(gpus: Sequence[int] | str | None, devices: Sequence[str] | None) -> list[str]:
+def _parse_device_options(
+    gpus: Sequence[int] | str | None, devices: Sequence[str] | None
+) -> list[str]:
     if gpus is not None and devices is not None:
         raise UsageError("Pass --gpus or --devices, not both.")
     if isinstance(gpus, str) and gpus == "all":
         return ["all"]
     if gpus is None:
         names = devices.split(",") if isinstance(devices, str) else devices or ["cpu"]
-        return [_device_name(str(name)) for name in names]
+        return [_parse_device_name(str(name)) for name in names]
     if not isinstance(gpus, Sequence) or not all(isinstance(i, Integral) and i >= 0 for i in gpus):
         raise UsageError(f'gpus must be "all" or a list of indices such as [0, 1], not {gpus!r}.')
     return [f"cuda:{index}" for index in gpus] or ["cpu"]
 
 
-def _device_name(text: str) -> str:
+def _parse_device_name(text: str) -> str:
     match = re.fullmatch(r"(cpu|mps)(?::0)?|(?:cuda|gpu)(?::([0-9]{1,6}))?", text.strip().lower())
     if not match:
         raise UsageError(f"{text!r} is not a device. Use cpu, cuda:0, cuda:1, ... or mps.")

@@ -1,4 +1,4 @@
-"""`Resources`: all that decides where and how fast a run goes, but not its numbers."""
+"""The options that decide where and how fast a run goes, but not its results."""
 
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral, Real
@@ -20,7 +20,7 @@ class Ray:
     _: KW_ONLY
     workers: int | None = None
     cpus: int | None = None
-    """For each worker, as is `gpus`."""
+    """The CPUs of each worker. `gpus` also counts for each worker."""
     gpus: float = 0
 
     def __post_init__(self) -> None:
@@ -32,7 +32,7 @@ class Ray:
 
 @dataclass(frozen=True, kw_only=True)
 class Resources:
-    """A caller's options become these through `placement.place`, which looks for the devices."""
+    """The devices, engine and limits of a run. `placement.place` builds them from options."""
 
     devices: tuple[str, ...] = ("cpu",)
     engine: str = "auto"

@@ -1,10 +1,10 @@
 """The GPU engine: the optimised Program in PyTorch, on any of its devices."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from mxinspect.engines.base import Availability, Engine, Pass
-from mxinspect.engines.devices import cuda_names
+from mxinspect.engines.base import Availability, Engine
+from mxinspect.engines.devices import list_cuda_names
 from mxinspect.program.passes import optimise
 from mxinspect.types import Array, Arrays
 
@@ -16,11 +16,9 @@ class TorchEngine(Engine):
     def load(self) -> None:
         from mxinspect.engines.pytorch.executor import Executor
 
-        if self.device.startswith(
-            "cuda"
-        ):  # only a full batch is tuned for, and replayed as a graph
+        if self.device.startswith("cuda"):  # only full batches are tuned and run as CUDA graphs
             self.lanes, self.prefers_full_batches = 2, True
-        self.executor = Executor(self)
+        self.executor = Executor(self, optimise(self.network.program))
 
     @classmethod
     def find_devices(cls) -> Availability:
@@ -36,10 +34,9 @@ class TorchEngine(Engine):
             warnings.simplefilter("always")
             count = torch.cuda.device_count() if torch.cuda.is_available() else 0
         cause = str(caught[0].message).partition("\n")[0] if caught else "it finds no GPU"
-        return Availability((*others, *cuda_names(count)), None if count else cause.rstrip("."))
-
-    def passes(self) -> Sequence[Pass]:
-        return [optimise]
+        return Availability(
+            (*others, *list_cuda_names(count)), None if count else cause.rstrip(".")
+        )
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
         return self.executor.run(inputs)

@@ -42,7 +42,7 @@ def run_unoptimised_in_torch(network: Network, fed: Arrays) -> Arrays:
     from mxinspect.engines.pytorch.interpreter import HOST, Interpreter, as_tensor
 
     interpreter = Interpreter(network.program)
-    arrays = {name: network.program.constants[name] for name in interpreter.needs} | fed
+    arrays = {name: network.program.constants[name] for name in interpreter.needed_constants} | fed
     results = interpreter.run({name: as_tensor(x) for name, x in arrays.items()}, HOST)
     return {name: result.numpy() for name, result in results.items()}
 

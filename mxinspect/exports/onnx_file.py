@@ -12,7 +12,7 @@ from onnx import ModelProto
 from mxinspect.engines.base import Goal
 from mxinspect.engines.elastic import ImageSizes
 from mxinspect.engines.network import TRIAL_ROWS, Network
-from mxinspect.engines.onnx_session import open_file
+from mxinspect.engines.onnx_session import open_onnx_file
 from mxinspect.engines.trials import run_in_onnxruntime
 from mxinspect.exports.checking import Trial, check_network, check_resizing, drafted, seeded, trials
 from mxinspect.exports.onnx_images import fitted_name, taking_any_image
@@ -80,14 +80,14 @@ def _describe(model: ModelProto, subject: ExportSpec, free: ImageSizes | None) -
 
 
 def _check(draft: Path, path: Path, subject: ExportSpec, free: ImageSizes | None) -> None:
-    run, cases = open_file(draft), trials(subject, free)
+    run, cases = open_onnx_file(draft), trials(subject, free)
     plain = partial(run_in_onnxruntime, goal=Goal.REFERENCE)
     if not (subject.takes_pixels and subject.transform):
         check_network(path, run, cases, plain)
         return
     # Resizes may be a level apart, so our engine starts from the export's own pixels.
     (image,), steps = subject.network.feeds, subject.transform
-    front = open_file(_up_to(draft, fitted_name(image)))
+    front = open_onnx_file(_up_to(draft, fitted_name(image)))
 
     def fitted(images: Array) -> Array:
         return front({image: images})[0]

@@ -11,8 +11,8 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from mxinspect.engines.elastic import ElasticNetwork, ImageSizes
-from mxinspect.engines.pytorch.flags import arithmetic
-from mxinspect.engines.pytorch.marking import marked
+from mxinspect.engines.pytorch.flags import set_math_flags
+from mxinspect.engines.pytorch.marking import mark_layers
 from mxinspect.engines.trials import run_unoptimised_in_torch
 from mxinspect.errors import LayerError, OutputError, abridge
 from mxinspect.exports.checking import check_network, check_resizing, drafted, mismatch, trials
@@ -38,7 +38,7 @@ def export_source(subject: ExportSpec, path: Path, is_dynamic: bool, overwrite: 
     ):  # before marking, which changes the names that it would cite
         raise subject.network.unsupported_reason
 
-    network, axis, free = marked(subject.network), subject.height_axis, None
+    network, axis, free = mark_layers(subject.network), subject.height_axis, None
     if is_dynamic:
         free = require_any_size(network, axis)
     elif axis is not None:
@@ -54,7 +54,7 @@ def export_source(subject: ExportSpec, path: Path, is_dynamic: bool, overwrite: 
             raise OutputError(f"Cannot write {paths[1]}: {error}") from None
         weights.chmod(code.stat().st_mode)  # safetensors would keep it from all but its owner
         # The caller's random numbers and precision are no business of the check's.
-        with torch.random.fork_rng([]), arithmetic(tf32=False, autotune=False), torch.no_grad():
+        with torch.random.fork_rng([]), set_math_flags(tf32=False, autotune=False), torch.no_grad():
             _check(code, path, subject, free)
     return paths
 

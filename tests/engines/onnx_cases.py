@@ -140,12 +140,12 @@ def program_and_results(op, arrays, count, attrs):
 def assert_torch_agrees(case, device):
     import torch
 
-    from mxinspect.engines.pytorch.flags import arithmetic
+    from mxinspect.engines.pytorch.flags import set_math_flags
     from mxinspect.engines.pytorch.interpreter import Interpreter
 
     program, fed, expected = program_and_results(*case)
     tensors = {name: torch.tensor(array, device=device) for name, array in fed.items()}
-    with torch.inference_mode(), arithmetic(tf32=False, autotune=False):
+    with torch.inference_mode(), set_math_flags(tf32=False, autotune=False):
         results = Interpreter(program).run(tensors, torch.device(device))
     for ours, theirs in zip(results.values(), expected, strict=True):
         assert (ours.device.type, ours.shape) == (device, theirs.shape)

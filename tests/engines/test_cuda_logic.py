@@ -68,7 +68,7 @@ def cuda(torch, monkeypatch):
     fake.set_per_process_memory_fraction = lambda share, _: setattr(fake, "fraction", share)
     monkeypatch.setattr(module, "cuda", fake)
     fake.pinned = Mock(side_effect=lambda size, dtype: torch.empty(size, dtype=dtype))
-    monkeypatch.setattr(module, "_pinned", fake.pinned)
+    monkeypatch.setattr(module, "_allocate_pinned", fake.pinned)
     fake.runner = lambda fraction=None: module.CudaRunner(torch.device("cpu"), 2, fraction)
     return fake
 
@@ -126,7 +126,7 @@ def test_graphs_that_leave_no_memory_are_dropped_and_the_pass_is_repeated(cuda, 
     cuda.failure, cuda.sound_captures = RuntimeError("CUDA out of memory."), 1
 
     def is_full():
-        return len(cuda.graphs) == 2 and any(lane.recording for lane in check.runner._lanes)
+        return len(cuda.graphs) == 2 and any(lane.captured for lane in check.runner._lanes)
 
     fail_while(monkeypatch, check.runner, is_full, "CUDA out of memory.")
     check([FULL] * 8)
@@ -179,7 +179,7 @@ def test_callers_copy_without_torch_which_would_start_threads(cuda, torch):
 
     runner, x = cuda.runner(), torch.arange(6.0).reshape(2, 3)
     with Watch():  # in this thread alone
-        result = runner.run(lambda inputs: {"y": -inputs["x"]}, {"x": x}, repeats=False)
+        result = runner.run(lambda inputs: {"y": -inputs["x"]}, {"x": x}, is_repeatable=False)
     assert torch.equal(result["y"], -x)
     assert "empty" in called
     assert not [name for name in called if re.search("copy|clone|pin|contiguous", name)]
@@ -197,7 +197,7 @@ def test_the_tightest_cap_holds_until_the_hosts_own_returns(cuda):
 
 SWITCHES = """
 import torch
-from mxinspect.engines.pytorch.flags import arithmetic
+from mxinspect.engines.pytorch.flags import set_math_flags
 
 backends = torch.backends
 gpu = backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul
@@ -210,7 +210,7 @@ for ours in (False, True, None):
         backends.fp32_precision = later
         followed.append(read())
         if ours is not None and len(followed) > 2:
-            with arithmetic(tf32=ours, autotune=False):
+            with set_math_flags(tf32=ours, autotune=False):
                 assert read() == ["tf32" if ours else "ieee"] * 3 + ["ieee"]
 assert followed == followed[:3] * 3, followed
 """

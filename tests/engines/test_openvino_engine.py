@@ -80,5 +80,5 @@ def test_a_forked_child_goes_on_without_it():
 
 def test_its_telemetry_is_never_imported(tmp_path):
     (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('imported')")
-    script = "from mxinspect.engines.openvino_engine import _started; _started()"
+    script = "from mxinspect.engines.openvino_engine import _start_openvino; _start_openvino()"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -44,10 +44,10 @@ def test_the_engine_and_its_cases_cover_exactly_the_operators_of_a_program():
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
 def test_operator_equals_onnx_runtime_and_stays_on_its_device(case):
-    from mxinspect.engines.pytorch.operators import WAITING
+    from mxinspect.engines.pytorch.operators import SYNCHRONISING_OPS
 
     assert_torch_agrees(case, "cpu")
-    if case[0] not in WAITING:  # which read values, and this device has none
+    if case[0] not in SYNCHRONISING_OPS:  # which read values, and this device has none
         assert_torch_agrees(case, "meta")
 
 

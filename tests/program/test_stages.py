@@ -13,13 +13,13 @@ from tests.support import SAMPLES, assert_close
 @pytest.fixture
 def opened(monkeypatch):
     """The number of steps in each session."""
-    lengths, open_one = [], onnx_session._open
+    lengths, open_one = [], onnx_session._open_stage
 
     def counting(program, **options):
         lengths.append(len(program.steps))
         return open_one(program, **options)
 
-    monkeypatch.setattr(onnx_session, "_open", counting)
+    monkeypatch.setattr(onnx_session, "_open_stage", counting)
     return lengths
 
 

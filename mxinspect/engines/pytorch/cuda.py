@@ -1,4 +1,4 @@
-"""All that is particular to CUDA: streams, pinned memory, graphs and the memory cap."""
+"""The CUDA-specific parts of the torch engine: streams, pinned memory, graphs and the memory cap."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -20,16 +20,15 @@ _Result = TypeVar("_Result")
 
 cuda: Any = torch.cuda
 
-# One thread queues the work of every GPU, and callers only wait for theirs. So no capture overlaps
-# another call that could spoil it, and cuDNN, which tunes once per thread, tunes once.
+# One thread queues the work of every GPU, and callers only wait for their results. A graph capture
+# thus never overlaps a call that could break it, and cuDNN, which tunes per thread, tunes once.
 _ISSUER = ThreadPoolExecutor(1, "mxinspect-cuda")
 
-# For each capped device, the host program's fraction and then those of the open runners.
+# For each capped device, the host program's memory fraction and then those of the open runners.
 _fractions: dict[torch.device, list[float]] = {}
 
-
 _NO_MEMORY = re.compile("out of memory|can't allocate memory|ALLOC(ATION)?_FAILED")
-# cuDNN says these when no algorithm has room for its workspace, but also when none suits the card.
+# cuDNN reports these when no algorithm has room for its workspace, and when none suits the card.
 NO_ALGORITHM = re.compile("unable to find an engine|Unable to find a valid cuDNN algorithm")
 
 
@@ -38,47 +37,50 @@ def may_be_out_of_memory(error: Exception) -> bool:
 
 
 @dataclass(frozen=True)
-class _Recording:
+class _CapturedGraph:
     graph: Any
     inputs: Tensors
     outputs: Tensors
 
 
-class _Staging:
-    """Pinned memory that one lane keeps.
+class _PinnedBuffers:
+    """The pinned host buffers of one lane.
 
-    Freeing it records an event on the lane's stream, so only the lane's holder may: the stream
-    could otherwise be capturing.
+    Only the thread that holds the lane may free one. Freeing records an event on the lane's stream,
+    which could otherwise be capturing.
     """
 
     def __init__(self) -> None:
         self._buffers: Tensors = {}
 
-    def like(self, name: str, x: Tensor) -> Tensor:
+    def get_buffer(self, name: str, x: Tensor) -> Tensor:
+        """Return a buffer of the shape and dtype of `x`, reusing the last one of this name."""
         if name not in self._buffers or len(self._buffers[name]) < x.numel():
-            self._buffers[name] = _pinned(x.numel(), x.dtype)
+            self._buffers[name] = _allocate_pinned(x.numel(), x.dtype)
         return self._buffers[name][: x.numel()].view(x.shape)
 
 
-def _pinned(size: int, dtype: torch.dtype) -> Tensor:
+def _allocate_pinned(size: int, dtype: torch.dtype) -> Tensor:
     return torch.empty(size, dtype=dtype, device="cpu", pin_memory=True)
 
 
 @dataclass
 class _Lane:
+    """The stream and buffers that one pass at a time uses."""
+
     stream: Any
-    inbound: _Staging = field(default_factory=_Staging)
-    outbound: _Staging = field(default_factory=_Staging)
+    inbound: _PinnedBuffers = field(default_factory=_PinnedBuffers)
+    outbound: _PinnedBuffers = field(default_factory=_PinnedBuffers)
     is_warm: bool = False
-    recording: _Recording | None = None
+    captured: _CapturedGraph | None = None
 
 
 class CudaRunner:
-    """Passes on one device. While one lane computes, another copies."""
+    """Runs forward passes on one GPU. While one lane computes, another copies."""
 
     def __init__(self, device: torch.device, lanes: int, memory_fraction: float | None) -> None:
         self._device, self._fraction = device, memory_fraction
-        self._may_record = self._may_hold_graphs = True
+        self._may_capture = self._may_hold_graphs = True
         self._lanes = self.issue(lambda: [_Lane(cuda.Stream(device)) for _ in range(lanes)])
         self._free: SimpleQueue[_Lane] = SimpleQueue()
         for lane in self._lanes:
@@ -88,32 +90,32 @@ class CudaRunner:
     def issue(self, work: Callable[[], _Result]) -> _Result:
         """Call `work` on the issuing thread, with this device as the current one."""
 
-        def on_device() -> _Result:
+        def call_on_device() -> _Result:
             with cuda.device(self._device), torch.inference_mode():
                 return work()
 
-        return _ISSUER.submit(on_device).result()
+        return _ISSUER.submit(call_on_device).result()
 
     def upload(self, tensors: Mapping[str, Tensor]) -> Tensors:
-        """Copies that every lane may read."""
+        """Copy tensors to the GPU, and wait until every lane may read them."""
         copies = self.issue(lambda: {name: x.to(self._device) for name, x in tensors.items()})
         self.issue(cuda.synchronize)
         return copies
 
-    def run(self, forward: Forward, inputs: Tensors, repeats: bool) -> Tensors:
-        """From host tensors to host tensors.
+    def run(self, forward: Forward, inputs: Tensors, is_repeatable: bool) -> Tensors:
+        """Run a pass from host tensors to host tensors, retrying without graphs if memory ends.
 
-        `repeats` promises the same work on the same shapes as every other pass that says so.
+        `is_repeatable` promises the same work on the same shapes as every other pass that sets it.
         """
         if self._may_hold_graphs:
             try:
-                return self._run(forward, inputs, repeats)
+                return self._run_on_lane(forward, inputs, is_repeatable)
             except RuntimeError as error:
                 if not may_be_out_of_memory(error):
                     raise
-            # Only here is the error gone, and with it the tensors of the pass that failed.
+            # Outside the except block, the error and the failed pass's tensors have been freed.
             self.issue(self._drop_graphs)
-        return self._run(forward, inputs, repeats)
+        return self._run_on_lane(forward, inputs, is_repeatable)
 
     def close(self) -> None:
         for release in (self._uncap_memory, self._drop_graphs):
@@ -121,62 +123,67 @@ class CudaRunner:
             with suppress(RuntimeError):
                 self.issue(release)
 
-    def _run(self, forward: Forward, inputs: Tensors, repeats: bool) -> Tensors:
-        """NumPy copies on the host, as torch would start a team of threads for each caller."""
+    def _run_on_lane(self, forward: Forward, inputs: Tensors, is_repeatable: bool) -> Tensors:
+        """Run a pass on a free lane. NumPy copies, as torch would start threads for each caller."""
         lane = self._free.get()
         try:
             with cuda.device(self._device):
-                pinned = {name: lane.inbound.like(name, x) for name, x in inputs.items()}
+                pinned = {name: lane.inbound.get_buffer(name, x) for name, x in inputs.items()}
             for name, x in inputs.items():
                 np.copyto(pinned[name].numpy(), x.numpy())
-            outputs, arrived = self.issue(lambda: self._start(lane, forward, pinned, repeats))
+            outputs, arrived = self.issue(
+                lambda: self._queue_pass(lane, forward, pinned, is_repeatable)
+            )
             arrived.synchronize()
             return {name: torch.from_numpy(x.numpy().copy()) for name, x in outputs.items()}
         finally:
             self._free.put(lane)
 
     def _drop_graphs(self) -> None:
-        """For good: each keeps a whole pass's memory."""
+        """Free the CUDA graphs, each of which holds a whole pass's memory, and capture no more."""
         cuda.synchronize()
-        self._may_record = self._may_hold_graphs = False
+        self._may_capture = self._may_hold_graphs = False
         for lane in self._lanes:
-            lane.recording = None
+            lane.captured = None
         cuda.empty_cache()
 
-    def _start(
-        self, lane: _Lane, forward: Forward, pinned: Tensors, repeats: bool
+    def _queue_pass(
+        self, lane: _Lane, forward: Forward, pinned: Tensors, is_repeatable: bool
     ) -> tuple[Tensors, Any]:
+        """Queue a pass. Return its host outputs, and an event that fires when they are filled."""
         with cuda.stream(lane.stream):
             inputs = {name: x.to(self._device, non_blocking=True) for name, x in pinned.items()}
-            # A lane's first pass is never recorded: it tunes cuDNN and allocates workspaces.
-            if repeats and lane.is_warm and self._may_record and not lane.recording:
-                lane.recording = self._record(lane, forward, inputs)
-            if repeats and lane.recording:
+            # A lane's first pass is never captured: it tunes cuDNN and allocates workspaces.
+            if is_repeatable and lane.is_warm and self._may_capture and not lane.captured:
+                lane.captured = self._capture_graph(lane, forward, inputs)
+            if is_repeatable and lane.captured:
                 for name, x in inputs.items():
-                    lane.recording.inputs[name].copy_(x)
-                lane.recording.graph.replay()
-                outputs = lane.recording.outputs
+                    lane.captured.inputs[name].copy_(x)
+                lane.captured.graph.replay()
+                outputs = lane.captured.outputs
             else:
                 outputs = forward(inputs)
-                lane.is_warm |= repeats
+                lane.is_warm |= is_repeatable
             copies = {
-                name: lane.outbound.like(name, x).copy_(x, non_blocking=True)
+                name: lane.outbound.get_buffer(name, x).copy_(x, non_blocking=True)
                 for name, x in outputs.items()
             }
             arrived = cuda.Event(blocking=True)  # the waiting thread sleeps rather than spins
             arrived.record(lane.stream)
         return copies, arrived
 
-    def _record(self, lane: _Lane, forward: Forward, inputs: Tensors) -> _Recording | None:
+    def _capture_graph(
+        self, lane: _Lane, forward: Forward, inputs: Tensors
+    ) -> _CapturedGraph | None:
         graph, own = cuda.CUDAGraph(), {name: x.clone() for name, x in inputs.items()}
         try:
-            # In the default mode, another thread's wait for its own pass would spoil the capture.
+            # In the default mode, another thread's wait for its own pass would break the capture.
             with cuda.graph(graph, stream=lane.stream, capture_error_mode="thread_local"):
-                return _Recording(graph, own, forward(own))
+                return _CapturedGraph(graph, own, forward(own))
         except RuntimeError as error:
             cause = str(error).partition("\n")[0][:200]
             log.info("Going on without CUDA graphs on %s: %s", self._device, cause)
-            self._may_record = False
+            self._may_capture = False
             return None
 
     def _cap_memory(self) -> None:

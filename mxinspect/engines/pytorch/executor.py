@@ -1,4 +1,4 @@
-"""The torch engine's work: a Program's weights on a device, and passes through it."""
+"""The torch engine's implementation, which imports torch."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,29 +11,29 @@ from torch import Tensor
 
 from mxinspect.engines.base import Engine
 from mxinspect.engines.pytorch.cuda import NO_ALGORITHM, CudaRunner, Tensors, may_be_out_of_memory
-from mxinspect.engines.pytorch.flags import arithmetic, cpu_threads
-from mxinspect.engines.pytorch.interpreter import Interpreter, Observer, as_tensor, folded
-from mxinspect.engines.pytorch.narrowing import narrowed
+from mxinspect.engines.pytorch.flags import limit_cpu_threads, set_math_flags
+from mxinspect.engines.pytorch.interpreter import Interpreter, Observer, as_tensor, fold_constants
+from mxinspect.engines.pytorch.mixed_precision import to_mixed_precision
 from mxinspect.errors import DeviceError, DeviceMemoryError
-from mxinspect.program.program import Step
+from mxinspect.program.program import Program, Step
 from mxinspect.types import Array, Arrays
 
-_NARROW = {"fp16": torch.float16, "bf16": torch.bfloat16}
+_HALF_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 class Executor:
-    """Runs an engine's Program, and tells the engine the precision of each layer."""
+    """Holds a Program's weights on a device and runs passes. It sets `engine.layer_precisions`."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, program: Program) -> None:
         network, precision = engine.network, engine.precision.name
         self._feeds, self._precision, self._resources = network.feeds, precision, engine.resources
         self._full_rows = network.fixed_rows or engine.batch_size
         self._device = torch.device(engine.device)
-        with arithmetic(tf32=False, autotune=False), torch.autocast("cpu", enabled=False):
-            program = folded(engine.program())
-        narrow: set[str] = set()
-        if precision in _NARROW:
-            program, narrow, layers = narrowed(program, _NARROW[precision])
+        with set_math_flags(tf32=False, autotune=False), torch.autocast("cpu", enabled=False):
+            program = fold_constants(program)
+        half_constants: set[str] = set()
+        if precision in _HALF_DTYPES:
+            program, half_constants, layers = to_mixed_precision(program, _HALF_DTYPES[precision])
             engine.layer_precisions = dict.fromkeys(network.feeds, "fp32") | {
                 step.layer: precision if step.layer in layers else "fp32" for step in program.steps
             }
@@ -42,10 +42,10 @@ class Executor:
         # With its filters in this layout, a convolution keeps the channels last in its output too.
         filters = {step.inputs[1] for step in program.steps if step.op in ("Conv", "ConvTranspose")}
         constants = {}
-        for name in self._interpreter.needs:
+        for name in self._interpreter.needed_constants:
             tensor = as_tensor(program.constants[name])
-            if name in narrow and tensor.is_floating_point():
-                tensor = tensor.to(_NARROW[precision])
+            if name in half_constants and tensor.is_floating_point():
+                tensor = tensor.to(_HALF_DTYPES[precision])
             if name in filters and tensor.ndim == 4:
                 tensor = tensor.contiguous(memory_format=torch.channels_last)
             constants[name] = tensor
@@ -53,7 +53,7 @@ class Executor:
         self._gpu: CudaRunner | None = None
         self._constants: Tensors = {}
         try:
-            with self._reporting("loading the weights"):
+            with self._translate_errors("loading the weights"):
                 if self._device.type == "cuda":
                     self._gpu = CudaRunner(
                         self._device, engine.lanes, self._resources.gpu_memory_fraction
@@ -67,10 +67,10 @@ class Executor:
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
         tensors = {name: as_tensor(inputs[name]) for name in self._feeds}
-        with self._reporting("running the network"):
-            results = {name: x.numpy() for name, x in self._pass(tensors).items()}
-            if self._precision in _NARROW:
-                self._refuse_overflow(tensors, results)
+        with self._translate_errors("running the network"):
+            results = {name: x.numpy() for name, x in self._run_pass(tensors).items()}
+            if self._precision in _HALF_DTYPES:
+                self._check_overflow(tensors, results)
         return results
 
     def close(self) -> None:
@@ -78,46 +78,47 @@ class Executor:
         if self._gpu:
             self._gpu.close()
 
-    def _pass(self, inputs: Tensors, observe: Observer | None = None) -> Tensors:
-        """From host tensors to new host tensors."""
+    def _run_pass(self, inputs: Tensors, observe: Observer | None = None) -> Tensors:
+        """Run a forward pass on host tensors, and return new host tensors."""
         is_full = all(
             inputs[n].shape == f.shape_at(self._full_rows) for n, f in self._feeds.items()
         )
-        forward = partial(self._forward, autotune=is_full, observe=observe)
+        forward = partial(self._run_on_device, autotune=is_full, observe=observe)
         if self._gpu:
-            repeats = is_full and self._interpreter.stays_on_device and not observe
-            return self._gpu.run(forward, inputs, repeats)
-        # The calling thread may be the host program's, in the middle of its own autocast.
-        with cpu_threads(self._resources.cpus), torch.autocast("cpu", enabled=False):
+            is_repeatable = is_full and self._interpreter.stays_on_device and not observe
+            return self._gpu.run(forward, inputs, is_repeatable)
+        # The calling thread may be inside the host program's own autocast block.
+        with limit_cpu_threads(self._resources.cpus), torch.autocast("cpu", enabled=False):
             outputs = forward({name: x.to(self._device) for name, x in inputs.items()})
             # A result can be a view of an input or a weight.
             return {name: x.to("cpu", copy=True) for name, x in outputs.items()}
 
-    def _forward(self, inputs: Tensors, autotune: bool, observe: Observer | None) -> Tensors:
+    def _run_on_device(self, inputs: Tensors, autotune: bool, observe: Observer | None) -> Tensors:
         tf32 = self._precision == "tf32"
-        with torch.inference_mode(), arithmetic(tf32, autotune and self._gpu is not None):
+        with torch.inference_mode(), set_math_flags(tf32, autotune and self._gpu is not None):
             outputs = self._interpreter.run(self._constants | inputs, self._device, observe=observe)
             return {name: x.contiguous() for name, x in outputs.items()}
 
-    def _refuse_overflow(self, inputs: Tensors, results: Arrays) -> None:
-        spoiled = [name for name, array in results.items() if not np.isfinite(array).all()]
-        if not spoiled or not _all_finite(list(inputs.values())):
+    def _check_overflow(self, inputs: Tensors, results: Arrays) -> None:
+        """Raise an error that names the first layer to overflow, if finite inputs gave NaN or inf."""
+        not_finite = [name for name, array in results.items() if not np.isfinite(array).all()]
+        if not not_finite or not _are_finite(list(inputs.values())):
             return
         culprits: list[str] = []
 
-        def watch(step: Step, arguments: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-            if not culprits and not _all_finite(outputs) and _all_finite(arguments):
+        def note_overflow(step: Step, arguments: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+            if not culprits and not _are_finite(outputs) and _are_finite(arguments):
                 culprits.append(step.layer)
 
-        self._pass(inputs, watch)
+        self._run_pass(inputs, note_overflow)
         precision = self._precision
         raise DeviceError(
-            f"In {precision}, the layer {(culprits or spoiled)[0]} overflows to NaN or infinity. "
+            f"In {precision}, the layer {(culprits or not_finite)[0]} overflows to NaN or infinity. "
             f"Use --precision {'bf16 or fp32' if precision == 'fp16' else 'fp32'}."
         )
 
     @contextmanager
-    def _reporting(self, activity: str) -> Iterator[None]:
+    def _translate_errors(self, activity: str) -> Iterator[None]:
         try:
             yield
         except (RuntimeError, IndexError) as error:
@@ -126,8 +127,8 @@ class Executor:
             if not may_be_out_of_memory(error):
                 raise DeviceError(failure) from error
             if NO_ALGORITHM.search(str(error)):
-                doubt = f"Either memory ran out, or this card lacks {self._precision} for a layer."
-                raise DeviceMemoryError(f"{failure}. {doubt}") from None
+                causes = f"Either memory ran out, or this card lacks {self._precision} for a layer."
+                raise DeviceMemoryError(f"{failure}. {causes}") from None
             advice = "Free some, or use --precision fp16 or a smaller --shape"
             if self._gpu and self._resources.gpu_memory_fraction:
                 advice = "Raise --gpu-memory-fraction"
@@ -135,5 +136,5 @@ class Executor:
             raise DeviceMemoryError(message) from None
 
 
-def _all_finite(values: Sequence[Any]) -> bool:
+def _are_finite(values: Sequence[Any]) -> bool:
     return all(x.isfinite().all() for x in values if isinstance(x, Tensor))

@@ -1,4 +1,4 @@
-"""Setting torch's process-wide switches for the length of a pass, and putting them back."""
+"""Setting torch's process-wide flags during a pass, and restoring them afterwards."""
 
 import threading
 from collections.abc import Iterator
@@ -13,13 +13,16 @@ _restore = ExitStack()
 
 
 @contextmanager
-def arithmetic(tf32: bool, autotune: bool) -> Iterator[None]:
-    """Passes that want the same switches overlap; one that wants others waits for them."""
+def set_math_flags(tf32: bool, autotune: bool) -> Iterator[None]:
+    """Set torch's TF32 and cuDNN autotuning flags within a block.
+
+    Passes that need the same flags may overlap. A pass that needs other flags waits for them.
+    """
     wanted = (tf32, autotune)
     with _changed:
         _changed.wait_for(lambda: wanted in _passes or not _passes)
         if not _passes:
-            for owner, name, value in _switches(tf32, autotune):
+            for owner, name, value in _list_flags(tf32, autotune):
                 if (before := getattr(owner, name)) != value:
                     _restore.callback(setattr, owner, name, before)
                     setattr(owner, name, value)
@@ -35,8 +38,8 @@ def arithmetic(tf32: bool, autotune: bool) -> Iterator[None]:
 
 
 @contextmanager
-def cpu_threads(count: int) -> Iterator[None]:
-    """At most `count` threads for the work that this thread starts."""
+def limit_cpu_threads(count: int) -> Iterator[None]:
+    """Limit the work that this thread starts to `count` threads."""
     with ExitStack() as stack:
         if count < (before := torch.get_num_threads()):
             stack.callback(torch.set_num_threads, before)
@@ -44,19 +47,20 @@ def cpu_threads(count: int) -> Iterator[None]:
         yield
 
 
-def _switches(tf32: bool, autotune: bool) -> list[tuple[Any, str, object]]:
+def _list_flags(tf32: bool, autotune: bool) -> list[tuple[Any, str, object]]:
+    """Return the object, attribute name and value of each flag to set, in order."""
     backends: Any = torch.backends
     cudnn, matmul, cpu = backends.cudnn, backends.cuda.matmul, backends.mkldnn
-    switches: list[tuple[Any, str, object]] = [(cudnn, "benchmark", autotune)]
-    # torch 2.9 replaced allow_tf32, and refuses to read the old switch once the new one is set.
+    flags: list[tuple[Any, str, object]] = [(cudnn, "benchmark", autotune)]
+    # torch 2.9 replaced allow_tf32, and refuses to read the old flag once the new one is set.
     if not hasattr(cudnn, "conv"):
-        return switches + [(owner, "allow_tf32", tf32) for owner in (cudnn, matmul)]
-    # A switch that is unset reads as its parent, and putting that back would cut it off from its
-    # parent for good. So parents go first, and a child that still differs has a value of its own.
+        return flags + [(owner, "allow_tf32", tf32) for owner in (cudnn, matmul)]
+    # An unset flag reads as its parent's value, and restoring that value would detach it from its
+    # parent. So parents are set first. A child that still differs then has a value of its own.
     on_gpu = [cudnn, cudnn.conv, cudnn.rnn, matmul]  # the first is the parent of all CUDA's
     precisions = [
         (backends, "none"),
         *((owner, "tf32" if tf32 else "ieee") for owner in on_gpu),
         *((owner, "ieee") for owner in (cpu.conv, cpu.rnn, cpu.matmul)),
     ]
-    return switches + [(owner, "fp32_precision", value) for owner, value in precisions]
+    return flags + [(owner, "fp32_precision", value) for owner, value in precisions]

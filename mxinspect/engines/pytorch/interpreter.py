@@ -1,4 +1,4 @@
-"""Stepping through a Program on a torch device."""
+"""Running a Program step by step on a torch device."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,35 +9,35 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mxinspect.engines.pytorch.operators import FUNCTIONS, HOST_INPUTS, WAITING
+from mxinspect.engines.pytorch.operators import FUNCTIONS, HOST_INPUTS, SYNCHRONISING_OPS
 from mxinspect.program.program import Program, Step
 from mxinspect.types import Array
 
 HOST = torch.device("cpu")
 
 Observer = Callable[[Step, Sequence[Any], Sequence[Tensor]], None]
-"""Sees each step with its arguments and results."""
+"""A function that is called after each step, with the step, its arguments and its results."""
 
 
 def as_tensor(array: Array) -> Tensor:
-    """Shares the array's memory where torch can. Mapped weights are read-only, and so copied."""
+    """Convert an array to a tensor, sharing its memory unless it is read-only or not contiguous."""
     return torch.from_numpy(np.require(array, None, ["C", "A", "W"]))
 
 
-def data_inputs(step: Step) -> list[str]:
-    """The inputs that the step's function takes as tensors."""
+def list_tensor_inputs(step: Step) -> list[str]:
+    """Return the inputs that a step's function takes as tensors."""
     on_host = HOST_INPUTS.get(step.op, ())
     return [name for index, name in enumerate(step.inputs) if name and index not in on_host]
 
 
-def folded(program: Program, variable: Collection[str] = ()) -> Program:
-    """With each step that reads only constants replaced by its result, `variable` ones aside."""
+def fold_constants(program: Program, variable: Collection[str] = ()) -> Program:
+    """Replace each step that reads only constants with its result, unless one is in `variable`."""
     known = {name: array for name, array in program.constants.items() if name not in variable}
     remaining = []
     for step in program.steps:
         if all(name in known for name in step.inputs if name):
             values = {name: as_tensor(known[name]) for name in step.inputs if name}
-            results = _apply(step, _arguments(step, values), HOST, torch.float32)
+            results = _run_step(step, _collect_arguments(step, values), HOST, torch.float32)
             known |= {name: x.numpy() for name, x in zip(step.outputs, results, strict=False)}
         else:
             remaining.append(step)
@@ -46,10 +46,10 @@ def folded(program: Program, variable: Collection[str] = ()) -> Program:
 
 
 class Interpreter:
-    """Runs a Program's steps, and holds no tensor itself.
+    """Runs a Program's steps on tensors that the caller holds.
 
     Shapes, and the arithmetic on them, stay on the host, so that no step waits for the device.
-    The caller supplies the inputs and the constants named in `needs`, on the device.
+    The caller supplies the inputs and the constants in `needed_constants`, on the device.
     """
 
     def __init__(self, program: Program, variable: Collection[str] = ()) -> None:
@@ -60,7 +60,7 @@ class Interpreter:
         read_on_host: set[str] = set()
         read_on_device = set(self._outputs.values())
         for step in self._steps:
-            data = data_inputs(step)
+            data = list_tensor_inputs(step)
             computed = set(data) - fixed
             if step.op == "Shape":
                 self._on_host.update(step.outputs)
@@ -74,16 +74,18 @@ class Interpreter:
                 read_on_host.update(name for i, name in enumerate(step.inputs) if i in on_host)
 
         self._literals = {name: np.array(program.constants[name]) for name in read_on_host & fixed}
-        self.needs = [n for n in program.constants if n in read_on_device or n not in fixed]
+        self.needed_constants = [
+            n for n in program.constants if n in read_on_device or n not in fixed
+        ]
         downloads = read_on_host - self._on_host - fixed - {""}
-        waits = any(step.op in WAITING for step in self._steps)
+        waits = any(step.op in SYNCHRONISING_OPS for step in self._steps)
         self.stays_on_device = not (downloads or waits or read_on_device & self._on_host)
         """Whether a pass copies nothing to or from the host, as a CUDA graph requires."""
 
         last_use = {name: i for i, s in enumerate(self._steps) for name in (*s.inputs, *s.outputs)}
-        self._expiring: dict[int, list[str]] = defaultdict(list)
+        self._last_used_at: dict[int, list[str]] = defaultdict(list)
         for name in last_use.keys() - self._outputs.values():
-            self._expiring[last_use[name]].append(name)
+            self._last_used_at[last_use[name]].append(name)
 
     def run(
         self,
@@ -92,34 +94,34 @@ class Interpreter:
         floats: torch.dtype = torch.float32,
         observe: Observer | None = None,
     ) -> dict[str, Tensor]:
-        """`floats` stands in for the Program's float32."""
+        """Run the Program and return its outputs. `floats` replaces its float32."""
         values = dict(tensors)
 
-        def on_host(name: str) -> Any:
+        def read_to_host(name: str) -> Any:
             return self._literals[name] if name in self._literals else values[name]
 
-        def on_device(name: str) -> Tensor:
+        def read_to_device(name: str) -> Tensor:
             return values[name].to(device) if name in self._on_host else values[name]
 
         for index, step in enumerate(self._steps):
             is_host_step = step.output in self._on_host
-            read: dict[str, Any] = {name: on_host(name) for name in step.inputs if name}
-            for name in data_inputs(step):
+            read: dict[str, Any] = {name: read_to_host(name) for name in step.inputs if name}
+            for name in list_tensor_inputs(step):
                 if not is_host_step:
-                    read[name] = on_device(name)
+                    read[name] = read_to_device(name)
                 elif name in self._literals:
                     read[name] = torch.from_numpy(read[name])
-            arguments = _arguments(step, read)
-            results = _apply(step, arguments, device, floats)
+            arguments = _collect_arguments(step, read)
+            results = _run_step(step, arguments, device, floats)
             if observe:
                 observe(step, arguments, results)
             values.update(zip(step.outputs, results, strict=False))
-            for name in self._expiring.get(index, ()):
+            for name in self._last_used_at.get(index, ()):
                 values.pop(name, None)
-        return {name: on_device(value) for name, value in self._outputs.items()}
+        return {name: read_to_device(value) for name, value in self._outputs.items()}
 
 
-def _arguments(step: Step, values: Mapping[str, Any]) -> list[Any]:
+def _collect_arguments(step: Step, values: Mapping[str, Any]) -> list[Any]:
     on_host = HOST_INPUTS.get(step.op, ())
     return [
         None if not name else values[name].tolist() if index in on_host else values[name]
@@ -127,7 +129,7 @@ def _arguments(step: Step, values: Mapping[str, Any]) -> list[Any]:
     ]
 
 
-def _apply(
+def _run_step(
     step: Step, arguments: Sequence[Any], device: torch.device, floats: torch.dtype
 ) -> Sequence[Tensor]:
     if step.op == "Cast" and step.attrs["to"] == np.float32:

@@ -1,4 +1,4 @@
-"""ONNX's network layers. Inputs are positional and attributes are keywords."""
+"""ONNX's network layers, with attributes as keywords. Exported source copies these functions."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,20 +10,23 @@ from torch.nn import functional
 from mxinspect.engines.pytorch.tensors import Ints, pad
 
 
-def _for_rank(x: Tensor, stem: str) -> Callable[..., Tensor]:
+def _get_function(x: Tensor, stem: str) -> Callable[..., Tensor]:
+    """Return the 1-D, 2-D or 3-D version of a torch function that suits `x`."""
     function: Callable[..., Tensor] = getattr(functional, f"{stem}{x.ndim - 2}d")
     return function
 
 
-def _symmetric(x: Tensor, pads: Ints | None, most: Ints | None = None) -> list[int] | None:
-    """The padding as torch's kernels take it, if they can: equal ends, within a limit."""
+def _get_symmetric_padding(
+    x: Tensor, pads: Ints | None, limits: Ints | None = None
+) -> list[int] | None:
+    """Return the padding of each axis if it is the same at both ends and within `limits`."""
     rank = x.ndim - 2
     both = list(pads or [0] * 2 * rank)
-    fits = most is None or all(n <= limit for n, limit in zip(both, most, strict=False))
+    fits = limits is None or all(n <= limit for n, limit in zip(both, limits, strict=False))
     return both[:rank] if both[:rank] == both[rank:] and fits else None
 
 
-def _padded(x: Tensor, pads: Ints | None, value: float = 0) -> Tensor:
+def _pad_spatial(x: Tensor, pads: Ints | None, value: float = 0) -> Tensor:
     return pad(x, pads, value, range(2, x.ndim)) if pads else x
 
 
@@ -38,9 +41,9 @@ def conv(
     dilations: Ints | int = 1,
     group: int = 1,
 ) -> Tensor:
-    padding = _symmetric(x, pads)
-    x = x if padding else _padded(x, pads)
-    return _for_rank(x, "conv")(x, weight, bias, strides, padding or 0, dilations, group)
+    padding = _get_symmetric_padding(x, pads)
+    x = x if padding else _pad_spatial(x, pads)
+    return _get_function(x, "conv")(x, weight, bias, strides, padding or 0, dilations, group)
 
 
 def conv_transpose(
@@ -55,11 +58,11 @@ def conv_transpose(
     dilations: Ints | int = 1,
     group: int = 1,
 ) -> Tensor:
-    padding = _symmetric(x, pads)
-    result = _for_rank(x, "conv_transpose")(
+    padding = _get_symmetric_padding(x, pads)
+    result = _get_function(x, "conv_transpose")(
         x, weight, bias, strides, padding or 0, output_padding, group, dilations
     )
-    return result if padding else _padded(result, [-n for n in pads])
+    return result if padding else _pad_spatial(result, [-n for n in pads])
 
 
 def max_pool(
@@ -70,9 +73,9 @@ def max_pool(
     pads: Ints | None = None,
     dilations: Ints | int = 1,
 ) -> Tensor:
-    padding = _symmetric(x, pads, [size // 2 for size in kernel_shape])
-    x = x if padding else _padded(x, pads, -math.inf)
-    return _for_rank(x, "max_pool")(x, kernel_shape, strides, padding or 0, dilations)
+    padding = _get_symmetric_padding(x, pads, [size // 2 for size in kernel_shape])
+    x = x if padding else _pad_spatial(x, pads, -math.inf)
+    return _get_function(x, "max_pool")(x, kernel_shape, strides, padding or 0, dilations)
 
 
 def average_pool(
@@ -83,14 +86,14 @@ def average_pool(
     pads: Ints | None = None,
     count_include_pad: int = 0,
 ) -> Tensor:
-    pool = _for_rank(x, "avg_pool")
-    padding = _symmetric(x, pads, [size // 2 for size in kernel_shape])
+    pool = _get_function(x, "avg_pool")
+    padding = _get_symmetric_padding(x, pads, [size // 2 for size in kernel_shape])
     if padding and x.ndim < 5:  # in 3-D, torch refuses a kernel that needs the padding to fit
         return pool(x, kernel_shape, strides, padding, count_include_pad=bool(count_include_pad))
-    means = pool(_padded(x, pads), kernel_shape, strides)
+    means = pool(_pad_spatial(x, pads), kernel_shape, strides)
     if count_include_pad:
         return means
-    return means / pool(_padded(torch.ones_like(x[:1, :1]), pads), kernel_shape, strides)
+    return means / pool(_pad_spatial(torch.ones_like(x[:1, :1]), pads), kernel_shape, strides)
 
 
 def gemm(a: Tensor, b: Tensor, c: Tensor | None = None, *, transB: int = 0) -> Tensor:
@@ -124,6 +127,7 @@ def layer_norm(
 def lrn(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
 ) -> Tensor:
+    """Apply local response normalisation across channels."""
     squares = pad(x * x, [(size - 1) // 2, size // 2], axes=[1])
     return x * (bias + alpha * squares.unfold(1, size, 1).mean(-1)).pow(-beta)
 
@@ -140,7 +144,7 @@ def grid_sample(
 
 
 # Where in the input each output position `i` lies, given the scale and both sizes.
-_SOURCES: dict[str, Callable[[Tensor, float, int, int], Tensor]] = {
+_SOURCE_POSITIONS: dict[str, Callable[[Tensor, float, int, int], Tensor]] = {
     "asymmetric": lambda i, scale, old, new: i / scale,
     "align_corners": lambda i, scale, old, new: i * ((old - 1) / max(new - 1, 1)),
     "half_pixel": lambda i, scale, old, new: (i + 0.5) / scale - 0.5,
@@ -159,14 +163,16 @@ def resize(
     coordinate_transformation_mode: str = "half_pixel",
     nearest_mode: str = "floor",
 ) -> Tensor:
-    """One axis at a time, which covers the ranks and conventions that `interpolate` lacks."""
+    """Resize one axis at a time, which covers ranks and conventions that `interpolate` lacks."""
     for axis, wanted in enumerate(sizes or scales or ()):
         old = x.shape[axis]
         new, scale = (int(wanted), wanted / old) if sizes else (int(old * wanted), wanted)
         if scale == 1:
             continue
         positions = torch.arange(new, dtype=torch.float32, device=x.device)
-        at = _SOURCES[coordinate_transformation_mode](positions, scale, old, new).clamp(0, old - 1)
+        at = _SOURCE_POSITIONS[coordinate_transformation_mode](positions, scale, old, new).clamp(
+            0, old - 1
+        )
         if (mode, nearest_mode) == ("nearest", "floor"):
             x = x.index_select(axis, (at + _SLACK).floor().long())
         else:

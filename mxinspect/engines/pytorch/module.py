@@ -11,21 +11,23 @@ from torch import Tensor, fx, nn
 
 from mxinspect.engines.network import Network
 from mxinspect.engines.pytorch import batches
-from mxinspect.engines.pytorch.children import Layer, by_layer
-from mxinspect.engines.pytorch.interpreter import folded
-from mxinspect.engines.pytorch.marking import marked, own_name
-from mxinspect.engines.pytorch.tensors import torch_dtype
+from mxinspect.engines.pytorch.interpreter import fold_constants
+from mxinspect.engines.pytorch.layer_modules import Layer, split_by_layer
+from mxinspect.engines.pytorch.marking import get_original_name, mark_layers
+from mxinspect.engines.pytorch.tensors import to_torch_dtype
 from mxinspect.errors import InputError, ShapeError
 from mxinspect.graph.node import Node
 from mxinspect.program.program import Program
 
 
 class _Call(NamedTuple):
+    """A call of one child module, with the names of the values that it reads and writes."""
+
     child: str
     reads: Sequence[str]
     writes: Sequence[str]
-    spent: Sequence[str]
-    """The values that nothing needs afterwards."""
+    last_uses: Sequence[str]
+    """The values to free after the call."""
 
 
 class MxnetModule(nn.Module):
@@ -38,10 +40,10 @@ class MxnetModule(nn.Module):
     _probe: Tensor
 
     def __init__(self, network: Network, row_axes: Sequence[int] | None) -> None:
-        """With `row_axes`, a graph that is tied to one batch size takes others piece by piece."""
+        """Build the layers. With `row_axes`, a graph of fixed batch size takes any, in pieces."""
         super().__init__()
-        network = marked(network)
-        program = folded(network.program, network.program.weights)
+        network = mark_layers(network)
+        program = fold_constants(network.program, network.program.weights)
         self._feeds, self._outputs = dict(network.feeds), network.names
         self._results = [program.outputs[name] for name in network.names]
         self._fixed_rows, self._row_axes = network.fixed_rows, row_axes
@@ -54,7 +56,7 @@ class MxnetModule(nn.Module):
         for index, name in enumerate(held):
             tensor = torch.from_numpy(np.array(program.constants[name], order="C"))
             is_stored = name in program.weights
-            owner, path = self._place(name if is_stored else f"_constant{index}")
+            owner, path = self._make_weight_path(name if is_stored else f"_constant{index}")
             if is_stored and name not in statistics:
                 owner.register_parameter(path[-1], nn.Parameter(tensor, tensor.is_floating_point()))
             else:
@@ -64,23 +66,28 @@ class MxnetModule(nn.Module):
 
     def forward(self, /, *inputs: Any, **named: Tensor) -> Any:
         if isinstance(inputs, fx.Proxy):
-            return self._traced([inputs[index] for index in range(len(self._feeds))])
+            return self._forward_for_tracing([inputs[index] for index in range(len(self._feeds))])
         given = dict(zip(self._feeds, inputs, strict=False)) | named
         if given.keys() != self._feeds.keys() or len(inputs) + len(named) != len(given):
             found = ", ".join([f"{len(inputs)} by position", *named])
             raise InputError(f"The inputs are {', '.join(self._feeds)}, but it was given {found}.")
         self._check_shapes(given)
-        tensors = self._converted([given[name] for name in self._feeds])
+        tensors = self._cast_inputs([given[name] for name in self._feeds])
         if self._fixed_rows and self._row_axes:
             axes = [feed.batch_axis for feed in self._feeds.values()]
-            return batches.in_batches(self._run, tensors, self._fixed_rows, axes, self._row_axes)
-        return self._run(*tensors)
+            return batches.run_in_batches(
+                self._run_layers, tensors, self._fixed_rows, axes, self._row_axes
+            )
+        return self._run_layers(*tensors)
 
     def extra_repr(self) -> str:
         return f"{', '.join(self._feeds)} -> {', '.join(self._outputs)}"
 
-    def _place(self, name: str) -> tuple[nn.Module, list[str]]:
-        """Dots lead to submodules. A part that torch would refuse gains underscores."""
+    def _make_weight_path(self, name: str) -> tuple[nn.Module, list[str]]:
+        """Return the module that will hold a weight, and the weight's attribute path.
+
+        Dots in the name create submodules. A part that torch would refuse gains underscores.
+        """
         owner: nn.Module = self
         path: list[str] = []
         *groups, leaf = name.split(".")
@@ -96,29 +103,31 @@ class MxnetModule(nn.Module):
         return owner, [*path, leaf]
 
     def _add_layers(self, nodes: Mapping[str, Node], program: Program) -> None:
-        """A name that a weight, `nn.Module` or an earlier layer has taken gains a number."""
-        parts, repeats = dict(by_layer(program)), Counter[str]()
+        """Add a child module for each layer. A name that is already taken gains a number."""
+        parts, repeats = dict(split_by_layer(program)), Counter[str]()
         last_reader = {value: layer for layer, part in parts.items() for value in part.inputs}
         for layer, part in parts.items():
-            name = stem = own_name(layer).replace(".", "_") or "layer"
+            name = stem = get_original_name(layer).replace(".", "_") or "layer"
             while hasattr(self, name):
                 repeats[stem] += 1
                 name = f"{stem}_{repeats[stem] + 1}"
             self.add_module(name, Layer(nodes.get(layer, Node("", "Shape")), part))
-            spent = [x for x in part.inputs if last_reader[x] == layer and x not in self._results]
-            self._calls.append(_Call(name, part.inputs, tuple(part.outputs), spent))
+            last_uses = [
+                x for x in part.inputs if last_reader[x] == layer and x not in self._results
+            ]
+            self._calls.append(_Call(name, part.inputs, tuple(part.outputs), last_uses))
 
-    def _traced(self, inputs: Sequence[Any]) -> Any:
-        """For torch.fx, which cannot follow a choice: a fixed batch stays fixed."""
+    def _forward_for_tracing(self, inputs: Sequence[Any]) -> Any:
+        """Run under torch.fx, which cannot trace branches, so a fixed batch size stays fixed."""
         for x, feed in zip(inputs, self._feeds.values(), strict=True):
             sizes: list[int | None] = list(feed.shape)
             sizes[feed.batch_axis] = feed.rows if self._fixed_rows else None
             batches.check_shape(x, sizes)
-        return self._run(*self._converted(inputs))
+        return self._run_layers(*self._cast_inputs(inputs))
 
-    def _converted(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _cast_inputs(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         return [
-            x.to(self._probe.dtype if feed.dtype.kind == "f" else torch_dtype(feed.dtype))
+            x.to(self._probe.dtype if feed.dtype.kind == "f" else to_torch_dtype(feed.dtype))
             for x, feed in zip(inputs, self._feeds.values(), strict=True)
         ]
 
@@ -130,22 +139,22 @@ class MxnetModule(nn.Module):
             found = tuple(given[name].shape)
             if not rows and len(found) == len(feed.shape):
                 rows = found[feed.batch_axis]
-            is_tied = self._fixed_rows and not self._row_axes
-            expected = feed.shape if is_tied else feed.shape_at(rows or feed.rows)
+            is_fixed = self._fixed_rows and not self._row_axes
+            expected = feed.shape if is_fixed else feed.shape_at(rows or feed.rows)
             if found != expected:
                 raise ShapeError(
                     f"{name} has the shape {found}, but this module takes {expected}. "
                     "For another size, pass it to to_torch(shape=...)."
                 )
 
-    def _run(self, *inputs: Tensor) -> Any:
+    def _run_layers(self, *inputs: Tensor) -> Any:
         values = {name: attrgetter(path)(self) for name, path in self._paths.items()}
         values |= zip(self._feeds, inputs, strict=True)
-        for child, reads, writes, spent in self._calls:
+        for child, reads, writes, last_uses in self._calls:
             results = getattr(self, child)(*(values[name] for name in reads))
             for index, name in enumerate(writes):
                 values[name] = results[index] if len(writes) > 1 else results
-            for name in spent:
+            for name in last_uses:
                 del values[name]
         results = tuple(values[name].contiguous() for name in self._results)
         return results[0] if len(results) == 1 else results

@@ -1,4 +1,4 @@
-"""The function for each operator that a Program may hold."""
+"""The torch function for each operator that a Program may contain."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -9,15 +9,15 @@ from torch.nn import functional
 
 from mxinspect.engines.pytorch import detection, layers, recurrent, tensors
 
-_NAMED_ALIKE = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Greater IsInf
+_SAME_NAME_IN_TORCH = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Greater IsInf
     IsNaN Less Log MatMul Mul Neg Relu Round Sigmoid Sign Sin Sinh Sqrt Sub Tan Tanh Tile
     Where""".split()
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{op: getattr(torch, op.lower()) for op in _NAMED_ALIKE},
+    **{op: getattr(torch, op.lower()) for op in _SAME_NAME_IN_TORCH},
     "And": torch.logical_and,
-    "ArgMax": tensors.position_of(torch.argmax),
-    "ArgMin": tensors.position_of(torch.argmin),
+    "ArgMax": tensors.make_arg_reduction(torch.argmax),
+    "ArgMin": tensors.make_arg_reduction(torch.argmin),
     "AveragePool": layers.average_pool,
     "BatchNormalization": layers.batch_norm,
     "Cast": tensors.cast,
@@ -59,11 +59,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Pow": lambda x, y: x.pow(y).to(x.dtype),
     "RNN": recurrent.rnn,
     "Range": tensors.arange,
-    "ReduceMax": tensors.reduction(lambda x, axes: x.amax(axes, keepdim=True)),
-    "ReduceMean": tensors.reduction(tensors.mean_over),
-    "ReduceMin": tensors.reduction(lambda x, axes: x.amin(axes, keepdim=True)),
-    "ReduceProd": tensors.reduction(tensors.product_over),
-    "ReduceSum": tensors.reduction(lambda x, axes: x.sum(axes, keepdim=True)),
+    "ReduceMax": tensors.make_reduction(lambda x, axes: x.amax(axes, keepdim=True)),
+    "ReduceMean": tensors.make_reduction(tensors.mean_over),
+    "ReduceMin": tensors.make_reduction(lambda x, axes: x.amin(axes, keepdim=True)),
+    "ReduceProd": tensors.make_reduction(tensors.product_over),
+    "ReduceSum": tensors.make_reduction(lambda x, axes: x.sum(axes, keepdim=True)),
     "Reshape": tensors.reshape,
     "Resize": layers.resize,
     "RoiAlign": detection.roi_align,
@@ -87,5 +87,5 @@ HOST_INPUTS: dict[str, tuple[int, ...]] = {
     "Range": (0, 1, 2),
 }
 
-# How much work these do depends on their inputs' values, so they wait for the device.
-WAITING = frozenset("MaxRoiPool NonMaxSuppression RoiAlign Unique".split())
+# The work of these operators depends on their inputs' values, so they wait for the device.
+SYNCHRONISING_OPS = frozenset("MaxRoiPool NonMaxSuppression RoiAlign Unique".split())

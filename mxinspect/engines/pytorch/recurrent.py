@@ -1,4 +1,4 @@
-"""ONNX's LSTM, GRU and RNN on torch's fused kernels."""
+"""ONNX's LSTM, GRU and RNN on torch's fused kernels. Exported source copies these functions."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# cuDNN says this on each call, because the gates are reordered into tensors of their own.
+# cuDNN warns of this on each call, because the gates are reordered into tensors of their own.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single", module=__name__)
 
 # Where ONNX keeps each of torch's gates. An LSTM's are input, forget, cell and output in torch,
@@ -16,20 +16,20 @@ GATE_ORDERS = {"LSTM": (0, 2, 3, 1), "GRU": (1, 0, 2), "RNN": (0,)}
 
 
 def lstm(*inputs: Any, **attrs: Any) -> tuple[Tensor, ...]:
-    return _recur(torch.lstm, GATE_ORDERS["LSTM"], *inputs, **attrs)
+    return _run_recurrent(torch.lstm, GATE_ORDERS["LSTM"], *inputs, **attrs)
 
 
 def gru(*inputs: Any, linear_before_reset: int = 0, **attrs: Any) -> tuple[Tensor, ...]:
     assert linear_before_reset, "torch, like MXNet, applies the reset gate after the bias"
-    return _recur(torch.gru, GATE_ORDERS["GRU"], *inputs, **attrs)
+    return _run_recurrent(torch.gru, GATE_ORDERS["GRU"], *inputs, **attrs)
 
 
 def rnn(*inputs: Any, activations: Sequence[str] = ("Tanh",), **attrs: Any) -> tuple[Tensor, ...]:
     kernel = {"Tanh": torch.rnn_tanh, "Relu": torch.rnn_relu}[activations[0]]
-    return _recur(kernel, GATE_ORDERS["RNN"], *inputs, **attrs)
+    return _run_recurrent(kernel, GATE_ORDERS["RNN"], *inputs, **attrs)
 
 
-def _recur(
+def _run_recurrent(
     kernel: Callable[..., tuple[Tensor, ...]],
     gates: Sequence[int],
     x: Tensor,
@@ -43,9 +43,9 @@ def _recur(
     hidden_size: int,
     direction: str = "forward",
 ) -> tuple[Tensor, ...]:
-    """The outputs as (time, direction, batch, hidden), then the final states."""
+    """Run a recurrent layer. Return outputs of (time, direction, batch, hidden), then the states."""
     assert lengths is None, "lowering gives every sequence the full length"
-    both_ways = {"forward": False, "bidirectional": True}[direction]
+    is_bidirectional = {"forward": False, "bidirectional": True}[direction]
     parts = (weight, recurrence, *(() if bias is None else bias.chunk(2, dim=1)))
     parameters = [
         torch.cat([part[way].narrow(0, gate * hidden_size, hidden_size) for gate in gates])
@@ -62,7 +62,7 @@ def _recur(
         num_layers=1,
         dropout=0.0,
         train=torch.is_grad_enabled(),  # or else cuDNN does not keep what gradients need
-        bidirectional=both_ways,
+        bidirectional=is_bidirectional,
         batch_first=False,
     )
     return outputs.reshape(*x.shape[:2], -1, hidden_size).transpose(1, 2), *finals

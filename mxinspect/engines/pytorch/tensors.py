@@ -1,4 +1,4 @@
-"""ONNX's arithmetic, reductions and indexing. Inputs are positional and attributes are keywords."""
+"""ONNX's arithmetic, reductions and indexing. Exported source copies these functions."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,16 +13,16 @@ from torch.nn import functional
 Ints = Sequence[int]
 
 
-def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
+def to_torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
     found: torch.dtype = getattr(torch, dtype.name)
     return found
 
 
 def cast(x: Tensor, *, to: np.dtype[Any] | torch.dtype) -> Tensor:
-    """A torch dtype asks for a change of precision, which leaves integers alone."""
+    """Cast `x` to a NumPy dtype. A torch dtype changes only the precision, and leaves integers."""
     if isinstance(to, torch.dtype):
         return x.to(to) if x.is_floating_point() else x
-    return x.to(torch_dtype(to))
+    return x.to(to_torch_dtype(to))
 
 
 def clip(x: Tensor, low: float | None = None, high: float | None = None) -> Tensor:
@@ -37,17 +37,17 @@ def modulo(x: Tensor, y: Tensor, *, fmod: int = 0) -> Tensor:
     return x.fmod(y) if fmod else x.remainder(y)
 
 
-def reduction(along: Callable[[Tensor, list[int]], Tensor]) -> Callable[..., Tensor]:
-    """`along` reduces the given axes and keeps them."""
+def make_reduction(along: Callable[[Tensor, list[int]], Tensor]) -> Callable[..., Tensor]:
+    """Return an ONNX reduction made from `along`, which reduces the given axes and keeps them."""
 
-    def operator(x: Tensor, axes: Ints | None = None, *, keepdims: int = 1) -> Tensor:
+    def reduce_axes(x: Tensor, axes: Ints | None = None, *, keepdims: int = 1) -> Tensor:
         if x.ndim == 0:
             return x
         reduced = list(axes or range(x.ndim))
         result = along(x, reduced).to(x.dtype)
         return result if keepdims else result.squeeze(reduced)
 
-    return operator
+    return reduce_axes
 
 
 def mean_over(x: Tensor, axes: list[int]) -> Tensor:
@@ -61,7 +61,8 @@ def product_over(x: Tensor, axes: list[int]) -> Tensor:
     return reduce(lambda partial, axis: partial.prod(axis, keepdim=True), axes, x)
 
 
-def position_of(extreme: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def make_arg_reduction(extreme: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Return ONNX's ArgMax or ArgMin, made from torch's function."""
     return lambda x, *, axis=0, keepdims=1: extreme(x, axis, keepdim=bool(keepdims))
 
 
@@ -98,11 +99,9 @@ def transpose(x: Tensor, *, perm: Ints | None = None) -> Tensor:
 
 
 def expand(x: Tensor, sizes: Ints) -> Tensor:
-    """A size of 1 leaves an axis as it is."""
-    wanted, own = (
-        (1,) * (x.ndim - len(sizes)) + tuple(sizes),
-        (1,) * (len(sizes) - x.ndim) + x.shape,
-    )
+    """Broadcast `x` to `sizes`. A size of 1 leaves an axis as it is."""
+    wanted = (1,) * (x.ndim - len(sizes)) + tuple(sizes)
+    own = (1,) * (len(sizes) - x.ndim) + x.shape
     return x.expand([old if new == 1 else new for old, new in zip(own, wanted, strict=True)])
 
 
@@ -145,35 +144,35 @@ def pad(
 
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis %= x.ndim
-    picked = x.index_select(axis, _from_start(indices, x.shape[axis]).flatten())
+    picked = x.index_select(axis, _wrap_negative_indices(indices, x.shape[axis]).flatten())
     return picked.reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return x.gather(axis, _from_start(indices, x.shape[axis]))
+    return x.gather(axis, _wrap_negative_indices(indices, x.shape[axis]))
 
 
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     depth = batch_dims + indices.shape[-1]
-    picked = x.flatten(0, depth - 1).index_select(0, _offsets(x, indices, batch_dims))
+    picked = x.flatten(0, depth - 1).index_select(0, _flatten_indices(x, indices, batch_dims))
     return picked.reshape((*indices.shape[:-1], *x.shape[depth:]))
 
 
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    flat, offsets = x.flatten(0, indices.shape[-1] - 1), _offsets(x, indices, 0)
+    flat, offsets = x.flatten(0, indices.shape[-1] - 1), _flatten_indices(x, indices, 0)
     rows = updates.reshape(len(offsets), *flat.shape[1:])
     return flat.index_copy(0, offsets, rows).reshape(x.shape)
 
 
-def _from_start(indices: Tensor, size: int) -> Tensor:
+def _wrap_negative_indices(indices: Tensor, size: int) -> Tensor:
     return torch.where(indices < 0, indices + size, indices).long()
 
 
-def _offsets(x: Tensor, indices: Tensor, batch_dims: int) -> Tensor:
-    """Where each tuple of indices points once the axes of `x` that it spans are flattened."""
+def _flatten_indices(x: Tensor, indices: Tensor, batch_dims: int) -> Tensor:
+    """Return the position of each tuple of indices, once the axes that it spans are flattened."""
     batches = x.shape[:batch_dims]
     offsets = torch.arange(math.prod(batches), device=x.device)
     offsets = offsets.reshape((*batches, *(1,) * (indices.ndim - 1 - batch_dims)))
     for size, index in zip(x.shape[batch_dims:], indices.unbind(-1), strict=False):
-        offsets = offsets * size + _from_start(index, size)
+        offsets = offsets * size + _wrap_negative_indices(index, size)
     return offsets.flatten()

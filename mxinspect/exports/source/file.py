@@ -78,7 +78,7 @@ def _forward(
         yield _function(f"forward{signature}", [*guards, *forward.lines])
         return
     batched = call(
-        "in_batches",
+        "run_in_batches",
         "self.forward_batch",
         f"[{', '.join(forward.arguments)}]",
         size=network.fixed_rows,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mxinspect.engines.network import Network
-from mxinspect.engines.pytorch.marking import own_name
+from mxinspect.engines.pytorch.marking import get_original_name
 from mxinspect.engines.pytorch.operators import FUNCTIONS, HOST_INPUTS
 from mxinspect.exports.source.borrowing import GLOBALS, name_of
 from mxinspect.exports.source.expressions import AS_EXPRESSIONS
@@ -42,7 +42,7 @@ def translate(network: Network, program: Program) -> Forward:
     statements = [x._replace(expression=_MEMBER.sub(member, x.expression)) for x in spelled]
     names = Names.for_variables(GLOBALS)
     inputs = {scope.variable(name): names.take(name) for name in network.feeds}
-    lines = as_lines(merged(statements), inputs, names, lambda each: own_name(each.layer))
+    lines = as_lines(merged(statements), inputs, names, lambda each: get_original_name(each.layer))
     return Forward(list(inputs.values()), lines, members)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mxinspect.engines.network import Network
-from mxinspect.engines.pytorch.marking import own_name
+from mxinspect.engines.pytorch.marking import get_original_name
 from mxinspect.exports.source.literals import Size, literal
 from mxinspect.exports.source.members import Loose, Module
 from mxinspect.exports.source.weights import Stored, stored_values
@@ -111,7 +111,7 @@ class Scope:
         self, layer: str, constructor: str, state: Mapping[str, Stored], is_frozen: bool = False
     ) -> str:
         """Layers with the same settings and weights share one."""
-        name = own_name(layer)
+        name = get_original_name(layer)
         has_weights = any(x.source for x in state.values())
         key = (constructor, is_frozen, has_weights or name, *(x.key for x in state.values()))
         placeholder = self._member(key, Module(constructor, state, is_frozen))
@@ -129,7 +129,7 @@ class Scope:
         if value in self.program.weights:
             return value
         step = self.program.producers.get(value) or next(iter(self.program.readers[value]), None)
-        return f"{own_name(step.layer) if step else ''}_constant"
+        return f"{get_original_name(step.layer) if step else ''}_constant"
 
     def _note(self, step: Step) -> None:
         source = step.inputs[0]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mxinspect.engines.network import Network
-from mxinspect.engines.pytorch.interpreter import folded
+from mxinspect.engines.pytorch.interpreter import fold_constants
 from mxinspect.graph.node import Node
 from mxinspect.program.program import Program
 from mxinspect.types import Array
@@ -46,7 +46,7 @@ def stored_values(network: Network, program: Program) -> dict[str, Stored]:
                 recipe = (step.op, str(step.attrs), index, *(part.key for part in parts))
                 known[name] = Stored(np.empty(0), firsts.setdefault(recipe, name), source, trains)
     results = {name: name for step in steps for name in step.outputs}
-    arrays = folded(replace(program, steps=tuple(steps), outputs=results)).constants
+    arrays = fold_constants(replace(program, steps=tuple(steps), outputs=results)).constants
     return known | {name: replace(known[name], array=arrays[name]) for name in results}
 
 

@@ -30,13 +30,13 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("op", covered_operators()[::STRIDE])
 def test_source_equals_the_engine(op, torch, folder):
     need_module("safetensors")
-    from mxinspect.engines.pytorch.marking import marked
+    from mxinspect.engines.pytorch.marking import mark_layers
     from mxinspect.exports.source.file import write_source
 
     for index, case in enumerate(draw_cases(op, DRAWS)):
         network = network_of(op, case)
         subject = ExportSpec(None, Recipe(), network, None, "", False, None, None)
-        text, state = write_source(subject, marked(network), None, None)
+        text, state = write_source(subject, mark_layers(network), None, None)
         print(case.attrs, text)
         (folder / f"{abs(hash((op, index)))}.py").write_text(text)
         exec(text, written := {"__file__": "net.py", "__name__": "net"})

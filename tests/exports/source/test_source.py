@@ -276,7 +276,7 @@ def test_long_names_give_no_long_lines(tmp_path):
 
 def test_resnet50_is_short_and_has_a_line_a_layer():
     need_module("safetensors")
-    from mxinspect.engines.pytorch.marking import marked
+    from mxinspect.engines.pytorch.marking import mark_layers
     from mxinspect.exports.source.file import write_source
     from mxinspect.exports.subject import prepare, require_any_size
     from mxinspect.model import view_of
@@ -286,7 +286,7 @@ def test_resnet50_is_short_and_has_a_line_a_layer():
     head = resnet50(Net(), variable("data"))
     cut = Cut(view_of(seeded(head, (1, 3, 64, 64))), None, (1, 3, 64, 64))
     subject = prepare(cut, Recipe(preset="gluon"), False, None)
-    network = marked(subject.network)
+    network = mark_layers(subject.network)
     text, _ = write_source(subject, network, require_any_size(network, 2), None)
     assert len(text.splitlines()) < 400
     body = text.partition("def forward")[2].partition("\n\n")[0].splitlines()[1:]

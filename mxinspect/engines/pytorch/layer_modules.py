@@ -15,7 +15,7 @@ from mxinspect.program.program import Program, Step
 
 
 class Layer(nn.Module):
-    """It takes the layer's inputs and then its weights, which its parent holds."""
+    """One MXNet layer. It is called with its inputs and then its weights, which its parent holds."""
 
     _probe: Tensor
 
@@ -25,18 +25,18 @@ class Layer(nn.Module):
         self._interpreter = Interpreter(program)
         shown = node.operator.shown if node.operator else ()
         self._op, self._settings = node.op, {key: node.setting(key) for key in shown}
-        # Follows `.to()`, and so shows the device and precision even where there is no weight.
+        # This buffer follows `.to()`, so it gives the device and dtype even without weights.
         self.register_buffer("_probe", torch.empty(0, dtype=torch.float32), persistent=False)
-        for index, name in enumerate(self._interpreter.needs):
+        for index, name in enumerate(self._interpreter.needed_constants):
             tensor = torch.from_numpy(np.array(program.constants[name], order="C"))
             self.register_buffer(f"_constant{index}", tensor, persistent=False)
 
     def forward(self, *inputs: Any) -> Any:
-        if isinstance(inputs[0], fx.Proxy):  # one node of the trace, as torch's own layers are
+        if isinstance(inputs[0], fx.Proxy):  # trace it as one node, like torch's own layers
             tracer: Any = inputs[0].tracer
             return tracer.create_proxy("call_module", tracer.path_of_module(self), inputs, {})
         values = dict(zip(self.inputs, inputs, strict=True))
-        for index, name in enumerate(self._interpreter.needs):
+        for index, name in enumerate(self._interpreter.needed_constants):
             values[name] = getattr(self, f"_constant{index}")
         results = self._interpreter.run(values, self._probe.device, self._probe.dtype)
         return results[self.outputs[0]] if len(results) == 1 else tuple(results.values())
@@ -45,15 +45,19 @@ class Layer(nn.Module):
         return ", ".join(f"{key}={value}" for key, value in self._settings.items())
 
     def _get_name(self) -> str:
+        """Return the name that torch prints for this module."""
         return self._op
 
 
-def by_layer(program: Program) -> Iterator[tuple[str, Program]]:
-    """Each works out for itself the sizes that follow the batch, so that they stay on the host."""
+def split_by_layer(program: Program) -> Iterator[tuple[str, Program]]:
+    """Yield each layer's name and a Program of its steps alone.
+
+    Each of these Programs computes the batch-dependent sizes itself, so that they stay on the host.
+    """
     layers: dict[str, list[Step]] = defaultdict(list)
     for step in program.steps:
         layers[step.layer].append(step)
-    sizing, results = layers.get("", []), set(program.outputs.values())
+    size_steps, results = layers.get("", []), set(program.outputs.values())
     for layer, steps in layers.items():
         outputs = {
             value: value
@@ -61,9 +65,9 @@ def by_layer(program: Program) -> Iterator[tuple[str, Program]]:
             for value in step.outputs
             if value in results or (layer and any(x.layer != layer for x in program.readers[value]))
         }
-        if not outputs:  # the sizes, unless one of them is a result
+        if not outputs:  # the steps that compute sizes, unless a size is an output
             continue
-        own = (*sizing, *steps) if layer else tuple(sizing)
+        own = (*size_steps, *steps) if layer else tuple(size_steps)
         kept = replace(program, steps=own, outputs=outputs, constants={}).pruned()
         in_order = sorted(kept.steps, key=lambda step: not step.layer)
         read = dict.fromkeys(x for step in in_order for x in step.inputs if x not in kept.producers)
