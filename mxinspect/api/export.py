@@ -1,4 +1,4 @@
-"""`export`."""
+"""`export`: writing a model as PyTorch source, ONNX or a smaller MXNet checkpoint."""
 
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -8,7 +8,7 @@ from typing import Literal
 from mxinspect.errors import OutputError, UsageError, install_hint
 from mxinspect.exports.mxnet_files import export_checkpoint
 from mxinspect.exports.onnx_file import export_onnx
-from mxinspect.exports.subject import ExportSpec, prepare, unsized
+from mxinspect.exports.subject import ExportSpec, make_export_spec, with_native_size
 from mxinspect.files import FORMAT_SUFFIXES
 from mxinspect.findings.shape.model_inputs import announce_guesses
 from mxinspect.media.preprocess import Preprocess
@@ -55,10 +55,10 @@ def export(
     if flags.size is None:
         announce_guesses(cut.inputs)
     if suffix in (".onnx", ".py"):
-        write = export_onnx if suffix == ".onnx" else _source_writer(raw_images)
-        recipe = unsized(cut, recipe, raw_images) if dynamic else recipe
-        subject = prepare(cut, recipe, raw_images, Path(classes) if classes else None)
-        return write(subject, path, dynamic or flags.is_native, overwrite)
+        write = export_onnx if suffix == ".onnx" else _load_source_exporter(raw_images)
+        recipe = with_native_size(cut, recipe, raw_images) if dynamic else recipe
+        spec = make_export_spec(cut, recipe, raw_images, Path(classes) if classes else None)
+        return write(spec, path, dynamic or flags.is_native, overwrite)
 
     if any((raw_images, dynamic, preset, pool, flip, l2, classes, flags != Preprocess())):
         raise UsageError("An MXNet checkpoint takes only --layer and --shape. Write .onnx or .py.")
@@ -66,7 +66,7 @@ def export(
     return export_checkpoint(cut, path.parent / name, bool(layers), overwrite)
 
 
-def _source_writer(raw_images: bool) -> Callable[[ExportSpec, Path, bool, bool], list[Path]]:
+def _load_source_exporter(raw_images: bool) -> Callable[[ExportSpec, Path, bool, bool], list[Path]]:
     if raw_images:
         raise UsageError("--preprocess is for ONNX. A .py file has preprocess() without it.")
     if not all(map(find_spec, ("torch", "safetensors", "ruff"))):

@@ -1,1 +1,1 @@
-"""A model in other forms."""
+"""Exporting a model as PyTorch source, ONNX or an MXNet checkpoint."""

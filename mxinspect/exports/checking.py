@@ -1,4 +1,4 @@
-"""No export takes its place before it has been loaded and compared with our engine."""
+"""Checking an export against our engine, before its files are moved into place."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -27,22 +27,24 @@ Run = Callable[[Arrays], Sequence[Array]]
 Reference = Callable[[Network, Arrays], Arrays]
 
 _TOLERANCE = 1e-4
-# OpenCV's kernels differ by a level between processors, and a second resize may magnify that.
-_LEVELS = 3
+# In pixel levels. OpenCV differs by one between processors, and a second resize may magnify that.
+_PIXEL_TOLERANCE = 3
 _ROWS = 2
 
 
 class Trial(NamedTuple):
+    """The inputs for one comparison of an export with our engine."""
+
     network: Network
-    """Lowered for just these shapes."""
+    """The network at exactly the shapes of `fed`."""
     fed: Arrays
     given: Arrays
-    """What the export takes in place of `fed`."""
+    """The export's own inputs, which differ from `fed` if it resizes images."""
 
 
 @contextmanager
-def drafted(paths: Sequence[Path]) -> Iterator[Path]:
-    """A folder to write files of these names into. They move into place if the block succeeds."""
+def open_draft_folder(paths: Sequence[Path]) -> Iterator[Path]:
+    """Yield a temporary folder for these files, and move them into place if the block succeeds."""
     with ExitStack() as stack:
         drafts = [stack.enter_context(written_aside(path)) for path in paths]
         with writing(paths[0]), TemporaryDirectory(prefix=".", dir=paths[0].parent) as folder:
@@ -51,18 +53,18 @@ def drafted(paths: Sequence[Path]) -> Iterator[Path]:
                 Path(folder, path.name).replace(draft)
 
 
-def trials(subject: ExportSpec, free: ImageSizes | None) -> Iterator[Trial]:
-    """Seeded inputs, at a second size too, if that is free."""
-    network, axis = subject.network, subject.height_axis
+def make_trials(spec: ExportSpec, image_sizes: ImageSizes | None) -> Iterator[Trial]:
+    """Yield a trial at the usual size, and one at another image size if the export takes it."""
+    network, axis = spec.network, spec.height_axis
     shapes = {n: feed.shape_at(network.fixed_rows or _ROWS) for n, feed in network.feeds.items()}
-    yield seeded(subject, {} if network.fixed_rows else shapes)
-    if free and axis is not None:
+    yield make_trial(spec, {} if network.fixed_rows else shapes)
+    if image_sizes and axis is not None:
         ((name, shape),) = shapes.items()
         size = (
-            _move_along(free.heights, shape[axis], 3),
-            _move_along(free.widths, shape[axis + 1], 10),
+            _move_along(image_sizes.heights, shape[axis], 3),
+            _move_along(image_sizes.widths, shape[axis + 1], 10),
         )
-        yield seeded(subject, {name: (*shape[:axis], *size, *shape[axis + 2 :])})
+        yield make_trial(spec, {name: (*shape[:axis], *size, *shape[axis + 2 :])})
 
 
 def _move_along(sides: range, side: int, steps: int) -> int:
@@ -70,63 +72,73 @@ def _move_along(sides: range, side: int, steps: int) -> int:
     return sides[(bisect_left(sides[: side + 1], side) + steps) % len(sides)]
 
 
-def seeded(subject: ExportSpec, shapes: dict[str, Shape]) -> Trial:
-    feeds = {n: replace(f, shape=shapes.get(n, f.shape)) for n, f in subject.network.feeds.items()}
-    network = replace(subject.network, feeds=feeds, pinned=True)
+def make_trial(spec: ExportSpec, shapes: dict[str, Shape]) -> Trial:
+    """Return a trial with random inputs of these shapes. Images get normalised pixel values."""
+    feeds = {n: replace(f, shape=shapes.get(n, f.shape)) for n, f in spec.network.feeds.items()}
+    network = replace(spec.network, feeds=feeds, pinned=True)
     fed = seeded_inputs(network)
-    if (steps := subject.transform) and not subject.takes_pixels:
-        name = subject.cut.required[0].name
+    if (transform := spec.transform) and not spec.takes_pixels:
+        name = spec.cut.required[0].name
         pixels = seeded_pixels(feeds[name].shape)
-        spread = steps.scale / np.mean(steps.std)
-        fed[name] = ((pixels - steps.subtracted().mean()) * spread).astype(feeds[name].dtype)
+        spread = transform.scale / np.mean(transform.std)
+        fed[name] = ((pixels - transform.subtracted().mean()) * spread).astype(feeds[name].dtype)
     return Trial(network, fed, fed)
 
 
 def check_network(path: Path, run: Run, cases: Iterable[Trial], same_kernels: Reference) -> None:
-    """`same_kernels` runs the plain Program in the runtime that the export is for.
+    """Compare the outputs of an export with our engine's, and raise an error if they differ.
 
-    It decides where rounding alone may set two runtimes apart, as in choosing between boxes.
+    Rounding alone can separate two runtimes, for example when a detector chooses between boxes.
+    Then `same_kernels` decides: it runs the unoptimised Program in the export's own runtime.
     """
-    worst, how = 0.0, ""
+    worst, remark = 0.0, ""
     for network, fed, given in cases:
         results = run(given)
-        error, _ = _largest_error(results, run_in_onnxruntime(network, fed))
+        error, _ = _find_largest_error(results, run_in_onnxruntime(network, fed))
         if error > _TOLERANCE:
-            how = " It magnifies rounding, so both sides ran on the same kernels."
-            error = compare(path, results, same_kernels(network, fed))
+            remark = " It magnifies rounding, so both sides ran on the same kernels."
+            error = compare_outputs(path, results, same_kernels(network, fed))
         worst = max(worst, error)
-    report(path, worst, how)
+    log_check_result(path, worst, remark)
 
 
-def compare(path: Path, results: Sequence[Array], expected: Arrays) -> float:
-    error, layer = _largest_error(results, expected)
+def compare_outputs(path: Path, results: Sequence[Array], expected: Arrays) -> float:
+    """Return the largest relative error of an export's results, or raise if it is too large."""
+    error, layer = _find_largest_error(results, expected)
     if error > _TOLERANCE:
-        raise mismatch(path, f"its {layer} differs from our engine's by {error:.2g}")
+        raise make_mismatch_error(path, f"its {layer} differs from our engine's by {error:.2g}")
     return error
 
 
-def report(path: Path, error: float, how: str = "") -> None:
-    log.info("Checked %s against our engine: the largest error is %.1e.%s", path.name, error, how)
+def log_check_result(path: Path, error: float, remark: str = "") -> None:
+    log.info(
+        "Checked %s against our engine: the largest error is %.1e.%s", path.name, error, remark
+    )
 
 
-def check_resizing(path: Path, steps: Transform, pixels_of: Callable[[Array], Array]) -> None:
-    """`pixels_of` takes an RGB image, and gives height × width × channels as they are fed."""
-    coarse, worst = seeded_pixels((9, 9, max(steps.channels, 3))).astype(np.uint8), 0.0
+def check_resizing(path: Path, transform: Transform, pixels_of: Callable[[Array], Array]) -> None:
+    """Compare an export's resizing with ours, and raise an error if they differ.
+
+    `pixels_of` takes an RGB image and returns the height × width × channels pixels that are fed.
+    """
+    coarse, worst = seeded_pixels((9, 9, max(transform.channels, 3))).astype(np.uint8), 0.0
     for height, width in ((301, 452), (57, 40)):
         image = cv2.resize(coarse, (width, height))
-        ours, theirs = crop(image, steps)[0], pixels_of(image)
+        ours, theirs = crop(image, transform)[0], pixels_of(image)
         worst = max(worst, np.abs(theirs - ours).max() if ours.shape == theirs.shape else np.inf)
-    if not round(min(worst, 256)) <= _LEVELS:
-        raise mismatch(path, f"its preprocessing differs from ours by {worst:.3g} levels of 255")
+    if not round(min(worst, 256)) <= _PIXEL_TOLERANCE:
+        raise make_mismatch_error(
+            path, f"its preprocessing differs from ours by {worst:.3g} levels of 255"
+        )
     log.info("Its preprocessing is within %.0f levels of OpenCV's.", worst)
 
 
-def mismatch(path: Path, evidence: str) -> OutputError:
+def make_mismatch_error(path: Path, evidence: str) -> OutputError:
     return OutputError(f"{path} was not written: {evidence}. That is a fault in mxinspect.")
 
 
-def _largest_error(results: Sequence[Array], expected: Arrays) -> tuple[float, str]:
-    """As a share of the layer's largest value."""
+def _find_largest_error(results: Sequence[Array], expected: Arrays) -> tuple[float, str]:
+    """Return the largest error relative to its layer's largest value, and that layer's name."""
     errors = []
     for actual, (layer, wanted) in zip(results, expected.items(), strict=True):
         if actual.dtype != wanted.dtype or (values := finite_values(actual, wanted)) is None:

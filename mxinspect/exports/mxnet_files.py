@@ -9,7 +9,12 @@ from mxinspect.checkpoint.write import checkpoint_paths, write_checkpoint
 from mxinspect.engines.network import without_labels
 from mxinspect.engines.trials import run_in_onnxruntime, seeded_inputs
 from mxinspect.errors import MxinspectError
-from mxinspect.exports.checking import compare, drafted, mismatch, report
+from mxinspect.exports.checking import (
+    compare_outputs,
+    log_check_result,
+    make_mismatch_error,
+    open_draft_folder,
+)
 from mxinspect.files import refuse_existing
 from mxinspect.findings.pixels.evidence import RECORD_ATTRIBUTE
 from mxinspect.findings.role.embedding import CUT_ATTRIBUTE
@@ -23,7 +28,11 @@ from mxinspect.types import Arrays
 
 
 def export_checkpoint(cut: Cut, prefix: Path, is_chosen: bool, overwrite: bool) -> list[Path]:
-    """Its findings go with it, so that it extracts as its source does."""
+    """Write a cut as a checkpoint, check it, and return the paths.
+
+    What was inferred about the source is stored in node attributes, so that the copy extracts in
+    the same way. `is_chosen` says that the user chose the layers, which then become the default.
+    """
     sidecar = Path(f"{prefix}-shapes.json")
     paths = [*checkpoint_paths(prefix), sidecar]
     protect_inputs(paths, cut.checkpoint)
@@ -33,36 +42,37 @@ def export_checkpoint(cut: Cut, prefix: Path, is_chosen: bool, overwrite: bool) 
     chosen = {head.node.name for head in cut.graph.heads} if is_chosen else set()
     records = {name: {RECORD_ATTRIBUTE: found.record()} for name, found in cut.evidence.items()}
 
-    def marked(node: Node) -> Node:
-        marks = {FAMILY_ATTRIBUTE: family} if node.is_variable and node.name in inputs else {}
-        marks |= records.get(node.name, {}) if node.is_variable else {}
-        marks |= {CUT_ATTRIBUTE: "1"} if node.name in chosen else {}
-        return replace(node, attrs={**node.attrs, **marks})
+    def add_attributes(node: Node) -> Node:
+        attrs = {FAMILY_ATTRIBUTE: family} if node.is_variable and node.name in inputs else {}
+        attrs |= records.get(node.name, {}) if node.is_variable else {}
+        attrs |= {CUT_ATTRIBUTE: "1"} if node.name in chosen else {}
+        return replace(node, attrs={**node.attrs, **attrs})
 
     learned = stored.keys() & cut.checkpoint.named(Role.WEIGHT)
     weights = {node.name: stored[node.name] for node in cut.graph.variables if node.name in learned}
-    graph = cut.graph.rewritten(marked)
-    with drafted(paths) as folder:
+    graph = cut.graph.rewritten(add_attributes)
+    with open_draft_folder(paths) as folder:
         shapes = [{"name": name, "shape": shape} for name, shape in inputs.items() if shape]
         (folder / sidecar.name).write_text(json.dumps(shapes))
         write_checkpoint(folder / prefix.name, graph, weights)
         symbol, params = checkpoint_paths(folder / prefix.name)
-        _check(read_checkpoint(str(symbol), None, params), paths[0], cut, weights)
+        _check_checkpoint(read_checkpoint(str(symbol), None, params), paths[0], cut, weights)
     return paths
 
 
-def _check(written: Checkpoint, path: Path, cut: Cut, weights: Arrays) -> None:
+def _check_checkpoint(written: Checkpoint, path: Path, cut: Cut, weights: Arrays) -> None:
+    """Compare a written checkpoint's weights with the source's, and its outputs if it can run."""
     for name, array in weights.items():
         if name not in written.weights or written.weights[name].tobytes() != array.tobytes():
-            raise mismatch(path, f"its {name} differs from the source's")
+            raise make_mismatch_error(path, f"its {name} differs from the source's")
     try:
         network = replace(cut.bind(), pinned=True)
         fed = seeded_inputs(network)
         expected = run_in_onnxruntime(network, fed)
-    except MxinspectError as error:  # a checkpoint is of use all the same, in MXNet
+    except MxinspectError as error:  # the checkpoint is still useful in MXNet
         log.info("Checked the weights of %s, but cannot run it: %s", path.name, error)
         return
     graph = without_labels(written.graph)
     arrays = {name: written.weights[name].astype(x.dtype) for name, x in network.weights.items()}
     results = run_in_onnxruntime(replace(network, graph=graph, weights=arrays), fed)
-    report(path, compare(path, list(results.values()), expected))
+    log_check_result(path, compare_outputs(path, list(results.values()), expected))

@@ -14,8 +14,15 @@ from mxinspect.engines.elastic import ImageSizes
 from mxinspect.engines.network import TRIAL_ROWS, Network
 from mxinspect.engines.onnx_session import open_onnx_file
 from mxinspect.engines.trials import run_in_onnxruntime
-from mxinspect.exports.checking import Trial, check_network, check_resizing, drafted, seeded, trials
-from mxinspect.exports.onnx_images import fitted_name, taking_any_image
+from mxinspect.exports.checking import (
+    Trial,
+    check_network,
+    check_resizing,
+    make_trial,
+    make_trials,
+    open_draft_folder,
+)
+from mxinspect.exports.onnx_images import get_resized_name, prepend_resizing
 from mxinspect.exports.subject import ExportSpec, require_any_size
 from mxinspect.files import refuse_existing
 from mxinspect.graph.node import Entry
@@ -29,16 +36,16 @@ _ONE_FILE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
 _ALIGNMENT = 1 << 16  # lets a runtime map each array into memory
 
 
-def export_onnx(subject: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool) -> list[Path]:
-    network = subject.network
-    program, free = network.program, None
+def export_onnx(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool) -> list[Path]:
+    network = spec.network
+    program, image_sizes = network.program, None
     if is_dynamic:
-        free = require_any_size(network, subject.height_axis)
-        log.info("It takes %s.", free)
-        program = free.program or program
-    if subject.takes_pixels and subject.transform:
-        subject.check_resizing()
-        program = taking_any_image(program, subject.transform)
+        image_sizes = require_any_size(network, spec.height_axis)
+        log.info("It takes %s.", image_sizes)
+        program = image_sizes.program or program
+    if spec.takes_pixels and spec.transform:
+        spec.check_interpolation()
+        program = prepend_resizing(program, spec.transform)
     program = expand_sigmoid(program)
     if network.fixed_rows:
         log.warning("The graph fixes its batch at %d, so the export does too.", network.fixed_rows)
@@ -46,66 +53,78 @@ def export_onnx(subject: ExportSpec, path: Path, is_dynamic: bool, overwrite: bo
     data_path = path.with_name(f"{path.name}.data")
     is_split = sum(array.nbytes for array in large.values()) > _ONE_FILE_BYTES
     paths = [path, data_path] if is_split else [path]
-    protect_inputs(paths, *subject.sources)
+    protect_inputs(paths, *spec.sources)
     refuse_existing(paths, overwrite)
 
-    with drafted(paths) as folder:
+    with open_draft_folder(paths) as folder:
         external = {}
         if is_split:
             with (folder / data_path.name).open("wb") as file:
                 external = _write_external(file, data_path.name, large)
         model = to_onnx(program, external)
-        _describe(model, subject, free)
+        _describe_model(model, spec, image_sizes)
         (folder / path.name).write_bytes(model.SerializeToString())
         del model
-        _check(folder / path.name, path, subject, free)
+        _check_onnx_file(folder / path.name, path, spec, image_sizes)
     return paths
 
 
-def _describe(model: ModelProto, subject: ExportSpec, free: ImageSizes | None) -> None:
-    network, steps = subject.network, subject.transform
+def _describe_model(model: ModelProto, spec: ExportSpec, image_sizes: ImageSizes | None) -> None:
+    """Name the model's dynamic axes, and set its description and metadata."""
+    network, transform = spec.network, spec.transform
     if network.trial_shapes and not network.fixed_rows:
         _name_batch_axes(model, network, network.trial_shapes[TRIAL_ROWS[-1]])
-    if (free or subject.takes_pixels) and (axis := subject.height_axis) is not None:
+    if (image_sizes or spec.takes_pixels) and (axis := spec.height_axis) is not None:
         sides = model.graph.input[0].type.tensor_type.shape.dim[axis : axis + 2]
         sides[0].dim_param, sides[1].dim_param = "height", "width"
-    if steps and subject.takes_pixels:
-        model.doc_string = f"It takes uint8 RGB images, NHWC, and prepares them itself: {steps}."
-    elif steps:
-        model.doc_string = f"It takes images, {subject.layout}, that are prepared so: {steps}."
-    if free:
-        model.doc_string = f"{model.doc_string} The network takes {free}.".strip()
-    included = {"preprocessing_included": "true" if subject.takes_pixels else "false"}
-    onnx.helper.set_model_props(model, subject.metadata() | included)
+    if transform and spec.takes_pixels:
+        model.doc_string = (
+            f"It takes uint8 RGB images, NHWC, and prepares them itself: {transform}."
+        )
+    elif transform:
+        model.doc_string = f"It takes images, {spec.layout}, that are prepared so: {transform}."
+    if image_sizes:
+        model.doc_string = f"{model.doc_string} The network takes {image_sizes}.".strip()
+    included = {"preprocessing_included": "true" if spec.takes_pixels else "false"}
+    onnx.helper.set_model_props(model, spec.metadata() | included)
 
 
-def _check(draft: Path, path: Path, subject: ExportSpec, free: ImageSizes | None) -> None:
-    run, cases = open_onnx_file(draft), trials(subject, free)
+def _check_onnx_file(
+    draft: Path, path: Path, spec: ExportSpec, image_sizes: ImageSizes | None
+) -> None:
+    run, cases = open_onnx_file(draft), make_trials(spec, image_sizes)
     plain = partial(run_in_onnxruntime, goal=Goal.REFERENCE)
-    if not (subject.takes_pixels and subject.transform):
+    if not (spec.takes_pixels and spec.transform):
         check_network(path, run, cases, plain)
         return
-    # Resizes may be a level apart, so our engine starts from the export's own pixels.
-    (image,), steps = subject.network.feeds, subject.transform
-    front = open_onnx_file(_up_to(draft, fitted_name(image)))
+    # Resizing may differ by a pixel level, so our engine starts from the export's own pixels.
+    (image,), transform = spec.network.feeds, spec.transform
+    front = open_onnx_file(_cut_model_at(draft, get_resized_name(image)))
 
-    def fitted(images: Array) -> Array:
+    def resize_images(images: Array) -> Array:
         return front({image: images})[0]
 
-    rows = subject.network.fixed_rows or 1
-    check_resizing(path, steps, lambda rgb: fitted(np.stack([rgb] * rows))[0].astype(np.float32))
-    check_network(path, run, (_from_images(subject, case, fitted) for case in cases), plain)
+    rows = spec.network.fixed_rows or 1
+    check_resizing(
+        path, transform, lambda rgb: resize_images(np.stack([rgb] * rows))[0].astype(np.float32)
+    )
+    check_network(
+        path, run, (_make_image_trial(spec, case, resize_images) for case in cases), plain
+    )
 
 
-def _from_images(subject: ExportSpec, case: Trial, fitted: Callable[[Array], Array]) -> Trial:
+def _make_image_trial(
+    spec: ExportSpec, case: Trial, resize_images: Callable[[Array], Array]
+) -> Trial:
+    """Return a trial in which the export takes RGB images, and our engine their resized pixels."""
     ((name, pixels),) = case.fed.items()
     images = pixels.repeat(3, 3) if pixels.shape[3] == 1 else pixels
-    fed = {name: fitted(images)}
-    return Trial(seeded(subject, {name: fed[name].shape}).network, fed, {name: images})
+    fed = {name: resize_images(images)}
+    return Trial(make_trial(spec, {name: fed[name].shape}).network, fed, {name: images})
 
 
-def _up_to(draft: Path, value: str) -> bytes:
-    """The written model's first steps."""
+def _cut_model_at(draft: Path, value: str) -> bytes:
+    """Return a serialised model of the first steps of an ONNX file, up to `value`."""
     model = onnx.load(draft, format="protobuf", load_external_data=False)
     model.graph.value_info.append(onnx.helper.make_empty_tensor_value_info(value))
     front = onnx.utils.Extractor(model).extract_model([model.graph.input[0].name], [value])
@@ -113,7 +132,7 @@ def _up_to(draft: Path, value: str) -> bytes:
 
 
 def _name_batch_axes(model: ModelProto, network: Network, trial: Mapping[Entry, Shape]) -> None:
-    """`trial` holds the shapes at the last trial size. A dynamic axis of that size is the batch."""
+    """Give the name "batch" to each dynamic axis whose size in `trial` is the trial batch size."""
     rows = TRIAL_ROWS[-1]
     shapes = {name: feed.shape_at(rows) for name, feed in network.feeds.items()}
     shapes |= {name: trial[entry] for name, entry in network.outputs.items()}
@@ -126,6 +145,7 @@ def _name_batch_axes(model: ModelProto, network: Network, trial: Mapping[Entry, 
 def _write_external(
     file: BinaryIO, location: str, arrays: Mapping[str, Array]
 ) -> dict[str, dict[str, str]]:
+    """Write arrays to an external data file, and return the ONNX entries that locate them."""
     entries = {}
     for name, array in arrays.items():
         offset = file.seek(-file.tell() % _ALIGNMENT, 1)

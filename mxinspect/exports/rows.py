@@ -1,4 +1,4 @@
-"""Adding to a graph what `extract` does to its rows afterwards."""
+"""Adding `--pool`, `--flip` and `--l2` to a graph as layers."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,50 +9,62 @@ from mxinspect.planning.graph_edits import add_pooling
 from mxinspect.planning.recipe import Recipe
 from mxinspect.planning.row_layout import RowLayout, find_row_layouts
 
-_LEAST_SQUARE = 1e-36  # leaves a row of zeros as it is
+_L2_EPSILON = 1e-36  # leaves a row of zeros as it is
 
 
-def with_rows(network: Network, recipe: Recipe, mirrored: tuple[str, int] | None) -> Network:
-    """As the Recipe asks. If it flips, `mirrored` is the image's name and its width's axis."""
+def add_postprocessing(
+    network: Network, recipe: Recipe, mirrored: tuple[str, int] | None
+) -> Network:
+    """Add the layers that make a network return the same rows as `extract` with this Recipe.
+
+    For a Recipe that flips, `mirrored` is the image input's name and its width axis.
+    """
     layouts = find_row_layouts(network) if recipe.pool or recipe.l2 else {}
     if recipe.pool:
         wider, layouts = add_pooling(network, layouts, recipe.pool)
         network = replace(wider, feeds=network.feeds)
     if recipe.flip or recipe.l2:  # integers would overflow
-        network = _each(network, "Cast", "float", dtype="float32")
+        network = _append_to_outputs(network, "Cast", "float", dtype="float32")
     if mirrored:
-        network = _with_mirror(network, *mirrored)
+        network = _add_mirrored_outputs(network, *mirrored)
     if layouts:
-        network = _rows_first(network, layouts)
-    return _each(network, "L2Normalization", "unit", eps=_LEAST_SQUARE) if recipe.l2 else network
+        network = _move_batch_axis_first(network, layouts)
+    return (
+        _append_to_outputs(network, "L2Normalization", "unit", eps=_L2_EPSILON)
+        if recipe.l2
+        else network
+    )
 
 
-def _each(network: Network, op: str, role: str, **attrs: object) -> Network:
-    heads = (_after(entry, op, role, **attrs) for entry in network.graph.heads)
+def _append_to_outputs(network: Network, op: str, suffix: str, **attrs: object) -> Network:
+    heads = (_append_node(entry, op, suffix, **attrs) for entry in network.graph.heads)
     return replace(network, graph=network.graph.cut(heads))
 
 
-def _with_mirror(network: Network, image: str, width_axis: int) -> Network:
+def _add_mirrored_outputs(network: Network, image: str, width_axis: int) -> Network:
+    """Add to each output its value for the mirrored image."""
     mirror = Node.apply("reverse", "mirror", Entry(Node(image)), axis=width_axis).node
     other = network.graph.rewritten(lambda x: mirror if x.is_variable and x.name == image else x)
     pairs = zip(network.graph.heads, other.heads, strict=True)
-    heads = (_after(entry, "elemwise_add", "both_ways", mirrored) for entry, mirrored in pairs)
+    heads = (
+        _append_node(entry, "elemwise_add", "both_ways", mirrored) for entry, mirrored in pairs
+    )
     return replace(network, graph=network.graph.cut(heads))
 
 
-def _rows_first(network: Network, layouts: Mapping[str, RowLayout]) -> Network:
+def _move_batch_axis_first(network: Network, layouts: Mapping[str, RowLayout]) -> Network:
     heads = []
     for name, entry in network.outputs.items():
         layout, rank = layouts[name], len(network.shapes[entry])
         if rank != len(layout.shape) + 1:
             sizes = (*layout.shape[: layout.axis], -1, *layout.shape[layout.axis :])
-            entry, rank = _after(entry, "Reshape", "rows", shape=sizes), len(sizes)
+            entry, rank = _append_node(entry, "Reshape", "rows", shape=sizes), len(sizes)
         if layout.axis:
             order = (layout.axis, *(axis for axis in range(rank) if axis != layout.axis))
-            entry = _after(entry, "transpose", "rows_first", axes=order)
+            entry = _append_node(entry, "transpose", "rows_first", axes=order)
         heads.append(entry)
     return replace(network, graph=network.graph.cut(heads))
 
 
-def _after(entry: Entry, op: str, role: str, *others: Entry, **attrs: object) -> Entry:
-    return Node.apply(op, f"{entry.node.name}_{role}", entry, *others, **attrs)
+def _append_node(entry: Entry, op: str, suffix: str, *others: Entry, **attrs: object) -> Entry:
+    return Node.apply(op, f"{entry.node.name}_{suffix}", entry, *others, **attrs)

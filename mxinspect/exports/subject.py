@@ -1,4 +1,4 @@
-"""`ExportSpec`: what an export to ONNX or PyTorch computes, and what it says of itself."""
+"""`ExportSpec`: the network, preprocessing and metadata of an export to ONNX or PyTorch."""
 
 import json
 from contextlib import suppress
@@ -8,7 +8,7 @@ from pathlib import Path
 from mxinspect.engines.elastic import ElasticNetwork, ImageSizes
 from mxinspect.engines.network import Network
 from mxinspect.errors import InputError, ShapeError, UnsupportedError, UsageError, abridge
-from mxinspect.exports.rows import with_rows
+from mxinspect.exports.rows import add_postprocessing
 from mxinspect.findings.pixels.preprocessing import choose_preprocessing
 from mxinspect.findings.role.classes import class_names
 from mxinspect.findings.role.detectors import detected_classes
@@ -32,7 +32,7 @@ class ExportSpec:
     transform: Transform | None
     """None for a model that takes no images."""
     layout: str
-    """Of the network's first input, if that is an image."""
+    """The layout of the first input, such as NCHW, or empty if that is not an image."""
     takes_pixels: bool
     """Whether the network normalises uint8 images itself."""
     classes: list[str] | None
@@ -40,11 +40,12 @@ class ExportSpec:
 
     @property
     def sources(self) -> tuple[Readable, ...]:
+        """Everything that the export reads, and so must not overwrite."""
         return self.cut.checkpoint, self.recipe, self.classes_file
 
     @property
     def height_axis(self) -> int | None:
-        """None unless images are the only input."""
+        """The axis of the image's height, or None unless an image is the only input."""
         return self.layout.index("H") if self.layout and len(self.network.feeds) == 1 else None
 
     def metadata(self) -> dict[str, str]:
@@ -58,8 +59,8 @@ class ExportSpec:
         written = {key: json.dumps(x, sort_keys=True) for key, x in values.items() if x is not None}
         return {**self.cut.hashes, **written, "mxinspect_version": __version__}
 
-    def check_resizing(self) -> None:
-        """Before the resizing is written into an export."""
+    def check_interpolation(self) -> None:
+        """Raise an error if only OpenCV can resize as the preprocessing asks."""
         if self.transform and self.transform.interpolation not in _PORTABLE_INTERPOLATIONS:
             raise UnsupportedError(
                 f"Only OpenCV has the interpolation {self.transform.interpolation}. "
@@ -67,8 +68,8 @@ class ExportSpec:
             )
 
 
-def unsized(cut: Cut, recipe: Recipe, takes_pixels: bool) -> Recipe:
-    """With images at their own size, as an export whose size is free takes them."""
+def with_native_size(cut: Cut, recipe: Recipe, takes_pixels: bool) -> Recipe:
+    """Return a Recipe that keeps images at their own size, for a `--dynamic` export."""
     flags = recipe.preprocess or Preprocess()
     if flags.size is not None and not flags.is_native and takes_pixels:
         raise UsageError("With --preprocess, --dynamic keeps each image's size. Drop --size.")
@@ -90,7 +91,9 @@ def require_any_size(network: Network, height_axis: int | None) -> ImageSizes:
     return elastic.unbounded_sizes
 
 
-def prepare(cut: Cut, recipe: Recipe, takes_pixels: bool, classes: Path | None) -> ExportSpec:
+def make_export_spec(
+    cut: Cut, recipe: Recipe, takes_pixels: bool, classes: Path | None
+) -> ExportSpec:
     for node in cut.graph.computed:
         if node.operator and not node.operator.is_lowered:
             raise UnsupportedError(
@@ -110,7 +113,7 @@ def prepare(cut: Cut, recipe: Recipe, takes_pixels: bool, classes: Path | None) 
         network, transform, layout = planned.network, planned.splitter.transform, "NHWC"
     else:
         (image,) = cut.required
-        transform, layout = _transform(cut, recipe, bool(wants_images)), image.layout or ""
+        transform, layout = _choose_transform(cut, recipe, bool(wants_images)), image.layout or ""
         if recipe.flip and transform and transform.mean_image:
             raise UsageError(
                 "--flip would mirror the mean image too. Write ONNX with --preprocess."
@@ -122,23 +125,27 @@ def prepare(cut: Cut, recipe: Recipe, takes_pixels: bool, classes: Path | None) 
             shapes[image.name] = transform.input_shape(layout, image.sizes.get("N", 1))
         network = cut.bind(shapes)
     mirrored = (cut.required[0].name, layout.index("W")) if recipe.flip else None
-    network = with_rows(network, recipe, mirrored)
-    names = _classes(cut, network, classes)
+    network = add_postprocessing(network, recipe, mirrored)
+    names = _find_class_names(cut, network, classes)
     return ExportSpec(cut, recipe, network, transform, layout, takes_pixels, names, classes)
 
 
-def _transform(cut: Cut, recipe: Recipe, is_needed: bool) -> Transform | None:
-    # An input of 15 channels, say, is laid out like an image and is none.
-    with suppress(*() if is_needed else (ShapeError,)):
-        found = cut.required[0]
-        choice = choose_preprocessing(cut.checkpoint, found, recipe.preset, recipe.preprocess)
-        choice.announce()
-        return choice.transform
-    return None
+def _choose_transform(cut: Cut, recipe: Recipe, is_needed: bool) -> Transform | None:
+    """Return the image preprocessing, or None if there is none and no option needs it."""
+    try:
+        choice = choose_preprocessing(
+            cut.checkpoint, cut.required[0], recipe.preset, recipe.preprocess
+        )
+    except ShapeError:
+        if is_needed:
+            raise
+        return None  # an input of 15 channels, for example, has an image's layout but is none
+    choice.announce()
+    return choice.transform
 
 
-def _classes(cut: Cut, network: Network, file: Path | None) -> list[str] | None:
-    """A model's own names go only with an output that has a score for each."""
+def _find_class_names(cut: Cut, network: Network, file: Path | None) -> list[str] | None:
+    """Return the class names from `file`, or the model's own if the output scores each of them."""
     heads = network.graph.heads
     scores = heads[1] if len(heads) == 3 else heads[0]  # GluonCV's ids, scores and boxes
     shape = network.shapes.get(scores, ())

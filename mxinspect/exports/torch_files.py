@@ -15,69 +15,80 @@ from mxinspect.engines.pytorch.flags import set_math_flags
 from mxinspect.engines.pytorch.marking import mark_layers
 from mxinspect.engines.trials import run_unoptimised_in_torch
 from mxinspect.errors import LayerError, OutputError, abridge
-from mxinspect.exports.checking import check_network, check_resizing, drafted, mismatch, trials
+from mxinspect.exports.checking import (
+    check_network,
+    check_resizing,
+    make_mismatch_error,
+    make_trials,
+    open_draft_folder,
+)
 from mxinspect.exports.source.file import write_source
 from mxinspect.exports.subject import ExportSpec, require_any_size
-from mxinspect.exports.torch_module import row_axes
+from mxinspect.exports.torch_module import find_row_axes
 from mxinspect.files import refuse_existing
 from mxinspect.media.transform import Transform
 from mxinspect.running.guard import protect_inputs
 from mxinspect.types import Array, Arrays
 
 
-def export_source(subject: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool) -> list[Path]:
-    """The size is freed as far as it can be. `is_dynamic` insists on all sizes."""
-    paths = [path, path.with_suffix(".safetensors")]
-    protect_inputs(paths, *subject.sources)
-    refuse_existing(paths, overwrite)
-    subject.check_resizing()
-    if not subject.network.feeds:
-        raise LayerError(f"{abridge(subject.network.names)} uses no input, so it is no network.")
-    if (
-        subject.network.unsupported_reason
-    ):  # before marking, which changes the names that it would cite
-        raise subject.network.unsupported_reason
+def export_source(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool) -> list[Path]:
+    """Write PyTorch source and its weights, check them, and return the paths.
 
-    network, axis, free = mark_layers(subject.network), subject.height_axis, None
+    The source takes as many image sizes as it can. With `is_dynamic` it must take all sizes.
+    """
+    paths = [path, path.with_suffix(".safetensors")]
+    protect_inputs(paths, *spec.sources)
+    refuse_existing(paths, overwrite)
+    spec.check_interpolation()
+    if not spec.network.feeds:
+        raise LayerError(f"{abridge(spec.network.names)} uses no input, so it is no network.")
+    if reason := spec.network.unsupported_reason:  # ask now, as marking changes the layers' names
+        raise reason
+
+    network, axis, image_sizes = mark_layers(spec.network), spec.height_axis, None
     if is_dynamic:
-        free = require_any_size(network, axis)
+        image_sizes = require_any_size(network, axis)
     elif axis is not None:
-        free = ElasticNetwork.of(network, axis).find_widest_sizes()
-    source = write_source(subject, network, free, row_axes(subject.network))
-    with drafted(paths) as folder:
+        image_sizes = ElasticNetwork.of(network, axis).find_widest_sizes()
+    source = write_source(spec, network, image_sizes, find_row_axes(spec.network))
+    with open_draft_folder(paths) as folder:
         code, weights = (folder / each.name for each in paths)
         code.write_text(source.text, "utf-8", newline="\n")
         arrays = {name: np.require(array, None, "C") for name, array in source.state.items()}
         try:
-            save_file(arrays, weights, subject.metadata())
+            save_file(arrays, weights, spec.metadata())
         except SafetensorError as error:
             raise OutputError(f"Cannot write {paths[1]}: {error}") from None
-        weights.chmod(code.stat().st_mode)  # safetensors would keep it from all but its owner
-        # The caller's random numbers and precision are no business of the check's.
+        weights.chmod(code.stat().st_mode)  # safetensors makes it readable by its owner only
+        # The check must not advance the caller's random numbers or use the caller's precision.
         with torch.random.fork_rng([]), set_math_flags(tf32=False, autotune=False), torch.no_grad():
-            _check(code, path, subject, free)
+            _check_source_file(code, path, spec, image_sizes)
     return paths
 
 
-def _check(draft: Path, path: Path, subject: ExportSpec, free: ImageSizes | None) -> None:
+def _check_source_file(
+    draft: Path, path: Path, spec: ExportSpec, image_sizes: ImageSizes | None
+) -> None:
     try:
         written = runpy.run_path(str(draft))
-        run = partial(_run, written["load"]())
-        if steps := subject.transform:
-            pixels_of = partial(_pixels, written["preprocess"], steps, subject.layout)
-            check_resizing(path, steps, pixels_of)
-        check_network(path, run, trials(subject, free), run_unoptimised_in_torch)
+        run = partial(_run_module, written["load"]())
+        if transform := spec.transform:
+            pixels_of = partial(_recover_pixels, written["preprocess"], transform, spec.layout)
+            check_resizing(path, transform, pixels_of)
+        check_network(path, run, make_trials(spec, image_sizes), run_unoptimised_in_torch)
     except (ArithmeticError, LookupError, NameError, RuntimeError, TypeError, ValueError) as error:
-        raise mismatch(path, f"running it fails with {error!r:.300}") from error
+        raise make_mismatch_error(path, f"running it fails with {error!r:.300}") from error
 
 
-def _run(module: torch.nn.Module, fed: Arrays) -> list[Array]:
+def _run_module(module: torch.nn.Module, fed: Arrays) -> list[Array]:
     results = module(*map(torch.tensor, fed.values()))
     return [x.detach().numpy() for x in (results if isinstance(results, tuple) else [results])]
 
 
-def _pixels(preprocess: Any, steps: Transform, layout: str, image: Array) -> Array:
-    """What `preprocess` makes of an image, with the normalisation undone."""
+def _recover_pixels(preprocess: Any, transform: Transform, layout: str, image: Array) -> Array:
+    """Run the exported `preprocess` on an image, and undo its normalisation."""
     planes = preprocess(image)[0].numpy().transpose([layout[1:].index(axis) for axis in "CHW"])
-    levels = planes / steps.scale * np.reshape(steps.std, (-1, 1, 1)) + steps.subtracted()
+    levels = (
+        planes / transform.scale * np.reshape(transform.std, (-1, 1, 1)) + transform.subtracted()
+    )
     return np.moveaxis(levels, 0, 2)

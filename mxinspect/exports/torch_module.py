@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def to_torch(view: View, shape: ShapeOption = None) -> torch.nn.Module:
-    """`shape` is the input's, or a dict of them by name. Only the batch size may vary later."""
+    """Return a model as a torch module for inputs of `shape`. Only the batch size may vary."""
     if not find_spec("torch"):
         raise DeviceError(f"to_torch needs PyTorch; {install_hint('torch')}.")
     from mxinspect.engines.pytorch.module import MxnetModule
@@ -32,11 +32,11 @@ def to_torch(view: View, shape: ShapeOption = None) -> torch.nn.Module:
             log.warning("Assuming that %s; to_torch(shape=...) overrides it.", assumed)
     if network.unsupported_reason:
         raise network.unsupported_reason
-    return MxnetModule(network, row_axes(network))
+    return MxnetModule(network, find_row_axes(network))
 
 
-def row_axes(network: Network) -> list[int] | None:
-    """Where each output has its rows, if the batch is fixed and others can be fed in pieces."""
+def find_row_axes(network: Network) -> list[int] | None:
+    """Return each output's batch axis, if the batch size is fixed and rows are independent."""
     if {feed.rows for feed in network.feeds.values()} == {network.fixed_rows}:
         try:
             return [layout.axis for layout in find_row_layouts(network).values()]

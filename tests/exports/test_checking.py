@@ -40,9 +40,9 @@ def spoil_resizing(monkeypatch):
 
 def spoil_source(monkeypatch, text="torch.tanh({0})"):
     need_torch()
-    from mxinspect.exports.source.expressions import AS_EXPRESSIONS, _template
+    from mxinspect.exports.source.expressions import AS_EXPRESSIONS, _from_template
 
-    monkeypatch.setitem(AS_EXPRESSIONS, "Relu", _template(text))
+    monkeypatch.setitem(AS_EXPRESSIONS, "Relu", _from_template(text))
 
 
 def break_source(monkeypatch):

@@ -1,4 +1,4 @@
-"""The CUDA-specific parts of the torch engine: streams, pinned memory, graphs and the memory cap."""
+"""The torch engine's CUDA code: streams, pinned memory, graphs and the memory cap."""
 
 import re
 from collections.abc import Callable, Mapping

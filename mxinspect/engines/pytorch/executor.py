@@ -100,9 +100,9 @@ class Executor:
             return {name: x.contiguous() for name, x in outputs.items()}
 
     def _check_overflow(self, inputs: Tensors, results: Arrays) -> None:
-        """Raise an error that names the first layer to overflow, if finite inputs gave NaN or inf."""
-        not_finite = [name for name, array in results.items() if not np.isfinite(array).all()]
-        if not not_finite or not _are_finite(list(inputs.values())):
+        """Raise an error that names the layer, if finite inputs gave NaN or infinity."""
+        invalid = [name for name, array in results.items() if not np.isfinite(array).all()]
+        if not invalid or not _are_finite(list(inputs.values())):
             return
         culprits: list[str] = []
 
@@ -113,7 +113,7 @@ class Executor:
         self._run_pass(inputs, note_overflow)
         precision = self._precision
         raise DeviceError(
-            f"In {precision}, the layer {(culprits or not_finite)[0]} overflows to NaN or infinity. "
+            f"In {precision}, the layer {(culprits or invalid)[0]} overflows to NaN or infinity. "
             f"Use --precision {'bf16 or fp32' if precision == 'fp16' else 'fp32'}."
         )
 

@@ -15,7 +15,7 @@ from mxinspect.program.program import Program, Step
 
 
 class Layer(nn.Module):
-    """One MXNet layer. It is called with its inputs and then its weights, which its parent holds."""
+    """One MXNet layer. It is called with its inputs, and then the weights of its parent."""
 
     _probe: Tensor
 

@@ -1,7 +1,7 @@
 """Choosing the steps of a Program that run in 16 bits.
 
 Matrix products and convolutions do, with the cheap steps between them. Inputs, reductions,
-normalisations and values that become indices keep 32 bits: fp16 would turn the token id 2049 into 2048.
+normalisations and values that become indices keep 32 bits: fp16 would round the id 2049.
 """
 
 from dataclasses import replace

@@ -9,12 +9,12 @@ from torch.nn import functional
 
 from mxinspect.engines.pytorch import detection, layers, recurrent, tensors
 
-_SAME_NAME_IN_TORCH = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Greater IsInf
+_SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Greater IsInf
     IsNaN Less Log MatMul Mul Neg Relu Round Sigmoid Sign Sin Sinh Sqrt Sub Tan Tanh Tile
     Where""".split()
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{op: getattr(torch, op.lower()) for op in _SAME_NAME_IN_TORCH},
+    **{op: getattr(torch, op.lower()) for op in _SAME_NAME},
     "And": torch.logical_and,
     "ArgMax": tensors.make_arg_reduction(torch.argmax),
     "ArgMin": tensors.make_arg_reduction(torch.argmin),

@@ -43,7 +43,7 @@ def _run_recurrent(
     hidden_size: int,
     direction: str = "forward",
 ) -> tuple[Tensor, ...]:
-    """Run a recurrent layer. Return outputs of (time, direction, batch, hidden), then the states."""
+    """Run a recurrent layer. Return its outputs as (time, direction, batch, hidden), and states."""
     assert lengths is None, "lowering gives every sequence the full length"
     is_bidirectional = {"forward": False, "bidirectional": True}[direction]
     parts = (weight, recurrence, *(() if bias is None else bias.chunk(2, dim=1)))

@@ -1,5 +1,5 @@
-"""A Program as PyTorch source.
+"""Translating a Program into PyTorch source.
 
-Steps are spelled with numbers and placeholders alone: `_v7` for a value and `_m3` for a member of
-the module. A model's own text enters only as identifiers from `Names`, and escaped in `OUTPUTS`.
+The code for a step contains only numbers and placeholders: `_v7` for a value and `_m3` for a member
+of the module. Text from the model enters only as identifiers from `Names`, or escaped in `OUTPUTS`.
 """

@@ -1,4 +1,4 @@
-"""Numbers, sizes and calls as Python text that can stand inside any expression."""
+"""Formatting numbers, sizes and calls as Python code that can stand inside any expression."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Size:
-    """An integer that is known only when the network runs."""
+    """The code for an integer that is known only when the network runs."""
 
     text: str
 
@@ -44,20 +44,21 @@ class Size:
 
 
 def literal(value: Any) -> str:
-    """A string must be one of a Program's settings, never a model's text."""
+    """Format a value as Python code. A string must be a step's setting, never a model's text."""
     if isinstance(value, np.ndarray):
         return literal(list(value) if value.ndim else value[()])
     if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"
     if isinstance(value, tuple):
-        return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
+        items = ", ".join(map(literal, value))
+        return f"({items},)" if len(value) == 1 else f"({items})"
     if isinstance(value, np.dtype):
         return f"torch.{value.name}"
     if isinstance(value, str):
         assert value.isidentifier(), value
         return f'"{value}"'
     if isinstance(value, np.floating):
-        # The fewest digits that give the same float32, but for its limit, which they overstep.
+        # Use the fewest digits that give the same float32. At the maximum, those would overflow.
         value = float(value if abs(value) == np.finfo(value.dtype).max else str(value))
     text = str(value)
     if isinstance(value, float) and not math.isfinite(value):
@@ -66,17 +67,17 @@ def literal(value: Any) -> str:
 
 
 def compact(numbers: Iterable[Any]) -> Any:
-    """One number for all axes, where they agree."""
+    """Return a single number if all the numbers are equal, or else their tuple."""
     listed = tuple(numbers)
     return listed[0] if len(set(listed)) == 1 else listed
 
 
 def call(function: str, *arguments: str, **settings: Any) -> str:
-    """`arguments` are code, and `settings` values. A setting of None is left out."""
+    """Format a call. `arguments` are code, and `settings` are values, left out if None."""
     named = [f"{key}={literal(x)}" for key, x in settings.items() if x is not None]
     return f"{function}({', '.join([*arguments, *named])})"
 
 
 def unless(default: Any, value: Any) -> Any:
-    """A setting for `call`, left out where it is torch's default."""
+    """Return None if `value` is the default, so that `call` leaves the setting out."""
     return None if value == default else value

@@ -1,6 +1,5 @@
-"""Python identifiers for names that may be any text."""
+"""Making Python identifiers from names that may be any text."""
 
-import builtins
 import keyword
 import re
 from collections import Counter
@@ -16,12 +15,8 @@ class Names:
         self._taken = {*keyword.kwlist, *reserved}
         self._repeats = Counter[str]()
 
-    @classmethod
-    def for_variables(cls, reserved: Iterable[str]) -> "Names":
-        return cls({*dir(builtins), "self", "l", "I", "O", *reserved})  # linters refuse the last
-
     def take(self, text: str) -> str:
-        """It never starts with an underscore, so it is neither a placeholder nor private."""
+        """Return a new identifier like `text`. Unlike a placeholder, it starts with a letter."""
         stem = re.sub("[^A-Za-z0-9_]+", "_", text)[-_LONGEST:].strip("_")
         name = stem = stem if stem[:1].isalpha() else f"layer_{stem}".rstrip("_")
         while name in self._taken:

@@ -1,4 +1,4 @@
-"""`Scope`: what a spelling may ask about the values of a Program."""
+"""`Scope`: the shapes, types, constants and placeholders of a Program's values."""
 
 import operator
 from collections.abc import Callable, Hashable, Mapping
@@ -9,16 +9,16 @@ import numpy as np
 from mxinspect.engines.network import Network
 from mxinspect.engines.pytorch.marking import get_original_name
 from mxinspect.exports.source.literals import Size, literal
-from mxinspect.exports.source.members import Loose, Module
-from mxinspect.exports.source.weights import Stored, stored_values
+from mxinspect.exports.source.members import LooseTensor, Module
+from mxinspect.exports.source.weights import Stored, find_stored_values
 from mxinspect.program.program import Program, Step
 from mxinspect.program.to_onnx import inferred_types
 from mxinspect.types import Array
 
 Sizes = tuple[int | None, ...]
 
-# The steps that make a Program dynamic, which belong to no layer, become arithmetic on sizes.
-_ON_SIZES: dict[str, Callable[..., Any]] = {
+# Steps that belong to no layer compute dynamic sizes. They become Python arithmetic on `Size`.
+_SIZE_OPS: dict[str, Callable[..., Any]] = {
     "Add": operator.add,
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Div": operator.floordiv,
@@ -30,24 +30,24 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
 
 class Scope:
     def __init__(self, network: Network, program: Program) -> None:
-        """The network is marked, and the Program one of its own."""
+        """Analyse a Program of a network that has been through `mark_layers`."""
         self.program, self.graph = program, network.graph
         self.nodes = {node.name: node for node in network.graph.computed if node.operator}
-        self.stored = stored_values(network, program)
+        self.stored = find_stored_values(network, program)
         self.values: dict[str, str] = {}
         """The value that each `_v` placeholder stands for."""
-        self.members: dict[str, Module | Loose] = {}
-        """Likewise, for `_m`."""
+        self.members: dict[str, Module | LooseTensor] = {}
+        """The member that each `_m` placeholder stands for."""
         self._types = inferred_types(program)
         self._placeholders: dict[Hashable, str] = {}
         self._sizes: dict[str, Array] = {}
-        self._originals: dict[str, str] = {}
+        self._originals: dict[str, str] = {}  # the inputs of the steps that change nothing
         for step in program.steps:
             if step.output not in self.stored:
-                self._note(step)
+                self._record_trivial_step(step)
 
     def shape(self, value: str) -> Sizes | None:
-        """None if not even the rank is certain."""
+        """Return a value's shape, with None for a dynamic size, or None if its rank is unknown."""
         if value in self.stored:
             return self.stored[value].array.shape
         return self._types[value].shape if value in self._types else None
@@ -61,96 +61,102 @@ class Scope:
         return self._types[value].dtype if value in self._types else None
 
     def size(self, value: str, axis: int) -> Size | int:
+        """Return the size of a value's axis: a number if it is fixed, or else code to read it."""
         fixed = (self.shape(value) or ())[axis]
         return Size(f"{self.tensor(value)}.shape[{axis}]") if fixed is None else fixed
 
-    def numbers(self, value: str) -> Array | None:
-        """Of a constant, or of sizes: what can be written down with no tensor."""
+    def get_numbers(self, value: str) -> Array | None:
+        """Return the numbers of a constant or of computed sizes, or None for other values."""
         stored = self.stored.get(value)
-        return stored.array if stored and not stored.trains else self._sizes.get(value)
+        return stored.array if stored and not stored.is_trainable else self._sizes.get(value)
 
-    def integers(self, value: str) -> list[Any]:
-        """Those of a value that has `numbers`. Any may be a Size."""
-        numbers = self.numbers(value)
+    def get_integers(self, value: str) -> list[Any]:
+        """Return `get_numbers` as a flat list, whose elements may be Sizes."""
+        numbers = self.get_numbers(value)
         assert numbers is not None
         return list(numbers.reshape(-1).tolist())
 
-    def producer(self, step: Step, op: str) -> Step | None:
-        """The step before this one, if it is of the same layer and such an operator."""
+    def get_producer(self, step: Step, op: str) -> Step | None:
+        """Return the step that computes this one's first input, if it is `op` in the same layer."""
         before = self.program.producers.get(step.inputs[0])
         return before if before and (before.op, before.layer) == (op, step.layer) else None
 
     @property
-    def device(self) -> str:
+    def device_argument(self) -> str:
         return f"device={self.tensor(self.program.inputs[0])}.device"
 
     def tensor(self, value: str) -> str:
+        """Return the code for a value as a tensor."""
         value = self._originals.get(value, value)
         if value in self._sizes:
-            return f"torch.tensor({literal(self._sizes[value])}, {self.device})"
+            return f"torch.tensor({literal(self._sizes[value])}, {self.device_argument})"
         stored = self.stored.get(value)
         # A trained weight stays one tensor, and `forward` rearranges it.
-        if stored and not (stored.trains and value in self.program.producers):
-            return self._member(stored.key, Loose(stored, self._title(value, stored)))
+        if stored and not (stored.is_trainable and value in self.program.producers):
+            return self._add_member(
+                stored.key, LooseTensor(stored, self._name_constant(value, stored))
+            )
         return self.variable(value)
 
     def operand(self, value: str, beside: str) -> str:
-        """A plain number where that means the same in arithmetic with the tensor `beside`."""
-        numbers = self.numbers(value)
+        """Return the code for an operand: a plain number, if that acts the same with `beside`."""
+        numbers = self.get_numbers(value)
         if numbers is None or numbers.size != 1 or numbers.dtype == bool:
             return self.tensor(value)
-        is_number = self.numbers(beside) is None and numbers.ndim <= (self.rank(beside) or 0)
+        is_number = self.get_numbers(beside) is None and numbers.ndim <= (self.rank(beside) or 0)
         return literal(numbers.reshape(())) if is_number else self.tensor(value)
 
     def variable(self, value: str) -> str:
+        """Return the `_v` placeholder of a value."""
         placeholder = self._placeholders.setdefault(("value", value), f"_v{len(self.values)}")
         self.values[placeholder] = value
         return placeholder
 
-    def module(
+    def add_module(
         self, layer: str, constructor: str, state: Mapping[str, Stored], is_frozen: bool = False
     ) -> str:
-        """Layers with the same settings and weights share one."""
+        """Return a module's `_m` placeholder. Layers of equal settings and weights share one."""
         name = get_original_name(layer)
         has_weights = any(x.source for x in state.values())
         key = (constructor, is_frozen, has_weights or name, *(x.key for x in state.values()))
-        placeholder = self._member(key, Module(constructor, state, is_frozen))
+        placeholder = self._add_member(key, Module(constructor, state, is_frozen))
         module = self.members[placeholder]
         assert isinstance(module, Module)
         module.layers.add(name)
         return placeholder
 
-    def _member(self, key: Hashable, member: Module | Loose) -> str:
+    def _add_member(self, key: Hashable, member: Module | LooseTensor) -> str:
         placeholder = self._placeholders.setdefault(("member", key), f"_m{len(self.members)}")
         self.members.setdefault(placeholder, member)
         return placeholder
 
-    def _title(self, value: str, stored: Stored) -> str:
+    def _name_constant(self, value: str, stored: Stored) -> str:
         if value in self.program.weights:
             return value
         step = self.program.producers.get(value) or next(iter(self.program.readers[value]), None)
         return f"{get_original_name(step.layer) if step else ''}_constant"
 
-    def _note(self, step: Step) -> None:
+    def _record_trivial_step(self, step: Step) -> None:
+        """Record a step that needs no statement, since it computes sizes or changes nothing."""
         source = step.inputs[0]
         if step.op == "Shape" and (rank := self.rank(source)):
             sizes = [self.size(source, axis) for axis in range(rank)]
             self._sizes[step.output] = np.array(sizes, object)
         elif not step.layer:
-            operands = (np.asarray(self.numbers(name)).astype(object) for name in step.inputs)
-            self._sizes[step.output] = np.array(_ON_SIZES[step.op](*operands, **step.attrs), object)
-        elif step.op in ("Expand", "Reshape") and self._changes_nothing(step):
+            operands = (np.asarray(self.get_numbers(name)).astype(object) for name in step.inputs)
+            self._sizes[step.output] = np.array(_SIZE_OPS[step.op](*operands, **step.attrs), object)
+        elif step.op in ("Expand", "Reshape") and self._is_no_op(step):
             self._originals[step.output] = self._originals.get(source, source)
 
-    def _changes_nothing(self, step: Step) -> bool:
+    def _is_no_op(self, step: Step) -> bool:
         source, wanted = step.inputs
-        if (shape := self.shape(source)) is None or self.numbers(wanted) is None:
+        if (shape := self.shape(source)) is None or self.get_numbers(wanted) is None:
             return False
-        if step.op == "Reshape" and are_alike(shape, self.shape(step.output)):
+        if step.op == "Reshape" and are_same_shape(shape, self.shape(step.output)):
             return True
-        return self.integers(wanted) == [self.size(source, axis) for axis in range(len(shape))]
+        return self.get_integers(wanted) == [self.size(source, axis) for axis in range(len(shape))]
 
 
-def are_alike(one: Sizes | None, other: Sizes | None) -> bool:
-    """Whether two tensors of as many elements are sure to have the same shape."""
+def are_same_shape(one: Sizes | None, other: Sizes | None) -> bool:
+    """Return whether two tensors with equally many elements are sure to have the same shape."""
     return one is not None and one == other and one.count(None) <= 1

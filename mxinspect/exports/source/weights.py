@@ -11,25 +11,27 @@ from mxinspect.graph.node import Node
 from mxinspect.program.program import Program
 from mxinspect.types import Array
 
-# A module may hold the result of these in place of the weight, and trains just the same.
+# A module may store the result of these steps in place of the weight, and it trains the same.
 _REARRANGING = frozenset("Cast Concat Gather Identity Reshape Slice Transpose".split())
 
 
 @dataclass(frozen=True, eq=False)
 class Stored:
+    """A weight or constant of the generated module."""
+
     array: Array
     key: Hashable
-    """Equal for the values that are the same thing, which training must keep so."""
+    """Values with equal keys are one shared tensor, and must stay shared in training."""
     source: str = ""
-    """The checkpoint's name for it, or for the first weight that it is made of."""
-    trains: bool = False
+    """The checkpoint's name for this weight, or for the first weight that it is made from."""
+    is_trainable: bool = False
 
 
-def stored_values(network: Network, program: Program) -> dict[str, Stored]:
-    """The constants, all that follows from them, and the rearrangements of trained weights."""
-    trained = _trained(network)
+def find_stored_values(network: Network, program: Program) -> dict[str, Stored]:
+    """Return the constants, the values computed from them, and the rearranged trainable weights."""
+    trainable = _find_trainable_weights(network)
     known = {
-        name: Stored(array, name, name, name in trained)
+        name: Stored(array, name, name, name in trainable)
         if name in program.weights
         else Stored(array, (array.dtype.str, array.shape, array.tobytes()))
         for name, array in program.constants.items()
@@ -38,20 +40,22 @@ def stored_values(network: Network, program: Program) -> dict[str, Stored]:
     for step in program.steps:
         inputs = [known.get(name) for name in step.inputs if name]
         parts = list(filter(None, inputs))
-        trains = any(part.trains for part in parts)
-        if len(parts) == len(inputs) and (step.op in _REARRANGING or not trains):
+        is_trainable = any(part.is_trainable for part in parts)
+        if len(parts) == len(inputs) and (step.op in _REARRANGING or not is_trainable):
             steps.append(step)
             source = next((part.source for part in parts if part.source), "")
             for index, name in enumerate(step.outputs):
-                recipe = (step.op, str(step.attrs), index, *(part.key for part in parts))
-                known[name] = Stored(np.empty(0), firsts.setdefault(recipe, name), source, trains)
+                signature = (step.op, str(step.attrs), index, *(part.key for part in parts))
+                known[name] = Stored(
+                    np.empty(0), firsts.setdefault(signature, name), source, is_trainable
+                )
     results = {name: name for step in steps for name in step.outputs}
     arrays = fold_constants(replace(program, steps=tuple(steps), outputs=results)).constants
     return known | {name: replace(known[name], array=arrays[name]) for name in results}
 
 
-def _trained(network: Network) -> set[str]:
-    """No gradient passes a quantised layer's rounding, so such a network has none."""
+def _find_trainable_weights(network: Network) -> set[str]:
+    """Return the names of the trainable weights. Rounding leaves a quantised network with none."""
     graph = network.graph
     if any(node.operator.is_quantised for node in graph.nodes if node.operator):
         return set()

@@ -278,14 +278,14 @@ def test_resnet50_is_short_and_has_a_line_a_layer():
     need_module("safetensors")
     from mxinspect.engines.pytorch.marking import mark_layers
     from mxinspect.exports.source.file import write_source
-    from mxinspect.exports.subject import prepare, require_any_size
+    from mxinspect.exports.subject import make_export_spec, require_any_size
     from mxinspect.model import view_of
     from mxinspect.planning.cut import Cut
     from mxinspect.planning.recipe import Recipe
 
     head = resnet50(Net(), variable("data"))
     cut = Cut(view_of(seeded(head, (1, 3, 64, 64))), None, (1, 3, 64, 64))
-    subject = prepare(cut, Recipe(preset="gluon"), False, None)
+    subject = make_export_spec(cut, Recipe(preset="gluon"), False, None)
     network = mark_layers(subject.network)
     text, _ = write_source(subject, network, require_any_size(network, 2), None)
     assert len(text.splitlines()) < 400

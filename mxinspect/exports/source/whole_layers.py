@@ -1,4 +1,4 @@
-"""The layers that lower to many steps, and that torch has one module for."""
+"""Translating the layers that lower to many steps, but that torch has one module for."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from mxinspect.engines.pytorch.recurrent import GATE_ORDERS
 from mxinspect.exports.source.literals import call, unless
-from mxinspect.exports.source.modules import epsilon, state_of, written_share
+from mxinspect.exports.source.modules import collect_state, parse_fraction, shorten_epsilon
 from mxinspect.exports.source.scope import Scope
 from mxinspect.exports.source.statements import Statement
 from mxinspect.exports.source.weights import Stored
@@ -16,12 +16,16 @@ from mxinspect.graph.node import Node
 from mxinspect.program.program import Step
 
 
-def _recurrent(scope: Scope, node: Node, steps: Sequence[Step]) -> Statement | None:
+def _translate_rnn(scope: Scope, node: Node, steps: Sequence[Step]) -> Statement | None:
     cells = [step for step in steps if step.op in GATE_ORDERS]
     weights = [scope.stored.get(value) for cell in cells for value in cell.inputs[1:4]]
     if len(cells) != node.setting("num_layers") or None in weights:
         return None
-    state = {key: x for depth, cell in enumerate(cells) for key, x in _cell(scope, cell, depth)}
+    state = {
+        key: x
+        for depth, cell in enumerate(cells)
+        for key, x in _convert_cell_weights(scope, cell, depth)
+    }
     first = cells[0]
     constructor = call(
         f"nn.{first.op}",
@@ -29,20 +33,20 @@ def _recurrent(scope: Scope, node: Node, steps: Sequence[Step]) -> Statement | N
         str(first.attrs["hidden_size"]),
         num_layers=unless(1, len(cells)),
         nonlinearity="relu" if node.setting("mode") == "rnn_relu" else None,
-        dropout=unless(0, written_share(node.attrs.get("p"), 0)) if len(cells) > 1 else None,
+        dropout=unless(0, parse_fraction(node.attrs.get("p"), 0)) if len(cells) > 1 else None,
         bidirectional=unless(False, node.setting("bidirectional")),
     )
     arguments = [scope.tensor(first.inputs[0])]
-    starts = [_unsliced(scope, value, node) for value in first.inputs[5:]]
+    starts = [_find_stacked_state(scope, value, node) for value in first.inputs[5:]]
     if not all(_is_zero(scope, value) for value in starts):
-        arguments.append(_grouped([f"{scope.tensor(value)}.contiguous()" for value in starts]))
+        arguments.append(_parenthesise([f"{scope.tensor(value)}.contiguous()" for value in starts]))
     output, *finals = (scope.variable(scope.graph.labels[entry]) for entry in node.visible)
-    applied = call(scope.module(node.name, constructor, state), *arguments)
-    return Statement(f"{output}, {_grouped(finals or ['_'])}", applied, node.name)
+    applied = call(scope.add_module(node.name, constructor, state), *arguments)
+    return Statement(f"{output}, {_parenthesise(finals or ['_'])}", applied, node.name)
 
 
-def _cell(scope: Scope, cell: Step, depth: int) -> list[tuple[str, Stored]]:
-    """One layer's weights, with the gates in torch's order."""
+def _convert_cell_weights(scope: Scope, cell: Step, depth: int) -> list[tuple[str, Stored]]:
+    """Return one recurrent layer's weights under torch's names, with the gates in torch's order."""
     incoming, recurrent, biases = (scope.stored[value] for value in cell.inputs[1:4])
     halves = [replace(biases, array=half) for half in np.split(biases.array, 2, axis=1)]
     slots = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
@@ -55,8 +59,8 @@ def _cell(scope: Scope, cell: Step, depth: int) -> list[tuple[str, Stored]]:
     return found
 
 
-def _unsliced(scope: Scope, value: str, node: Node) -> str:
-    """The start state of all the layers, given that of the first."""
+def _find_stacked_state(scope: Scope, value: str, node: Node) -> str:
+    """Return the start state of the whole stack of layers, given that of the first layer."""
     step = scope.program.producers.get(value)
     return step.inputs[0] if step and (step.op, step.layer) == ("Slice", node.name) else value
 
@@ -65,21 +69,21 @@ def _is_zero(scope: Scope, value: str) -> bool:
     step = scope.program.producers.get(value)
     if step and step.op in ("Expand", "Reshape", "Tile"):
         return _is_zero(scope, step.inputs[0])
-    numbers = scope.numbers(value)
+    numbers = scope.get_numbers(value)
     return numbers is not None and not numbers.any()
 
 
-def _grouped(parts: Sequence[str]) -> str:
+def _parenthesise(parts: Sequence[str]) -> str:
     return f"({', '.join(parts)})"
 
 
-def _group_norm(scope: Scope, node: Node, steps: Sequence[Step]) -> Statement | None:
+def _translate_group_norm(scope: Scope, node: Node, steps: Sequence[Step]) -> Statement | None:
     data = steps[0].inputs[0]
-    state = state_of(scope, "weight bias", [scope.graph.labels[x] for x in node.inputs[1:]])
+    state = collect_state(scope, "weight bias", [scope.graph.labels[x] for x in node.inputs[1:]])
     _, channels, *sides = scope.shape(data) or (None, None)
     if not (state and channels and len(node.visible) == 1):
         return None
-    groups, eps = node.setting("num_groups") or channels, epsilon(node.setting("eps"))
+    groups, eps = node.setting("num_groups") or channels, shorten_epsilon(node.setting("eps"))
     if math.prod(side or 2 for side in sides) * channels == groups:
         return None  # torch refuses to normalise a single number
     if node.op == "InstanceNorm" and 1 <= len(sides) <= 3:
@@ -90,12 +94,12 @@ def _group_norm(scope: Scope, node: Node, steps: Sequence[Step]) -> Statement | 
     for slot, stored in state.items():
         array = stored.array.repeat(channels // stored.array.size)
         state[slot] = replace(stored, array=array, key=(stored.key, channels))
-    applied = f"{scope.module(node.name, constructor, state)}({scope.tensor(data)})"
+    applied = f"{scope.add_module(node.name, constructor, state)}({scope.tensor(data)})"
     return Statement(scope.variable(scope.graph.labels[node.visible[0]]), applied, node.name)
 
 
 WHOLE_LAYERS: dict[str, Callable[[Scope, Node, Sequence[Step]], Statement | None]] = {
-    "GroupNorm": _group_norm,
-    "InstanceNorm": _group_norm,
-    "RNN": _recurrent,
+    "GroupNorm": _translate_group_norm,
+    "InstanceNorm": _translate_group_norm,
+    "RNN": _translate_rnn,
 }

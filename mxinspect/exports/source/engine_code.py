@@ -1,6 +1,7 @@
-"""What the generated file needs above its class: imports, and the engine's code for rare steps.
+"""The imports of a generated file, and the torch engine's functions that it copies.
 
-That code is copied as it stands, so a detector's suppression is written once, and tested once.
+The functions are copied unchanged, so that a step such as a detector's suppression is written and
+tested only once.
 """
 
 import ast
@@ -27,7 +28,8 @@ from torch import Tensor, fx, nn
 from torch.nn import functional as F"""
 
 
-def _definitions() -> Iterator[tuple[str, str]]:
+def _read_definitions() -> Iterator[tuple[str, str]]:
+    """Yield the name and source of each function and constant that a generated file may copy."""
     for module in (tensors, layers, recurrent, detection, batches):
         lines = re.sub(r"\bfunctional\b", "F", inspect.getsource(module)).splitlines()
         for node in ast.parse("\n".join(lines)).body:
@@ -37,38 +39,38 @@ def _definitions() -> Iterator[tuple[str, str]]:
                     | ast.Assign(targets=[ast.Name(name)])
                     | ast.AnnAssign(target=ast.Name(name))
                 ):
-                    marks = getattr(node, "decorator_list", [])
-                    start = min(each.lineno for each in (node, *marks)) - 1
+                    decorators = getattr(node, "decorator_list", [])
+                    start = min(each.lineno for each in (node, *decorators)) - 1
                     while lines[start - 1].startswith("#"):
                         start -= 1
                     yield name, "\n".join(lines[start : node.end_lineno])
 
 
-_DEFINITIONS = dict(_definitions())
+_DEFINITIONS = dict(_read_definitions())
 GLOBALS = frozenset([*_DEFINITIONS, *symtable(IMPORTS, "imports", "exec").get_identifiers()])
 
 
-def name_of(function: Callable[..., Any]) -> str:
-    """Of one of the engine's functions, in the generated file."""
+def get_function_name(function: Callable[..., Any]) -> str:
+    """Return the name by which generated code calls one of the engine's functions."""
     if inspect.isbuiltin(function):
         return f"torch.{function.__name__}"
-    assert function.__name__ in _DEFINITIONS, f"{function} needs a spelling of its own"
+    assert function.__name__ in _DEFINITIONS, f"{function} needs a translator of its own"
     return function.__name__
 
 
-def borrowed_by(code: str) -> list[str]:
-    """The definitions that `code` needs, directly or not."""
+def find_needed_definitions(code: str) -> list[str]:
+    """Return the source of the engine's definitions that `code` uses, directly or not."""
     needed, pending = set[str](), [code]
     while pending:
-        found = (_globals_in(pending.pop()) & _DEFINITIONS.keys()) - needed
+        found = (_find_global_names(pending.pop()) & _DEFINITIONS.keys()) - needed
         needed |= found
         pending += [_DEFINITIONS[name] for name in found]
     return [text for name, text in _DEFINITIONS.items() if name in needed]
 
 
-def _globals_in(code: str) -> set[str]:
-    def within(table: SymbolTable) -> set[str]:
+def _find_global_names(code: str) -> set[str]:
+    def collect_names(table: SymbolTable) -> set[str]:
         own = {x.get_name() for x in table.get_symbols() if x.is_global() and x.is_referenced()}
-        return own.union(*map(within, table.get_children()))
+        return own.union(*map(collect_names, table.get_children()))
 
-    return within(symtable(code, "source", "exec"))
+    return collect_names(symtable(code, "source", "exec"))
