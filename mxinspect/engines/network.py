@@ -136,6 +136,11 @@ class Network:
             return error
         return None
 
+    def with_shapes(self, shapes: Mapping[str, Shape]) -> Network:
+        """Return a Network that takes inputs of exactly these shapes."""
+        feeds = {name: replace(feed, shape=shapes[name]) for name, feed in self.feeds.items()}
+        return replace(self, feeds=feeds, pinned=True)
+
     def check_shapes(self) -> Self:
         """Return this Network, or raise ShapeError if the feeds' shapes do not fit the graph."""
         _ = self.shapes

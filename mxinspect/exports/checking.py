@@ -3,15 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from mxinspect.engines.elastic import ImageSizes
 from mxinspect.engines.network import Network
 from mxinspect.engines.trials import run_in_onnxruntime, seeded_inputs, seeded_pixels
 from mxinspect.errors import OutputError
@@ -23,23 +20,13 @@ from mxinspect.notices import log
 from mxinspect.similarity import finite_values, relative_error
 from mxinspect.types import Array, Arrays, Shape
 
-Run = Callable[[Arrays], Sequence[Array]]
-Reference = Callable[[Network, Arrays], Arrays]
+Trial = tuple[Arrays, Sequence[Array]]
+"""The inputs that reached the exported network, and the outputs that it returned."""
 
 _TOLERANCE = 1e-4
 # In pixel levels. OpenCV differs by one between processors, and a second resize may magnify that.
 _PIXEL_TOLERANCE = 3
 _ROWS = 2
-
-
-class Trial(NamedTuple):
-    """The inputs for one comparison of an export with our engine."""
-
-    network: Network
-    """The network at exactly the shapes of `fed`."""
-    fed: Arrays
-    given: Arrays
-    """The export's own inputs, which differ from `fed` if it resizes images."""
 
 
 @contextmanager
@@ -53,18 +40,17 @@ def open_draft_folder(paths: Sequence[Path]) -> Iterator[Path]:
                 Path(folder, path.name).replace(draft)
 
 
-def make_trials(spec: ExportSpec, image_sizes: ImageSizes | None) -> Iterator[Trial]:
-    """Yield a trial at the usual size, and one at another image size if the export takes it."""
+def make_inputs(spec: ExportSpec) -> Iterator[Arrays]:
+    """Yield random inputs of the usual size, and of another image size if the export takes it."""
     network, axis = spec.network, spec.height_axis
     shapes = {n: feed.shape_at(network.fixed_rows or _ROWS) for n, feed in network.feeds.items()}
-    yield make_trial(spec, {} if network.fixed_rows else shapes)
-    if image_sizes and axis is not None:
+    own_shapes = {name: feed.shape for name, feed in network.feeds.items()}
+    yield _draw_inputs(spec, own_shapes if network.fixed_rows else shapes)
+    if spec.image_sizes and axis is not None:
         ((name, shape),) = shapes.items()
-        size = (
-            _move_along(image_sizes.heights, shape[axis], 3),
-            _move_along(image_sizes.widths, shape[axis + 1], 10),
-        )
-        yield make_trial(spec, {name: (*shape[:axis], *size, *shape[axis + 2 :])})
+        height = _move_along(spec.image_sizes.heights, shape[axis], 3)
+        width = _move_along(spec.image_sizes.widths, shape[axis + 1], 10)
+        yield _draw_inputs(spec, {name: (*shape[:axis], height, width, *shape[axis + 2 :])})
 
 
 def _move_along(sides: range, side: int, steps: int) -> int:
@@ -72,48 +58,45 @@ def _move_along(sides: range, side: int, steps: int) -> int:
     return sides[(bisect_left(sides[: side + 1], side) + steps) % len(sides)]
 
 
-def make_trial(spec: ExportSpec, shapes: dict[str, Shape]) -> Trial:
-    """Return a trial with random inputs of these shapes. Images get normalised pixel values."""
-    feeds = {n: replace(f, shape=shapes.get(n, f.shape)) for n, f in spec.network.feeds.items()}
-    network = replace(spec.network, feeds=feeds, pinned=True)
-    fed = seeded_inputs(network)
+def _draw_inputs(spec: ExportSpec, shapes: dict[str, Shape]) -> Arrays:
+    """Return random inputs of these shapes. An image gets normalised pixel values."""
+    fed = seeded_inputs(spec.network.with_shapes(shapes))
     if (transform := spec.transform) and not spec.takes_pixels:
         name = spec.cut.required[0].name
-        pixels = seeded_pixels(feeds[name].shape)
-        spread = transform.scale / np.mean(transform.std)
-        fed[name] = ((pixels - transform.subtracted().mean()) * spread).astype(feeds[name].dtype)
-    return Trial(network, fed, fed)
+        centred = seeded_pixels(shapes[name]) - transform.subtracted().mean()
+        fed[name] = (centred * (transform.scale / np.mean(transform.std))).astype(fed[name].dtype)
+    return fed
 
 
-def check_network(path: Path, run: Run, cases: Iterable[Trial], same_kernels: Reference) -> None:
+def check_outputs(
+    path: Path, network: Network, trials: Iterable[Trial], same_kernels: Callable[..., Arrays]
+) -> None:
     """Compare the outputs of an export with our engine's, and raise an error if they differ.
 
     Rounding alone can separate two runtimes, for example when a detector chooses between boxes.
     Then `same_kernels` decides: it runs the unoptimised Program in the export's own runtime.
     """
-    worst, remark = 0.0, ""
-    for network, fed, given in cases:
-        results = run(given)
-        error, _ = _find_largest_error(results, run_in_onnxruntime(network, fed))
+    worst, note = 0.0, ""
+    for fed, results in trials:
+        sized = network.with_shapes({name: array.shape for name, array in fed.items()})
+        error, _ = _find_largest_error(results, run_in_onnxruntime(sized, fed))
         if error > _TOLERANCE:
-            remark = " It magnifies rounding, so both sides ran on the same kernels."
-            error = compare_outputs(path, results, same_kernels(network, fed))
+            note = " It magnifies rounding, so both sides ran on the same kernels."
+            error = compare_outputs(path, results, same_kernels(sized, fed))
         worst = max(worst, error)
-    log_check_result(path, worst, remark)
+    log_check_result(path, worst, note)
 
 
 def compare_outputs(path: Path, results: Sequence[Array], expected: Arrays) -> float:
     """Return the largest relative error of an export's results, or raise if it is too large."""
     error, layer = _find_largest_error(results, expected)
     if error > _TOLERANCE:
-        raise make_mismatch_error(path, f"its {layer} differs from our engine's by {error:.2g}")
+        raise build_mismatch_error(path, f"its {layer} differs from our engine's by {error:.2g}")
     return error
 
 
-def log_check_result(path: Path, error: float, remark: str = "") -> None:
-    log.info(
-        "Checked %s against our engine: the largest error is %.1e.%s", path.name, error, remark
-    )
+def log_check_result(path: Path, error: float, note: str = "") -> None:
+    log.info("Checked %s against our engine: the largest error is %.1e.%s", path.name, error, note)
 
 
 def check_resizing(path: Path, transform: Transform, pixels_of: Callable[[Array], Array]) -> None:
@@ -127,13 +110,12 @@ def check_resizing(path: Path, transform: Transform, pixels_of: Callable[[Array]
         ours, theirs = crop(image, transform)[0], pixels_of(image)
         worst = max(worst, np.abs(theirs - ours).max() if ours.shape == theirs.shape else np.inf)
     if not round(min(worst, 256)) <= _PIXEL_TOLERANCE:
-        raise make_mismatch_error(
-            path, f"its preprocessing differs from ours by {worst:.3g} levels of 255"
-        )
+        evidence = f"its preprocessing differs from ours by {worst:.3g} levels of 255"
+        raise build_mismatch_error(path, evidence)
     log.info("Its preprocessing is within %.0f levels of OpenCV's.", worst)
 
 
-def make_mismatch_error(path: Path, evidence: str) -> OutputError:
+def build_mismatch_error(path: Path, evidence: str) -> OutputError:
     return OutputError(f"{path} was not written: {evidence}. That is a fault in mxinspect.")
 
 

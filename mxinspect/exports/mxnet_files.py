@@ -9,12 +9,7 @@ from mxinspect.checkpoint.write import checkpoint_paths, write_checkpoint
 from mxinspect.engines.network import without_labels
 from mxinspect.engines.trials import run_in_onnxruntime, seeded_inputs
 from mxinspect.errors import MxinspectError
-from mxinspect.exports.checking import (
-    compare_outputs,
-    log_check_result,
-    make_mismatch_error,
-    open_draft_folder,
-)
+from mxinspect.exports import checking
 from mxinspect.files import refuse_existing
 from mxinspect.findings.pixels.evidence import RECORD_ATTRIBUTE
 from mxinspect.findings.role.embedding import CUT_ATTRIBUTE
@@ -51,7 +46,7 @@ def export_checkpoint(cut: Cut, prefix: Path, is_chosen: bool, overwrite: bool) 
     learned = stored.keys() & cut.checkpoint.named(Role.WEIGHT)
     weights = {node.name: stored[node.name] for node in cut.graph.variables if node.name in learned}
     graph = cut.graph.rewritten(add_attributes)
-    with open_draft_folder(paths) as folder:
+    with checking.open_draft_folder(paths) as folder:
         shapes = [{"name": name, "shape": shape} for name, shape in inputs.items() if shape]
         (folder / sidecar.name).write_text(json.dumps(shapes))
         write_checkpoint(folder / prefix.name, graph, weights)
@@ -64,7 +59,7 @@ def _check_checkpoint(written: Checkpoint, path: Path, cut: Cut, weights: Arrays
     """Compare a written checkpoint's weights with the source's, and its outputs if it can run."""
     for name, array in weights.items():
         if name not in written.weights or written.weights[name].tobytes() != array.tobytes():
-            raise make_mismatch_error(path, f"its {name} differs from the source's")
+            raise checking.build_mismatch_error(path, f"its {name} differs from the source's")
     try:
         network = replace(cut.bind(), pinned=True)
         fed = seeded_inputs(network)
@@ -75,4 +70,6 @@ def _check_checkpoint(written: Checkpoint, path: Path, cut: Cut, weights: Arrays
     graph = without_labels(written.graph)
     arrays = {name: written.weights[name].astype(x.dtype) for name, x in network.weights.items()}
     results = run_in_onnxruntime(replace(network, graph=graph, weights=arrays), fed)
-    log_check_result(path, compare_outputs(path, list(results.values()), expected))
+    checking.log_check_result(
+        path, checking.compare_outputs(path, list(results.values()), expected)
+    )

@@ -1,6 +1,7 @@
 """Writing a cut of a model as ONNX."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -10,18 +11,10 @@ import onnx
 from onnx import ModelProto
 
 from mxinspect.engines.base import Goal
-from mxinspect.engines.elastic import ImageSizes
 from mxinspect.engines.network import TRIAL_ROWS, Network
 from mxinspect.engines.onnx_session import open_onnx_file
 from mxinspect.engines.trials import run_in_onnxruntime
-from mxinspect.exports.checking import (
-    Trial,
-    check_network,
-    check_resizing,
-    make_trial,
-    make_trials,
-    open_draft_folder,
-)
+from mxinspect.exports.checking import check_outputs, check_resizing, make_inputs, open_draft_folder
 from mxinspect.exports.onnx_images import get_resized_name, prepend_resizing
 from mxinspect.exports.subject import ExportSpec, require_any_size
 from mxinspect.files import refuse_existing
@@ -37,12 +30,11 @@ _ALIGNMENT = 1 << 16  # lets a runtime map each array into memory
 
 
 def export_onnx(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool) -> list[Path]:
-    network = spec.network
-    program, image_sizes = network.program, None
+    network, program = spec.network, spec.network.program
     if is_dynamic:
-        image_sizes = require_any_size(network, spec.height_axis)
-        log.info("It takes %s.", image_sizes)
-        program = image_sizes.program or program
+        sizes = require_any_size(network, spec.height_axis)
+        log.info("It takes %s.", sizes)
+        spec, program = replace(spec, image_sizes=sizes), sizes.program or program
     if spec.takes_pixels and spec.transform:
         spec.check_interpolation()
         program = prepend_resizing(program, spec.transform)
@@ -62,65 +54,51 @@ def export_onnx(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool)
             with (folder / data_path.name).open("wb") as file:
                 external = _write_external(file, data_path.name, large)
         model = to_onnx(program, external)
-        _describe_model(model, spec, image_sizes)
+        _describe_model(model, spec)
         (folder / path.name).write_bytes(model.SerializeToString())
         del model
-        _check_onnx_file(folder / path.name, path, spec, image_sizes)
+        _check_onnx_file(folder / path.name, path, spec)
     return paths
 
 
-def _describe_model(model: ModelProto, spec: ExportSpec, image_sizes: ImageSizes | None) -> None:
+def _describe_model(model: ModelProto, spec: ExportSpec) -> None:
     """Name the model's dynamic axes, and set its description and metadata."""
     network, transform = spec.network, spec.transform
     if network.trial_shapes and not network.fixed_rows:
         _name_batch_axes(model, network, network.trial_shapes[TRIAL_ROWS[-1]])
-    if (image_sizes or spec.takes_pixels) and (axis := spec.height_axis) is not None:
+    if (spec.image_sizes or spec.takes_pixels) and (axis := spec.height_axis) is not None:
         sides = model.graph.input[0].type.tensor_type.shape.dim[axis : axis + 2]
         sides[0].dim_param, sides[1].dim_param = "height", "width"
+    about = ""
     if transform and spec.takes_pixels:
-        model.doc_string = (
-            f"It takes uint8 RGB images, NHWC, and prepares them itself: {transform}."
-        )
+        about = f"It takes uint8 RGB images, NHWC, and prepares them itself: {transform}."
     elif transform:
-        model.doc_string = f"It takes images, {spec.layout}, that are prepared so: {transform}."
-    if image_sizes:
-        model.doc_string = f"{model.doc_string} The network takes {image_sizes}.".strip()
+        about = f"It takes images, {spec.layout}, that are prepared so: {transform}."
+    if spec.image_sizes:
+        about += f" The network takes {spec.image_sizes}."
+    if about:
+        model.doc_string = about.strip()
     included = {"preprocessing_included": "true" if spec.takes_pixels else "false"}
     onnx.helper.set_model_props(model, spec.metadata() | included)
 
 
-def _check_onnx_file(
-    draft: Path, path: Path, spec: ExportSpec, image_sizes: ImageSizes | None
-) -> None:
-    run, cases = open_onnx_file(draft), make_trials(spec, image_sizes)
-    plain = partial(run_in_onnxruntime, goal=Goal.REFERENCE)
-    if not (spec.takes_pixels and spec.transform):
-        check_network(path, run, cases, plain)
-        return
-    # Resizing may differ by a pixel level, so our engine starts from the export's own pixels.
-    (image,), transform = spec.network.feeds, spec.transform
-    front = open_onnx_file(_cut_model_at(draft, get_resized_name(image)))
+def _check_onnx_file(draft: Path, path: Path, spec: ExportSpec) -> None:
+    run, network, inputs = open_onnx_file(draft), spec.network, make_inputs(spec)
+    if spec.takes_pixels and spec.transform:
+        (name,), rows = network.feeds, network.fixed_rows or 1
+        front = open_onnx_file(_cut_model_at(draft, get_resized_name(name)))
 
-    def resize_images(images: Array) -> Array:
-        return front({image: images})[0]
+        def resize_image(image: Array) -> Array:
+            return front({name: np.stack([image] * rows)})[0][0].astype(np.float32)
 
-    rows = spec.network.fixed_rows or 1
-    check_resizing(
-        path, transform, lambda rgb: resize_images(np.stack([rgb] * rows))[0].astype(np.float32)
-    )
-    check_network(
-        path, run, (_make_image_trial(spec, case, resize_images) for case in cases), plain
-    )
-
-
-def _make_image_trial(
-    spec: ExportSpec, case: Trial, resize_images: Callable[[Array], Array]
-) -> Trial:
-    """Return a trial in which the export takes RGB images, and our engine their resized pixels."""
-    ((name, pixels),) = case.fed.items()
-    images = pixels.repeat(3, 3) if pixels.shape[3] == 1 else pixels
-    fed = {name: resize_images(images)}
-    return Trial(make_trial(spec, {name: fed[name].shape}).network, fed, {name: images})
+        check_resizing(path, spec.transform, resize_image)
+        pixels = (fed[name] for fed in inputs)
+        images = ({name: x.repeat(3, 3) if x.shape[3] == 1 else x} for x in pixels)
+        # Resizing may differ by a pixel level, so our engine starts from the export's own pixels.
+        trials = [({name: front(rgb)[0]}, run(rgb)) for rgb in images]
+    else:
+        trials = [(fed, run(fed)) for fed in inputs]
+    check_outputs(path, network, trials, partial(run_in_onnxruntime, goal=Goal.REFERENCE))
 
 
 def _cut_model_at(draft: Path, value: str) -> bytes:

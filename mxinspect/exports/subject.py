@@ -37,6 +37,8 @@ class ExportSpec:
     """Whether the network normalises uint8 images itself."""
     classes: list[str] | None
     classes_file: Path | None
+    image_sizes: ImageSizes | None = None
+    """The image sizes that the export takes, or None if it takes only the network's own."""
 
     @property
     def sources(self) -> tuple[Readable, ...]:

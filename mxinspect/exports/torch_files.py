@@ -1,6 +1,7 @@
 """Writing a cut of a model as PyTorch source, with its weights."""
 
 import runpy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,18 +11,12 @@ import torch
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from mxinspect.engines.elastic import ElasticNetwork, ImageSizes
+from mxinspect.engines.elastic import ElasticNetwork
 from mxinspect.engines.pytorch.flags import set_math_flags
 from mxinspect.engines.pytorch.marking import mark_layers
 from mxinspect.engines.trials import run_unoptimised_in_torch
 from mxinspect.errors import LayerError, OutputError, abridge
-from mxinspect.exports.checking import (
-    check_network,
-    check_resizing,
-    make_mismatch_error,
-    make_trials,
-    open_draft_folder,
-)
+from mxinspect.exports import checking
 from mxinspect.exports.source.file import write_source
 from mxinspect.exports.subject import ExportSpec, require_any_size
 from mxinspect.exports.torch_module import find_row_axes
@@ -45,13 +40,14 @@ def export_source(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: boo
     if reason := spec.network.unsupported_reason:  # ask now, as marking changes the layers' names
         raise reason
 
-    network, axis, image_sizes = mark_layers(spec.network), spec.height_axis, None
+    network, axis, sizes = mark_layers(spec.network), spec.height_axis, None
     if is_dynamic:
-        image_sizes = require_any_size(network, axis)
+        sizes = require_any_size(network, axis)
     elif axis is not None:
-        image_sizes = ElasticNetwork.of(network, axis).find_widest_sizes()
-    source = write_source(spec, network, image_sizes, find_row_axes(spec.network))
-    with open_draft_folder(paths) as folder:
+        sizes = ElasticNetwork.of(network, axis).find_widest_sizes()
+    spec = replace(spec, image_sizes=sizes)
+    source = write_source(spec, network, find_row_axes(spec.network))
+    with checking.open_draft_folder(paths) as folder:
         code, weights = (folder / each.name for each in paths)
         code.write_text(source.text, "utf-8", newline="\n")
         arrays = {name: np.require(array, None, "C") for name, array in source.state.items()}
@@ -62,22 +58,22 @@ def export_source(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: boo
         weights.chmod(code.stat().st_mode)  # safetensors makes it readable by its owner only
         # The check must not advance the caller's random numbers or use the caller's precision.
         with torch.random.fork_rng([]), set_math_flags(tf32=False, autotune=False), torch.no_grad():
-            _check_source_file(code, path, spec, image_sizes)
+            _check_source_file(code, path, spec)
     return paths
 
 
-def _check_source_file(
-    draft: Path, path: Path, spec: ExportSpec, image_sizes: ImageSizes | None
-) -> None:
+def _check_source_file(draft: Path, path: Path, spec: ExportSpec) -> None:
     try:
         written = runpy.run_path(str(draft))
-        run = partial(_run_module, written["load"]())
+        module = written["load"]()
         if transform := spec.transform:
             pixels_of = partial(_recover_pixels, written["preprocess"], transform, spec.layout)
-            check_resizing(path, transform, pixels_of)
-        check_network(path, run, make_trials(spec, image_sizes), run_unoptimised_in_torch)
+            checking.check_resizing(path, transform, pixels_of)
+        trials = ((fed, _run_module(module, fed)) for fed in checking.make_inputs(spec))
+        checking.check_outputs(path, spec.network, trials, run_unoptimised_in_torch)
     except (ArithmeticError, LookupError, NameError, RuntimeError, TypeError, ValueError) as error:
-        raise make_mismatch_error(path, f"running it fails with {error!r:.300}") from error
+        evidence = f"running it fails with {error!r:.300}"
+        raise checking.build_mismatch_error(path, evidence) from error
 
 
 def _run_module(module: torch.nn.Module, fed: Arrays) -> list[Array]:
@@ -88,7 +84,5 @@ def _run_module(module: torch.nn.Module, fed: Arrays) -> list[Array]:
 def _recover_pixels(preprocess: Any, transform: Transform, layout: str, image: Array) -> Array:
     """Run the exported `preprocess` on an image, and undo its normalisation."""
     planes = preprocess(image)[0].numpy().transpose([layout[1:].index(axis) for axis in "CHW"])
-    levels = (
-        planes / transform.scale * np.reshape(transform.std, (-1, 1, 1)) + transform.subtracted()
-    )
-    return np.moveaxis(levels, 0, 2)
+    centred = planes / transform.scale * np.reshape(transform.std, (-1, 1, 1))
+    return np.moveaxis(centred + transform.subtracted(), 0, 2)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mxinspect.engines.elastic import ImageSizes
 from mxinspect.engines.network import Network
 from mxinspect.exports.source import preprocessing
 from mxinspect.exports.source.engine_code import IMPORTS, find_needed_definitions
@@ -17,6 +16,7 @@ from mxinspect.exports.subject import ExportSpec
 from mxinspect.types import Arrays
 
 _INDENT = " " * 4
+_WEIGHTS = 'WEIGHTS = Path(__file__).with_suffix(".safetensors")'
 _LOAD = '''def load(weights: str | Path = WEIGHTS) -> Net:
     """Return the trained network, in `eval()` mode."""
     net = Net()
@@ -30,25 +30,19 @@ class TorchSource(NamedTuple):
     """The weights, by their keys in the module's `state_dict`."""
 
 
-def write_source(
-    spec: ExportSpec,
-    network: Network,
-    image_sizes: ImageSizes | None,
-    row_axes: Sequence[int] | None,
-) -> TorchSource:
+def write_source(spec: ExportSpec, network: Network, row_axes: Sequence[int] | None) -> TorchSource:
     """Return the source and weights of a network that has been through `mark_layers`.
 
     With `row_axes`, a graph of fixed batch size takes any number of rows, in pieces.
     """
-    forward = translate_program(
-        network, image_sizes.program if image_sizes and image_sizes.program else network.program
-    )
+    program = spec.image_sizes.program if spec.image_sizes else None
+    forward = translate_program(network, program or network.program)
     state, lines, transform = dict(forward.members.state), forward.members.lines, spec.transform
     if transform and transform.mean_image:
         state["mean_image"] = mean = transform.subtracted().astype(np.float32)
         lines = [*lines, f'self.register_buffer("mean_image", torch.zeros{mean.shape})']
     methods = [_write_function("__init__(self) -> None", ["super().__init__()", *lines])]
-    methods += _write_forward_methods(spec, forward, image_sizes, row_axes)
+    methods += _write_forward_methods(spec, forward, row_axes)
     if frozen := forward.members.frozen_modules:
         body = ['"""Set the mode. Layers with MXNet\'s use_global_stats stay in eval mode."""']
         body += ["super().train(mode)", *(f"self.{name}.eval()" for name in frozen), "return self"]
@@ -57,35 +51,26 @@ def write_source(
     if transform:
         dtype = network.feeds[spec.cut.required[0].name].dtype
         colours = "RGBA" if transform.channels == 4 else "RGB"
-        docstring = (
-            f'"""Prepare a uint8 {colours} image, H x W x {len(colours)}, or a batch of them."""'
-        )
+        docstring = f'"""Prepare a uint8 {colours} image, or a batch of them, channels last."""'
         body = [docstring, *preprocessing.write_statements(transform, spec.layout, dtype)]
         parts += [_write_function("preprocess(images: Any) -> Tensor", body)]
         parts += preprocessing.write_resizer(transform)
-    constants = (
-        f'WEIGHTS = Path(__file__).with_suffix(".safetensors")\nOUTPUTS = {[*network.names]!a}'
-    )
-    header = _write_header(spec, forward, image_sizes, row_axes is not None)
-    code = "\n\n".join(
-        [header, IMPORTS, constants, *find_needed_definitions("\n".join(parts)), *parts]
-    )
-    return TorchSource(format_source(code), state)
+    header = _write_header(spec, forward, row_axes is not None)
+    constants = f"{_WEIGHTS}\nOUTPUTS = {list(network.names)!a}"
+    parts = [header, IMPORTS, constants, *find_needed_definitions("\n".join(parts)), *parts]
+    return TorchSource(format_source("\n\n".join(parts)), state)
 
 
 def _write_forward_methods(
-    spec: ExportSpec,
-    forward: Forward,
-    image_sizes: ImageSizes | None,
-    row_axes: Sequence[int] | None,
+    spec: ExportSpec, forward: Forward, row_axes: Sequence[int] | None
 ) -> Iterator[str]:
     """Yield the code of `forward`, and of `forward_batch` if the batch size is fixed."""
-    network = spec.network
+    network, sizes = spec.network, spec.image_sizes
     result = "Tensor" if len(network.names) == 1 else "tuple[Tensor, ...]"
     signature = f"({', '.join(['self', *(f'{x}: Tensor' for x in forward.arguments)])}) -> {result}"
-    shapes = _list_input_shapes(spec, image_sizes, row_axes is not None)
+    shapes = _list_input_shapes(spec, row_axes is not None)
     # If no size is fixed or limited, the errors of torch's layers are enough.
-    is_free = image_sizes and (not network.fixed_rows or row_axes) and not any(image_sizes.limits)
+    is_free = sizes and (not network.fixed_rows or row_axes) and not any(sizes.limits)
     guards = [
         call("check_shape", name, literal(shape))
         for name, shape in zip(forward.arguments, shapes, strict=True)
@@ -108,34 +93,30 @@ def _write_forward_methods(
 
 
 def _list_input_shapes(
-    spec: ExportSpec, image_sizes: ImageSizes | None, is_batched: bool
+    spec: ExportSpec, is_batched: bool
 ) -> Iterator[tuple[int | range | None, ...]]:
     """Yield the accepted shape of each input. None stands for any size."""
     for feed in spec.network.feeds.values():
         sizes: list[int | range | None] = list(feed.shape)
         if is_batched or not spec.network.fixed_rows:
             sizes[feed.batch_axis] = None
-        if image_sizes and (axis := spec.height_axis) is not None:
-            sizes[axis : axis + 2] = image_sizes.limits
+        if spec.image_sizes and (axis := spec.height_axis) is not None:
+            sizes[axis : axis + 2] = spec.image_sizes.limits
         yield tuple(sizes)
 
 
-def _write_header(
-    spec: ExportSpec, forward: Forward, image_sizes: ImageSizes | None, is_batched: bool
-) -> str:
+def _write_header(spec: ExportSpec, forward: Forward, is_batched: bool) -> str:
     """Return the generated file's docstring, which must contain no text from the model."""
     transform, feeds = spec.transform, spec.network.feeds
     image = spec.cut.required[0].name if transform else None
-    shapes = _list_input_shapes(spec, image_sizes, is_batched)
+    shapes = _list_input_shapes(spec, is_batched)
     given, facts = [], []
     for (name, feed), argument, shape in zip(feeds.items(), forward.arguments, shapes, strict=True):
         given.append("preprocess(image)" if name == image else argument)
-        letters = dict(enumerate(spec.layout if image_sizes else "")) | {feed.batch_axis: "N"}
-        sizes = " x ".join(
-            str(x) if isinstance(x, int) else letters[i] for i, x in enumerate(shape)
-        )
-        limits = f", with {image_sizes}" if image_sizes else ""
-        facts.append(f"Input {argument}: {feed.dtype}, {sizes}{limits}.")
+        letters = dict(enumerate(spec.layout if spec.image_sizes else "")) | {feed.batch_axis: "N"}
+        sizes = (str(x) if isinstance(x, int) else letters[i] for i, x in enumerate(shape))
+        limits = f", with {spec.image_sizes}" if spec.image_sizes else ""
+        facts.append(f"Input {argument}: {feed.dtype}, {' x '.join(sizes)}{limits}.")
     if transform:
         facts.append(f"Preprocessing: {preprocessing.describe_transform(transform)}.")
     if spec.classes:

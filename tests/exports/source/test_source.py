@@ -3,6 +3,7 @@
 import ast
 import json
 import runpy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -287,7 +288,9 @@ def test_resnet50_is_short_and_has_a_line_a_layer():
     cut = Cut(view_of(seeded(head, (1, 3, 64, 64))), None, (1, 3, 64, 64))
     subject = make_export_spec(cut, Recipe(preset="gluon"), False, None)
     network = mark_layers(subject.network)
-    text, _ = write_source(subject, network, require_any_size(network, 2), None)
+    text, _ = write_source(
+        replace(subject, image_sizes=require_any_size(network, 2)), network, None
+    )
     assert len(text.splitlines()) < 400
     body = text.partition("def forward")[2].partition("\n\n")[0].splitlines()[1:]
     assert len(body) == sum(not node.is_variable for node in cut.graph.nodes)
