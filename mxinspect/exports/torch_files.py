@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 
 from mxinspect.engines.elastic import ElasticNetwork
 from mxinspect.engines.pytorch.flags import set_math_flags
-from mxinspect.engines.pytorch.marking import mark_layers
+from mxinspect.engines.pytorch.layer_modules import mark_layers
 from mxinspect.engines.trials import run_unoptimised_in_torch
 from mxinspect.errors import LayerError, OutputError, abridge
 from mxinspect.exports import checking

@@ -1,17 +1,47 @@
-"""A Program as a sequence of modules, one for each MXNet layer."""
+"""Splitting a Program into MXNet's layers again, and running each as a torch module."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
+from mxinspect.engines.network import Network
 from mxinspect.engines.pytorch.interpreter import Interpreter
 from mxinspect.graph.node import Node
+from mxinspect.ops.base import Target
+from mxinspect.ops.passthrough import Dropout
+from mxinspect.program.builder import Value
 from mxinspect.program.program import Program, Step
+
+
+class _KeptDropout(Dropout):
+    """A Dropout that lowers to an Identity step, where a plain one lowers to nothing."""
+
+    def lower(self, out: Target, data: Value) -> Value:
+        return super().lower(out, data).op("Identity")
+
+
+def mark_layers(network: Network) -> Network:
+    """Give each layer a unique name by adding `#number`, and give each Dropout a step."""
+    numbers = count()
+
+    def mark_node(node: Node) -> Node:
+        if node.is_variable:
+            return node
+        operator = _KeptDropout(node.attrs) if type(node.operator) is Dropout else node.operator
+        return replace(node, name=f"{node.name}#{next(numbers)}", operator=operator)
+
+    return replace(network, graph=network.graph.rewritten(mark_node))
+
+
+def get_original_name(layer: str) -> str:
+    """Return the MXNet name of a layer that `mark_layers` renamed."""
+    return layer.rpartition("#")[0]
 
 
 class Layer(nn.Module):

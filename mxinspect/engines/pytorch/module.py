@@ -12,8 +12,12 @@ from torch import Tensor, fx, nn
 from mxinspect.engines.network import Network
 from mxinspect.engines.pytorch import batches
 from mxinspect.engines.pytorch.interpreter import fold_constants
-from mxinspect.engines.pytorch.layer_modules import Layer, split_by_layer
-from mxinspect.engines.pytorch.marking import get_original_name, mark_layers
+from mxinspect.engines.pytorch.layer_modules import (
+    Layer,
+    get_original_name,
+    mark_layers,
+    split_by_layer,
+)
 from mxinspect.engines.pytorch.tensors import to_torch_dtype
 from mxinspect.errors import InputError, ShapeError
 from mxinspect.graph.node import Node

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from mxinspect.engines.pytorch import detection, layers, recurrent, tensors
+from mxinspect.engines.pytorch import detection, layers, tensors
 
 _SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Greater IsInf
     IsNaN Less Log MatMul Mul Neg Relu Round Sigmoid Sign Sin Sinh Sqrt Sub Tan Tanh Tile
@@ -30,7 +30,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Elu": functional.elu,
     "Equal": torch.eq,
     "Expand": tensors.expand,
-    "GRU": recurrent.gru,
+    "GRU": layers.gru,
     "Gather": tensors.gather,
     "GatherElements": tensors.gather_elements,
     "GatherND": tensors.gather_nd,
@@ -41,7 +41,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "GridSample": layers.grid_sample,
     "Identity": lambda x: x,
     "LRN": layers.lrn,
-    "LSTM": recurrent.lstm,
+    "LSTM": layers.lstm,
     "LayerNormalization": layers.layer_norm,
     "LeakyRelu": lambda x, *, alpha=0.01: functional.leaky_relu(x, alpha),
     "LessOrEqual": torch.le,
@@ -57,7 +57,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "PRelu": layers.prelu,
     "Pad": tensors.pad,
     "Pow": lambda x, y: x.pow(y).to(x.dtype),
-    "RNN": recurrent.rnn,
+    "RNN": layers.rnn,
     "Range": tensors.arange,
     "ReduceMax": tensors.make_reduction(lambda x, axes: x.amax(axes, keepdim=True)),
     "ReduceMean": tensors.make_reduction(tensors.mean_over),

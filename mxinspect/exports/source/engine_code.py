@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from symtable import SymbolTable, symtable
 from typing import Any
 
-from mxinspect.engines.pytorch import batches, detection, layers, recurrent, tensors
+from mxinspect.engines.pytorch import batches, detection, layers, tensors
 
 # Everything that a generated file may use. Formatting removes the imports that it does not.
 IMPORTS = """import math
@@ -30,7 +30,7 @@ from torch.nn import functional as F"""
 
 def _read_definitions() -> Iterator[tuple[str, str]]:
     """Yield the name and source of each function and constant that a generated file may copy."""
-    for module in (tensors, layers, recurrent, detection, batches):
+    for module in (tensors, layers, detection, batches):
         lines = re.sub(r"\bfunctional\b", "F", inspect.getsource(module)).splitlines()
         for node in ast.parse("\n".join(lines)).body:
             match node:

@@ -12,7 +12,7 @@ from mxinspect.exports.source.engine_code import GLOBALS, get_function_name
 from mxinspect.exports.source.expressions import AS_EXPRESSIONS
 from mxinspect.exports.source.literals import call, literal
 from mxinspect.exports.source.members import Members
-from mxinspect.exports.source.modules import AS_MODULES
+from mxinspect.exports.source.modules import AS_MODULES, WHOLE_LAYERS
 from mxinspect.exports.source.names import Names
 from mxinspect.exports.source.scope import Scope
 from mxinspect.exports.source.statements import (
@@ -21,7 +21,6 @@ from mxinspect.exports.source.statements import (
     assign_variable_names,
     inline_statements,
 )
-from mxinspect.exports.source.whole_layers import WHOLE_LAYERS
 from mxinspect.program.program import Program, Step
 
 _MEMBER = re.compile(r"\b_m\d+\b")

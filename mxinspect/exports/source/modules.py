@@ -1,13 +1,20 @@
-"""Translating steps into `nn` modules. A translator returns None if no module suits its step."""
+"""Translating steps and whole layers into `nn` modules.
 
+A translator returns None if no module suits its step or layer.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from mxinspect.engines.pytorch.layers import GATE_ORDERS
 from mxinspect.exports.source.literals import call, compact, literal, unless
 from mxinspect.exports.source.scope import Scope, are_same_shape
+from mxinspect.exports.source.statements import Statement
 from mxinspect.exports.source.weights import Stored
+from mxinspect.graph.node import Node
 from mxinspect.ops.normalisation import BatchNorm
 from mxinspect.program.program import Step
 
@@ -15,7 +22,7 @@ _TORCH_EPSILON, _TORCH_MOMENTUM, _MXNET_MOMENTUM = 1e-5, 0.1, 0.9
 _NO_BATCHES = Stored(np.zeros((), np.int64), "no batches")
 
 
-def collect_state(scope: Scope, slots: str, values: Sequence[str]) -> dict[str, Stored] | None:
+def _collect_state(scope: Scope, slots: str, values: Sequence[str]) -> dict[str, Stored] | None:
     """Map the words of `slots` to the stored values, or return None if one is computed."""
     if any(value not in scope.stored for value in values):
         return None
@@ -23,7 +30,7 @@ def collect_state(scope: Scope, slots: str, values: Sequence[str]) -> dict[str, 
 
 
 def _translate_convolution(scope: Scope, step: Step) -> str | None:
-    state, attrs = collect_state(scope, "weight bias", step.inputs[1:]), step.attrs
+    state, attrs = _collect_state(scope, "weight bias", step.inputs[1:]), step.attrs
     if not state:
         return None
     filters, per_group, *kernel = state["weight"].array.shape
@@ -46,7 +53,7 @@ def _translate_convolution(scope: Scope, step: Step) -> str | None:
 
 
 def _translate_linear(scope: Scope, step: Step) -> str | None:
-    state = collect_state(scope, "weight bias", step.inputs[1:])
+    state = _collect_state(scope, "weight bias", step.inputs[1:])
     if not state or step.attrs != {"transB": 1}:
         return None
     outputs, inputs = state["weight"].array.shape
@@ -73,7 +80,7 @@ def _translate_linear_on_last_axis(scope: Scope, step: Step) -> str | None:
 
 
 def _translate_batch_norm(scope: Scope, step: Step) -> str | None:
-    state = collect_state(scope, "weight bias running_mean running_var", step.inputs[1:])
+    state = _collect_state(scope, "weight bias running_mean running_var", step.inputs[1:])
     rank, node = scope.rank(step.inputs[0]), scope.nodes[step.layer]
     if not state or not rank or rank > 5 or step.attrs["epsilon"] <= 0:
         return None
@@ -82,11 +89,11 @@ def _translate_batch_norm(scope: Scope, step: Step) -> str | None:
     mean = state["running_mean"].source
     written = next((x for x in inner if x.inputs[3].node.name == mean), node).attrs
     # MXNet's momentum is the share of the old statistics, and torch's that of the new.
-    momentum = round(1 - parse_fraction(written.get("momentum"), _MXNET_MOMENTUM), 9)
+    momentum = round(1 - _parse_fraction(written.get("momentum"), _MXNET_MOMENTUM), 9)
     constructor = call(
         f"nn.BatchNorm{max(rank - 2, 1)}d",
         str(state["bias"].array.size),
-        eps=shorten_epsilon(step.attrs["epsilon"]),
+        eps=_shorten_epsilon(step.attrs["epsilon"]),
         momentum=unless(_TORCH_MOMENTUM, momentum),
     )
     is_frozen = written.get("use_global_stats", "").lower() in ("true", "1")
@@ -96,11 +103,11 @@ def _translate_batch_norm(scope: Scope, step: Step) -> str | None:
 
 
 def _translate_layer_norm(scope: Scope, step: Step) -> str | None:
-    state = collect_state(scope, "weight bias", step.inputs[1:])
+    state = _collect_state(scope, "weight bias", step.inputs[1:])
     if not state or step.attrs["axis"] != -1 or len(step.outputs) > 1:
         return None
     width = str(state["weight"].array.size)
-    constructor = call("nn.LayerNorm", width, eps=shorten_epsilon(step.attrs["epsilon"]))
+    constructor = call("nn.LayerNorm", width, eps=_shorten_epsilon(step.attrs["epsilon"]))
     return _call_module(scope, step, constructor, state)
 
 
@@ -141,12 +148,12 @@ def _translate_dropout(scope: Scope, step: Step) -> str | None:
     return _call_module(scope, step, f"nn.Dropout({literal(np.float32(share))})", {})
 
 
-def shorten_epsilon(value: float) -> np.float32 | None:
+def _shorten_epsilon(value: float) -> np.float32 | None:
     """Return an epsilon as float32, or None for torch's default. Gluon writes too many digits."""
     return None if np.float32(value) == np.float32(_TORCH_EPSILON) else np.float32(value)
 
 
-def parse_fraction(written: str | None, default: float) -> float:
+def _parse_fraction(written: str | None, default: float) -> float:
     """Parse an attribute between 0 and 1 that only training uses, and so was never checked."""
     try:
         number = float(str(np.float32(written or default)))
@@ -160,6 +167,88 @@ def _call_module(scope: Scope, step: Step, constructor: str, state: dict[str, St
     return f"{scope.add_module(step.layer, constructor, state)}({scope.tensor(step.inputs[0])})"
 
 
+def _translate_rnn(scope: Scope, node: Node, steps: Sequence[Step]) -> Statement | None:
+    cells = [step for step in steps if step.op in GATE_ORDERS]
+    weights = [scope.stored.get(value) for cell in cells for value in cell.inputs[1:4]]
+    if len(cells) != node.setting("num_layers") or None in weights:
+        return None
+    state = {
+        key: x
+        for depth, cell in enumerate(cells)
+        for key, x in _convert_cell_weights(scope, cell, depth)
+    }
+    first = cells[0]
+    constructor = call(
+        f"nn.{first.op}",
+        str(state["weight_ih_l0"].array.shape[1]),
+        str(first.attrs["hidden_size"]),
+        num_layers=unless(1, len(cells)),
+        nonlinearity="relu" if node.setting("mode") == "rnn_relu" else None,
+        dropout=unless(0, _parse_fraction(node.attrs.get("p"), 0)) if len(cells) > 1 else None,
+        bidirectional=unless(False, node.setting("bidirectional")),
+    )
+    arguments = [scope.tensor(first.inputs[0])]
+    starts = [_find_stacked_state(scope, value, node) for value in first.inputs[5:]]
+    if not all(_is_zero(scope, value) for value in starts):
+        arguments.append(_parenthesise([f"{scope.tensor(value)}.contiguous()" for value in starts]))
+    output, *finals = (scope.variable(scope.graph.labels[entry]) for entry in node.visible)
+    applied = call(scope.add_module(node.name, constructor, state), *arguments)
+    return Statement(f"{output}, {_parenthesise(finals or ['_'])}", applied, node.name)
+
+
+def _convert_cell_weights(scope: Scope, cell: Step, depth: int) -> list[tuple[str, Stored]]:
+    """Return one recurrent layer's weights under torch's names, with the gates in torch's order."""
+    incoming, recurrent, biases = (scope.stored[value] for value in cell.inputs[1:4])
+    halves = [replace(biases, array=half) for half in np.split(biases.array, 2, axis=1)]
+    slots = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+    order, found = list(GATE_ORDERS[cell.op]), []
+    for slot, stored in zip(slots, (incoming, recurrent, *halves), strict=True):
+        for way, array in zip(("", "_reverse"), stored.array, strict=False):
+            gates = array.reshape(len(order), -1)[order].reshape(array.shape)
+            part = replace(stored, array=gates, key=(stored.key, slot, way))
+            found.append((f"{slot}_l{depth}{way}", part))
+    return found
+
+
+def _find_stacked_state(scope: Scope, value: str, node: Node) -> str:
+    """Return the start state of the whole stack of layers, given that of the first layer."""
+    step = scope.program.producers.get(value)
+    return step.inputs[0] if step and (step.op, step.layer) == ("Slice", node.name) else value
+
+
+def _is_zero(scope: Scope, value: str) -> bool:
+    step = scope.program.producers.get(value)
+    if step and step.op in ("Expand", "Reshape", "Tile"):
+        return _is_zero(scope, step.inputs[0])
+    numbers = scope.get_numbers(value)
+    return numbers is not None and not numbers.any()
+
+
+def _parenthesise(parts: Sequence[str]) -> str:
+    return f"({', '.join(parts)})"
+
+
+def _translate_group_norm(scope: Scope, node: Node, steps: Sequence[Step]) -> Statement | None:
+    data = steps[0].inputs[0]
+    state = _collect_state(scope, "weight bias", [scope.graph.labels[x] for x in node.inputs[1:]])
+    _, channels, *sides = scope.shape(data) or (None, None)
+    if not (state and channels and len(node.visible) == 1):
+        return None
+    groups, eps = node.setting("num_groups") or channels, _shorten_epsilon(node.setting("eps"))
+    if math.prod(side or 2 for side in sides) * channels == groups:
+        return None  # torch refuses to normalise a single number
+    if node.op == "InstanceNorm" and 1 <= len(sides) <= 3:
+        constructor = call(f"nn.InstanceNorm{len(sides)}d", str(channels), eps=eps, affine=True)
+    else:
+        constructor = call("nn.GroupNorm", str(groups), str(channels), eps=eps)
+    # MXNet 1 has a gamma and a beta for each group, and torch for each channel.
+    for slot, stored in state.items():
+        array = stored.array.repeat(channels // stored.array.size)
+        state[slot] = replace(stored, array=array, key=(stored.key, channels))
+    applied = f"{scope.add_module(node.name, constructor, state)}({scope.tensor(data)})"
+    return Statement(scope.variable(scope.graph.labels[node.visible[0]]), applied, node.name)
+
+
 AS_MODULES: dict[str, Callable[[Scope, Step], str | None]] = {
     "BatchNormalization": _translate_batch_norm,
     "Conv": _translate_convolution,
@@ -171,4 +260,10 @@ AS_MODULES: dict[str, Callable[[Scope, Step], str | None]] = {
     "LayerNormalization": _translate_layer_norm,
     "PRelu": _translate_prelu,
     "Reshape": _translate_linear_on_last_axis,
+}
+# The layers that lower to many steps, but that torch has one module for.
+WHOLE_LAYERS: dict[str, Callable[[Scope, Node, Sequence[Step]], Statement | None]] = {
+    "GroupNorm": _translate_group_norm,
+    "InstanceNorm": _translate_group_norm,
+    "RNN": _translate_rnn,
 }

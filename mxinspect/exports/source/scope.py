@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mxinspect.engines.network import Network
-from mxinspect.engines.pytorch.marking import get_original_name
+from mxinspect.engines.pytorch.layer_modules import get_original_name
 from mxinspect.exports.source.literals import Size, literal
 from mxinspect.exports.source.members import LooseTensor, Module
 from mxinspect.exports.source.weights import Stored, find_stored_values

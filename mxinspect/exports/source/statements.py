@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from mxinspect.engines.pytorch.marking import get_original_name
+from mxinspect.engines.pytorch.layer_modules import get_original_name
 from mxinspect.exports.source.names import Names
 
 VALUE = re.compile(r"\b_v\d+\b")

@@ -30,7 +30,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("op", covered_operators()[::STRIDE])
 def test_source_equals_the_engine(op, torch, folder):
     need_module("safetensors")
-    from mxinspect.engines.pytorch.marking import mark_layers
+    from mxinspect.engines.pytorch.layer_modules import mark_layers
     from mxinspect.exports.source.file import write_source
 
     for index, case in enumerate(draw_cases(op, DRAWS)):
