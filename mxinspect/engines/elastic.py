@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import product
@@ -161,9 +161,7 @@ class ElasticNetwork(Network):
         index = bisect_left(longer, True, key=lambda side: not is_accepted(side))
         return range(start, longer[index] if index < _FAR else sys.maxsize)
 
-    def _try_sizes(
-        self, heights: range, widths: range, sizes: Iterable[Shape]
-    ) -> ImageSizes | None:
+    def _try_sizes(self, heights: range, widths: range, sizes: list[Shape]) -> ImageSizes | None:
         """Return these ranges and their Program, or None if the graph refuses a trial size."""
         trials = []
         for rows, size in enumerate(sizes, 2):

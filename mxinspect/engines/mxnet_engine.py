@@ -167,9 +167,8 @@ def _make_bindable(network: Network) -> Graph:
 def _rewrite_for_stock_mxnet(node: Node) -> Node:
     """Rewrite a node that stock MXNet would refuse or compute wrongly."""
     if node.op == "_contrib_ROIAlign":
-        return replace(
-            node, inputs=(node.inputs[0], _move_absent_regions(node.inputs[1], node.name))
-        )
+        regions = _move_absent_regions(node.inputs[1], node.name)
+        return replace(node, inputs=(node.inputs[0], regions))
     if node.op == "_square_sum":
         return replace(node, op="sum", inputs=(Node.apply("square", node.name, *node.inputs),))
     if "BatchNorm" in node.op and node.operator and not node.operator.unrecognised:

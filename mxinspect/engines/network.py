@@ -95,7 +95,7 @@ class Network:
     @cached_property
     def shapes(self) -> dict[Entry, Shape]:
         """The shape of every entry, given the feeds as they are."""
-        return self._infer_shapes({name: feed.shape for name, feed in self.feeds.items()})
+        return self._infer_shapes(self.get_input_shapes())
 
     @cached_property
     def trial_shapes(self) -> dict[int, dict[Entry, Shape]] | None:
@@ -105,12 +105,7 @@ class Network:
         if any(node.operator.measures_batch for node in self.fed if node.operator):
             return None  # a row must not depend on which others happen to share its batch
         try:
-            trials = {
-                rows: self._infer_shapes(
-                    {name: feed.shape_at(rows) for name, feed in self.feeds.items()}
-                )
-                for rows in TRIAL_ROWS
-            }
+            trials = {rows: self._infer_shapes(self.get_input_shapes(rows)) for rows in TRIAL_ROWS}
         except ShapeError:
             return None
         return None if self._has_hardcoded_batch(trials) else trials
@@ -135,6 +130,10 @@ class Network:
         except UnsupportedError as error:
             return error
         return None
+
+    def get_input_shapes(self, rows: int | None = None) -> dict[str, Shape]:
+        """Return the shape of each input, for a batch of `rows` if that is given."""
+        return {name: x.shape_at(rows) if rows else x.shape for name, x in self.feeds.items()}
 
     def with_shapes(self, shapes: Mapping[str, Shape]) -> Network:
         """Return a Network that takes inputs of exactly these shapes."""

@@ -33,7 +33,7 @@ def place(
 ) -> Resources:
     """Check a caller's options, find the devices that they name, and return the Resources."""
     check_choice("engine", engine, ["auto", *ENGINES])
-    found = _choose_devices(_parse_device_options(gpus, devices), allow_soft_placement)
+    found = _choose_devices(_parse_devices(gpus, devices), allow_soft_placement)
     return Resources(devices=tuple(found), engine=engine, **others)
 
 
@@ -129,9 +129,7 @@ def _choose_devices(wanted: list[str], soft: bool) -> list[str]:
     return remaining
 
 
-def _parse_device_options(
-    gpus: Sequence[int] | str | None, devices: Sequence[str] | None
-) -> list[str]:
+def _parse_devices(gpus: Sequence[int] | str | None, devices: Sequence[str] | None) -> list[str]:
     if gpus is not None and devices is not None:
         raise UsageError("Pass --gpus or --devices, not both.")
     if isinstance(gpus, str) and gpus == "all":

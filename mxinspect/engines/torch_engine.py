@@ -34,9 +34,8 @@ class TorchEngine(Engine):
             warnings.simplefilter("always")
             count = torch.cuda.device_count() if torch.cuda.is_available() else 0
         cause = str(caught[0].message).partition("\n")[0] if caught else "it finds no GPU"
-        return Availability(
-            (*others, *list_cuda_names(count)), None if count else cause.rstrip(".")
-        )
+        limit = None if count else cause.rstrip(".")
+        return Availability((*others, *list_cuda_names(count)), limit)
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
         return self.executor.run(inputs)

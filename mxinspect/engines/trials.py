@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 import numpy as np
 
 from mxinspect.engines.base import Engine, Goal
-from mxinspect.engines.network import FP32, Feed, Network, Precision
+from mxinspect.engines.network import FP32, Network, Precision
 from mxinspect.engines.placement import choose_engine
 from mxinspect.engines.resources import Resources
 from mxinspect.types import Array, Arrays, Shape
@@ -61,13 +61,12 @@ def seeded_inputs(network: Network, rows: int | None = None, seed: int = 0) -> A
     The values are small whole numbers, which suit pixels, token ids and sequence lengths alike.
     """
     random = np.random.default_rng(seed)
-
-    def draw_values(feed: Feed) -> Array:
-        most = 255 if feed.dtype == np.uint8 else 4
-        shape = feed.shape_at(rows) if rows else feed.shape
-        return random.integers(1, most, shape, endpoint=True).astype(feed.dtype)
-
-    return {name: draw_values(feed) for name, feed in network.feeds.items()}
+    fed = {}
+    for name, shape in network.get_input_shapes(rows).items():
+        dtype = network.feeds[name].dtype
+        highest = 255 if dtype == np.uint8 else 4
+        fed[name] = random.integers(1, highest, shape, endpoint=True).astype(dtype)
+    return fed
 
 
 def seeded_pixels(shape: Shape) -> Array:

@@ -43,9 +43,8 @@ def open_draft_folder(paths: Sequence[Path]) -> Iterator[Path]:
 def make_inputs(spec: ExportSpec) -> Iterator[Arrays]:
     """Yield random inputs of the usual size, and of another image size if the export takes it."""
     network, axis = spec.network, spec.height_axis
-    shapes = {n: feed.shape_at(network.fixed_rows or _ROWS) for n, feed in network.feeds.items()}
-    own_shapes = {name: feed.shape for name, feed in network.feeds.items()}
-    yield _draw_inputs(spec, own_shapes if network.fixed_rows else shapes)
+    shapes = network.get_input_shapes(network.fixed_rows or _ROWS)
+    yield _draw_inputs(spec, network.get_input_shapes() if network.fixed_rows else shapes)
     if spec.image_sizes and axis is not None:
         ((name, shape),) = shapes.items()
         height = _move_along(spec.image_sizes.heights, shape[axis], 3)

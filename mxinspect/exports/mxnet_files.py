@@ -70,6 +70,5 @@ def _check_checkpoint(written: Checkpoint, path: Path, cut: Cut, weights: Arrays
     graph = without_labels(written.graph)
     arrays = {name: written.weights[name].astype(x.dtype) for name, x in network.weights.items()}
     results = run_in_onnxruntime(replace(network, graph=graph, weights=arrays), fed)
-    checking.log_check_result(
-        path, checking.compare_outputs(path, list(results.values()), expected)
-    )
+    difference = checking.compare_outputs(path, list(results.values()), expected)
+    checking.log_check_result(path, difference)

@@ -89,7 +89,7 @@ def _check_onnx_file(draft: Path, path: Path, spec: ExportSpec) -> None:
         front = open_onnx_file(_cut_model_at(draft, get_resized_name(name)))
 
         def resize_image(image: Array) -> Array:
-            return front({name: np.stack([image] * rows)})[0][0].astype(np.float32)
+            return np.asarray(front({name: np.stack([image] * rows)})[0][0], np.float32)
 
         check_resizing(path, spec.transform, resize_image)
         pixels = (fed[name] for fed in inputs)
@@ -112,7 +112,7 @@ def _cut_model_at(draft: Path, value: str) -> bytes:
 def _name_batch_axes(model: ModelProto, network: Network, trial: Mapping[Entry, Shape]) -> None:
     """Give the name "batch" to each dynamic axis whose size in `trial` is the trial batch size."""
     rows = TRIAL_ROWS[-1]
-    shapes = {name: feed.shape_at(rows) for name, feed in network.feeds.items()}
+    shapes = network.get_input_shapes(rows)
     shapes |= {name: trial[entry] for name, entry in network.outputs.items()}
     for value in (*model.graph.input, *model.graph.output):
         for axis, size in zip(value.type.tensor_type.shape.dim, shapes[value.name], strict=True):

@@ -24,8 +24,10 @@ def prepend_resizing(program: Program, transform: Transform) -> Program:
     (name,), builder = program.inputs, Builder()
     builder.layer, fitted, own = f"{name}/preprocess", get_resized_name(name), program.types[name]
     image = Value(builder, name, own.dtype)
-    pixels = _reorder_channels(_resize_and_crop(image, transform), transform).op("Identity")
-    front = builder.finish({fitted: builder.label(pixels.shaped(()), fitted)})
+    pixels = _resize_and_crop(image, transform)
+    if transform.bgr:
+        pixels = pixels.op("Gather", [2, 1, 0, 3][: transform.channels], axis=3)
+    front = builder.finish({fitted: builder.label(pixels.op("Identity").shaped(()), fitted)})
     rest = (
         replace(step, inputs=tuple(fitted if value == name else value for value in step.inputs))
         for step in program.steps
@@ -40,10 +42,8 @@ def prepend_resizing(program: Program, transform: Transform) -> Program:
 
 
 def _resize_and_crop(pixels: Value, transform: Transform) -> Value:
-    size, wanted = (
-        _get_image_size(pixels),
-        pixels.builder.integers([transform.height, transform.width]),
-    )
+    size = _get_image_size(pixels)
+    wanted = pixels.builder.integers([transform.height, transform.width])
     if transform.channels == 1:
         levels = (pixels.cast(np.int32) * np.array(LUMA, np.int32)).op("ReduceSum", [3])
         pixels = ((levels + 2**14) / 2**15).cast(np.uint8)
@@ -105,9 +105,3 @@ def _make_grid(pixels: Value, size: Value, axis: int) -> tuple[Value, Value, Val
     old, new = _get_image_size(pixels).op("Gather", which), size.op("Gather", which)
     stride = 1 / (new.op("Cast", to=_DOUBLE) / old.op("Cast", to=_DOUBLE))
     return new.like(0).op("Range", new, 1).op("Cast", to=_DOUBLE), stride, old
-
-
-def _reorder_channels(pixels: Value, transform: Transform) -> Value:
-    return (
-        pixels.op("Gather", [2, 1, 0, 3][: transform.channels], axis=3) if transform.bgr else pixels
-    )

@@ -29,11 +29,9 @@ def add_postprocessing(
         network = _add_mirrored_outputs(network, *mirrored)
     if layouts:
         network = _move_batch_axis_first(network, layouts)
-    return (
-        _append_to_outputs(network, "L2Normalization", "unit", eps=_L2_EPSILON)
-        if recipe.l2
-        else network
-    )
+    if recipe.l2:
+        network = _append_to_outputs(network, "L2Normalization", "unit", eps=_L2_EPSILON)
+    return network
 
 
 def _append_to_outputs(network: Network, op: str, suffix: str, **attrs: object) -> Network:
@@ -46,9 +44,7 @@ def _add_mirrored_outputs(network: Network, image: str, width_axis: int) -> Netw
     mirror = Node.apply("reverse", "mirror", Entry(Node(image)), axis=width_axis).node
     other = network.graph.rewritten(lambda x: mirror if x.is_variable and x.name == image else x)
     pairs = zip(network.graph.heads, other.heads, strict=True)
-    heads = (
-        _append_node(entry, "elemwise_add", "both_ways", mirrored) for entry, mirrored in pairs
-    )
+    heads = (_append_node(x, "elemwise_add", "both_ways", mirrored) for x, mirrored in pairs)
     return replace(network, graph=network.graph.cut(heads))
 
 

@@ -179,7 +179,7 @@ def test_callers_copy_without_torch_which_would_start_threads(cuda, torch):
 
     runner, x = cuda.runner(), torch.arange(6.0).reshape(2, 3)
     with Watch():  # in this thread alone
-        result = runner.run(lambda inputs: {"y": -inputs["x"]}, {"x": x}, is_repeatable=False)
+        result = runner.run(lambda inputs: {"y": -inputs["x"]}, {"x": x}, repeatable=False)
     assert torch.equal(result["y"], -x)
     assert "empty" in called
     assert not [name for name in called if re.search("copy|clone|pin|contiguous", name)]

@@ -102,20 +102,20 @@ class CudaRunner:
         self.issue(cuda.synchronize)
         return copies
 
-    def run(self, forward: Forward, inputs: Tensors, is_repeatable: bool) -> Tensors:
+    def run(self, forward: Forward, inputs: Tensors, repeatable: bool) -> Tensors:
         """Run a pass from host tensors to host tensors, retrying without graphs if memory ends.
 
-        `is_repeatable` promises the same work on the same shapes as every other pass that sets it.
+        `repeatable` promises the same work on the same shapes as every other pass that sets it.
         """
         if self._may_hold_graphs:
             try:
-                return self._run_on_lane(forward, inputs, is_repeatable)
+                return self._run_on_lane(forward, inputs, repeatable)
             except RuntimeError as error:
                 if not may_be_out_of_memory(error):
                     raise
             # Outside the except block, the error and the failed pass's tensors have been freed.
             self.issue(self._drop_graphs)
-        return self._run_on_lane(forward, inputs, is_repeatable)
+        return self._run_on_lane(forward, inputs, repeatable)
 
     def close(self) -> None:
         for release in (self._uncap_memory, self._drop_graphs):
@@ -123,7 +123,7 @@ class CudaRunner:
             with suppress(RuntimeError):
                 self.issue(release)
 
-    def _run_on_lane(self, forward: Forward, inputs: Tensors, is_repeatable: bool) -> Tensors:
+    def _run_on_lane(self, forward: Forward, inputs: Tensors, repeatable: bool) -> Tensors:
         """Run a pass on a free lane. NumPy copies, as torch would start threads for each caller."""
         lane = self._free.get()
         try:
@@ -132,7 +132,7 @@ class CudaRunner:
             for name, x in inputs.items():
                 np.copyto(pinned[name].numpy(), x.numpy())
             outputs, arrived = self.issue(
-                lambda: self._queue_pass(lane, forward, pinned, is_repeatable)
+                lambda: self._queue_pass(lane, forward, pinned, repeatable)
             )
             arrived.synchronize()
             return {name: torch.from_numpy(x.numpy().copy()) for name, x in outputs.items()}
@@ -148,22 +148,22 @@ class CudaRunner:
         cuda.empty_cache()
 
     def _queue_pass(
-        self, lane: _Lane, forward: Forward, pinned: Tensors, is_repeatable: bool
+        self, lane: _Lane, forward: Forward, pinned: Tensors, repeatable: bool
     ) -> tuple[Tensors, Any]:
         """Queue a pass. Return its host outputs, and an event that fires when they are filled."""
         with cuda.stream(lane.stream):
             inputs = {name: x.to(self._device, non_blocking=True) for name, x in pinned.items()}
             # A lane's first pass is never captured: it tunes cuDNN and allocates workspaces.
-            if is_repeatable and lane.is_warm and self._may_capture and not lane.captured:
-                lane.captured = self._capture_graph(lane, forward, inputs)
-            if is_repeatable and lane.captured:
+            if repeatable and lane.is_warm and self._may_capture and not lane.captured:
+                lane.captured = self._capture(lane, forward, inputs)
+            if repeatable and lane.captured:
                 for name, x in inputs.items():
                     lane.captured.inputs[name].copy_(x)
                 lane.captured.graph.replay()
                 outputs = lane.captured.outputs
             else:
                 outputs = forward(inputs)
-                lane.is_warm |= is_repeatable
+                lane.is_warm |= repeatable
             copies = {
                 name: lane.outbound.get_buffer(name, x).copy_(x, non_blocking=True)
                 for name, x in outputs.items()
@@ -172,9 +172,8 @@ class CudaRunner:
             arrived.record(lane.stream)
         return copies, arrived
 
-    def _capture_graph(
-        self, lane: _Lane, forward: Forward, inputs: Tensors
-    ) -> _CapturedGraph | None:
+    def _capture(self, lane: _Lane, forward: Forward, inputs: Tensors) -> _CapturedGraph | None:
+        """Capture a pass as a CUDA graph, or return None if that fails."""
         graph, own = cuda.CUDAGraph(), {name: x.clone() for name, x in inputs.items()}
         try:
             # In the default mode, another thread's wait for its own pass would break the capture.

@@ -72,9 +72,8 @@ def roi_align(
     pixels = rows[:, :, None, :, None] + columns[:, None, :, None, :]
     weights = down[:, :, None, :, None] * across[:, None, :, None, :]
     bags, weights = (each.flatten(0, 2).flatten(1) for each in (pixels, weights))
-    sums = functional.embedding_bag(
-        bags, _flatten_pixels(x), mode="sum", per_sample_weights=weights
-    )
+    table = _flatten_pixels(x)
+    sums = functional.embedding_bag(bags, table, mode="sum", per_sample_weights=weights)
     return sums.reshape(*pixels.shape[:3], x.shape[1]).permute(0, 3, 1, 2)
 
 

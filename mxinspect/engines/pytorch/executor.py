@@ -85,8 +85,8 @@ class Executor:
         )
         forward = partial(self._run_on_device, autotune=is_full, observe=observe)
         if self._gpu:
-            is_repeatable = is_full and self._interpreter.stays_on_device and not observe
-            return self._gpu.run(forward, inputs, is_repeatable)
+            repeatable = is_full and self._interpreter.stays_on_device and not observe
+            return self._gpu.run(forward, inputs, repeatable)
         # The calling thread may be inside the host program's own autocast block.
         with limit_cpu_threads(self._resources.cpus), torch.autocast("cpu", enabled=False):
             outputs = forward({name: x.to(self._device) for name, x in inputs.items()})

@@ -54,7 +54,8 @@ class Interpreter:
 
     def __init__(self, program: Program, variable: Collection[str] = ()) -> None:
         self._steps, self._outputs = program.steps, dict(program.outputs)
-        fixed = program.constants.keys() - set(variable)
+        constants = program.constants
+        fixed = constants.keys() - set(variable)
 
         self._on_host: set[str] = set()
         read_on_host: set[str] = set()
@@ -73,10 +74,8 @@ class Interpreter:
                 on_host = HOST_INPUTS.get(step.op, ())
                 read_on_host.update(name for i, name in enumerate(step.inputs) if i in on_host)
 
-        self._literals = {name: np.array(program.constants[name]) for name in read_on_host & fixed}
-        self.needed_constants = [
-            n for n in program.constants if n in read_on_device or n not in fixed
-        ]
+        self._literals = {name: np.array(constants[name]) for name in read_on_host & fixed}
+        self.needed_constants = [x for x in constants if x in read_on_device or x not in fixed]
         downloads = read_on_host - self._on_host - fixed - {""}
         waits = any(step.op in SYNCHRONISING_OPS for step in self._steps)
         self.stays_on_device = not (downloads or waits or read_on_device & self._on_host)

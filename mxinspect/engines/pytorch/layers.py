@@ -18,7 +18,7 @@ def _get_function(x: Tensor, stem: str) -> Callable[..., Tensor]:
     return function
 
 
-def _get_symmetric_padding(
+def _get_equal_padding(
     x: Tensor, pads: Ints | None, limits: Ints | None = None
 ) -> list[int] | None:
     """Return the padding of each axis if it is the same at both ends and within `limits`."""
@@ -43,7 +43,7 @@ def conv(
     dilations: Ints | int = 1,
     group: int = 1,
 ) -> Tensor:
-    padding = _get_symmetric_padding(x, pads)
+    padding = _get_equal_padding(x, pads)
     x = x if padding else _pad_spatial(x, pads)
     return _get_function(x, "conv")(x, weight, bias, strides, padding or 0, dilations, group)
 
@@ -60,7 +60,7 @@ def conv_transpose(
     dilations: Ints | int = 1,
     group: int = 1,
 ) -> Tensor:
-    padding = _get_symmetric_padding(x, pads)
+    padding = _get_equal_padding(x, pads)
     result = _get_function(x, "conv_transpose")(
         x, weight, bias, strides, padding or 0, output_padding, group, dilations
     )
@@ -75,7 +75,7 @@ def max_pool(
     pads: Ints | None = None,
     dilations: Ints | int = 1,
 ) -> Tensor:
-    padding = _get_symmetric_padding(x, pads, [size // 2 for size in kernel_shape])
+    padding = _get_equal_padding(x, pads, [size // 2 for size in kernel_shape])
     x = x if padding else _pad_spatial(x, pads, -math.inf)
     return _get_function(x, "max_pool")(x, kernel_shape, strides, padding or 0, dilations)
 
@@ -89,7 +89,7 @@ def average_pool(
     count_include_pad: int = 0,
 ) -> Tensor:
     pool = _get_function(x, "avg_pool")
-    padding = _get_symmetric_padding(x, pads, [size // 2 for size in kernel_shape])
+    padding = _get_equal_padding(x, pads, [size // 2 for size in kernel_shape])
     if padding and x.ndim < 5:  # in 3-D, torch refuses a kernel that needs the padding to fit
         return pool(x, kernel_shape, strides, padding, count_include_pad=bool(count_include_pad))
     means = pool(_pad_spatial(x, pads), kernel_shape, strides)
@@ -172,9 +172,8 @@ def resize(
         if scale == 1:
             continue
         positions = torch.arange(new, dtype=torch.float32, device=x.device)
-        at = _SOURCE_POSITIONS[coordinate_transformation_mode](positions, scale, old, new).clamp(
-            0, old - 1
-        )
+        at = _SOURCE_POSITIONS[coordinate_transformation_mode](positions, scale, old, new)
+        at = at.clamp(0, old - 1)
         if (mode, nearest_mode) == ("nearest", "floor"):
             x = x.index_select(axis, (at + _SLACK).floor().long())
         else:

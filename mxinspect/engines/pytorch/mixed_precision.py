@@ -57,11 +57,7 @@ def to_mixed_precision(program: Program, dtype: torch.dtype) -> MixedPrecision:
         is_narrow = (
             (step.op in _PRODUCTS or (follows and bool(computed)))
             and exact.isdisjoint(step.outputs)
-            and all(
-                _is_representable(constants[name], dtype)
-                for name in step.inputs
-                if name in constants
-            )
+            and all(_is_representable(constants[x], dtype) for x in step.inputs if x in constants)
         )
         inputs = tuple(
             convert(name, dtype if is_narrow and name in data else torch.float32, step.layer)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from mxinspect.engines.network import Network
-from mxinspect.engines.pytorch import batches
+from mxinspect.engines.pytorch.batches import check_shape, run_in_batches
 from mxinspect.engines.pytorch.interpreter import fold_constants
 from mxinspect.engines.pytorch.layer_modules import (
     Layer,
@@ -30,7 +30,7 @@ class _Call(NamedTuple):
     child: str
     reads: Sequence[str]
     writes: Sequence[str]
-    last_uses: Sequence[str]
+    unneeded: Sequence[str]
     """The values to free after the call."""
 
 
@@ -79,9 +79,7 @@ class MxnetModule(nn.Module):
         tensors = self._cast_inputs([given[name] for name in self._feeds])
         if self._fixed_rows and self._row_axes:
             axes = [feed.batch_axis for feed in self._feeds.values()]
-            return batches.run_in_batches(
-                self._run_layers, tensors, self._fixed_rows, axes, self._row_axes
-            )
+            return run_in_batches(self._run_layers, tensors, self._fixed_rows, axes, self._row_axes)
         return self._run_layers(*tensors)
 
     def extra_repr(self) -> str:
@@ -116,17 +114,16 @@ class MxnetModule(nn.Module):
                 repeats[stem] += 1
                 name = f"{stem}_{repeats[stem] + 1}"
             self.add_module(name, Layer(nodes.get(layer, Node("", "Shape")), part))
-            last_uses = [
-                x for x in part.inputs if last_reader[x] == layer and x not in self._results
-            ]
-            self._calls.append(_Call(name, part.inputs, tuple(part.outputs), last_uses))
+            last_read = [x for x in part.inputs if last_reader[x] == layer]
+            unneeded = [x for x in last_read if x not in self._results]
+            self._calls.append(_Call(name, part.inputs, tuple(part.outputs), unneeded))
 
     def _forward_for_tracing(self, inputs: Sequence[Any]) -> Any:
         """Run under torch.fx, which cannot trace branches, so a fixed batch size stays fixed."""
         for x, feed in zip(inputs, self._feeds.values(), strict=True):
             sizes: list[int | None] = list(feed.shape)
             sizes[feed.batch_axis] = feed.rows if self._fixed_rows else None
-            batches.check_shape(x, sizes)
+            check_shape(x, sizes)
         return self._run_layers(*self._cast_inputs(inputs))
 
     def _cast_inputs(self, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -154,11 +151,11 @@ class MxnetModule(nn.Module):
     def _run_layers(self, *inputs: Tensor) -> Any:
         values = {name: attrgetter(path)(self) for name, path in self._paths.items()}
         values |= zip(self._feeds, inputs, strict=True)
-        for child, reads, writes, last_uses in self._calls:
+        for child, reads, writes, unneeded in self._calls:
             results = getattr(self, child)(*(values[name] for name in reads))
             for index, name in enumerate(writes):
                 values[name] = results[index] if len(writes) > 1 else results
-            for name in last_uses:
+            for name in unneeded:
                 del values[name]
         results = tuple(values[name].contiguous() for name in self._results)
         return results[0] if len(results) == 1 else results

@@ -74,17 +74,14 @@ def _translate_min_max(scope: Scope, step: Step) -> str:
 
 
 def _translate_where(scope: Scope, step: Step) -> str:
-    return call(
-        "torch.where", scope.tensor(step.inputs[0]), *_format_operands(scope, *step.inputs[1:])
-    )
+    condition, *choices = step.inputs
+    return call("torch.where", scope.tensor(condition), *_format_operands(scope, *choices))
 
 
 def _translate_relu(scope: Scope, step: Step) -> str:
     source = scope.program.producers.get(step.inputs[0])
-    is_overwritable = (
-        source and source.op in _OVERWRITABLE and scope.program.only_reader(source.output)
-    )
-    return call("F.relu", scope.tensor(step.inputs[0]), inplace=True if is_overwritable else None)
+    is_unshared = source and source.op in _OVERWRITABLE and scope.program.only_reader(source.output)
+    return call("F.relu", scope.tensor(step.inputs[0]), inplace=True if is_unshared else None)
 
 
 def _translate_clip(scope: Scope, step: Step) -> str | None:
@@ -122,10 +119,8 @@ def _translate_reshape_or_squeeze(scope: Scope, step: Step) -> str | None:
     """Translate a Reshape, merging it into the reduction before it if it drops the reduced axes."""
     for op in _REDUCTIONS:
         if (reduction := scope.get_producer(step, op)) and reduction.attrs.get("keepdims", 1):
-            axes, shape = (
-                scope.get_integers(reduction.inputs[1]),
-                scope.shape(reduction.output) or (),
-            )
+            axes = scope.get_integers(reduction.inputs[1])
+            shape = scope.shape(reduction.output) or ()
             left = tuple(size for axis, size in enumerate(shape) if axis not in axes)
             if axes and are_same_shape(left, scope.shape(step.output)):
                 return _translate_reduction(scope, reduction, keeps=False)
@@ -146,11 +141,9 @@ def _translate_expand(scope: Scope, step: Step) -> str:
     sizes, fill = scope.get_integers(step.inputs[1]), scope.get_numbers(step.inputs[0])
     if fill is None or fill.ndim or fill.dtype == object:
         return call(f"{scope.tensor(step.inputs[0])}.expand", *map(literal, sizes or [()]))
-    function, value = ("full", [literal(fill)]) if fill else ("zeros", [])
+    function, value = ("torch.full", [literal(fill)]) if fill else ("torch.zeros", [])
     dtype = unless(np.float32, fill.dtype)
-    return call(
-        f"torch.{function}", literal(tuple(sizes)), *value, scope.device_argument, dtype=dtype
-    )
+    return call(function, literal(tuple(sizes)), *value, scope.device_argument, dtype=dtype)
 
 
 def _translate_range(scope: Scope, step: Step) -> str:
@@ -163,10 +156,9 @@ def _translate_slice(scope: Scope, step: Step) -> str | None:
     source, shape = step.inputs[0], scope.shape(step.inputs[0])
     if len(step.inputs) < 5 or not shape:
         return None
-    (start, *others), (stop, *_), (axis, *_), (stride, *_) = map(
-        scope.get_integers, step.inputs[1:]
-    )
-    if others or not isinstance(stride, int):
+    starts, stops, axes, strides = map(scope.get_integers, step.inputs[1:])
+    start, stop, axis, stride = starts[0], stops[0], axes[0], strides[0]
+    if len(starts) > 1 or not isinstance(stride, int):
         return None
     x, size = scope.tensor(source), scope.size(source, axis % len(shape))
     if stride < 0:
