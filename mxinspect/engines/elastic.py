@@ -19,6 +19,8 @@ from mxinspect.program.elastic import ElasticBuilder, with_any_size
 from mxinspect.program.program import Program
 from mxinspect.types import Shape
 
+_Size = tuple[int, int]
+
 _MULTIPLES = (1, 2, 4, 8, 16, 32, 64, 128)
 _FAR = 4096  # a graph that takes a side this much longer than usual has no upper limit
 # Trial sizes, as indices into the ranges of heights and widths. These give every kind of
@@ -161,7 +163,7 @@ class ElasticNetwork(Network):
         index = bisect_left(longer, True, key=lambda side: not is_accepted(side))
         return range(start, longer[index] if index < _FAR else sys.maxsize)
 
-    def _try_sizes(self, heights: range, widths: range, sizes: list[Shape]) -> ImageSizes | None:
+    def _try_sizes(self, heights: range, widths: range, sizes: list[_Size]) -> ImageSizes | None:
         """Return these ranges and their Program, or None if the graph refuses a trial size."""
         trials = []
         for rows, size in enumerate(sizes, 2):

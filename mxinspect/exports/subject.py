@@ -96,6 +96,7 @@ def require_any_size(network: Network, height_axis: int | None) -> ImageSizes:
 def make_export_spec(
     cut: Cut, recipe: Recipe, takes_pixels: bool, classes: Path | None
 ) -> ExportSpec:
+    """Bind a cut to its input shapes, and add the Recipe's preprocessing and postprocessing."""
     for node in cut.graph.computed:
         if node.operator and not node.operator.is_lowered:
             raise UnsupportedError(

@@ -31,7 +31,7 @@ def resize(mode, convention, **attrs):
 
 
 UNARY = """Abs Asinh Atan Ceil Cos Cosh Elu Erf Exp Floor Identity LeakyRelu LogSoftmax Neg Relu
-    Shape Sigmoid Sign Sin Sinh Softmax Softplus Tan Tanh Transpose
+    Shape Sigmoid Sign Sin Sinh Softmax Softplus Tan Tanh
     GlobalAveragePool GlobalMaxPool"""
 WINDOW = {"kernel_shape": (3, 2), "strides": (2, 1)}
 PADS = (1, 1, 1, 1), (0, 1, 2, 0), (2, 1, 2, 1)
@@ -52,6 +52,7 @@ CASES = [
     *(case(f"Reduce{op}", np.int32(WHOLE), [1], keepdims=0) for op in ("Mean", "Sum")),
     *(case(op, [-7, 7, 6], [2, -2, 3]) for op in ("Div", "Mod")),
     case("Not", X > 0),
+    case("Transpose", X, perm=[2, 0, 1]),
     case("Mod", X, Y, fmod=1),
     case("Pow", X * X, Y),
     case("PRelu", X, noise(4)),

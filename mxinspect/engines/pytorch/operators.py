@@ -73,7 +73,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Softmax": lambda x, *, axis=-1: x.softmax(axis),
     "Softplus": functional.softplus,
     "TopK": tensors.top_k,
-    "Transpose": tensors.transpose,
+    "Transpose": lambda x, *, perm: x.permute(tuple(perm)),
     "Unique": lambda x: x.unique(),
     "Xor": torch.logical_xor,
 }

@@ -94,10 +94,6 @@ def reshape(x: Tensor, sizes: Ints, *, allowzero: int = 0) -> Tensor:
     return x.reshape([n if n or allowzero else x.shape[axis] for axis, n in enumerate(sizes)])
 
 
-def transpose(x: Tensor, *, perm: Ints | None = None) -> Tensor:
-    return x.permute(tuple(perm or reversed(range(x.ndim))))
-
-
 def expand(x: Tensor, sizes: Ints) -> Tensor:
     """Broadcast `x` to `sizes`. A size of 1 leaves an axis as it is."""
     wanted = (1,) * (x.ndim - len(sizes)) + tuple(sizes)

@@ -127,10 +127,8 @@ def _translate_reshape_or_squeeze(scope: Scope, step: Step) -> str | None:
     return _translate_reshape(scope, step)
 
 
-def _translate_transpose(scope: Scope, step: Step) -> str | None:
-    order = step.attrs.get("perm")
-    if not order:
-        return None
+def _translate_transpose(scope: Scope, step: Step) -> str:
+    order = step.attrs["perm"]
     x, moved = scope.tensor(step.inputs[0]), [i for i, axis in enumerate(order) if i != axis]
     if len(moved) == 2:
         return f"{x}.T" if len(order) == 2 else call(f"{x}.transpose", *map(str, moved))

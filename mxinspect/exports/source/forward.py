@@ -15,12 +15,7 @@ from mxinspect.exports.source.members import Members
 from mxinspect.exports.source.modules import AS_MODULES, WHOLE_LAYERS
 from mxinspect.exports.source.names import Names
 from mxinspect.exports.source.scope import Scope
-from mxinspect.exports.source.statements import (
-    VALUE,
-    Statement,
-    assign_variable_names,
-    inline_statements,
-)
+from mxinspect.exports.source.statements import VALUE, Statement, inline_statements, name_variables
 from mxinspect.program.program import Program, Step
 
 _MEMBER = re.compile(r"\b_m\d+\b")
@@ -28,6 +23,8 @@ _RESERVED_MEMBERS = ("forward_batch", "mean_image")
 
 
 class Forward(NamedTuple):
+    """The generated `forward` method, and the members that it uses."""
+
     arguments: list[str]
     lines: list[str]
     members: Members
@@ -36,21 +33,18 @@ class Forward(NamedTuple):
 def translate_program(network: Network, program: Program) -> Forward:
     """Translate a Program of a marked network into the arguments and lines of `forward`."""
     scope = Scope(network, program)
-    translated = list(
-        _translate_backwards(scope, [program.outputs[name] for name in network.names])
-    )[::-1]
+    results = [program.outputs[name] for name in network.names]
+    translated = list(_translate_backwards(scope, results))[::-1]
     used = [found for each in translated for found in _MEMBER.findall(each.expression)]
     members = Members([scope.members[found] for found in used], _RESERVED_MEMBERS)
 
-    def resolve_member(found: re.Match[str]) -> str:
+    def get_path(found: re.Match[str]) -> str:
         return f"self.{members.paths[scope.members[found[0]]]}"
 
-    statements = [
-        x._replace(expression=_MEMBER.sub(resolve_member, x.expression)) for x in translated
-    ]
+    statements = [x._replace(expression=_MEMBER.sub(get_path, x.expression)) for x in translated]
     names = Names([*dir(builtins), *GLOBALS, "self", "l", "I", "O"])  # linters refuse l, I and O
     inputs = {scope.variable(name): names.take(name) for name in network.feeds}
-    lines = assign_variable_names(inline_statements(statements), inputs, names)
+    lines = name_variables(inline_statements(statements), inputs, names)
     return Forward(list(inputs.values()), lines, members)
 
 

@@ -74,9 +74,8 @@ def _translate_linear_on_last_axis(scope: Scope, step: Step) -> str | None:
         return None
     if after[-1] != (scope.shape(product.inputs[1]) or [0])[0]:
         return None
-    return _translate_linear(
-        scope, replace(product, inputs=(folding.inputs[0], *product.inputs[1:]))
-    )
+    unfolded = replace(product, inputs=(folding.inputs[0], *product.inputs[1:]))
+    return _translate_linear(scope, unfolded)
 
 
 def _translate_batch_norm(scope: Scope, step: Step) -> str | None:
@@ -172,11 +171,9 @@ def _translate_rnn(scope: Scope, node: Node, steps: Sequence[Step]) -> Statement
     weights = [scope.stored.get(value) for cell in cells for value in cell.inputs[1:4]]
     if len(cells) != node.setting("num_layers") or None in weights:
         return None
-    state = {
-        key: x
-        for depth, cell in enumerate(cells)
-        for key, x in _convert_cell_weights(scope, cell, depth)
-    }
+    state: dict[str, Stored] = {}
+    for depth, cell in enumerate(cells):
+        state |= _convert_cell_weights(scope, cell, depth)
     first = cells[0]
     constructor = call(
         f"nn.{first.op}",
@@ -189,24 +186,24 @@ def _translate_rnn(scope: Scope, node: Node, steps: Sequence[Step]) -> Statement
     )
     arguments = [scope.tensor(first.inputs[0])]
     starts = [_find_stacked_state(scope, value, node) for value in first.inputs[5:]]
-    if not all(_is_zero(scope, value) for value in starts):
+    if not all(_is_all_zeros(scope, value) for value in starts):
         arguments.append(_parenthesise([f"{scope.tensor(value)}.contiguous()" for value in starts]))
     output, *finals = (scope.variable(scope.graph.labels[entry]) for entry in node.visible)
     applied = call(scope.add_module(node.name, constructor, state), *arguments)
     return Statement(f"{output}, {_parenthesise(finals or ['_'])}", applied, node.name)
 
 
-def _convert_cell_weights(scope: Scope, cell: Step, depth: int) -> list[tuple[str, Stored]]:
+def _convert_cell_weights(scope: Scope, cell: Step, depth: int) -> dict[str, Stored]:
     """Return one recurrent layer's weights under torch's names, with the gates in torch's order."""
     incoming, recurrent, biases = (scope.stored[value] for value in cell.inputs[1:4])
     halves = [replace(biases, array=half) for half in np.split(biases.array, 2, axis=1)]
     slots = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-    order, found = list(GATE_ORDERS[cell.op]), []
+    order, found = list(GATE_ORDERS[cell.op]), {}
     for slot, stored in zip(slots, (incoming, recurrent, *halves), strict=True):
         for way, array in zip(("", "_reverse"), stored.array, strict=False):
             gates = array.reshape(len(order), -1)[order].reshape(array.shape)
-            part = replace(stored, array=gates, key=(stored.key, slot, way))
-            found.append((f"{slot}_l{depth}{way}", part))
+            key = (stored.key, slot, way)
+            found[f"{slot}_l{depth}{way}"] = replace(stored, array=gates, key=key)
     return found
 
 
@@ -216,10 +213,10 @@ def _find_stacked_state(scope: Scope, value: str, node: Node) -> str:
     return step.inputs[0] if step and (step.op, step.layer) == ("Slice", node.name) else value
 
 
-def _is_zero(scope: Scope, value: str) -> bool:
+def _is_all_zeros(scope: Scope, value: str) -> bool:
     step = scope.program.producers.get(value)
     if step and step.op in ("Expand", "Reshape", "Tile"):
-        return _is_zero(scope, step.inputs[0])
+        return _is_all_zeros(scope, step.inputs[0])
     numbers = scope.get_numbers(value)
     return numbers is not None and not numbers.any()
 

@@ -31,9 +31,7 @@ def inline_statements(statements: Sequence[Statement]) -> list[Statement]:
         for value in VALUE.findall(statement.expression):
             earlier = kept.get(value)
             if earlier and reads[value] == 1 and _can_inline(earlier, statement):
-                joined = _replace_placeholders(
-                    statement.expression, {value: f"({earlier.expression})"}
-                )
+                joined = _substitute(statement.expression, {value: f"({earlier.expression})"})
                 if len(joined) <= _MAX_INLINED_LENGTH or VALUE.fullmatch(statement.expression):
                     statement = statement._replace(expression=joined)
                     del kept[value]
@@ -46,7 +44,7 @@ def _can_inline(earlier: Statement, later: Statement) -> bool:
     return earlier.layer == later.layer or is_returned or bool(VALUE.fullmatch(earlier.expression))
 
 
-def assign_variable_names(
+def name_variables(
     statements: Sequence[Statement], inputs: Mapping[str, str], names: Names
 ) -> list[str]:
     """Replace the placeholders with variable names, and return the lines of code.
@@ -72,13 +70,12 @@ def assign_variable_names(
             else:
                 variables[value] = names.take(get_original_name(statement.layer))
         start = f"{statement.targets} =" if statement.targets else "return"
-        lines.append(
-            _drop_parentheses(_replace_placeholders(f"{start} {statement.expression}", variables))
-        )
+        lines.append(_drop_parentheses(_substitute(f"{start} {statement.expression}", variables)))
     return [line for line in lines if not re.fullmatch(r"(\w+) = \1", line)]
 
 
-def _replace_placeholders(text: str, values: Mapping[str, str]) -> str:
+def _substitute(text: str, values: Mapping[str, str]) -> str:
+    """Replace the value placeholders in `text` that `values` has."""
     return VALUE.sub(lambda found: values.get(found[0], found[0]), text)
 
 
