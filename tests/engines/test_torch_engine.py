@@ -175,7 +175,7 @@ def test_sizes_that_follow_the_batch_are_calculated_on_the_host(torch):
     assert "Shape" in {step.op for step in program.steps}
     interpreter = Interpreter(program)
     assert interpreter.stays_on_device
-    assert interpreter.needs == []
+    assert interpreter.needed_constants == []
     # Reading a number from a meta tensor raises.
     results = interpreter.run({"data": torch.empty(5, 4, device="meta")}, torch.device("meta"))
     assert results["spread_output"].shape == (20, 2, 3)

@@ -60,7 +60,7 @@ class Stuck(StandIn):
 @pytest.fixture
 def extract(demo, tmp_path, monkeypatch):
     monkeypatch.setattr(processes, "FEWEST_INPUTS", 20)
-    monkeypatch.setattr(placement, "cuda_gpus", cards)
+    monkeypatch.setattr(placement, "list_cuda_gpus", cards)
 
     def run(engine, inputs=SAMPLES, **options):
         monkeypatch.setitem(placement.ENGINES, "stand-in", engine)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from mxinspect.engines.network import Network
-from mxinspect.engines.pytorch.batches import check_shape, run_in_batches
+from mxinspect.engines.pytorch import batches
 from mxinspect.engines.pytorch.interpreter import fold_constants
 from mxinspect.engines.pytorch.layer_modules import (
     Layer,
@@ -79,7 +79,8 @@ class MxnetModule(nn.Module):
         tensors = self._cast_inputs([given[name] for name in self._feeds])
         if self._fixed_rows and self._row_axes:
             axes = [feed.batch_axis for feed in self._feeds.values()]
-            return run_in_batches(self._run_layers, tensors, self._fixed_rows, axes, self._row_axes)
+            rows, run = self._fixed_rows, self._run_layers
+            return batches.run_in_batches(run, tensors, rows, axes, self._row_axes)
         return self._run_layers(*tensors)
 
     def extra_repr(self) -> str:
@@ -123,7 +124,7 @@ class MxnetModule(nn.Module):
         for x, feed in zip(inputs, self._feeds.values(), strict=True):
             sizes: list[int | None] = list(feed.shape)
             sizes[feed.batch_axis] = feed.rows if self._fixed_rows else None
-            check_shape(x, sizes)
+            batches.check_shape(x, sizes)  # torch.fx wraps it only inside its own module
         return self._run_layers(*self._cast_inputs(inputs))
 
     def _cast_inputs(self, inputs: Sequence[Tensor]) -> list[Tensor]:
