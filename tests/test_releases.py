@@ -123,3 +123,11 @@ def test_a_file_of_86ae135_is_searched_with_a_new_image(name):
         (found,) = file.search(folder / "photos/001.png", top=1, **models)
     assert found.matches[0].id.startswith("001.png")
     assert found.matches[0].score == pytest.approx(1)
+
+
+def test_a_users_attribute_may_have_a_name_that_a_later_release_uses(demo, released):
+    with h5py.File(path := released / "plain.h5", "r+") as file:
+        file.attrs["model"] = "my resnet"
+    assert_continues(demo, SAMPLES / "0", "fc7", path, 6)
+    with h5py.File(path) as file:
+        assert file.attrs["model"] == "my resnet"

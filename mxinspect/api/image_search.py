@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from mxinspect.errors import CheckpointError, UsageError
-from mxinspect.inputs.batches import with_row_ids
+from mxinspect.inputs.batches import RowBatch, with_row_ids
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.sources.folders import ImageFiles, exists
@@ -25,7 +26,15 @@ from mxinspect.pictures.sheet import (
 from mxinspect.running.guard import protect_inputs
 from mxinspect.running.queries import embed_queries
 from mxinspect.store.reader import RowReader
-from mxinspect.types import Array, PathLike
+from mxinspect.types import PathLike
+
+
+class _Query(NamedTuple):
+    name: str
+    batch: RowBatch
+    """The results of its input."""
+    row: int | None
+    """Its row in that batch, or None if the input gave none."""
 
 
 class ImageQueries:
@@ -42,24 +51,25 @@ class ImageQueries:
         if info.faces:
             faces = faces or _load_stored_model(file, "--faces", info.detector)
         detector = view_of(faces) if faces else None
-        source, embedded = embed_queries(file, view, detector, images)
-        self.read = source, view.checkpoint
-        self.tiles: list[Tile] = []
-        """One for each row of the queries, and for each input that gave none."""
-        self._rows: list[Array | None] = []
-        for each, batch in embedded:
-            ((_, ids),) = with_row_ids([batch])
-            for row, name in enumerate(ids or [each.id]):
-                details = {key: x[row] for key, x in batch.details.items() if batch.owners}
-                self.tiles.append(Tile(name, "query", each.sample, details))
-                self._rows.append(batch.features[layer][row] if batch.owners else None)
+        self._source, batches = embed_queries(file, view, detector, images)
+        self.read, self._layer = (self._source, view.checkpoint), layer
+        self.queries = [
+            _Query(name, batch, row if batch.owners else None)
+            for batch, ids in with_row_ids(batches)
+            for row, name in enumerate(ids or batch.inputs.values())
+        ]
 
     def search(self, searcher: Searcher) -> Iterator[Neighbours]:
         """Yield the matches of each query in turn."""
-        pairs = list(zip(self.tiles, self._rows, strict=True))
-        usable = [(tile.name, row) for tile, row in pairs if row is not None]
-        found = searcher.search_values([x for x, _ in usable], np.array([row for _, row in usable]))
-        return (Neighbours(tile.name) if row is None else next(found) for tile, row in pairs)
+        usable = [query for query in self.queries if query.row is not None]
+        values = np.array([x.batch.features[self._layer][x.row] for x in usable])
+        found = searcher.search_values([query.name for query in usable], values)
+        return (Neighbours(x.name) if x.row is None else next(found) for x in self.queries)
+
+    def make_tile(self, number: int) -> Tile:
+        name, batch, row = self.queries[number]
+        details = {key: values[row] for key, values in batch.details.items()}
+        return Tile(name, "query", next(self._source.samples([*batch.inputs])), details)
 
 
 def add_sheet(
@@ -91,8 +101,8 @@ def add_sheet(
         elif each.matches:
             if each.row is not None:
                 query = make_tile(each.query, each.row, "query")
-            elif asked and number < len(asked.tiles):
-                query = asked.tiles[number]
+            elif asked and number < len(asked.queries):
+                query = asked.make_tile(number)
             else:
                 query = Tile(each.query, "query", None, {})
             shown = each.matches[:MOST_MATCHES]

@@ -80,11 +80,9 @@ def open_inputs(
     taken: ImageShape | None = None,
     videos: bool = False,
 ) -> Source | Iterator[Input]:
-    """Open the inputs as `open_source` does, but stream an iterable, which may be endless."""
+    """Return the inputs as a Source if they are just one, or else as a stream, which is lazy."""
     if (whole := _as_single_source(inputs)) is not None:
         return open_source(whole, root, taken, videos)
-    if isinstance(inputs, list | tuple) or is_path(inputs):
-        return open_source(inputs, root, taken, videos)
     entries = _list_entries(inputs, root, taken, videos)
     head = list(islice(entries, 1))
     if head and isinstance(head[0], _Part):

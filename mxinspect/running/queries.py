@@ -8,7 +8,6 @@ from mxinspect.errors import CheckpointError, InputError, LayerError, OutputErro
 from mxinspect.inputs.batches import RowBatch
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.source import Source
-from mxinspect.inputs.types import Input
 from mxinspect.media.sampling import Sampling
 from mxinspect.notices import log
 from mxinspect.planning.cut import Cut
@@ -23,8 +22,8 @@ from mxinspect.store.run_info import from_settings
 
 def embed_queries(
     file: RowReader, view: View, detector: View | None, inputs: Inputs
-) -> tuple[Source, list[tuple[Input, RowBatch]]]:
-    """Embed inputs with a file's own recipe. Return their source, and each with its rows."""
+) -> tuple[Source, list[RowBatch]]:
+    """Embed inputs with a file's own recipe. Return their source, and a batch for each."""
     info = file.info
     recipe = restore_recipe(info, detector)
     cut = _cut_matching_model(file, view, recipe)
@@ -34,7 +33,9 @@ def embed_queries(
         kind = "images" if recipe.preprocess else "tensors"
         raise InputError(f"The rows of {file.path} are of {kind}, so queries must be {kind} too.")
     with open_run(cut, recipe, Resources(), source) as run:
-        if isinstance(clips := run.plan.splitter, ClipSplitter):  # no option sets its stretch
+        if are_images and not info.video:  # even if the first query is a video
+            run.plan = run.planner.plan_images()
+        elif isinstance(clips := run.plan.splitter, ClipSplitter):  # no option sets its stretch
             sampling = Sampling(**from_settings(Sampling, info.video or {}))
             run.plan = replace(run.plan, splitter=replace(clips, sampling=sampling))
         # Tensors may differ in shape, as long as their rows do not.
@@ -44,12 +45,13 @@ def embed_queries(
         if found := info.list_differences(describe_run(cut, recipe, run.plan), ignored):
             raise OutputError(f"Cannot embed queries as {file.path} was made: {'; '.join(found)}.")
         run.precision = restore_precision(run.plan.precision, info)
-        queries = list(run.compute_by_input())
-    for each, batch in queries:
-        if not batch.owners:
-            cause = batch.failures.get(each.position, "no face")
-            log.warning("Nothing to search with in %r: %s.", each.id, cause)
-    if not any(batch.owners for _, batch in queries):
+        queries = []
+        for each, batch in run.compute_by_input():
+            queries.append(batch)
+            if not batch.owners:
+                cause = batch.failures.get(each.position, "no face")
+                log.warning("Nothing to search with in %r: %s.", each.id, cause)
+    if not any(batch.owners for batch in queries):
         raise InputError("No query gave a row to search with.")
     return source, queries
 

@@ -10,6 +10,7 @@ A Run takes these steps in order, each only when its result is first needed:
 4. Compute: split the inputs into pieces, run the network on batches of them, and yield the rows.
 """
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -58,7 +59,9 @@ class Run:
         self, planner: Planner, session: Session, inputs: Inputs, root: PathLike | None = None
     ) -> None:
         cut, recipe = planner.cut, planner.recipe
-        self.cut, self.recipe, self.session, self._planner = cut, recipe, session, planner
+        self.cut, self.recipe, self.session, self.planner = cut, recipe, session, planner
+        if recipe.precision == "int8" and isinstance(inputs, str | os.PathLike | list | tuple):
+            inputs = list_inputs(cut, recipe, inputs, root)  # to calibrate on some from all over
         self._opened = open_inputs(inputs, root, cut.image_shape, _takes_videos(cut, recipe))
         self._first = self.peek_inputs(1)[0].sample
 
@@ -74,7 +77,7 @@ class Run:
     @cached_property
     def plan(self) -> Plan:
         """How inputs like the first one become rows."""
-        return self._planner.plan_rows(self._first)
+        return self.planner.plan_rows(self._first)
 
     @cached_property
     def calibration_inputs(self) -> list[Input]:

@@ -42,7 +42,9 @@ def write_parquet(path: Path, file: RowReader, blocks: Iterable[Arrays]) -> None
         "shapes": {layer: file.open_layer(layer).shape[1:] for layer in file.info.layers},
         "progress": file.count_progress(),
     }
-    metadata = {_KEY: json.dumps(about, default=lambda value: np.asarray(value).tolist())}
+    metadata = {
+        _KEY: json.dumps(about, default=lambda x: x.tolist() if hasattr(x, "tolist") else repr(x))
+    }
     tables = (
         arrow.table({name: to_arrow(x) for name, x in block.items()}, metadata=metadata)
         for block in blocks

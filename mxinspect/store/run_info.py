@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeAlias, TypedDict
 
@@ -52,9 +53,11 @@ class RunInfo:
     @classmethod
     def from_attrs(cls, attrs: Mapping[str, Any]) -> "RunInfo":
         """Parse the attributes of a record in the current form."""
-        others = dict(attrs)
-        known = {name: others.pop(name) for name in _ATTRIBUTES if name in others}
-        known |= {name: json.loads(text) for name, text in known.items() if name not in _PLAIN}
+        known = {name: attrs[name] for name in _PLAIN if name in attrs}
+        for name in attrs.keys() & set(_ATTRIBUTES) - _PLAIN:
+            with suppress(TypeError, ValueError):  # a user took a name that only we later used
+                known[name] = json.loads(attrs[name])
+        others = {name: value for name, value in attrs.items() if name not in known}
         known["format_version"] = int(known["format_version"])  # h5py gives NumPy's integers
         return cls(**known, others=others)
 
@@ -62,7 +65,7 @@ class RunInfo:
         """Return the attributes to store."""
         known = {name: x for name in _ATTRIBUTES if (x := getattr(self, name)) is not None}
         encoded = {k: json.dumps(x, sort_keys=True) for k, x in known.items() if k not in _PLAIN}
-        return self.others | known | encoded
+        return known | encoded | self.others
 
     @property
     def hashes(self) -> dict[str, str]:

@@ -1,10 +1,12 @@
 """A process for each card, with stand-ins for the cards."""
 
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 from functools import partial
 
 import h5py
@@ -49,6 +51,13 @@ class Taken(StandIn):
     def load(self):
         if self.device == "cuda:1":
             raise DeviceMemoryError("cuda:1 ran out of memory loading the weights.")
+
+
+class Growing(StandIn):
+    def run(self, inputs):
+        self.held = getattr(self, "held", None) or bytearray(b"x") * (350 << 20)
+        time.sleep(0.3)
+        return super().run(inputs)
 
 
 class Stuck(StandIn):
@@ -109,6 +118,11 @@ def test_one_card_a_few_files_and_arrays_stay_in_this_process(extract, tmp_path,
 def test_a_process_that_dies_ends_the_run_and_names_its_card(extract):
     with pytest.raises(DeviceError, match="process for cuda:1 ended with status 7"):
         extract(Crashing)
+
+
+def test_a_worker_may_grow_and_its_parent_may_be_a_daemon(extract, monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    assert extract(Growing).computed == 100
 
 
 def test_a_card_that_cannot_start_leaves_no_file(extract, tmp_path):

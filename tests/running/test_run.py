@@ -138,3 +138,24 @@ def test_a_forked_child_can_exit_normally():
         [sys.executable, "-c", FORKING], cwd=ROOT, capture_output=True, timeout=60
     )
     assert (done.returncode, done.stdout) == (0, b"100\n")
+
+
+def test_a_list_is_converted_only_as_its_inputs_are_needed(demo):
+    class Lazy:
+        converted = 0
+
+        def __array__(self, *_, **__):
+            Lazy.converted += 1
+            return np.zeros((28, 28), np.uint8)
+
+    with mxinspect.Extractor(demo, "fc7", batch_size=2) as extractor:
+        next(extractor.batches([Lazy()] * 10_000))
+    assert 0 < Lazy.converted < 1000
+
+
+def test_a_video_among_the_queries_of_an_image_file_fails_alone():
+    folder = ROOT / "tests/fixtures/86ae135"
+    queries = [folder / "films/a.mp4", folder / "photos/001.png"]
+    with mxinspect.open_features(folder / "finished/images.h5") as file:
+        film, photo = file.search(queries, top=1, model=mxinspect.load(folder / "model"))
+    assert (film.matches, photo.matches[0].id) == ([], "001.png")

@@ -1,25 +1,18 @@
 """`Processes`: a Transport with a worker process for each GPU of this machine.
 
 Every file costs some Python, and one interpreter runs out of time for that before two fast cards
-do. loky starts the processes: multiprocessing would either fork, which CUDA forbids, or run the
-user's script again in each of them.
+do.
 """
 
 import math
-import os
-import re
-import signal
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from multiprocessing.connection import Connection as Pipe
-from typing import Any
 
 from mxinspect.engines.resources import Resources
-from mxinspect.errors import DeviceError, MxinspectError
 from mxinspect.inputs.source import Source
 from mxinspect.planning.plan import Plan
+from mxinspect.running.remote.child_process import ChildProcess
 from mxinspect.running.remote.dispatch import Connection, Transport
 from mxinspect.running.remote.worker import InputRange, Report, Worker
 
@@ -43,59 +36,33 @@ class Processes(Transport):
     def __init__(self, plan: Plan, source: Source, resources: Resources) -> None:
         self._plan, self._source, self._resources = plan, source, resources
         self.devices = resources.devices
-        self._executors: list[Any] = []
-        self._device_of: dict[Connection, str] = {}
+        self._children: list[ChildProcess] = []
 
     def start_workers(self) -> list[Connection]:
-        from loky import ProcessPoolExecutor
-        from loky.backend import get_context
-
-        lifeline, self._held_end = get_context().Pipe(duplex=False)
-        cpus = math.ceil(self._resources.cpus / len(self.devices))
+        cpus, workers = math.ceil(self._resources.cpus / len(self.devices)), []
         for device in self.devices:
-            executor = ProcessPoolExecutor(1, initializer=_tie_to_parent, initargs=[lifeline])
-            self._executors.append(executor)
+            self._children.append(child := ChildProcess(f"The process for {device}"))
             own = replace(self._resources, devices=(device,), cpus=cpus)
-            start = executor.submit(_start_worker, Worker, self._plan, self._source, own)
-            self._device_of[Connection(partial(executor.submit, _exchange), start)] = device
-        for worker in self._device_of:  # a card that cannot start must leave no output
-            if worker.call and (error := worker.call.exception()):
-                self.replace_worker(worker, error)
-        return list(self._device_of)
+            start = child.submit(_start_worker, Worker, self._plan, self._source, own)
+            workers.append(Connection(partial(child.submit, _exchange_with_worker), start))
+        for call in filter(None, (worker.call for worker in workers)):
+            call.result()  # a card that cannot start must leave no output
+        return workers
 
     def replace_worker(self, worker: Connection, error: BaseException) -> Connection:
-        from loky.process_executor import TerminatedWorkerError
-
-        if isinstance(error, MxinspectError):
-            raise error from None
-        what = f"failed: {error!r}"
-        if isinstance(error, TerminatedWorkerError):
-            status = re.search(r"\{\w+\((-?\d+)\)", str(error))
-            what = f"ended with status {status[1]}" if status else "ended"
-        device = self._device_of[worker]
-        raise DeviceError(f"The process for {device} {what}. Finished rows are kept.") from error
+        raise error
 
     def close(self) -> None:
-        for executor in self._executors:
-            executor.shutdown(kill_workers=True)
-
-
-def _tie_to_parent(lifeline: Pipe) -> None:
-    """Make this process end as soon as its parent does, and leave Ctrl-C to the parent."""
-
-    def wait_and_exit() -> None:
-        lifeline.poll(None)
-        os._exit(0)  # without waiting for threads, which a device may hold for ever
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=wait_and_exit, daemon=True).start()
+        for child in self._children:
+            child.kill()
 
 
 def _start_worker(kind: Callable[..., Worker], *arguments: object) -> Report:
+    """In the child: make its Worker, and return the first report."""
     global _worker
     _worker = kind(*arguments)
     return _worker.exchange([])
 
 
-def _exchange(ranges: list[InputRange]) -> Report:
+def _exchange_with_worker(ranges: list[InputRange]) -> Report:
     return _worker.exchange(ranges)

@@ -1,6 +1,7 @@
 """`Worker`: computes ranges of a source's inputs in another process, here or on a cluster."""
 
 import logging
+import math
 import threading
 import time
 from collections import Counter
@@ -18,7 +19,7 @@ from mxinspect.planning.plan import Plan
 from mxinspect.running.session import Session
 
 # A video may be of any length, so its rows are reported before its range is finished.
-_REPORT_SECONDS, _REPORT_BATCHES = 0.5, 100
+_REPORT_SECONDS, _REPORT_BATCHES, _REPORT_BYTES = 0.5, 100, 64 << 20
 
 
 class InputRange(NamedTuple):
@@ -55,7 +56,9 @@ class Worker:
         log.setLevel(logging.INFO)
         self._plan, self._source, self._session = plan, source, Session(resources)
         self._batch_size, self._threads = self._session.open_engines(plan)
-        self._results: Queue[tuple[int, RowBatch | BaseException | None]] = Queue(_REPORT_BATCHES)
+        batch_bytes = 4 * self._batch_size * sum(map(math.prod, plan.row_shapes.values()))
+        self._most = max(2, min(_REPORT_BATCHES, _REPORT_BYTES // max(1, batch_bytes)))
+        self._results: Queue[tuple[int, RowBatch | BaseException | None]] = Queue(self._most)
         self._reading, self._running = threading.Lock(), 0
 
     def exchange(self, ranges: Sequence[InputRange]) -> Report:
@@ -65,7 +68,7 @@ class Worker:
         self._running += len(ranges)
         status, deadline = self._session.status, time.monotonic() + _REPORT_SECONDS
         report = Report(status.engine, self._batch_size, self._threads)
-        while self._running and not report.finished and len(report.batches) < _REPORT_BATCHES:
+        while self._running and not report.finished and len(report.batches) < self._most:
             try:
                 key, result = self._results.get(timeout=max(0, deadline - time.monotonic()))
             except Empty:
