@@ -27,7 +27,7 @@ import mxinspect
 from benchmarks import plain_torch
 from benchmarks.measure import WORK, seconds_of
 from benchmarks.networks import NETWORKS, checkpoint, jpeg_folder
-from mxinspect.engines.devices import cpu_budget
+from mxinspect.engines.devices import count_usable_cpus
 
 TARGET = 1.5
 # Of the largest value. Beyond these, the two sides are not computing the same thing.
@@ -86,7 +86,12 @@ class Contest:
         devices, count = options.devices, options.images * len(options.devices)
         images, output = linked_jpegs(options.work, count), folder / "rows.npy"
         job = plain_torch.Job(
-            self.name, self.weights, self.precision, devices, options.batch_size, cpu_budget()
+            self.name,
+            self.weights,
+            self.precision,
+            devices,
+            options.batch_size,
+            count_usable_cpus(),
         )
         settings = self.settings | {"devices": devices, "overwrite": True}
         extract = partial(mxinspect.extract, self.model, images, layer, output, **settings)
@@ -121,7 +126,7 @@ class Contest:
 
 def check_shared_memory(batch_size: int) -> None:
     """A DataLoader keeps two batches there for each worker, and dies obscurely without room."""
-    needed = 3 * cpu_budget() * batch_size * 224 * 224 * 3
+    needed = 3 * count_usable_cpus() * batch_size * 224 * 224 * 3
     if Path("/dev/shm").exists() and shutil.disk_usage("/dev/shm").free < needed:
         sys.exit(f"The baseline needs {needed >> 20} MB of /dev/shm; docker has --shm-size.")
 
@@ -146,7 +151,10 @@ def main() -> None:
     check_shared_memory(options.batch_size)
 
     cards = "the CPU" if on_cpu else ", ".join(map(torch.cuda.get_device_name, options.devices))
-    print(f"Images a second on {cards}, with {cpu_budget()} CPUs and torch {torch.__version__}.")
+    print(
+        f"Images a second on {cards}, with {count_usable_cpus()} CPUs "
+        f"and torch {torch.__version__}."
+    )
     print(f"The batch size is {options.batch_size}. The target is {TARGET} times, end to end.\n")
     print("| Network | Precision | Stage | PyTorch | mxinspect | Ratio |")
     print("|---" * 6 + "|")

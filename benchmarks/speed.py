@@ -20,11 +20,11 @@ import mxinspect
 from benchmarks.measure import MXINSPECT, WORK, Measurement, measure
 from benchmarks.networks import NETWORKS, checkpoint, jpeg_folder
 from mxinspect.checkpoint.write import write_checkpoint
-from mxinspect.engines.devices import cpu_budget
+from mxinspect.engines.devices import count_usable_cpus
 from mxinspect.model import view_of
 from mxinspect.types import Array
 
-TUNED = {"OMP_NUM_THREADS": str(cpu_budget()), "MXNET_MKLDNN_ENABLED": "1"}
+TUNED = {"OMP_NUM_THREADS": str(count_usable_cpus()), "MXNET_MKLDNN_ENABLED": "1"}
 # MXNet's fused dense layer fails on what MobileFaceNet's last convolution hands it.
 WORKAROUNDS = {"mobilefacenet": {"MXNET_DISABLE_MKLDNN_FC_OPT": "1"}}
 OURS, THEIRS = WORK / "ours.h5", WORK / "theirs.h5"

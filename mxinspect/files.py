@@ -24,12 +24,12 @@ FORMAT_SUFFIXES = frozenset(
 
 
 @contextmanager
-def written_aside(path: Path, tag: str = "", advice: str = "") -> Iterator[Path]:
+def write_atomically(path: Path, tag: str = "", advice: str = "") -> Iterator[Path]:
     """Yield a temporary name beside `path`, and move it into place if the block succeeds.
 
     A caller that holds a lock on `path` can fix `tag`, and so find a draft that a kill left.
     """
-    draft = draft_of(path, tag or secrets.token_hex(4))
+    draft = draft_path(path, tag or secrets.token_hex(4))
     if path.exists() and not path.is_file():  # renaming over a device or a pipe would destroy it
         raise OutputError(f"Cannot write {path}: it is not a plain file.")
     with writing(path, advice):
@@ -43,7 +43,8 @@ def written_aside(path: Path, tag: str = "", advice: str = "") -> Iterator[Path]
             draft.unlink(missing_ok=True)
 
 
-def draft_of(path: Path, tag: str) -> Path:
+def draft_path(path: Path, tag: str) -> Path:
+    """Return the hidden name under which a file is written before it is renamed."""
     return path.parent / f".{path.stem}.{tag}{path.suffix}"
 
 
@@ -59,12 +60,12 @@ def writing(path: Path, advice: str = "") -> Iterator[None]:
         raise OutputError(f"Cannot write {path}: {cause}.{advice}") from error
 
 
-def lacks_locks(error: OSError) -> bool:
+def is_lock_unsupported(error: OSError) -> bool:
     return error.errno in _NO_LOCKS
 
 
-def prove_room(path: Path, size: int) -> None:
-    """Fail now, as a quota or `ulimit -f` would later, unless the file may grow this large."""
+def reserve_disk_space(path: Path, size: int) -> None:
+    """Create a file of this size, so that a full disk or a quota raises now rather than later."""
     with path.open("wb") as file:
         try:
             os.posix_fallocate(file.fileno(), 0, size)
@@ -75,6 +76,7 @@ def prove_room(path: Path, size: int) -> None:
 
 
 def refuse_existing(paths: list[Path], overwrite: bool) -> None:
+    """Raise if any of the files exists, unless `overwrite` is set."""
     for path in paths:
         if path.exists() and not overwrite:
             raise OutputError(f"{path} exists. Choose another output, or pass --overwrite.")

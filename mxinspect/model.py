@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import CheckpointError, LayerError, UsageError, did_you_mean
-from mxinspect.findings.shape.model_inputs import announce_guesses
+from mxinspect.findings.shape.model_inputs import warn_of_inferred_shapes
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry
@@ -70,7 +70,7 @@ class Model:
 
     def __contains__(self, layer: object) -> bool:
         """Return whether `model[layer]` would find a layer or variable of this name."""
-        return isinstance(layer, str) and bool(self._view.graph.labels_for(layer))
+        return isinstance(layer, str) and bool(self._view.graph.find_labels(layer))
 
     def infer_shape(
         self, /, **shapes: Sequence[int]
@@ -111,7 +111,7 @@ class Model:
         from mxinspect.inspection.info import summarise_model  # slow to import
 
         found = summarise_model(self._view, shape)
-        announce_guesses(found.inputs)
+        warn_of_inferred_shapes(found.inputs)
         return found
 
     def layers(self, shape: ShapeOption = None, *, match: str | None = None) -> list[Layer]:
@@ -123,7 +123,7 @@ class Model:
     ) -> dict[str, dict[str, str]]:
         """Return the attributes of one node or of all nodes, optionally with their defaults."""
         graph = self._view.graph
-        nodes = graph.nodes if node is None else graph.nodes_called(node)
+        nodes = graph.nodes if node is None else graph.find_nodes(node)
         written, shown = graph.attr_dict(nodes), {}
         for each in nodes:
             settings = each.operator.settings if each.operator and defaults else {}

@@ -6,7 +6,7 @@ from typing import Unpack
 from mxinspect.api.options import ExtractOptions, parse_options
 from mxinspect.checks.evaluate import Verification, score_pairs
 from mxinspect.checks.verify import Comparison, compare_engines
-from mxinspect.engines.placement import place
+from mxinspect.engines.placement import build_resources
 from mxinspect.engines.resources import EngineName, PrecisionName
 from mxinspect.inputs.opening import Inputs
 from mxinspect.media.preprocess import Preprocess
@@ -36,7 +36,10 @@ def verify(
     It runs the first few `inputs`, or seeded ones. The reference is MXNet where that is installed.
     """
     recipe = Recipe(shape=shape, preset=preset, preprocess=preprocess, precision=precision)
-    sides = place(None, [device], engine=engine), place(None, [against_device], engine=against)
+    sides = (
+        build_resources(None, [device], engine=engine),
+        build_resources(None, [against_device], engine=against),
+    )
     return compare_engines(view_of(model), inputs, layers, recipe, *sides, tolerance)
 
 

@@ -8,9 +8,9 @@ from typing import Literal
 from mxinspect.errors import OutputError, UsageError, install_hint
 from mxinspect.exports.mxnet_files import export_checkpoint
 from mxinspect.exports.onnx_file import export_onnx
-from mxinspect.exports.subject import ExportSpec, make_export_spec, with_native_size
+from mxinspect.exports.spec import ExportSpec, make_export_spec, with_native_size
 from mxinspect.files import FORMAT_SUFFIXES
-from mxinspect.findings.shape.model_inputs import announce_guesses
+from mxinspect.findings.shape.model_inputs import warn_of_inferred_shapes
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
 from mxinspect.planning.cut import Cut
@@ -53,7 +53,7 @@ def export(
     flags = preprocess or Preprocess()
     recipe = Recipe(shape=shape, preset=preset, preprocess=flags, pool=pool, flip=flip, l2=l2)
     if flags.size is None:
-        announce_guesses(cut.inputs)
+        warn_of_inferred_shapes(cut.inputs)
     if suffix in (".onnx", ".py"):
         write = export_onnx if suffix == ".onnx" else _load_source_exporter(raw_images)
         recipe = with_native_size(cut, recipe, raw_images) if dynamic else recipe

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any, Literal, TypedDict
 
-from mxinspect.engines.placement import place
+from mxinspect.engines.placement import build_resources
 from mxinspect.engines.resources import EngineName, PrecisionName, Resources
 from mxinspect.errors import did_you_mean
 from mxinspect.media.preprocess import Preprocess
@@ -52,4 +52,4 @@ def parse_options(options: Mapping[str, Any], known: type = Options) -> tuple[Re
     if (faces := others.get("faces")) is not None:
         others["faces"] = view_of(faces if isinstance(faces, Model) else load(faces))
     numeric = {x.name: others.pop(x.name) for x in fields(Recipe) if x.name in others}
-    return Recipe(**numeric), place(**others)
+    return Recipe(**numeric), build_resources(**others)

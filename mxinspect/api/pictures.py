@@ -8,7 +8,7 @@ from mxinspect.errors import UsageError
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.sources.memory import HeldSamples
 from mxinspect.model import Model, view_of
-from mxinspect.pictures.diagram import diagram_of, render
+from mxinspect.pictures.diagram import build_diagram, write_diagram
 from mxinspect.planning.defaults import choose_cut
 from mxinspect.running.guard import protect_inputs
 from mxinspect.running.run import list_inputs, open_run
@@ -29,8 +29,8 @@ def draw_graph(
     """Draw from `first` to `last`, marking `layers` and dimming what they do not need."""
     protect_inputs([Path(output)], view_of(model).checkpoint)
     marked = [layers] if isinstance(layers, str) else layers or ()
-    render(
-        diagram_of(view_of(model), marked, (first, last), collapse, weights, shape), Path(output)
+    write_diagram(
+        build_diagram(view_of(model), marked, (first, last), collapse, weights, shape), Path(output)
     )
     return Path(output)
 

@@ -81,5 +81,5 @@ def iter_predictions(
         )
         for each, prediction in found:
             if drawings:
-                drawings.add(each, prediction)
+                drawings.add_drawing(each, prediction)
             yield prediction

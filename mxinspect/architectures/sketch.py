@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mxinspect.architectures.keys import Keys
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
-from mxinspect.ops.shapes import show
+from mxinspect.ops.shapes import format_shape
 from mxinspect.types import Shape
 
 INPUT = "data"
@@ -64,7 +64,7 @@ class Sketch:
         if found is None:
             self.add_fault(key, "is missing")
         elif found != shape:
-            self.add_fault(key, f"is {show(found)}, not {show(shape)}")
+            self.add_fault(key, f"is {format_shape(found)}, not {format_shape(shape)}")
         return key
 
     def get_stored_size(self, key: str, axis: int, usual: int) -> int:

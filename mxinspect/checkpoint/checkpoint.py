@@ -56,10 +56,10 @@ class Checkpoint:
     @cached_property
     def states(self) -> set[str]:
         """The names of the inputs that are initial RNN states, and so may be left at zero."""
-        return {node.name for node in find_states(self.graph)} & {*self.named(Role.DATA)}
+        return {node.name for node in find_states(self.graph)} & {*self.list_variables(Role.DATA)}
 
     @cached_property
-    def varying(self) -> set[Node]:
+    def input_dependent_nodes(self) -> set[Node]:
         """The nodes whose value depends on an input."""
         graph = self.graph
         return graph.downstream(n for n in graph.variables if self.roles[n.name] is not Role.WEIGHT)
@@ -70,7 +70,7 @@ class Checkpoint:
         values |= {"arg_params": dict(self.arg_params), "aux_params": dict(self.aux_params)}
         return Checkpoint, tuple(values.values())
 
-    def named(self, role: Role) -> list[str]:
+    def list_variables(self, role: Role) -> list[str]:
         """Return the names of the variables that have this role."""
         return [name for name, found in self.roles.items() if found is role]
 
@@ -83,7 +83,7 @@ class Checkpoint:
                 f"{path} has weights but no graph. If there is a symbol file, name that as the "
                 f"model and these with --params. If not, {_EXPORT}."
             )
-        wanted = self.named(Role.WEIGHT)
+        wanted = self.list_variables(Role.WEIGHT)
         if not stored or not wanted or any(name in self.weights for name in wanted):
             return None
         names = f"it has {abridge(stored, 2)}, where {self.symbol_path} needs {abridge(wanted, 2)}"

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from mxinspect.errors import CheckpointError
-from mxinspect.ndarrays.contents import cut_off, expect
+from mxinspect.ndarrays.contents import describe_truncation, expect
 
 MAX_JSON_BYTES = 128 * 2**20
 MAX_JSON_DEPTH = 100
@@ -31,7 +31,7 @@ def parse_json(content: str | bytes | memoryview) -> Any:
         return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         unfinished = depth > 0 and "\n" not in text[error.pos :].rstrip()
-        expect(not unfinished, cut_off(len(content)))
+        expect(not unfinished, describe_truncation(len(content)))
         place = f"line {error.lineno}, column {error.colno}"
         raise CheckpointError(f"its JSON is damaged at {place} ({error.msg})") from None
     except ValueError:

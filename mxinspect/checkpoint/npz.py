@@ -11,15 +11,15 @@ from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
 from mxinspect.checkpoint.unpacking import MAX_UNPACKED_BYTES, TOO_LARGE, translate_archive_errors
 from mxinspect.errors import CheckpointError
-from mxinspect.ndarrays.contents import Stream, cut_off, expect
+from mxinspect.ndarrays.contents import Stream, describe_truncation, expect
 from mxinspect.ndarrays.stored import (
     MAX_DIMENSIONS,
     Stored,
     byte_size,
-    checked_shape,
-    csr,
-    dense,
-    row_sparse,
+    check_shape,
+    make_csr,
+    make_dense,
+    make_row_sparse,
 )
 from mxinspect.signatures import NPY, ZIP
 
@@ -69,10 +69,10 @@ def _read_sparse(folder: str, is_csr: bool, array: Callable[[str], Stored]) -> S
         len(sizes.shape) == 1 and sizes.shape[0] <= MAX_DIMENSIONS and "int" in sizes.dtype,
         f"the shape of {folder} is damaged",
     )
-    shape = checked_shape(tuple(sizes.array.tolist()))
+    shape = check_shape(tuple(sizes.array.tolist()))
     if is_csr:
-        return csr(shape, values, array(f"{folder}/indptr.npy"), indices)
-    return row_sparse(shape, values, indices)
+        return make_csr(shape, values, array(f"{folder}/indptr.npy"), indices)
+    return make_row_sparse(shape, values, indices)
 
 
 def _make_reader(archive: ZipFile, member: ZipInfo, content: memoryview) -> _Read:
@@ -85,10 +85,10 @@ def _make_reader(archive: ZipFile, member: ZipInfo, content: memoryview) -> _Rea
     if member.compress_type != ZIP_STORED:
         return inflate
     start = member.header_offset + _LOCAL_HEADER.size
-    expect(_LOCAL_HEADER.size <= start <= len(content), cut_off(len(content)))
+    expect(_LOCAL_HEADER.size <= start <= len(content), describe_truncation(len(content)))
     magic, name_size, extra_size = _LOCAL_HEADER.unpack_from(content, member.header_offset)
     data = content[start + name_size + extra_size :][: member.file_size]
-    expect(magic == ZIP[0] and len(data) == member.file_size, cut_off(len(content)))
+    expect(magic == ZIP[0] and len(data) == member.file_size, describe_truncation(len(content)))
     return lambda size: data[:size]
 
 
@@ -101,16 +101,16 @@ def _read_npy(read: _Read, size: int) -> Stored:
     if not (code and sizes):
         raise CheckpointError("an array's header is damaged, or its type is not a number")
     dtype = "bfloat16" if code[1].endswith(b"b2") else code[1].decode()
-    shape = checked_shape(tuple(map(int, re.findall(rb"\d+", sizes[1]))))
+    shape = check_shape(tuple(map(int, re.findall(rb"\d+", sizes[1]))))
     end = start + byte_size(shape, dtype)
-    expect(end <= size, cut_off(size))
+    expect(end <= size, describe_truncation(size))
 
     def read_data() -> memoryview:
         whole = memoryview(read(end))
-        expect(len(whole) == end, cut_off(len(whole)))
+        expect(len(whole) == end, describe_truncation(len(whole)))
         return whole[start:]
 
     if not re.search(rb"'fortran_order': *True", head[:start]):
-        return dense(shape, dtype, read_data)
-    transposed = dense(shape[::-1], dtype, read_data)
+        return make_dense(shape, dtype, read_data)
+    transposed = make_dense(shape[::-1], dtype, read_data)
     return replace(transposed, shape=shape, make=lambda: transposed.array.T)

@@ -18,7 +18,7 @@ from mxinspect.graph.graph import Graph, Subgraph, walk
 from mxinspect.graph.node import Entry, Node, create_operator
 from mxinspect.ndarrays.contents import File, expect, reading
 from mxinspect.notices import log
-from mxinspect.ops.attributes import MOST_COUNT
+from mxinspect.ops.attributes import MAX_COUNT
 from mxinspect.ops.base import REGISTRY, Operator, Unknown
 
 # The JSON formats of other tools, by a top-level key that identifies each.
@@ -179,7 +179,7 @@ def _read_references(entries: list[Any], count: int, what: str) -> list[_Referen
     references = []
     for entry in entries:
         match entry:
-            case [int(index), int(output), *_] if 0 <= index < count and 0 <= output < MOST_COUNT:
+            case [int(index), int(output), *_] if 0 <= index < count and 0 <= output < MAX_COUNT:
                 references.append((index, output))
             case _:
                 raise CheckpointError(f"{what} refers to {entry!s:.40}, which does not exist")

@@ -17,7 +17,7 @@ from typing import IO, Any, NamedTuple, cast
 from zipfile import BadZipFile, ZipFile
 
 from mxinspect.errors import CheckpointError
-from mxinspect.ndarrays.contents import File, Stream, expect, mapped, reading
+from mxinspect.ndarrays.contents import File, Stream, expect, map_file, reading
 from mxinspect.signatures import COMPRESSED, NDARRAYS, ZIP, has_tar_signature
 
 MAX_UNPACKED_BYTES = 16 * 2**30
@@ -103,7 +103,7 @@ def _unpack_archive(content: memoryview, room: int) -> tuple[dict[str, memoryvie
                     shutil.copyfileobj(source, spool, 2**20)
                     spans[name] = slice(start, spool.tell())
         spool.flush()
-        unpacked = mapped(spool)
+        unpacked = map_file(spool)
     return {name: unpacked[span] for name, span in spans.items()}, room
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mxinspect.checkpoint.symbol import dump_symbol
 from mxinspect.errors import OutputError
-from mxinspect.files import written_aside
+from mxinspect.files import write_atomically
 from mxinspect.graph.graph import Graph
 from mxinspect.ndarrays.reader import DENSE, DTYPES, V2, V3
 from mxinspect.signatures import NDARRAYS
@@ -30,7 +30,7 @@ def write_checkpoint(prefix: Path, graph: Graph, weights: Mapping[str, Array]) -
     version = V3 if graph.is_np_shape else V2  # a NumPy-mode graph loads only V3 arrays
     names = [f"{'aux' if name in auxiliary else 'arg'}:{name}".encode() for name in weights]
     symbol_path, params_path = checkpoint_paths(prefix)
-    with written_aside(symbol_path) as symbol, written_aside(params_path) as params:
+    with write_atomically(symbol_path) as symbol, write_atomically(params_path) as params:
         symbol.write_text(dump_symbol(graph), "utf-8")
         with params.open("wb") as file:
             file.write(NDARRAYS + struct.pack("<2Q", 0, len(weights)))

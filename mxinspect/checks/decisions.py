@@ -13,7 +13,7 @@ import numpy as np
 from mxinspect.engines.network import Feed, Network
 from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.ordering import Argsort
-from mxinspect.program.builder import computed_dtype
+from mxinspect.program.builder import get_compute_dtype
 from mxinspect.types import Array, Arrays
 
 _DECIDING = re.compile(
@@ -43,7 +43,7 @@ def find_decision_inputs(network: Network) -> list[Entry]:
     return [
         entry
         for entry in dict.fromkeys(found)
-        if entry.node in network.fed
+        if entry.node in network.input_dependent_nodes
         and not entry.node.is_variable
         and network.shapes.get(entry) not in ((), (1,))
     ]
@@ -71,10 +71,10 @@ def feed_decisions(
 
     arrays = {name: fed[name] for name in network.feeds}
     arrays |= {f"{name}/given": reference[name] for name in given}
-    arrays = {name: x.astype(computed_dtype(x.dtype), copy=False) for name, x in arrays.items()}
+    arrays = {name: x.astype(get_compute_dtype(x.dtype), copy=False) for name, x in arrays.items()}
     feeds = {name: Feed(x.shape, dtype=x.dtype) for name, x in arrays.items()}
     return Network(
-        whole.rewritten(reconnect_inputs), tuple(outputs), network.weights, feeds, True
+        whole.rewrite_nodes(reconnect_inputs), tuple(outputs), network.weights, feeds, True
     ), arrays
 
 

@@ -11,9 +11,9 @@ from mxinspect.engines.base import Goal
 from mxinspect.engines.network import FP32, Network, Precision
 from mxinspect.engines.placement import choose_engine
 from mxinspect.engines.resources import Resources
-from mxinspect.engines.trials import open_engine, run_once, seeded_inputs
+from mxinspect.engines.trials import make_seeded_inputs, open_engine, run_once
 from mxinspect.errors import DeviceError, InputError, LayerError, UsageError, abridge
-from mxinspect.findings.shape.model_inputs import announce_guesses
+from mxinspect.findings.shape.model_inputs import warn_of_inferred_shapes
 from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role
 from mxinspect.inputs.opening import Inputs
@@ -151,12 +151,14 @@ def _ignores_input(side: _Side, network: Network, fed: Arrays) -> bool:
     """Tell whether another input leaves the last learned layers exactly as they were."""
     # Not the outputs, since an argmax or a detector may well give the same answer twice.
     graph = network.graph
-    learned = {node for node in network.fed if node.operator and node.operator.weights}
+    learned = {
+        node for node in network.input_dependent_nodes if node.operator and node.operator.weights
+    }
     earlier = graph.cut(entry for node in learned for entry in node.read_inputs).computed
     last = [Entry(node) for node in learned.difference(earlier)] or graph.heads
     probe = replace(network, graph=graph.cut(last), names=tuple(map(str, range(len(last)))))
     rows = next(fed[name].shape[feed.batch_axis] for name, feed in network.feeds.items())
-    others = seeded_inputs(network, rows, seed=1)
+    others = make_seeded_inputs(network, rows, seed=1)
     precision = calibrate_ranges(Precision(side.precision), probe, [fed, others])
     with open_engine(probe, precision, side.resources) as engine:
         first, second = engine.run(fed), engine.run(others)
@@ -194,9 +196,9 @@ def _make_seeded_inputs(cut: Cut) -> list[Sample]:
     """Return a few random images, or else tensors of the inferred shapes."""
     if len(cut.required) == 1 and cut.required[0].layout:
         return list(np.random.default_rng(0).integers(0, 256, (_ROWS, 256, 256, 3), np.uint8))
-    announce_guesses(cut.inputs)
+    warn_of_inferred_shapes(cut.inputs)
     network = cut.bind()
-    arrays, feeds = seeded_inputs(network, _ROWS), network.feeds
+    arrays, feeds = make_seeded_inputs(network, _ROWS), network.feeds
     return [{n: arrays[n].take(row, feeds[n].batch_axis) for n in feeds} for row in range(_ROWS)]
 
 

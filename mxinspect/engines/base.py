@@ -100,7 +100,7 @@ class Engine(ABC):
         """Return the devices that the runtime can use. It is known to be installed."""
 
     @classmethod
-    def computes(cls, node: Node) -> bool:
+    def supports_operator(cls, node: Node) -> bool:
         """Return whether this engine supports a node's operator, whatever its attributes."""
         return node.operator is None or node.operator.is_lowered
 
@@ -124,7 +124,9 @@ class Engine(ABC):
     def choose_cpu_batch_size(self, minimum: int = 1) -> int:
         """Return a batch size whose layers fit in the CPU's cache, at most the caller's own."""
         network = self.network
-        sizes = (math.prod(network.shapes.get(Entry(node), ())) for node in network.fed)
+        sizes = (
+            math.prod(network.shapes.get(Entry(node), ())) for node in network.input_dependent_nodes
+        )
         fitting = _CPU_CACHE_VALUES * network.rows // max([1, *sizes])
         limit = min(self.resources.batch_size or _MAX_CPU_BATCH, _MAX_CPU_BATCH)
         return min(limit, max(minimum, fitting))

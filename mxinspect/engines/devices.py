@@ -29,7 +29,7 @@ class NoDriverError(Exception):
     """NVIDIA's driver is absent or does not start."""
 
 
-def cpu_budget() -> int:
+def count_usable_cpus() -> int:
     """Return how many CPUs this process may use, which can be fewer than the machine has."""
     has_affinity = hasattr(os, "sched_getaffinity")
     allowed = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1

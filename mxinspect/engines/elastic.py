@@ -14,7 +14,7 @@ from mxinspect.engines.network import Network
 from mxinspect.errors import ShapeError, UnsupportedError
 from mxinspect.graph.lowering import lower
 from mxinspect.graph.node import Entry
-from mxinspect.ops.shapes import is_known, resized
+from mxinspect.ops.shapes import is_known, replace_axis
 from mxinspect.program.elastic import ElasticBuilder, with_any_size
 from mxinspect.program.program import Program
 from mxinspect.types import Shape
@@ -70,15 +70,15 @@ class ElasticNetwork(Network):
 
     @cached_property
     def fixed_rows(self) -> int | None:
-        return self.at_its_size.fixed_rows
+        return self.fixed_size_network.fixed_rows
 
     @cached_property
     def program(self) -> Program:
         """The Program for all sizes if there is one, or else that for the usual size."""
-        return self.elastic_program or self.at_its_size.program
+        return self.elastic_program or self.fixed_size_network.program
 
     @cached_property
-    def at_its_size(self) -> Network:
+    def fixed_size_network(self) -> Network:
         """The plain Network, which takes only the usual size."""
         return Network(**_get_fields(self))
 
@@ -128,7 +128,7 @@ class ElasticNetwork(Network):
                 return found
         return None
 
-    def fits(self, height: int, width: int) -> bool:
+    def accepts_image_size(self, height: int, width: int) -> bool:
         """Return whether MXNet would accept an image of this size."""
         size = height, width
         return size in (self.unbounded_sizes or ()) or bool(self._infer_at(size))
@@ -139,7 +139,7 @@ class ElasticNetwork(Network):
         return (is_covered and self.elastic_program is not None) or super().accepts(shapes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ElasticNetwork.of, (self.at_its_size, self.height_axis)
+        return ElasticNetwork.of, (self.fixed_size_network, self.height_axis)
 
     @property
     def _usual_size(self) -> Shape:
@@ -154,7 +154,7 @@ class ElasticNetwork(Network):
         """Return the accepted heights (axis 0) or widths, from a fraction of the usual one up."""
 
         def is_accepted(side: int) -> bool:
-            return bool(self._infer_at(resized(self._usual_size, axis, side)))
+            return bool(self._infer_at(replace_axis(self._usual_size, axis, side)))
 
         usual = self._usual_size[axis]
         floor = max(1, int(usual * min_fraction))

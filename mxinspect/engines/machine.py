@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, replace
 
 from mxinspect.engines.base import Availability
-from mxinspect.engines.devices import Gpu, cpu_budget, list_installed_gpus
+from mxinspect.engines.devices import Gpu, count_usable_cpus, list_installed_gpus
 from mxinspect.engines.placement import ENGINES, list_visible_gpus
 
 
@@ -34,7 +34,7 @@ def devices() -> Machine:
     ]
     offered = {gpu.uuid for gpu in visible}
     return Machine(
-        {"usable": cpu_budget(), "total": os.cpu_count()},
+        {"usable": count_usable_cpus(), "total": os.cpu_count()},
         measured + [card for card in cards.values() if card.uuid not in offered],
         driver_problem,
         os.environ.get("CUDA_VISIBLE_DEVICES"),

@@ -64,7 +64,7 @@ class MxnetEngine(Engine):
         return Availability(("cpu", *list_cuda_names(count)), None if count else "it finds no GPU")
 
     @classmethod
-    def computes(cls, node: Node) -> bool:
+    def supports_operator(cls, node: Node) -> bool:
         if isinstance(node.operator, Unknown):
             return node.op in ONLY_IN_MXNET
         return node.op not in _NOT_IN_MXNET
@@ -161,7 +161,7 @@ def _make_bindable(network: Network) -> Graph:
                 del attrs[key]
         return _rewrite_for_stock_mxnet(replace(node, attrs=attrs))
 
-    return network.graph.rewritten(adapt_node)
+    return network.graph.rewrite_nodes(adapt_node)
 
 
 def _rewrite_for_stock_mxnet(node: Node) -> Node:
@@ -171,7 +171,7 @@ def _rewrite_for_stock_mxnet(node: Node) -> Node:
         return replace(node, inputs=(node.inputs[0], regions))
     if node.op == "_square_sum":
         return replace(node, op="sum", inputs=(Node.apply("square", node.name, *node.inputs),))
-    if "BatchNorm" in node.op and node.operator and not node.operator.unrecognised:
+    if "BatchNorm" in node.op and node.operator and not node.operator.unrecognised_attrs:
         plain = replace(node, attrs={k: v for k, v in node.attrs.items() if k != "act_type"})
         if activation := node.setting("activation"):
             return Node.apply("Activation", node.name, Entry(plain), act_type=activation).node

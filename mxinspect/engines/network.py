@@ -14,9 +14,9 @@ import numpy as np
 from mxinspect.errors import ShapeError, UnsupportedError
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.inference import infer_shapes
-from mxinspect.graph.lowering import Obstacle, lower
+from mxinspect.graph.lowering import UnsupportedNodeError, lower
 from mxinspect.graph.node import Entry, Node
-from mxinspect.ops.shapes import is_known, resized
+from mxinspect.ops.shapes import is_known, replace_axis
 from mxinspect.program.dynamic import with_dynamic_batch
 from mxinspect.program.program import Program
 from mxinspect.types import Array, Shape
@@ -40,7 +40,7 @@ class Feed:
 
     def shape_at(self, rows: int) -> Shape:
         """Return the shape for a batch of `rows`."""
-        return resized(self.shape, self.batch_axis, rows)
+        return replace_axis(self.shape, self.batch_axis, rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ class Network:
         return next((feed.rows for feed in self.feeds.values()), 1)
 
     @cached_property
-    def fed(self) -> set[Node]:
+    def input_dependent_nodes(self) -> set[Node]:
         """The nodes whose values depend on a feed."""
         fed = set()
         for node in self.graph.computed:
@@ -102,7 +102,9 @@ class Network:
         """Every entry's shape at each of TRIAL_ROWS, or None if the batch size is fixed."""
         if self.pinned or {feed.rows for feed in self.feeds.values()} != {self.rows}:
             return None
-        if any(node.operator.measures_batch for node in self.fed if node.operator):
+        if any(
+            node.operator.has_batch_range for node in self.input_dependent_nodes if node.operator
+        ):
             return None  # a row must not depend on which others happen to share its batch
         try:
             trials = {rows: self._infer_shapes(self.get_input_shapes(rows)) for rows in TRIAL_ROWS}
@@ -176,7 +178,7 @@ class Network:
         dtypes = {name: feed.dtype for name, feed in self.feeds.items()}
         try:
             return lower(self.graph, self.outputs, shapes, self.weights, dtypes)
-        except Obstacle as obstacle:
+        except UnsupportedNodeError as obstacle:
             layer = self._find_last_layer_before(obstacle.node)
             advice = f" The last layer before it that can be extracted is {layer}." if layer else ""
             raise UnsupportedError(f"{obstacle}{advice}") from None
@@ -186,7 +188,11 @@ class Network:
         rows, shapes = max((self.trial_shapes or {self.rows: self.shapes}).items())
         for earlier in reversed(self.graph.cut(node.read_inputs).computed):
             entry = Entry(earlier)
-            if earlier in self.fed and not earlier.is_variable and rows in shapes.get(entry, ()):
+            if (
+                earlier in self.input_dependent_nodes
+                and not earlier.is_variable
+                and rows in shapes.get(entry, ())
+            ):
                 return self.graph.labels[entry]
         return None
 
@@ -206,14 +212,14 @@ class Network:
         return False
 
 
-def without_labels(graph: Graph) -> Graph:
+def detach_loss_labels(graph: Graph) -> Graph:
     """Replace each loss's label with a new variable, so that no label is computed or shaped."""
     numbers = count(1)
 
     def detach_labels(node: Node) -> Node:
         inputs = list(node.inputs)
-        for index in node.inputs_named(node.operator.unread if node.operator else ()):
+        for index in node.inputs_named(node.operator.unread_inputs if node.operator else ()):
             inputs[index] = Entry(Node(f"unread_label{next(numbers)}"))
         return replace(node, inputs=tuple(inputs))
 
-    return graph.rewritten(detach_labels)
+    return graph.rewrite_nodes(detach_labels)

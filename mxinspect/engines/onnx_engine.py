@@ -23,7 +23,7 @@ class OnnxEngine(Engine):
     survives_fork = True
 
     def load(self) -> None:
-        from mxinspect.engines.onnx_session import RunOptions, open_session, reporting
+        from mxinspect.engines.onnx_session import RunOptions, open_session, translate_errors
 
         program = self.network.program
         if self.goal is not Goal.REFERENCE:
@@ -34,7 +34,7 @@ class OnnxEngine(Engine):
         min_rows = min(_ROWS_FOR_LARGE_WEIGHTS, 1 + weight_bytes // _WEIGHT_BYTES_PER_ROW)
         self._rows = self.choose_cpu_batch_size(min_rows)
         self._session = open_session(program, threads, self.goal is not Goal.REFERENCE)
-        self._run_options, self._translate_errors = RunOptions(), reporting
+        self._run_options, self._translate_errors = RunOptions(), translate_errors
 
     @classmethod
     def find_devices(cls) -> Availability:

@@ -38,7 +38,7 @@ def open_session(program: Program, threads: int, optimised: bool = True) -> Any:
 def open_onnx_file(model: Path | bytes) -> Callable[[Arrays], list[Array]]:
     """Return a function that runs an ONNX model exactly as it is written."""
     session = _create_session(model, onnxruntime.SessionOptions(), optimised=False)
-    return reporting()(partial(session.run, None))
+    return translate_errors()(partial(session.run, None))
 
 
 class _StagedSession:
@@ -86,12 +86,12 @@ def _create_session(model: Path | bytes, settings: Any, optimised: bool) -> Any:
     settings.log_severity_level = 4
     if not optimised:
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    with reporting():
+    with translate_errors():
         return onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's errors have no common base of their own

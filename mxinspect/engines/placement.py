@@ -24,7 +24,7 @@ ENGINES: dict[str, type[Engine]] = {
 PRECISIONS = list(dict.fromkeys(name for engine in ENGINES.values() for name in engine.precisions))
 
 
-def place(
+def build_resources(
     gpus: Sequence[int] | str | None = None,
     devices: Sequence[str] | None = None,
     allow_soft_placement: bool = False,
@@ -76,7 +76,9 @@ def choose_engine(network: Network, precision: str, resources: Resources) -> typ
 def _advise_on_installing(network: Network, engine: type[Engine]) -> str:
     """Return advice to install an engine, or explain that it would refuse the graph too."""
     for node in network.graph.nodes:
-        if node.operator and (node.operator.unrecognised or not engine.computes(node)):
+        if node.operator and (
+            node.operator.unrecognised_attrs or not engine.supports_operator(node)
+        ):
             return f"MXNet 1.9.1 cannot load {node} either: it needs the code that trained it."
     return f"To go further, {install_hint(engine.name)}."
 

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral, Real
 from typing import Literal, TypeAlias
 
-from mxinspect.engines.devices import cpu_budget
+from mxinspect.engines.devices import count_usable_cpus
 from mxinspect.errors import UsageError
 
 EngineName: TypeAlias = Literal["auto", "onnxruntime", "openvino", "torch", "mxnet"]
@@ -32,7 +32,7 @@ class Ray:
 
 @dataclass(frozen=True, kw_only=True)
 class Resources:
-    """The devices, engine and limits of a run. `placement.place` builds them from options."""
+    """The devices, engine and limits of a run. `build_resources` builds them from options."""
 
     devices: tuple[str, ...] = ("cpu",)
     engine: str = "auto"
@@ -40,7 +40,7 @@ class Resources:
     winograd: bool = True
     gpu_memory_fraction: float | None = None
     log_placement: bool = False
-    cpus: int = field(default_factory=cpu_budget)
+    cpus: int = field(default_factory=count_usable_cpus)
     ray: Ray | None = None
 
     def __post_init__(self) -> None:

@@ -47,7 +47,7 @@ def run_unoptimised_in_torch(network: Network, fed: Arrays) -> Arrays:
     return {name: result.numpy() for name, result in results.items()}
 
 
-def trial_resources(engine: str = "auto") -> Resources:
+def get_trial_resources(engine: str = "auto") -> Resources:
     """Return CPU resources on which a network opens quickly. `engine` is the caller's choice.
 
     Winograd's weights take longer to prepare than they save in a few passes.
@@ -55,7 +55,7 @@ def trial_resources(engine: str = "auto") -> Resources:
     return Resources(engine="mxnet" if engine == "mxnet" else "auto", winograd=False)
 
 
-def seeded_inputs(network: Network, rows: int | None = None, seed: int = 0) -> Arrays:
+def make_seeded_inputs(network: Network, rows: int | None = None, seed: int = 0) -> Arrays:
     """Return random inputs for a network: a batch of `rows`, or else of the feeds' own shapes.
 
     The values are small whole numbers, which suit pixels, token ids and sequence lengths alike.
@@ -69,6 +69,6 @@ def seeded_inputs(network: Network, rows: int | None = None, seed: int = 0) -> A
     return fed
 
 
-def seeded_pixels(shape: Shape) -> Array:
+def make_seeded_pixels(shape: Shape) -> Array:
     """Return random pixel values from 0 to 255, the same at every call."""
     return np.random.default_rng(0).integers(0, 256, shape)

@@ -10,11 +10,11 @@ import cv2
 import numpy as np
 
 from mxinspect.engines.network import Network
-from mxinspect.engines.trials import run_in_onnxruntime, seeded_inputs, seeded_pixels
+from mxinspect.engines.trials import make_seeded_inputs, make_seeded_pixels, run_in_onnxruntime
 from mxinspect.errors import OutputError
-from mxinspect.exports.subject import ExportSpec
-from mxinspect.files import writing, written_aside
-from mxinspect.media.resizing import crop
+from mxinspect.exports.spec import ExportSpec
+from mxinspect.files import write_atomically, writing
+from mxinspect.media.resizing import decode_and_fit
 from mxinspect.media.transform import Transform
 from mxinspect.notices import log
 from mxinspect.similarity import finite_values, relative_error
@@ -33,7 +33,7 @@ _ROWS = 2
 def open_draft_folder(paths: Sequence[Path]) -> Iterator[Path]:
     """Yield a temporary folder for these files, and move them into place if the block succeeds."""
     with ExitStack() as stack:
-        drafts = [stack.enter_context(written_aside(path)) for path in paths]
+        drafts = [stack.enter_context(write_atomically(path)) for path in paths]
         with writing(paths[0]), TemporaryDirectory(prefix=".", dir=paths[0].parent) as folder:
             yield Path(folder)
             for path, draft in zip(paths, drafts, strict=True):
@@ -59,10 +59,10 @@ def _move_along(sides: range, side: int, steps: int) -> int:
 
 def _draw_inputs(spec: ExportSpec, shapes: dict[str, Shape]) -> Arrays:
     """Return random inputs of these shapes. An image gets normalised pixel values."""
-    fed = seeded_inputs(spec.network.with_shapes(shapes))
+    fed = make_seeded_inputs(spec.network.with_shapes(shapes))
     if (transform := spec.transform) and not spec.takes_pixels:
         name = spec.cut.required[0].name
-        centred = seeded_pixels(shapes[name]) - transform.subtracted().mean()
+        centred = make_seeded_pixels(shapes[name]) - transform.get_mean_array().mean()
         fed[name] = (centred * (transform.scale / np.mean(transform.std))).astype(fed[name].dtype)
     return fed
 
@@ -103,10 +103,10 @@ def check_resizing(path: Path, transform: Transform, pixels_of: Callable[[Array]
 
     `pixels_of` takes an RGB image and returns the height × width × channels pixels that are fed.
     """
-    coarse, worst = seeded_pixels((9, 9, max(transform.channels, 3))).astype(np.uint8), 0.0
+    coarse, worst = make_seeded_pixels((9, 9, max(transform.channels, 3))).astype(np.uint8), 0.0
     for height, width in ((301, 452), (57, 40)):
         image = cv2.resize(coarse, (width, height))
-        ours, theirs = crop(image, transform)[0], pixels_of(image)
+        ours, theirs = decode_and_fit(image, transform)[0], pixels_of(image)
         worst = max(worst, np.abs(theirs - ours).max() if ours.shape == theirs.shape else np.inf)
     if not round(min(worst, 256)) <= _PIXEL_TOLERANCE:
         evidence = f"its preprocessing differs from ours by {worst:.3g} levels of 255"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint
 from mxinspect.checkpoint.write import checkpoint_paths, write_checkpoint
-from mxinspect.engines.network import without_labels
-from mxinspect.engines.trials import run_in_onnxruntime, seeded_inputs
+from mxinspect.engines.network import detach_loss_labels
+from mxinspect.engines.trials import make_seeded_inputs, run_in_onnxruntime
 from mxinspect.errors import MxinspectError
 from mxinspect.exports import checking
 from mxinspect.files import refuse_existing
@@ -35,7 +35,7 @@ def export_checkpoint(cut: Cut, prefix: Path, is_chosen: bool, overwrite: bool) 
     stored, family = cut.checkpoint.weights, find_family(cut.checkpoint).value
     inputs = {found.name: found.shape for found in cut.inputs}
     chosen = {head.node.name for head in cut.graph.heads} if is_chosen else set()
-    records = {name: {RECORD_ATTRIBUTE: found.record()} for name, found in cut.evidence.items()}
+    records = {name: {RECORD_ATTRIBUTE: found.to_json()} for name, found in cut.evidence.items()}
 
     def add_attributes(node: Node) -> Node:
         attrs = {FAMILY_ATTRIBUTE: family} if node.is_variable and node.name in inputs else {}
@@ -43,9 +43,9 @@ def export_checkpoint(cut: Cut, prefix: Path, is_chosen: bool, overwrite: bool) 
         attrs |= {CUT_ATTRIBUTE: "1"} if node.name in chosen else {}
         return replace(node, attrs={**node.attrs, **attrs})
 
-    learned = stored.keys() & cut.checkpoint.named(Role.WEIGHT)
+    learned = stored.keys() & cut.checkpoint.list_variables(Role.WEIGHT)
     weights = {node.name: stored[node.name] for node in cut.graph.variables if node.name in learned}
-    graph = cut.graph.rewritten(add_attributes)
+    graph = cut.graph.rewrite_nodes(add_attributes)
     with checking.open_draft_folder(paths) as folder:
         shapes = [{"name": name, "shape": shape} for name, shape in inputs.items() if shape]
         (folder / sidecar.name).write_text(json.dumps(shapes))
@@ -62,12 +62,12 @@ def _check_checkpoint(written: Checkpoint, path: Path, cut: Cut, weights: Arrays
             raise checking.build_mismatch_error(path, f"its {name} differs from the source's")
     try:
         network = replace(cut.bind(), pinned=True)
-        fed = seeded_inputs(network)
+        fed = make_seeded_inputs(network)
         expected = run_in_onnxruntime(network, fed)
     except MxinspectError as error:  # the checkpoint is still useful in MXNet
         log.info("Checked the weights of %s, but cannot run it: %s", path.name, error)
         return
-    graph = without_labels(written.graph)
+    graph = detach_loss_labels(written.graph)
     arrays = {name: written.weights[name].astype(x.dtype) for name, x in network.weights.items()}
     results = run_in_onnxruntime(replace(network, graph=graph, weights=arrays), fed)
     difference = checking.compare_outputs(path, list(results.values()), expected)

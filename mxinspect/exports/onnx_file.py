@@ -16,7 +16,7 @@ from mxinspect.engines.onnx_session import open_onnx_file
 from mxinspect.engines.trials import run_in_onnxruntime
 from mxinspect.exports.checking import check_outputs, check_resizing, make_inputs, open_draft_folder
 from mxinspect.exports.onnx_images import get_resized_name, prepend_resizing
-from mxinspect.exports.subject import ExportSpec, require_any_size
+from mxinspect.exports.spec import ExportSpec, require_any_size
 from mxinspect.files import refuse_existing
 from mxinspect.graph.node import Entry
 from mxinspect.notices import log

@@ -42,7 +42,9 @@ def _append_to_outputs(network: Network, op: str, suffix: str, **attrs: object) 
 def _add_mirrored_outputs(network: Network, image: str, width_axis: int) -> Network:
     """Add to each output its value for the mirrored image."""
     mirror = Node.apply("reverse", "mirror", Entry(Node(image)), axis=width_axis).node
-    other = network.graph.rewritten(lambda x: mirror if x.is_variable and x.name == image else x)
+    other = network.graph.rewrite_nodes(
+        lambda x: mirror if x.is_variable and x.name == image else x
+    )
     pairs = zip(network.graph.heads, other.heads, strict=True)
     heads = (_append_node(x, "elemwise_add", "both_ways", mirrored) for x, mirrored in pairs)
     return replace(network, graph=network.graph.cut(heads))

@@ -18,7 +18,7 @@ from mxinspect.engines.trials import run_unoptimised_in_torch
 from mxinspect.errors import LayerError, OutputError, abridge
 from mxinspect.exports import checking
 from mxinspect.exports.source.file import write_source
-from mxinspect.exports.subject import ExportSpec, require_any_size
+from mxinspect.exports.spec import ExportSpec, require_any_size
 from mxinspect.exports.torch_module import find_row_axes
 from mxinspect.files import refuse_existing
 from mxinspect.media.transform import Transform
@@ -85,4 +85,4 @@ def _recover_pixels(preprocess: Any, transform: Transform, layout: str, image: A
     """Run the exported `preprocess` on an image, and undo its normalisation."""
     planes = preprocess(image)[0].numpy().transpose([layout[1:].index(axis) for axis in "CHW"])
     centred = planes / transform.scale * np.reshape(transform.std, (-1, 1, 1))
-    return np.moveaxis(centred + transform.subtracted(), 0, 2)
+    return np.moveaxis(centred + transform.get_mean_array(), 0, 2)

@@ -31,7 +31,7 @@ def align_face(photo: Decoded, landmarks: Array, transform: Transform) -> Decode
 
     # OpenCV cannot warp from a side beyond 32,767, so it is shown only the face's surroundings.
     corners = (np.array([0, width, height * 1j, width + height * 1j]) - shift) / rotation
-    rows, columns = map(_slice_around, (corners.imag, corners.real), photo.pixels.shape[:2])
+    rows, columns = map(_make_bounding_slice, (corners.imag, corners.real), photo.pixels.shape[:2])
     shift += rotation * complex(columns.start, rows.start)
     matrix = np.array(
         [[rotation.real, -rotation.imag, shift.real], [rotation.imag, rotation.real, shift.imag]]
@@ -48,6 +48,6 @@ def is_whole_photo(image: Decoded, transform: Transform) -> bool:
     return max(across, down) > 5 or across > max(2, 1.25 * down)
 
 
-def _slice_around(places: Array, size: int) -> slice:
+def _make_bounding_slice(places: Array, size: int) -> slice:
     start = int(np.clip(places.min() - 1, 0, size - 1))
     return slice(start, int(np.clip(places.max() + 3, start + 1, size)))

@@ -11,7 +11,7 @@ from mxinspect.program.evaluate import evaluate
 from mxinspect.types import Array, Shape
 
 
-def as_function(
+def build_numpy_function(
     graph: Graph, stored: Mapping[str, Array], data: str, shape: Shape
 ) -> Callable[[Array], list[Array]]:
     """Return a NumPy function from the input `data` to the graph's heads."""

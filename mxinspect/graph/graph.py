@@ -95,11 +95,11 @@ class Graph:
                 merged.setdefault(node.name, {}).update(node.attrs, **hints)
         return merged
 
-    def nodes_called(self, name: str) -> list[Node]:
+    def find_nodes(self, name: str) -> list[Node]:
         """Return the nodes with this name, or else the node that computes this layer."""
         return [node for node in self.nodes if node.name == name] or [self.find(name).node]
 
-    def labels_for(self, layer: str) -> list[str]:
+    def find_labels(self, layer: str) -> list[str]:
         """Return the labels of all the outputs that a layer name can refer to."""
         if layer in self._entries_by_label:
             return [layer]
@@ -113,7 +113,7 @@ class Graph:
 
     def find(self, layer: str) -> Entry:
         """Return the entry for a name such as `fc7_output`, `fc7` or `relu_output#2`."""
-        entries, matches = self._entries_by_label, self.labels_for(layer)
+        entries, matches = self._entries_by_label, self.find_labels(layer)
         if len(matches) == 1:
             return entries[matches[0]]
         if matches:
@@ -130,7 +130,7 @@ class Graph:
         """Return the entries for several layer names or globs, such as `stage*_relu`."""
         entries = []
         for layer in layers:
-            if self.labels_for(layer) or not has_magic(layer):
+            if self.find_labels(layer) or not has_magic(layer):
                 entries.append(self.find(layer))
             elif matches := [
                 entry
@@ -147,7 +147,7 @@ class Graph:
         """Return the graph that ends at these heads."""
         return replace(self, heads=tuple(heads))
 
-    def rewritten(self, rewrite: Callable[[Node], Node]) -> Graph:
+    def rewrite_nodes(self, rewrite: Callable[[Node], Node]) -> Graph:
         """Return a copy of the graph in which `rewrite` has been applied to each node.
 
         Each node is attached to its rewritten inputs first. To substitute a variable, return

@@ -13,10 +13,10 @@ from mxinspect.ops.shapes import (
     UNKNOWN,
     Partial,
     PartialShapes,
+    format_shape,
     from_legacy,
     is_known,
     require,
-    show,
     unify,
 )
 from mxinspect.types import Shape
@@ -30,7 +30,7 @@ def infer_shapes(graph: Graph, given: Mapping[str, Partial]) -> dict[Entry, Shap
     """
     shapes: dict[Entry, Shape] = {}
     for node in graph.variables:
-        seed = given[node.name] if node.name in given else declared_shape(node, graph)
+        seed = given[node.name] if node.name in given else read_declared_shape(node, graph)
         if seed is not None:
             shapes[Entry(node)] = seed
 
@@ -47,7 +47,7 @@ def infer_shapes(graph: Graph, given: Mapping[str, Partial]) -> dict[Entry, Shap
     return shapes
 
 
-def declared_shape(variable: Node, graph: Graph) -> Partial:
+def read_declared_shape(variable: Node, graph: Graph) -> Partial:
     """Return the shape in a variable's `__shape__` attribute, if it has one."""
     if "__shape__" not in variable.attrs:
         return None
@@ -82,7 +82,7 @@ def _apply_shape_rules(node: Node, shapes: dict[Entry, Shape]) -> list[Entry]:
             changed += _refine_shapes(shapes, outputs, results)
     # Invalid settings, such as a stride of 0, make a rule raise one of Python's own errors.
     except (ShapeError, ArithmeticError, LookupError, ValueError) as error:
-        seen = f" on input {show(shapes.get(node.inputs[0]))}" if node.inputs else ""
+        seen = f" on input {format_shape(shapes.get(node.inputs[0]))}" if node.inputs else ""
         raise ShapeError(f"Shapes do not fit at {node}{seen}: {_describe_error(error)}.") from None
     return changed
 
@@ -111,7 +111,9 @@ def _refine_shapes(
         try:
             merged = unify([known, shape])
         except ShapeError:
-            raise ShapeError(f"{entry.name} must be {show(shape)} but is {show(known)}") from None
+            raise ShapeError(
+                f"{entry.name} must be {format_shape(shape)} but is {format_shape(known)}"
+            ) from None
         if merged is not None and merged != known:
             shapes[entry] = merged
             changed.append(entry)

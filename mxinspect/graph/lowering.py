@@ -21,7 +21,7 @@ from mxinspect.types import Array, Shape
 _MAX_STEPS = 100_000
 
 
-class Obstacle(UnsupportedError):
+class UnsupportedNodeError(UnsupportedError):
     """Raised for a node that cannot be translated to ONNX operators."""
 
     def __init__(self, node: Node, reason: object) -> None:
@@ -55,9 +55,9 @@ def lower(
         try:
             results = _lower_node(node, node.operator, builder, values, shapes)
         except UnsupportedError as error:
-            raise Obstacle(node, error) from None
+            raise UnsupportedNodeError(node, error) from None
         except (ArithmeticError, LookupError, MemoryError, ValueError) as error:
-            raise Obstacle(node, f"its settings make no sense ({error})") from error
+            raise UnsupportedNodeError(node, f"its settings make no sense ({error})") from error
         for entry, value in results.items():
             label = graph.labels.get(entry)
             values[entry] = builder.label(value, label) if label else value
@@ -76,8 +76,10 @@ def _lower_node(
         raise UnsupportedError("mxinspect does not know this operator")
     if not operator.is_lowered:
         raise UnsupportedError("only MXNet itself can compute this operator")
-    check_supported(not operator.unrecognised, f"the attribute {', '.join(operator.unrecognised)}")
-    unread = node.inputs_named(operator.unread)
+    check_supported(
+        not operator.unrecognised_attrs, f"the attribute {', '.join(operator.unrecognised_attrs)}"
+    )
+    unread = node.inputs_named(operator.unread_inputs)
     inputs = [
         None if index in unread else _get_value(entry, values)
         for index, entry in enumerate(node.inputs)

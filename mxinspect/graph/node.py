@@ -67,7 +67,7 @@ class Node:
     @property
     def read_inputs(self) -> list[Entry]:
         """The inputs that inference uses."""
-        skipped = self.inputs_named(self.operator.unread) if self.operator else {}
+        skipped = self.inputs_named(self.operator.unread_inputs) if self.operator else {}
         return [entry for index, entry in enumerate(self.inputs) if index not in skipped]
 
     def setting(self, key: str) -> Any:

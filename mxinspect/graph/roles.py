@@ -118,7 +118,7 @@ def _get_weight_inputs(node: Node) -> list[Node]:
 
 
 def _get_label_positions(node: Node) -> Collection[int]:
-    return node.inputs_named(("label", *node.operator.unread)) if node.operator else ()
+    return node.inputs_named(("label", *node.operator.unread_inputs)) if node.operator else ()
 
 
 def _get_label_inputs(node: Node, is_head: bool) -> list[Node]:

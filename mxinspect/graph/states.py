@@ -7,7 +7,7 @@ from mxinspect.errors import ShapeError
 from mxinspect.graph.graph import Graph, walk
 from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry, Node
-from mxinspect.ops.shapes import Partial, is_known, resized
+from mxinspect.ops.shapes import Partial, is_known, replace_axis
 from mxinspect.types import Shape
 
 _NAMES = re.compile(r"(^|_)(init(ial)?_(h|c|hidden|cell|state)|begin_state)(_?\d+)?$")
@@ -35,7 +35,7 @@ def find_states(graph: Graph) -> dict[Node, int]:
     return states
 
 
-def starting_at_zero(graph: Graph, names: Collection[str], known: Mapping[str, Shape]) -> Graph:
+def with_zero_states(graph: Graph, names: Collection[str], known: Mapping[str, Shape]) -> Graph:
     """Return the graph with zeros for these start states, given the other variables' shapes."""
     unknown: dict[str, Partial] = dict.fromkeys(names)  # __shape__ has the training batch size
     shapes = infer_shapes(graph, {**known, **unknown})
@@ -43,9 +43,11 @@ def starting_at_zero(graph: Graph, names: Collection[str], known: Mapping[str, S
     for state, batch_axis in find_states(graph).items():
         if state.name in names:
             # As in MXNet's own cells, a batch size of 0 is inferred from the layers that read it.
-            shape = resized(_infer_state_shape(state, graph, shapes), batch_axis, 0)
+            shape = replace_axis(_infer_state_shape(state, graph, shapes), batch_axis, 0)
             zeros[state.name] = Node.apply("_zeros", state.name, shape=shape).node
-    return graph.rewritten(lambda node: zeros.get(node.name, node) if node.is_variable else node)
+    return graph.rewrite_nodes(
+        lambda node: zeros.get(node.name, node) if node.is_variable else node
+    )
 
 
 def _is_first_recurrent_step(graph: Graph, layer: Node) -> bool:
@@ -71,5 +73,5 @@ def _infer_state_shape(state: Node, graph: Graph, shapes: Mapping[Entry, Shape])
         for weight in layer.inputs_named(["weight"]).values():
             # A step keeps the size of its maps, so only the channels differ from the gates'.
             if is_known(gates := shapes.get(Entry(layer))) and weight in shapes:
-                return resized(gates, 1, shapes[weight][1] * (layer.setting("num_group") or 1))
+                return replace_axis(gates, 1, shapes[weight][1] * (layer.setting("num_group") or 1))
     raise ShapeError(f"The shape of the start state {state.name} is unknown. Pass it as an input.")

@@ -7,7 +7,7 @@ from xxhash import xxh3_64
 
 from mxinspect.inputs.sources.folders import find_file, read_file
 from mxinspect.inputs.sources.memory import content_of
-from mxinspect.inputs.stamps import NO_CHECKSUM, Stamp, look_at
+from mxinspect.inputs.stamps import NO_CHECKSUM, Stamp, stat_file
 from mxinspect.inputs.types import BadSample, Encoded, Sample, failure_to_read
 
 
@@ -16,7 +16,7 @@ def checksum(sample: Sample) -> int:
     try:
         if isinstance(sample, Path):
             with open(find_file(str(sample)), "rb") as file:  # noqa: PTH123
-                return _as_signed(hashlib.file_digest(file, xxh3_64))
+                return _digest_to_int64(hashlib.file_digest(file, xxh3_64))
         if isinstance(sample, Encoded):
             return _checksum_bytes(sample.read(), sample.is_record)
     except (BadSample, OSError):
@@ -24,12 +24,12 @@ def checksum(sample: Sample) -> int:
     digest = xxh3_64()
     for part in content_of(sample):
         digest.update(part)
-    return _as_signed(digest)
+    return _digest_to_int64(digest)
 
 
 def stamp_file(path: Path) -> Stamp:
     """Return the stamp of a file, such as a video, without holding it in memory."""
-    return *look_at(path), checksum(path)
+    return *stat_file(path), checksum(path)
 
 
 def read_and_stamp(sample: Sample, known: Stamp) -> tuple[Sample, Stamp]:
@@ -40,7 +40,7 @@ def read_and_stamp(sample: Sample, known: Stamp) -> tuple[Sample, Stamp]:
     try:
         if isinstance(sample, Path):
             path = str(sample)
-            found, data = look_at(path), read_file(path)  # a change between the two shows later
+            found, data = stat_file(path), read_file(path)  # a change between the two shows later
             return data, (*found, _checksum_bytes(data))
         if isinstance(sample, Encoded):
             data = sample.read()
@@ -53,8 +53,8 @@ def read_and_stamp(sample: Sample, known: Stamp) -> tuple[Sample, Stamp]:
 
 def _checksum_bytes(data: bytes, is_record: bool = False) -> int:
     # The same bytes give another row as a record, whose orientation is ignored.
-    return _as_signed(xxh3_64(data, seed=is_record))
+    return _digest_to_int64(xxh3_64(data, seed=is_record))
 
 
-def _as_signed(digest: xxh3_64) -> int:
+def _digest_to_int64(digest: xxh3_64) -> int:
     return int.from_bytes(digest.digest(), signed=True)

@@ -32,7 +32,7 @@ def is_video(sample: object) -> bool:
     return is_path and str(sample).lower().endswith(_VIDEO_SUFFIXES)
 
 
-def is_clutter(name: str) -> bool:
+def is_hidden_or_system_file(name: str) -> bool:
     """Return whether a file or folder of this name is hidden, or made by an operating system."""
     lower = name.lower()
     return lower.startswith(".") or lower in _CLUTTER or lower.endswith("zone.identifier")
@@ -47,7 +47,7 @@ class ImageFilter:
         self._skipped = 0
         self._examples: list[str] = []
 
-    def admits(self, name: str, read_head: Callable[[], bytes]) -> bool:
+    def accepts(self, name: str, read_head: Callable[[], bytes]) -> bool:
         """Return whether a file is an input, by its extension or else by its first bytes."""
         if has_image_suffix(name) or (self._admits_videos and is_video(name)):
             return True
@@ -59,7 +59,7 @@ class ImageFilter:
             self._examples.append(repr(name))
         return False
 
-    def report(self, where: object) -> None:
+    def warn_of_skipped(self, where: object) -> None:
         """Warn of the files that were not admitted, if there were any."""
         if self._skipped:
             more = self._skipped - len(self._examples)

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from mxinspect import signatures
 from mxinspect.errors import InputError
 from mxinspect.inputs.file_names import ImageFilter, has_image_suffix, is_video
-from mxinspect.inputs.names import storable
+from mxinspect.inputs.names import escape_for_storage
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.archives import Tar, Zip
 from mxinspect.inputs.sources.arrays import NDArrayFile, NumpyFile
@@ -77,7 +77,7 @@ def open_path(
     if has_image_suffix(suffix) or is_video(suffix):
         return None
     if not path.is_file():  # a pipe
-        return read_text(path.read_bytes(), str(path), root or Path())
+        return open_text_table(path.read_bytes(), str(path), root or Path())
     with path.open("rb") as file:
         head = file.read(512)
     if signatures.has_image_signature(head):
@@ -89,7 +89,7 @@ def open_path(
     if suffix == ".idx":
         raise InputError(f"{path} is only an index. Pass {path.with_suffix('.rec')}.")
     if suffix in _LIST_SUFFIXES or (alone and b"\0" not in head):
-        return read_text(path, str(path), root or path.parent)
+        return open_text_table(path, str(path), root or path.parent)
     if alone:
         raise InputError(
             f"{path} is not an image, a list, RecordIO, a tar or zip archive, "
@@ -110,7 +110,7 @@ def open_named_array(name: str) -> Source | None:
     return _open_hdf5(path, array.strip("/")) if _is_hdf5(path) else None
 
 
-def read_text(content: Path | bytes, name: str, base: PathLike) -> Source:
+def open_text_table(content: Path | bytes, name: str, base: PathLike) -> Source:
     """Read a text as a list of images relative to `base`, or else as a table of numbers."""
     with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
         return _read_list_or_table(Text(file, name), Path(base))
@@ -166,11 +166,13 @@ def _open_folder(folder: Path, videos: bool) -> Source:
     if not len(source) and (names := list(list_files(folder, _is_shard))):
         images = ImageFilter()
         opened = {name: open_path(folder / name, None, True, images) for name in names}
-        if shards := {f"{storable(name)}/": shard for name, shard in opened.items() if shard}:
+        if shards := {
+            f"{escape_for_storage(name)}/": shard for name, shard in opened.items() if shard
+        }:
             source = Joined(list(shards.values()), list(shards))
     elif not len(source) and images.skipped_videos:
         return _open_folder(folder, videos=True)
-    images.report(folder)
+    images.warn_of_skipped(folder)
     return source
 
 

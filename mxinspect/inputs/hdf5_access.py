@@ -5,7 +5,7 @@ from pathlib import Path
 
 import h5py
 
-from mxinspect.files import lacks_locks
+from mxinspect.files import is_lock_unsupported
 
 
 def open_hdf5(path: Path) -> h5py.File:
@@ -16,6 +16,6 @@ def open_hdf5(path: Path) -> h5py.File:
         try:
             return h5py.File(path, "r")
         except OSError as error:
-            if not lacks_locks(error):
+            if not is_lock_unsupported(error):
                 raise
     return h5py.File(path, "r", locking=False)

@@ -33,7 +33,7 @@ class NumericLabels:
         return table[:, 0] if table.shape[1] == 1 else table
 
 
-def classify(names: Iterable[str]) -> tuple[Array, list[str]] | tuple[None, None]:
+def encode_classes(names: Iterable[str]) -> tuple[Array, list[str]] | tuple[None, None]:
     """Return each name's class index, and the sorted class names. An empty name has no class."""
     codes: dict[str, int] = {}
     coded = np.fromiter((codes.setdefault(name, len(codes)) for name in names), np.int32)

@@ -11,7 +11,7 @@ _ERRORS = sys.getfilesystemencodeerrors()  # the handler that keeps any byte of 
 _AT_ONCE = 256
 
 
-def storable(text: str) -> str:
+def escape_for_storage(text: str) -> str:
     r"""Return text that HDF5 can store, by escaping NULs and non-UTF-8 bytes as `\xff`."""
     return _decode_escaped(text.encode(errors=_ERRORS))
 
@@ -24,11 +24,11 @@ class Ids(Sequence[str]):
     """A sequence of strings that are made only when they are asked for."""
 
     @abstractmethod
-    def at(self, row: int) -> str:
+    def get_id(self, row: int) -> str:
         """Return the string of a row, which is in range and not negative."""
 
     def _get_range(self, rows: range) -> list[str]:
-        return list(map(self.at, rows))
+        return list(map(self.get_id, rows))
 
     @overload
     def __getitem__(self, index: int) -> str: ...
@@ -36,7 +36,9 @@ class Ids(Sequence[str]):
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
         rows = range(len(self))
-        return self._get_range(rows[index]) if isinstance(index, slice) else self.at(rows[index])
+        return (
+            self._get_range(rows[index]) if isinstance(index, slice) else self.get_id(rows[index])
+        )
 
     def __iter__(self) -> Iterator[str]:
         return chain.from_iterable(map(self._get_range, _split_into_ranges(len(self))))
@@ -49,7 +51,7 @@ class RowNumbers(Ids):
     def __len__(self) -> int:
         return self._count
 
-    def at(self, row: int) -> str:
+    def get_id(self, row: int) -> str:
         return str(row)
 
 
@@ -83,7 +85,7 @@ class Names(Ids):
         for rows in _split_into_ranges(len(self)):
             yield from self._decode_ascii_range(rows) or map(self.get_exact, rows)
 
-    def at(self, row: int) -> str:
+    def get_id(self, row: int) -> str:
         return _decode_escaped(self._text[self._bounds[row] : self._bounds[row + 1]])
 
     def _get_range(self, rows: range) -> list[str]:

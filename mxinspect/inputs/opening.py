@@ -13,9 +13,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from mxinspect.errors import InputError
-from mxinspect.inputs.file_names import ImageFilter, has_image_suffix, is_clutter
-from mxinspect.inputs.file_types import SOURCE_SUFFIXES, open_named_array, open_path, read_text
-from mxinspect.inputs.names import Names, storable
+from mxinspect.inputs.file_names import ImageFilter, has_image_suffix, is_hidden_or_system_file
+from mxinspect.inputs.file_types import (
+    SOURCE_SUFFIXES,
+    open_named_array,
+    open_path,
+    open_text_table,
+)
+from mxinspect.inputs.names import Names, escape_for_storage
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.folders import ImageFiles, exists, is_path, read_head
 from mxinspect.inputs.sources.joined import Joined
@@ -28,7 +33,7 @@ from mxinspect.inputs.sources.memory import (
     is_array,
     is_pil_image,
 )
-from mxinspect.inputs.sources.one_image import ImageShape, as_taken
+from mxinspect.inputs.sources.one_image import ImageShape, merge_if_one_image
 from mxinspect.inputs.types import Input, Sample
 from mxinspect.types import PathLike
 
@@ -68,7 +73,7 @@ def open_source(
     if whole is None:
         source = _join_entries(_list_entries(inputs, root, taken, videos))
     else:
-        source = as_taken(whole, taken)
+        source = merge_if_one_image(whole, taken)
     if not len(source):
         raise NoInputs
     return source
@@ -93,10 +98,11 @@ def open_inputs(
 
 
 def _stream_entries(entries: Iterable[_Entry]) -> Iterator[Input]:
+    """Yield an Input for each entry, and for each row of an entry that is a source."""
     positions = count()
     for entry in entries:
         if isinstance(entry, str):
-            yield Input(next(positions), storable(entry), Path(entry).absolute())
+            yield Input(next(positions), escape_for_storage(entry), Path(entry).absolute())
         elif isinstance(entry, _Part):
             for each in entry.source.inputs(range(len(entry.source))):
                 yield Input(next(positions), entry.prefix + each.id, each.sample)
@@ -106,6 +112,7 @@ def _stream_entries(entries: Iterable[_Entry]) -> Iterator[Input]:
 
 
 def _join_entries(entries: Iterable[Any]) -> Source:
+    """Return one Source that holds all the entries in turn."""
     parts: list[_Part] = []
     rows = 0
     for kind, group in groupby(entries, lambda x: type(x) if type(x) in (str, _Part) else None):
@@ -154,7 +161,7 @@ def _list_entries(
         alone = is_list and len(inputs) == 1
         for entry in _expand_name(str(os.fsdecode(value)), root, alone, videos):
             if isinstance(entry, _Part):
-                entry = _Part(entry.prefix, as_taken(entry.source, taken))
+                entry = _Part(entry.prefix, merge_if_one_image(entry.source, taken))
             yield entry
 
 
@@ -167,7 +174,7 @@ def _expand_name(
     """
     path = Path(name)
     if name == _STDIN:
-        piped = read_text(sys.stdin.buffer.read(), "the standard input", root or Path())
+        piped = open_text_table(sys.stdin.buffer.read(), "the standard input", root or Path())
         piped.opened_from = Path("/dev/stdin")  # which leads to the file, after `< file`
         yield _Part("", piped)
     elif name and exists(path):
@@ -179,14 +186,14 @@ def _expand_name(
             raise InputError(f"There are no images in {name}.")
         if source is not None:
             source.opened_from = path
-        yield name if source is None else _Part(f"{storable(path.as_posix())}/", source)
+        yield name if source is None else _Part(f"{escape_for_storage(path.as_posix())}/", source)
     elif (source := open_named_array(name)) is not None:
-        yield _Part(f"{storable(name)}/", source)
+        yield _Part(f"{escape_for_storage(name)}/", source)
     elif matches := _match_glob(name, videos):
         shared = ImageFilter()
         for match in matches:
             yield from _expand_name(match, root, False, videos, shared)
-        shared.report(name)
+        shared.warn_of_skipped(name)
     elif alone or "*" in name or path.suffix.lower() in (*SOURCE_SUFFIXES, ""):
         raise InputError(
             f"Nothing matches {name}." if "*" in name else f"There is no file or folder {name}."
@@ -200,15 +207,16 @@ def _match_glob(pattern: str, videos: bool) -> list[str]:
     if not glob.has_magic(pattern):
         return []
     fixed = set(Path(pattern).parts)
-    matches = [
-        match
-        for match in sorted(glob.iglob(pattern, recursive=True))  # noqa: PTH207 (may be absolute)
-        if not any(is_clutter(part) and part not in fixed for part in match.split(os.sep))  # noqa: PTH206
-    ]
+
+    def is_hidden(match: str) -> bool:
+        return any(map(is_hidden_or_system_file, set(match.split(os.sep)) - fixed))  # noqa: PTH206
+
+    found = sorted(glob.iglob(pattern, recursive=True))  # noqa: PTH207 (may be absolute)
+    matches = [match for match in found if not is_hidden(match)]
     if not any(map(has_image_suffix, matches)):
         return matches
     images_only = ImageFilter(videos)
     files = (match for match in matches if not Path(match).is_dir())
-    images = [name for name in files if images_only.admits(name, partial(read_head, Path(name)))]
-    images_only.report(pattern)
+    images = [name for name in files if images_only.accepts(name, partial(read_head, Path(name)))]
+    images_only.warn_of_skipped(pattern)
     return images

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAT, FileStat, look_at
+from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAT, FileStat, stat_file
 from mxinspect.inputs.types import Input, Sample
 from mxinspect.types import Array
 
@@ -43,15 +43,15 @@ class Source(ABC):
     def stamped_inputs(self, rows: Sequence[int]) -> Iterator[Input]:
         """Yield inputs for a run that is stored, each with the part of its stamp that is known."""
         for row, sample in zip(rows, self.samples(rows), strict=True):
-            yield Input(row, self.ids[row], sample, (*self.look(row), NO_CHECKSUM))
+            yield Input(row, self.ids[row], sample, (*self.stat_container(row), NO_CHECKSUM))
 
-    def look(self, row: int) -> FileStat:
+    def stat_container(self, row: int) -> FileStat:
         """Return the FileStat that this row's container had before any of it was read."""
         return NO_STAT
 
-    def looks(self) -> Array:
+    def stat_all(self) -> Array:
         """Return a FileStat for every row: its container's, or the current one of its own file."""
-        stats = chain.from_iterable(map(self.look, range(len(self))))
+        stats = chain.from_iterable(map(self.stat_container, range(len(self))))
         return np.fromiter(stats, np.int64).reshape(-1, len(NO_STAT))
 
     def root(self) -> Path:
@@ -70,18 +70,18 @@ class Source(ABC):
         """Return the files that it was opened from, such as a list or an index, but no images."""
         return [*self.paths(), *filter(None, [self.opened_from])]
 
-    def content(self) -> Iterator[bytes]:
+    def sample_content(self) -> Iterator[bytes]:
         """Yield a sample of its content, apart from `files`, for `fingerprint`."""
         return iter(())
 
-    def listing(self) -> str:
+    def hash_listing(self) -> str:
         """Return a hash of the ids and labels."""
         return str(self._hash_listing().hexdigest())
 
     def fingerprint(self) -> str:
         """Return the hash by which outputs of the first release identify their inputs."""
         digest = self._hash_listing()
-        for part in self.content():
+        for part in self.sample_content():
             digest.update(part)
         return str(digest.hexdigest())
 
@@ -101,22 +101,22 @@ class Container(Source):
 
     def __init__(self, path: Path, part: str = "") -> None:
         self.path = path.absolute()
-        self._look, self._part = look_at(path), zlib.crc32(os.fsencode(part)) << 29
+        self._stat, self._part = stat_file(path), zlib.crc32(os.fsencode(part)) << 29
 
-    def look(self, row: int) -> FileStat:
-        if self._look == NO_STAT:
+    def stat_container(self, row: int) -> FileStat:
+        if self._stat == NO_STAT:
             return NO_STAT
-        size, modified, changed, inode = self._look
+        size, modified, changed, inode = self._stat
         return size, modified, changed, inode + self._part + row
 
     def paths(self) -> list[Path]:
         return [self.path]
 
-    def content(self) -> Iterator[bytes]:
-        return sampled_content(self.path)
+    def sample_content(self) -> Iterator[bytes]:
+        return sample_file_content(self.path)
 
 
-def sampled_content(path: Path) -> Iterator[bytes]:
+def sample_file_content(path: Path) -> Iterator[bytes]:
     """Yield a file's size, and up to 64 MiB of its bytes in evenly spread blocks."""
     size = path.stat().st_size
     yield b"%d" % size

@@ -32,7 +32,7 @@ _TICK, _COARSE_TICK = _SECOND // 20, 2 * _SECOND
 _LOW_BITS = 2**62 - 1
 
 
-def looks_at(paths: Iterable[str | bytes | Path]) -> Array:
+def stat_files(paths: Iterable[str | bytes | Path]) -> Array:
     """Return the FileStat of each file as a row, with NO_STAT where it cannot be trusted."""
     now = time.time_ns()
     stats = np.fromiter(chain.from_iterable(map(_stat, paths)), np.int64).reshape(-1, len(NO_STAT))
@@ -42,7 +42,7 @@ def looks_at(paths: Iterable[str | bytes | Path]) -> Array:
     return stats
 
 
-def look_at(path: str | Path) -> FileStat:
+def stat_file(path: str | Path) -> FileStat:
     """Return the FileStat of one file, or NO_STAT if it is missing or was written just now."""
     now, found = time.time_ns(), _stat(path)
     for moment in found[1:3]:

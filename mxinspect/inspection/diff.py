@@ -87,7 +87,7 @@ def _collect_layer_definitions(graph: Graph) -> dict[str, dict[str, Any]]:
     for node in graph.nodes:
         if operator := node.operator:
             # Settings are compared by value, so writing out a default is not a change.
-            opaque = node.attrs if isinstance(operator, Unknown) else operator.unrecognised
+            opaque = node.attrs if isinstance(operator, Unknown) else operator.unrecognised_attrs
             layers[names[node]] = {
                 **{key: node.attrs[key] for key in opaque if not key.startswith("__")},
                 **operator.settings,

@@ -15,7 +15,7 @@ from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry
 from mxinspect.graph.roles import Role
 from mxinspect.notices import log
-from mxinspect.ops.shapes import is_known, show
+from mxinspect.ops.shapes import format_shape, is_known
 from mxinspect.types import Array, Shape, ShapeOption
 
 _CHUNK = 2**18
@@ -144,7 +144,7 @@ def _find_value_problems(
 
 def _find_graph_mismatches(checkpoint: Checkpoint, shape: ShapeOption) -> Iterator[Problem]:
     graph, stored = checkpoint.graph, checkpoint.shapes
-    for name in checkpoint.named(Role.WEIGHT):
+    for name in checkpoint.list_variables(Role.WEIGHT):
         if name not in stored:
             yield Problem(name, "missing", "the graph needs it, but it is not stored")
     for name in stored:
@@ -160,5 +160,5 @@ def _find_graph_mismatches(checkpoint: Checkpoint, shape: ShapeOption) -> Iterat
     for node in graph.variables:
         wanted = needed.get(Entry(node))
         if is_known(wanted) and stored.get(node.name, wanted) != wanted:
-            message = f"it is {show(stored[node.name])}, but the graph needs {show(wanted)}"
-            yield Problem(node.name, "misshapen", message)
+            found, expected = format_shape(stored[node.name]), format_shape(wanted)
+            yield Problem(node.name, "misshapen", f"it is {found}, but the graph needs {expected}")

@@ -11,12 +11,12 @@ from mxinspect.findings.pixels.preprocessing import Preprocessing, choose_prepro
 from mxinspect.findings.role.embedding import suggest_embedding
 from mxinspect.findings.role.family import find_family
 from mxinspect.findings.role.task import find_task
-from mxinspect.findings.role.zoo_attributes import find_network
+from mxinspect.findings.role.zoo_attributes import find_zoo_network
 from mxinspect.findings.shape.model_inputs import ModelInput, Origin, find_inputs
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.roles import Role
 from mxinspect.inspection.layers import Layer, Totals, describe_layers
-from mxinspect.ops.shapes import show
+from mxinspect.ops.shapes import format_shape
 from mxinspect.types import ShapeOption
 
 _ORIGINS = {
@@ -77,7 +77,7 @@ class Info:
         embedding = "no layer stands out"
         if self.embedding:
             pooling = ", averaged" if self.embedding_pool else ""
-            embedding = f"{self.embedding} {show(shapes.get(self.embedding))}{pooling}"
+            embedding = f"{self.embedding} {format_shape(shapes.get(self.embedding))}{pooling}"
         return [
             ("Symbol", self.symbol),
             ("Weights", self.params or "none"),
@@ -87,7 +87,7 @@ class Info:
             *map(_describe_input, self.inputs),
             ("Normalisation", self.normalisation or "none inside the graph"),
             *([("Images", self.preprocessing.summary)] if self.preprocessing else []),
-            *(("Output", f"{name} {show(shapes.get(name))}") for name in self.outputs),
+            *(("Output", f"{name} {format_shape(shapes.get(name))}") for name in self.outputs),
             ("Embedding", embedding),
             ("Size", str(self.totals)),
             *((engine, str(support)) for engine, support in self.engines.items()),
@@ -121,13 +121,13 @@ def summarise_model(view: View, shape: ShapeOption = None) -> Info:
             for name, engine in ENGINES.items()
             if not engine.is_specialist
         },
-        network=find_network(checkpoint.graph),
+        network=find_zoo_network(checkpoint.graph),
     )
 
 
 def _describe_input(found: ModelInput) -> tuple[str, str]:
     layout = found.layout or (f"batch on axis {found.batch_axis}" if found.batch_axis else None)
-    parts = [f"{found.name} {show(found.shape)}" if found.shape else found.name, layout]
+    parts = [f"{found.name} {format_shape(found.shape)}" if found.shape else found.name, layout]
     heading = "Input" if found.role is Role.DATA else "Label"
     return heading, ", ".join([*filter(None, parts), _ORIGINS[found.origin]])
 
@@ -137,6 +137,6 @@ def _find_unsupported(graph: Graph, engine: type[Engine]) -> list[str]:
     found = []
     for node in graph.computed:
         if operator := node.operator:
-            settings = [f"{node.op}'s {key}" for key in operator.unrecognised]
-            found += settings if engine.computes(node) else [node.op]
+            settings = [f"{node.op}'s {key}" for key in operator.unrecognised_attrs]
+            found += settings if engine.supports_operator(node) else [node.op]
     return list(dict.fromkeys(found))

@@ -8,12 +8,17 @@ from typing import Any
 
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import LayerError, ShapeError
-from mxinspect.findings.shape.model_inputs import ModelInput, Origin, announce_guesses, find_inputs
+from mxinspect.findings.shape.model_inputs import (
+    ModelInput,
+    Origin,
+    find_inputs,
+    warn_of_inferred_shapes,
+)
 from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role
 from mxinspect.inspection.receptive import find_receptive_fields
-from mxinspect.ops.shapes import is_known, show
+from mxinspect.ops.shapes import format_shape, is_known
 from mxinspect.types import Shape, ShapeOption
 
 COLUMNS = ("Layer", "Operator", "Output", "Params", "MACs", "Field")
@@ -63,7 +68,7 @@ class Totals:
 def list_layers(view: View, shape: ShapeOption, match: str | None) -> list[Layer]:
     """Return the rows of the layers whose name or operator matches a glob, or of all layers."""
     inputs = find_inputs(view.checkpoint, shape)
-    announce_guesses(inputs)
+    warn_of_inferred_shapes(inputs)
     rows = describe_layers(view, inputs)
     if match is None:
         return rows
@@ -86,7 +91,7 @@ def describe_layers(view: View, inputs: Sequence[ModelInput]) -> list[Layer]:
     checkpoint, graph = view.checkpoint, view.graph
     inferred = infer_layer_shapes(view, inputs)
     shapes = {entry: shape for entry, shape in inferred.items() if is_known(shape)}
-    fields = find_receptive_fields(graph, shapes, checkpoint.varying)
+    fields = find_receptive_fields(graph, shapes, checkpoint.input_dependent_nodes)
     uncounted = {n.name for n in graph.arguments if checkpoint.roles[n.name] is Role.WEIGHT}
 
     rows = []
@@ -115,7 +120,7 @@ def format_layer_row(layer: Layer) -> list[str]:
 
 
 def get_main_settings(node: Node) -> dict[str, Any]:
-    return {key: node.setting(key) for key in node.operator.shown} if node.operator else {}
+    return {key: node.setting(key) for key in node.operator.summary_attrs} if node.operator else {}
 
 
 def describe_operator(operator: str, settings: Mapping[str, Any]) -> str:
@@ -134,7 +139,7 @@ def infer_layer_shapes(view: View, inputs: Sequence[ModelInput]) -> dict[Entry, 
         return infer_shapes(view.graph, {**checkpoint.shapes, **given})
     except ShapeError as error:
         data = [found for found in inputs if found.role is Role.DATA]
-        used = ", ".join(f"{found.name} = {show(found.shape)}" for found in data)
+        used = ", ".join(f"{found.name} = {format_shape(found.shape)}" for found in data)
         is_given = any(found.origin is Origin.GIVEN for found in data)
         advice = f"Check {used}" if is_given else f"If {used} is wrong, pass --shape"
         if checkpoint.params_path:

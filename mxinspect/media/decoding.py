@@ -97,7 +97,7 @@ def _decode_bytes(data: bytes, channels: int, exif: bool, least: int | None) -> 
         return _decode_jpeg(data, grey, exif, least)
     if data.startswith(PNG):
         is_animated = png.is_animated(data)
-        pixels, data = png.essentials(data, grey)
+        pixels, data = png.strip_unneeded_chunks(data, grey)
         check_size(pixels)
         if channels < 4:  # OpenCV keeps alpha only if it ignores the orientation
             decoded = _decode_with_opencv(data, pixels, grey, exif)
@@ -111,9 +111,9 @@ def _decode_bytes(data: bytes, channels: int, exif: bool, least: int | None) -> 
 def _decode_jpeg(data: bytes, grey: bool, exif: bool, least: int | None) -> Decoded:
     (height, width), scan = jpeg.read_header(data)
     check_size(height * width)
-    factor = jpeg.reduction(height, width, least) if least else 1
+    factor = jpeg.choose_reduction_factor(height, width, least) if least else 1
     decoded = _decode_with_opencv(data, height * width, grey, exif, factor)
-    if jpeg.was_padded(decoded.pixels, data, scan):
+    if jpeg.is_padded_with_grey(decoded.pixels, data, scan):
         raise BadSample(Reason.TRUNCATED)
     if factor == 1:
         return decoded

@@ -35,7 +35,7 @@ def read_header(data: bytes) -> tuple[tuple[int, int], int]:
     raise BadSample(Reason.TRUNCATED)
 
 
-def reduction(height: int, width: int, least: int) -> int:
+def choose_reduction_factor(height: int, width: int, least: int) -> int:
     """Return the largest of libjpeg's reduction factors that leaves both sides at least `least`.
 
     The longer side must stay longer, as only that shows whether EXIF has turned the image.
@@ -44,7 +44,7 @@ def reduction(height: int, width: int, least: int) -> int:
     return next((factor for factor in (8, 4, 2) if factor <= room), 1)
 
 
-def was_padded(image: Array, data: bytes, scan: int) -> bool:
+def is_padded_with_grey(image: Array, data: bytes, scan: int) -> bool:
     """Return whether the data ran out before its end marker, so that libjpeg filled in grey.
 
     A complete picture can have a grey corner too. But then the decoder has all that it needs,

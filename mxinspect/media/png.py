@@ -17,7 +17,7 @@ _SRGB_PROFILES = frozenset(
 )
 
 
-def essentials(data: bytes, grey: bool) -> tuple[int, bytes]:
+def strip_unneeded_chunks(data: bytes, grey: bool) -> tuple[int, bytes]:
     """Check a PNG, and return its number of pixels and a copy with only the chunks they need."""
     view = memoryview(data)
     kept: list[bytes | memoryview] = [signatures.PNG]

@@ -13,25 +13,25 @@ from mxinspect.types import Array
 cv2.setNumThreads(1)
 
 
-def crop(sample: Sample, transform: Transform) -> tuple[Array, Region]:
+def decode_and_fit(sample: Sample, transform: Transform) -> tuple[Array, Region]:
     """Decode a sample, and resize and crop it for the network. Raises BadSample."""
-    return fit(decode_for(sample, transform), transform)
+    return resize_and_crop(decode_for_transform(sample, transform), transform)
 
 
-def decode_for(sample: Sample, transform: Transform) -> Decoded:
+def decode_for_transform(sample: Sample, transform: Transform) -> Decoded:
     """Decode a sample with the channels, orientation and least size that a transform needs."""
     side = None if transform.native else max(transform.height, transform.width)
     least = (transform.resize or side) if transform.fast_decode else None
     return decode(sample, transform.channels == 1, transform.exif, transform.channels == 4, least)
 
 
-def fit(decoded: Decoded, transform: Transform) -> tuple[Array, Region]:
+def resize_and_crop(decoded: Decoded, transform: Transform) -> tuple[Array, Region]:
     """Resize and crop an image, and return its uint8 pixels (HWC) and the region that they show."""
     image = decoded.pixels
     height, width = decoded.size  # so that a reduced image is framed as the whole one is
     region = Region(0, 0, width, height)
     if transform.resize:
-        rows, columns = transform.resized(height, width)
+        rows, columns = transform.compute_resized_size(height, width)
         check_size(rows * columns)  # a thin strip grows without bound
         image = _resize_image(image, rows, columns, transform)
         if not transform.native:

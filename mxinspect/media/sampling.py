@@ -13,7 +13,7 @@ import numpy as np
 
 from mxinspect.inputs.types import BadSample, Reason
 from mxinspect.media.decoding import Decoded
-from mxinspect.media.resizing import fit
+from mxinspect.media.resizing import resize_and_crop
 from mxinspect.media.transform import Transform
 from mxinspect.types import Array
 
@@ -70,7 +70,7 @@ class Sampling:
         self, video: Video, transform: Transform, every: int, since: int
     ) -> Iterator[Shot]:
         """Yield a shot that starts at each frame that is shown at a multiple of `every`."""
-        due, shots, frames = since + -since % every, deque[_OpenShot](), video.play(since)
+        due, shots, frames = since + -since % every, deque[_OpenShot](), video.read_frames(since)
         end = 0
         while frame := next(frames, None):
             if (end := frame.end) > due:
@@ -84,7 +84,7 @@ class Sampling:
             if len(shots[0].frames) == (self.length or 1):
                 yield self._finish_shot(shots.popleft(), end)
                 if video.can_seek and not shots and due - end > _WORTH_SEEKING:
-                    frames = video.play(due)
+                    frames = video.read_frames(due)
         if shots and not shots[0].start:  # the whole video is shorter than a clip
             yield self._finish_shot(shots[0], end)
 
@@ -96,7 +96,7 @@ class Sampling:
         first = max(0, count - length + 1) // 2
         if not is_done:
             shot, end = None, 0
-            for frame in islice(video.play(), first, max(1, min(first + length, count - 1))):
+            for frame in islice(video.read_frames(), first, max(1, min(first + length, count - 1))):
                 shot, end = shot or _OpenShot(frame.start, frame.end, []), frame.end
                 shot.frames.append(self._convert_frame(frame, transform))
             if not shot:
@@ -107,8 +107,8 @@ class Sampling:
 
     def _convert_frame(self, frame: Frame, transform: Transform) -> Array:
         """Return a frame's pixels. Those of a clip are cropped at once, to save memory."""
-        pixels = frame.pixels(self.stretch)
-        return fit(Decoded(pixels), transform)[0] if self.length else pixels
+        pixels = frame.to_rgb(self.stretch)
+        return resize_and_crop(Decoded(pixels), transform)[0] if self.length else pixels
 
     def _finish_shot(self, shot: _OpenShot, end: int) -> Shot:
         """Stack the frames of a shot. A clip that is too short repeats its last frame."""

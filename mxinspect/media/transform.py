@@ -47,9 +47,9 @@ class Transform:
     def __post_init__(self) -> None:
         if self.mean_image:
             object.__setattr__(self, "mean_sha256", self.mean_image.sha256)
-            self.subtracted()  # raises if the mean image does not fit
+            self.get_mean_array()  # raises if the mean image does not fit
 
-    def subtracted(self) -> Array:
+    def get_mean_array(self) -> Array:
         """Return the mean, in a shape that broadcasts over channels × height × width."""
         if self.mean_image:
             return self.mean_image.fit_to_input(self.channels, self.height, self.width, self.resize)
@@ -58,14 +58,14 @@ class Transform:
     @property
     def normalises(self) -> bool:
         """Whether the values of pixels are changed from 0–255."""
-        return self.subtracted().any().item() or any(std != self.scale for std in self.std)
+        return self.get_mean_array().any().item() or any(std != self.scale for std in self.std)
 
     @property
     def colours(self) -> str:
         """The order of the channels, such as "BGR", or "grey"."""
         return "grey" if self.channels == 1 else ("BGRA" if self.bgr else "RGBA")[: self.channels]
 
-    def arithmetic(self) -> Iterator[ArithmeticStep]:
+    def list_arithmetic_steps(self) -> Iterator[ArithmeticStep]:
         """Yield the steps that change the values of pixels, apart from any mean image."""
         if any(self.mean):
             yield ArithmeticStep("minus", "-", self.mean)
@@ -74,7 +74,7 @@ class Transform:
         if self.scale != 1:
             yield ArithmeticStep("times", "*", (self.scale,))
 
-    def resized(self, height: int, width: int) -> tuple[int, int]:
+    def compute_resized_size(self, height: int, width: int) -> tuple[int, int]:
         """Return the size of an image after its short side is resized, before any crop."""
         short = min(height, width)
         return height * (self.resize or short) // short, width * (self.resize or short) // short
@@ -110,7 +110,7 @@ class Transform:
         if not self.normalises:
             return "0–255"
         steps = [f"minus {self.mean_image}"] if self.mean_image else []
-        for words, _, numbers in self.arithmetic():
+        for words, _, numbers in self.list_arithmetic_steps():
             steps.append(" ".join([words, *(f"{number:g}" for number in numbers)]))
         text = ", ".join(steps)
         return _RANGES.get(text, text)

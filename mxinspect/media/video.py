@@ -47,7 +47,7 @@ class Frame(NamedTuple):
     picture: Any
     orientation: Orientation
 
-    def pixels(self, size: tuple[int, int] | None = None) -> Array:
+    def to_rgb(self, size: tuple[int, int] | None = None) -> Array:
         """Return the frame as upright RGB, stretched to a height and width if they are given."""
         transposes, down, across = self.orientation
         height, width = (size[::-1] if transposes else size) if size else (None, None)
@@ -70,7 +70,7 @@ class Video:
             self._origin = _read_timestamp(first, stream) or 0
             self._orientation = _read_orientation(first)
 
-    def play(self, since: int = 0) -> Iterator[Frame]:
+    def read_frames(self, since: int = 0) -> Iterator[Frame]:
         """Return the frames from the one that is shown at `since`, or from an earlier one."""
         if since and self.can_seek:
             frames = self._decode_frames(since)

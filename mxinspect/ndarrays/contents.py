@@ -68,7 +68,7 @@ class File:
         """The open file and its memory map, created on first use."""
         file = self.path.open("rb")
         weakref.finalize(self, file.close)
-        return _OpenFile(mapped(file), file, _get_size_and_mtime(file))
+        return _OpenFile(map_file(file), file, _get_size_and_mtime(file))
 
     def _check_unchanged(self) -> None:
         if self.unpacked is None:
@@ -95,7 +95,7 @@ def reading(file: File) -> Iterator[memoryview]:
         raise CheckpointError(f"Cannot read {file}: {error.strerror or error}.") from None
 
 
-def mapped(file: IO[bytes]) -> memoryview:
+def map_file(file: IO[bytes]) -> memoryview:
     """Memory-map a file as a read-only view, which stays valid after the file is closed."""
     if os.fstat(file.fileno()).st_size == 0:
         return memoryview(b"")
@@ -113,7 +113,7 @@ def expect(holds: object, problem: str) -> None:
         raise CheckpointError(problem)
 
 
-def cut_off(size: int) -> str:
+def describe_truncation(size: int) -> str:
     """Return the error message for a file that is truncated at `size` bytes."""
     return f"it is truncated or damaged: it ends after {size:,} bytes. Download or copy it again"
 

@@ -4,7 +4,7 @@ import struct
 
 from mxinspect.errors import CheckpointError
 from mxinspect.ndarrays import stored
-from mxinspect.ndarrays.contents import cut_off, expect
+from mxinspect.ndarrays.contents import describe_truncation, expect
 from mxinspect.ndarrays.stored import Stored
 from mxinspect.types import Shape
 
@@ -58,15 +58,15 @@ class _Reader:
         index_count = 2 if storage == CSR else 1
         headers = [(self._read_dtype(), self._read_shape()) for _ in range(index_count)]
         row_shape = () if storage == CSR else shape[1:]
-        values = self._read_values(dtype, stored.checked_shape((*headers[-1][1], *row_shape)))
+        values = self._read_values(dtype, stored.check_shape((*headers[-1][1], *row_shape)))
         indices = [self._read_values(*header) for header in headers]
         if storage == CSR:
-            return stored.csr(shape, values, *indices)
-        return stored.row_sparse(shape, values, *indices)
+            return stored.make_csr(shape, values, *indices)
+        return stored.make_row_sparse(shape, values, *indices)
 
     def _read_values(self, dtype: str, shape: Shape) -> Stored:
         data = self._read_bytes(stored.byte_size(shape, dtype))
-        return stored.dense(shape, dtype, lambda: data)
+        return stored.make_dense(shape, dtype, lambda: data)
 
     def _read_dtype(self) -> str:
         flag = self._read_number("i")
@@ -78,7 +78,7 @@ class _Reader:
 
     def _read_sizes(self, rank: int, code: str) -> Shape:
         expect(0 <= rank <= stored.MAX_DIMENSIONS, f"it is damaged near byte {self._offset:,}")
-        return stored.checked_shape(self._read_numbers(code, rank))
+        return stored.check_shape(self._read_numbers(code, rank))
 
     def _read_name(self) -> str:
         return str(self._read_bytes(self._read_number("Q")), "utf-8", "backslashreplace")
@@ -92,6 +92,6 @@ class _Reader:
 
     def _read_bytes(self, size: int) -> memoryview:
         if size > len(self._content) - self._offset:
-            raise CheckpointError(cut_off(len(self._content)))
+            raise CheckpointError(describe_truncation(len(self._content)))
         self._offset += size
         return self._content[self._offset - size : self._offset]

@@ -75,7 +75,7 @@ class StoredArrays(Mapping[str, Array]):
         return len(self.records)
 
 
-def checked_shape(shape: Shape) -> Shape:
+def check_shape(shape: Shape) -> Shape:
     """Return `shape`, or raise CheckpointError if no real array could have it."""
     # Zeros are left out of the product, as NumPy refuses huge sizes even beside a zero.
     plausible = len(shape) <= MAX_DIMENSIONS and min(shape, default=0) >= 0
@@ -87,7 +87,7 @@ def byte_size(shape: Shape, dtype: str) -> int:
     return math.prod(shape) * _get_storage_dtype(dtype).itemsize
 
 
-def dense(shape: Shape, dtype: str, data: Callable[[], memoryview | bytes]) -> Stored:
+def make_dense(shape: Shape, dtype: str, data: Callable[[], memoryview | bytes]) -> Stored:
     """Describe a dense array whose bytes `data` returns. `dtype` is NumPy's, or "bfloat16"."""
 
     def make() -> Array:
@@ -99,7 +99,7 @@ def dense(shape: Shape, dtype: str, data: Callable[[], memoryview | bytes]) -> S
     return Stored(shape, dtype if dtype == "bfloat16" else np.dtype(dtype).name, make)
 
 
-def row_sparse(shape: Shape, values: Stored, rows: Stored) -> Stored:
+def make_row_sparse(shape: Shape, values: Stored, rows: Stored) -> Stored:
     """Describe a row-sparse array, from its non-zero rows and their indices."""
     parts_agree = shape and len(rows.shape) == 1 and values.shape == (*rows.shape, *shape[1:])
     expect(parts_agree, "the parts of a sparse array do not agree")
@@ -112,7 +112,7 @@ def row_sparse(shape: Shape, values: Stored, rows: Stored) -> Stored:
     return Stored(shape, values.dtype, make, "row_sparse")
 
 
-def csr(shape: Shape, values: Stored, starts: Stored, columns: Stored) -> Stored:
+def make_csr(shape: Shape, values: Stored, starts: Stored, columns: Stored) -> Stored:
     """Describe a compressed sparse row matrix, from its values, row offsets and column indices."""
     expect(
         len(shape) == 2

@@ -30,7 +30,7 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
 class Activation(SameShape):
     act_type: Literal["relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid", "mish"]
 
-    shown = ("act_type",)
+    summary_attrs = ("act_type",)
 
     def lower(self, out: Target, data: Value) -> Value:
         return _FUNCTIONS[self.act_type](data)
@@ -72,7 +72,7 @@ class LeakyReLU(Operator):
     lower_bound: float = 0.125
     upper_bound: float = 0.334
 
-    shown = ("act_type",)
+    summary_attrs = ("act_type",)
     is_row_wise = True
 
     @property

@@ -12,7 +12,7 @@ Dtype: TypeAlias = Literal[
 Count = NewType("Count", int)
 """A number of inputs or outputs. It is limited, since a damaged file could ask for billions."""
 
-MOST_COUNT = 20_000
+MAX_COUNT = 20_000
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
@@ -38,7 +38,7 @@ def parse(text: str, kind: Any) -> Any:
         _expect(_INTEGER.fullmatch(text) and abs(int(text)) < 2**63, "an integer")
         return int(text)
     if kind is Count:
-        _expect(1 <= parse(text, int) <= MOST_COUNT, f"a count from 1 to {MOST_COUNT:,}")
+        _expect(1 <= parse(text, int) <= MAX_COUNT, f"a count from 1 to {MAX_COUNT:,}")
         return int(text)
     if kind is float:
         try:

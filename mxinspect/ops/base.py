@@ -130,12 +130,12 @@ class Operator:
         return ()
 
     @property
-    def unread(self) -> Sequence[str]:
+    def unread_inputs(self) -> Sequence[str]:
         """The inputs that inference does not use, such as the label of a loss."""
         return ()
 
     @property
-    def shape_only(self) -> Sequence[str]:
+    def shape_only_inputs(self) -> Sequence[str]:
         """The inputs of which inference uses only the shape."""
         return ()
 
@@ -155,7 +155,7 @@ class Operator:
         return ()
 
     @property
-    def shown(self) -> Sequence[str]:
+    def summary_attrs(self) -> Sequence[str]:
         """The attributes to show in a one-line summary of the layer."""
         return ()
 
@@ -184,7 +184,7 @@ class Operator:
         return False
 
     @property
-    def measures_batch(self) -> bool:
+    def has_batch_range(self) -> bool:
         """Whether it quantises by the whole batch's range, so that rows affect each other."""
         return False
 
@@ -202,7 +202,7 @@ class Operator:
         return {key: getattr(self, key) for key in self.get_attribute_types()}
 
     @property
-    def unrecognised(self) -> list[str]:
+    def unrecognised_attrs(self) -> list[str]:
         """The node's attributes that are unknown here, and so might change its result."""
         known = (*self.settings, *self.ignored_attrs)
         if not known:  # as in MXNet, an operator without attributes accepts any
@@ -223,7 +223,7 @@ class Operator:
         """Whether the operator has a translation to ONNX. Set it to False to disable `lower`."""
         return type(self).lower is not Operator.lower
 
-    def keeps_rows_at(self, rank: int) -> bool:
+    def is_row_wise_at(self, rank: int) -> bool:
         """Return `is_row_wise` for a first input of this rank, which resolves a negative axis."""
         resolved = copy(self)
         for key in self.get_attribute_types().keys() & {"axis", "dim"}:
@@ -253,7 +253,7 @@ class AlongAxis(Operator):
 
     axis: int | None = None
 
-    shown: Sequence[str] = ("axis",)
+    summary_attrs: Sequence[str] = ("axis",)
 
     @property
     def is_row_wise(self) -> bool:

@@ -25,7 +25,7 @@ class Filled(Constant):
 
     shape: Ints = ()
 
-    shown = ("shape",)
+    summary_attrs = ("shape",)
     value = 0.0
 
     def infer_shape(self) -> Partial:
@@ -93,7 +93,7 @@ class Arange(Constant):
     repeat: int = 1
     infer_range: bool = False
 
-    shown = ("start", "stop", "step")
+    summary_attrs = ("start", "stop", "step")
 
     @property
     def limits(self) -> tuple[float, float | None]:
@@ -119,7 +119,7 @@ class Linspace(Constant):
     num: int
     endpoint: bool = True
 
-    shown = ("start", "stop", "num")
+    summary_attrs = ("start", "stop", "num")
 
     def infer_shape(self) -> Shape:
         require(self.num >= 0, "num must not be negative")
@@ -140,7 +140,7 @@ class ArangeLike(Operator):
     axis: int | None = None
 
     ignored_attrs = ("ctx",)
-    shown = ("axis",)
+    summary_attrs = ("axis",)
 
     def infer_shape(self, data: Shape) -> Shape:
         require(self.repeat > 0, "repeat must be positive")

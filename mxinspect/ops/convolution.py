@@ -18,7 +18,7 @@ class BaseConvolution(Dilated, Weighted):
     num_filter: int
     num_group: int = 1
 
-    shown = ("kernel", "stride", "pad", "dilate", "num_group")
+    summary_attrs = ("kernel", "stride", "pad", "dilate", "num_group")
 
     def count_input_channels(self, data: Shape) -> int:
         channels = self.split_shape(data).channels
@@ -101,7 +101,7 @@ class Deconvolution(BaseConvolution):
 class BaseImageColumns(Dilated):
     """The base of im2col and col2im, which are convolutions with one filter per kernel tap."""
 
-    shown = ("kernel", "stride", "pad", "dilate")
+    summary_attrs = ("kernel", "stride", "pad", "dilate")
 
     @property
     def tap_count(self) -> int:
@@ -160,7 +160,7 @@ class Correlation(Operator):
 
     inputs = ("data1", "data2")
     hidden_outputs = ("tmp1", "tmp2")
-    shown = ("kernel_size", "max_displacement")
+    summary_attrs = ("kernel_size", "max_displacement")
     is_row_wise = True
     channel_axis = 1
 

@@ -16,7 +16,7 @@ class FullyConnected(Weighted):
     num_hidden: int
     flatten: bool = True
 
-    shown = ("num_hidden",)
+    summary_attrs = ("num_hidden",)
     channel_axis = -1
 
     def infer_parameter_shapes(self, data: Shape) -> Sequence[Shape]:
@@ -48,7 +48,7 @@ class Embedding(Operator):
     output_dim: int
 
     ignored_attrs = ("dtype", "sparse_grad", "deterministic")  # the result has the weight's dtype
-    shown = ("input_dim", "output_dim")
+    summary_attrs = ("input_dim", "output_dim")
     is_row_wise = True
     channel_axis = -1
 

@@ -34,9 +34,9 @@ class BoxSuppression(Operator):
 
     outputs = ("output0",)
     hidden_outputs = ("output1",)
-    shown = ("overlap_thresh", "topk")
+    summary_attrs = ("overlap_thresh", "topk")
 
-    def keeps_rows_at(self, rank: int) -> bool:
+    def is_row_wise_at(self, rank: int) -> bool:
         return rank > 2
 
     def infer_shape(self, data: Shape) -> list[Shape]:

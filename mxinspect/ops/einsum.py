@@ -19,7 +19,7 @@ class Einsum(Variadic):
     subscripts: str
 
     ignored_attrs = ("optimize",)
-    shown = ("subscripts",)
+    summary_attrs = ("subscripts",)
 
     def parse_subscripts(self, shapes: Sequence[Shape]) -> tuple[list[str], str]:
         """Return one letter for each axis of each input, and for each axis of the output."""

@@ -73,7 +73,7 @@ def _register(function: Function, *forms: str, keeps_dtype: bool = True) -> None
         scalar: float = 1.0
         is_int: bool = True
 
-        shown = ("scalar",)
+        summary_attrs = ("scalar",)
 
         def get_operands(self, data: Value) -> Sequence[Value]:
             """Return the data and the scalar, in the data's dtype unless the scalar is a float."""

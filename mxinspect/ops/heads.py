@@ -8,7 +8,7 @@ import numpy as np
 
 from mxinspect.ops.base import KeepsShape, Operator, SameShape, Target, operator
 from mxinspect.ops.passthrough import Identity
-from mxinspect.ops.shapes import UNKNOWN, PartialShapes, is_known, require, show
+from mxinspect.ops.shapes import UNKNOWN, PartialShapes, format_shape, is_known, require
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
@@ -17,7 +17,7 @@ class Head(KeepsShape):
     """An output layer with a label that only training reads."""
 
     inputs = ("data", "label")
-    unread = ("label",)
+    unread_inputs = ("label",)
 
     @property
     def is_row_wise(self) -> bool:
@@ -115,7 +115,7 @@ class SoftmaxCrossEntropy(Operator):
     inputs = ("data", "label")
 
     def infer_shape(self, data: Shape, label: Shape) -> Shape:
-        require(len(data) == 2 and label == data[:1], f"the label cannot be {show(label)}")
+        require(len(data) == 2 and label == data[:1], f"the label cannot be {format_shape(label)}")
         return (1,)
 
     def lower(self, out: Target, data: Value, label: Value) -> Value:

@@ -34,7 +34,7 @@ class Normalize(Operator):
     mean: Floats = (0.0,)
     std: Floats = (1.0,)
 
-    shown = ("mean", "std")
+    summary_attrs = ("mean", "std")
     channel_axis = -3
 
     def infer_shape(self, data: Shape) -> Shape:
@@ -56,7 +56,7 @@ class ImageCrop(Slicing):
     width: int
     height: int
 
-    shown = ("x", "y", "width", "height")
+    summary_attrs = ("x", "y", "width", "height")
 
     def get_slices(self, data: Shape, *_: Shape) -> SlicesByAxis:
         _require_images(data)

@@ -16,8 +16,8 @@ from mxinspect.ops.shapes import (
     check_axis,
     is_known,
     reduce_axis,
+    replace_axis,
     require,
-    resized,
     unify,
 )
 from mxinspect.ops.softmax import arange_along
@@ -39,10 +39,10 @@ class Take(Operator):
     mode: Literal["clip", "wrap", "raise"] = "clip"
 
     inputs = ("a", "indices")
-    shown = ("axis",)
+    summary_attrs = ("axis",)
 
     def infer_shape(self, data: Shape, indices: Shape) -> Shape:
-        return resized(data, self.axis, *indices)
+        return replace_axis(data, self.axis, *indices)
 
     def lower(self, out: Target, data: Value, indices: Value) -> Value:
         return data.gather(_normalise_indices(indices, data.shape[self.axis], self.mode), self.axis)
@@ -55,7 +55,7 @@ class Pick(Operator):
     mode: Literal["clip", "wrap"] = "clip"
 
     inputs = ("data", "index")
-    shown = ("axis",)
+    summary_attrs = ("axis",)
 
     def infer_shape(self, data: Shape, index: Shape) -> Shape:
         return reduce_axis(data, self.axis, self.keepdims) or (1,)
@@ -70,7 +70,7 @@ class Pick(Operator):
     def lower(self, out: Target, data: Value, index: Value) -> Value:
         axis = check_axis(self.axis, data.ndim)
         within = _normalise_indices(index, data.shape[axis], self.mode)
-        within = within.reshape(resized(data.shape, axis, 1))
+        within = within.reshape(replace_axis(data.shape, axis, 1))
         return data.op("GatherElements", within, axis=axis).reshape(out.shape)
 
 
@@ -106,7 +106,7 @@ class ScatterND(Operator):
     shape: Ints
 
     inputs = ("data", "indices")
-    shown = ("shape",)
+    summary_attrs = ("shape",)
 
     def infer_shape(self, data: Shape, indices: Shape) -> Shape:
         unify([data, (*indices[1:], *self.shape[indices[0] :])])
@@ -186,7 +186,7 @@ class OneHot(Operator):
     dtype: Dtype = "float32"
 
     inputs = ("indices",)
-    shown = ("depth",)
+    summary_attrs = ("depth",)
     is_row_wise = True
 
     def infer_shape(self, indices: Shape) -> Shape:

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 
-from mxinspect.ops.attributes import MOST_COUNT, Count, Ints
+from mxinspect.ops.attributes import MAX_COUNT, Count, Ints
 from mxinspect.ops.base import AlongAxis, Operator, Target, number_names, operator
 from mxinspect.ops.shapes import (
     UNKNOWN,
     Partial,
     PartialShapes,
     check_axis,
-    inserted,
+    insert_axis,
     pad_to_rank,
+    replace_axis,
     require,
-    resized,
     unify,
 )
 from mxinspect.program.builder import Value
@@ -33,26 +33,26 @@ class Variadic(Operator):
 
 
 def _concat_shapes(parts: Sequence[Shape], axis: int) -> Shape:
-    unify(resized(part, axis, UNKNOWN) for part in parts)
-    return resized(parts[0], axis, sum(part[axis] for part in parts))
+    unify(replace_axis(part, axis, UNKNOWN) for part in parts)
+    return replace_axis(parts[0], axis, sum(part[axis] for part in parts))
 
 
 def _infer_part_shapes(whole: Partial, parts: PartialShapes, axis: int) -> PartialShapes:
     """Infer the shape of each part of a concatenation from partly known shapes."""
-    common = unify(resized(shape, axis, UNKNOWN) for shape in (whole, *parts) if shape)
+    common = unify(replace_axis(shape, axis, UNKNOWN) for shape in (whole, *parts) if shape)
     if common is None:
         return ()
     sizes = [part[axis] if part else UNKNOWN for part in parts]
     if whole and whole[axis] != UNKNOWN and sizes.count(UNKNOWN) == 1:
         sizes[sizes.index(UNKNOWN)] = whole[axis] - sum(size for size in sizes if size != UNKNOWN)
-    return [resized(common, axis, size) for size in sizes]
+    return [replace_axis(common, axis, size) for size in sizes]
 
 
 @operator("Concat", "_sparse_concat", "concat")
 class Concat(Variadic):
     dim: int = 1
 
-    shown = ("dim",)
+    summary_attrs = ("dim",)
 
     @property
     def is_row_wise(self) -> bool:
@@ -90,10 +90,10 @@ class Stack(AlongAxis, Stacking):
     axis: int = 0
 
     def reshape_part(self, part: Shape) -> tuple[Shape, int]:
-        return inserted(part, self.axis, 1), self.axis
+        return insert_axis(part, self.axis, 1), self.axis
 
     def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
-        part = resized(outputs[0], self.axis) if outputs[0] else None
+        part = replace_axis(outputs[0], self.axis) if outputs[0] else None
         return [unify([*inputs, part])] * len(inputs)
 
 
@@ -151,8 +151,8 @@ class Splitting(AlongAxis):
         sizes = [stop - start for start, stop in pairwise(self.get_bounds(data[axis]))]
         # MXNet 1.9.1 refuses to squeeze larger parts. 0.9 left them, and old models rely on that.
         if not self.squeeze_axis or set(sizes) != {1}:
-            return [resized(data, axis, size) for size in sizes]
-        return [resized(data, axis)] * len(sizes)
+            return [replace_axis(data, axis, size) for size in sizes]
+        return [replace_axis(data, axis)] * len(sizes)
 
     def lower(self, out: Target, data: Value) -> list[Value]:
         axis = self.get_split_axis(data.ndim)
@@ -164,7 +164,7 @@ class Splitting(AlongAxis):
 class SliceChannel(Splitting):
     num_outputs: Count
 
-    shown = ("axis", "num_outputs")
+    summary_attrs = ("axis", "num_outputs")
 
     @cached_property
     def outputs(self) -> Sequence[str]:
@@ -178,9 +178,9 @@ class SliceChannel(Splitting):
         if (part := unify(outputs)) is None:
             return ()
         if self.squeeze_axis and len(inputs[0] or ()) != len(part):
-            return [inserted(part, self.axis, self.num_outputs)]
+            return [insert_axis(part, self.axis, self.num_outputs)]
         size = part[check_axis(self.axis, len(part))]
-        return [resized(part, self.axis, max(size * self.num_outputs, UNKNOWN))]
+        return [replace_axis(part, self.axis, max(size * self.num_outputs, UNKNOWN))]
 
 
 @operator("_split_v2", "_npi_split")
@@ -188,12 +188,12 @@ class Split(Splitting):
     indices: Ints
     sections: int = 0
 
-    shown = ("axis", "indices", "sections")
+    summary_attrs = ("axis", "indices", "sections")
 
     @cached_property
     def outputs(self) -> Sequence[str]:
         count = self.sections if self.sections > 0 else len(self.indices)
-        require(count <= MOST_COUNT, f"a split into {count} parts is beyond the limit")
+        require(count <= MAX_COUNT, f"a split into {count} parts is beyond the limit")
         return number_names("output", count) if count > 1 else ("output",)
 
     def get_bounds(self, size: int) -> Sequence[int]:

@@ -8,21 +8,21 @@ from mxinspect.types import Shape
 
 
 class Permutation(Operator):
-    def order(self, rank: int) -> list[int]:
+    def get_axis_order(self, rank: int) -> list[int]:
         """Return the input axis that each output axis comes from."""
         raise NotImplementedError
 
     def infer_shape(self, data: Shape) -> Shape:
-        return tuple(data[axis] for axis in self.order(len(data)))
+        return tuple(data[axis] for axis in self.get_axis_order(len(data)))
 
     def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         if not (output := outputs[0]):
             return ()
-        sources = zip(self.order(len(output)), output, strict=True)
+        sources = zip(self.get_axis_order(len(output)), output, strict=True)
         return [tuple(size for _, size in sorted(sources))]
 
     def lower(self, out: Target, data: Value) -> Value:
-        return data.transpose(self.order(data.ndim))
+        return data.transpose(self.get_axis_order(data.ndim))
 
 
 @operator("transpose")
@@ -30,13 +30,13 @@ class Permutation(Operator):
 class Transpose(Permutation):
     axes: Ints = ()
 
-    shown = ("axes",)
+    summary_attrs = ("axes",)
 
     @property
     def is_row_wise(self) -> bool:
         return self.axes[:1] == (0,)
 
-    def order(self, rank: int) -> list[int]:
+    def get_axis_order(self, rank: int) -> list[int]:
         require(len(self.axes) in (0, rank), f"{self.axes} must name each axis once")
         return check_axes(self.axes or reversed(range(rank)), rank)
 
@@ -46,13 +46,13 @@ class SwapAxis(Permutation):
     dim1: int = 0
     dim2: int = 0
 
-    shown = ("dim1", "dim2")
+    summary_attrs = ("dim1", "dim2")
 
     @property
     def is_row_wise(self) -> bool:
         return min(self.dim1, self.dim2) > 0
 
-    def order(self, rank: int) -> list[int]:
+    def get_axis_order(self, rank: int) -> list[int]:
         first, second = check_axis(self.dim1, rank), check_axis(self.dim2, rank)
         return [{first: second, second: first}.get(axis, axis) for axis in range(rank)]
 
@@ -62,9 +62,9 @@ class MoveAxis(Permutation):
     source: Ints
     destination: Ints
 
-    shown = ("source", "destination")
+    summary_attrs = ("source", "destination")
 
-    def order(self, rank: int) -> list[int]:
+    def get_axis_order(self, rank: int) -> list[int]:
         sources = check_axes(self.source, rank)
         order = [axis for axis in range(rank) if axis not in sources]
         for place, source in sorted(zip(check_axes(self.destination, rank), sources, strict=True)):
@@ -76,7 +76,7 @@ class MoveAxis(Permutation):
 class DepthToSpace(Operator):
     block_size: int
 
-    shown = ("block_size",)
+    summary_attrs = ("block_size",)
     is_row_wise = True
 
     def infer_shape(self, data: Shape) -> Shape:
@@ -108,7 +108,7 @@ class SpaceToDepth(DepthToSpace):
 class Reverse(SameShape):
     axis: Ints | None
 
-    shown = ("axis",)
+    summary_attrs = ("axis",)
 
     @property
     def is_row_wise(self) -> bool:  # type: ignore[override]
@@ -132,7 +132,7 @@ class Roll(Operator):
     shift: Ints
     axis: Ints | None = None
 
-    shown = ("shift", "axis")
+    summary_attrs = ("shift", "axis")
 
     def infer_shape(self, data: Shape) -> Shape:
         for axis in self.axis or ():

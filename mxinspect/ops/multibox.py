@@ -22,8 +22,8 @@ class MultiBoxPrior(Operator):
     steps: Floats = (-1.0, -1.0)
     offsets: Floats = (0.5, 0.5)
 
-    shape_only = ("data",)
-    shown = ("sizes", "ratios")
+    shape_only_inputs = ("data",)
+    summary_attrs = ("sizes", "ratios")
 
     def infer_shape(self, data: Shape) -> Shape:
         return 1, data[2] * data[3] * (len(self.sizes) + len(self.ratios) - 1), 4
@@ -71,7 +71,7 @@ class MultiBoxDetection(Operator):
     nms_topk: int = -1
 
     inputs = ("cls_prob", "loc_pred", "anchor")
-    shown = ("nms_threshold", "nms_topk")
+    summary_attrs = ("nms_threshold", "nms_topk")
     is_row_wise = True
 
     def infer_shape(self, scores: Shape, offsets: Shape, anchor: Shape) -> Shape:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mxinspect.ops.activation import Activation
 from mxinspect.ops.base import KeepsShape, Operator, Target, check_supported, operator
-from mxinspect.ops.shapes import PartialShapes, check_axis, is_known, require, resized
+from mxinspect.ops.shapes import PartialShapes, check_axis, is_known, replace_axis, require
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
@@ -60,9 +60,9 @@ class BatchNorm(WithStatistics):
         return written if written in ("relu", "sigmoid", "tanh", "softrelu") else None
 
     @property
-    def unrecognised(self) -> list[str]:
+    def unrecognised_attrs(self) -> list[str]:
         is_understood = self.activation or self._raw_attrs.get("act_type") == "None"
-        return [key for key in super().unrecognised if key != "act_type" or not is_understood]
+        return [key for key in super().unrecognised_attrs if key != "act_type" or not is_understood]
 
     def infer_parameter_shapes(self, data: Shape) -> Sequence[Shape]:
         return [(data[check_axis(self.axis, len(data))],)] * 4
@@ -123,7 +123,7 @@ class LayerNorm(WithStatistics):
         return [(data[check_axis(self.axis, len(data))],)] * 2
 
     def infer_shape(self, data: Shape, *_: Shape) -> list[Shape]:
-        return [data, *[resized(data, self.axis, 1)] * 2]
+        return [data, *[replace_axis(data, self.axis, 1)] * 2]
 
     def lower(self, out: Target, data: Value, gamma: Value, beta: Value) -> list[Value]:
         moved = data.moveaxis(self.axis, -1)
@@ -137,7 +137,7 @@ class GroupNorm(WithStatistics):
     num_groups: int = 1
     eps: float = 1e-5
 
-    shown = ("num_groups",)
+    summary_attrs = ("num_groups",)
     channel_axis = 1
 
     def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
@@ -180,7 +180,7 @@ class L2Normalization(KeepsShape):
     mode: Literal["instance", "channel", "spatial"] = "instance"
 
     hidden_outputs = ("norm",)
-    shown = ("mode",)
+    summary_attrs = ("mode",)
     is_row_wise = True
 
     def lower(self, out: Target, data: Value) -> Value:
@@ -197,7 +197,7 @@ class LocalResponseNorm(Operator):
     knorm: float = 2.0
 
     hidden_outputs = ("tmp_norm",)
-    shown = ("nsize",)
+    summary_attrs = ("nsize",)
     is_row_wise = True
     channel_axis = 1
 

@@ -8,7 +8,7 @@ import numpy as np
 from mxinspect.ops.attributes import Dtype
 from mxinspect.ops.base import AlongAxis, Operator, Target, operator
 from mxinspect.ops.numerics import widen
-from mxinspect.ops.shapes import reduce_axis, require, resized
+from mxinspect.ops.shapes import reduce_axis, replace_axis, require
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
@@ -47,7 +47,7 @@ class ArgmaxChannel(Operator):
     is_row_wise = True
 
     def infer_shape(self, data: Shape) -> Shape:
-        return resized(data, 1)
+        return replace_axis(data, 1)
 
     def lower(self, out: Target, data: Value) -> Value:
         return widen(data).op("ArgMax", axis=1, keepdims=0).cast(data.dtype)
@@ -62,7 +62,7 @@ class Ranking(AlongAxis):
     def infer_shape(self, data: Shape) -> list[Shape]:
         shape, axis = self.resolve_axis(data)
         require(self.k <= shape[axis], f"k={self.k} is more than the {shape[axis]} elements")
-        return [resized(shape, axis, self.k) if self.k > 0 else shape] * 2
+        return [replace_axis(shape, axis, self.k) if self.k > 0 else shape] * 2
 
     def sort_top_k(self, data: Value) -> tuple[Value, Value]:
         """Return the first k values in sorted order, and their int64 positions."""
@@ -70,7 +70,7 @@ class Ranking(AlongAxis):
         count = self.k if self.k > 0 else shape[axis]
         keys, attrs = widen(data).reshape(shape), {"axis": axis, "largest": int(not self.is_ascend)}
         values, positions = data.builder.multi_op("TopK", 2, keys, [count], **attrs)
-        return values.cast(data.dtype), positions.shaped(resized(shape, axis, count))
+        return values.cast(data.dtype), positions.shaped(replace_axis(shape, axis, count))
 
 
 @operator("sort", "_npi_sort")
@@ -97,7 +97,7 @@ class TopK(Ranking):
     is_ascend: bool = False
     dtype: Dtype = "float32"
 
-    shown = ("axis", "k", "ret_typ")
+    summary_attrs = ("axis", "k", "ret_typ")
 
     @property
     def outputs(self) -> Sequence[str]:
@@ -121,5 +121,5 @@ class TopK(Ranking):
         chosen = positions.moveaxis(axis, -1)
         hits = chosen.reshape((*chosen.shape, 1)).op("Equal", out.builder.arange(shape[axis]))
         mask = hits.cast(np.float32).reduce("ReduceMax", [-2])
-        mask = mask.reshape(resized(mask.shape, -2)).moveaxis(-1, axis)
+        mask = mask.reshape(replace_axis(mask.shape, -2)).moveaxis(-1, axis)
         return mask.reshape(out.shape).cast(data.dtype)

@@ -67,7 +67,7 @@ class Dropout(SameShape):
 class Cast(SameShape):
     dtype: _Dtype
 
-    shown = ("dtype",)
+    summary_attrs = ("dtype",)
 
     def lower(self, out: Target, data: Value) -> Value:
         return data.cast("float32" if "float" in self.dtype else self.dtype)

@@ -25,7 +25,7 @@ class Pooling(Sliding):
     count_include_pad: bool | None = None
 
     @property
-    def shown(self) -> Sequence[str]:
+    def summary_attrs(self) -> Sequence[str]:
         extent = ("global_pool",) if self.global_pool else ("kernel", "stride", "pad")
         return ("pool_type", *extent)
 
@@ -138,7 +138,7 @@ class OldPooling(Pooling):
 class AdaptiveAveragePooling(Operator):
     output_size: Ints = ()
 
-    shown = ("output_size",)
+    summary_attrs = ("output_size",)
     is_row_wise = True
     channel_axis = 1
 

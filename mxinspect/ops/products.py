@@ -10,8 +10,8 @@ from mxinspect.ops.shapes import (
     check_axes,
     check_axis,
     drop_axes,
+    replace_axis,
     require,
-    resized,
     unify,
 )
 from mxinspect.program.builder import Value
@@ -118,13 +118,13 @@ class BatchedMatmul(Operator):
         axis = check_axis(self.axis, len(data))
         require(axis < len(data) - 1, "the rows cannot be on the last axis")
         matrix = (data[-1], data[axis]) if transposed else (data[axis], data[-1])
-        return resized(data[:-1], axis), matrix
+        return replace_axis(data[:-1], axis), matrix
 
     def infer_shape(self, lhs: Shape, rhs: Shape, *addend: Shape) -> Shape:
         stack, (height, depth) = self.split_matrix_shape(lhs, self.transpose_a)
         other_stack, (other_depth, width) = self.split_matrix_shape(rhs, self.transpose_b)
         unify([(*stack, depth), (*other_stack, other_depth)])
-        shape = (*resized(lhs, self.axis, height)[:-1], width)
+        shape = (*replace_axis(lhs, self.axis, height)[:-1], width)
         unify([shape, *addend])
         return shape
 

@@ -27,7 +27,7 @@ class MultiProposal(Operator):
     iou_loss: bool = False
 
     inputs = ("cls_prob", "bbox_pred", "im_info")
-    shown = ("rpn_post_nms_top_n", "threshold")
+    summary_attrs = ("rpn_post_nms_top_n", "threshold")
 
     @property
     def outputs(self) -> Sequence[str]:

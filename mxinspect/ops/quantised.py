@@ -35,7 +35,7 @@ class RangeMeasuring(Ranged, SameShape):
     """A quantiser that measures the range of its data, unless it has a calibrated range."""
 
     @property
-    def measures_batch(self) -> bool:
+    def has_batch_range(self) -> bool:
         return not self.is_calibrated
 
     def choose_range(self, out: Target, data: Value) -> Range:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from mxinspect.ops.base import Operator, Target, check_supported, operator
 from mxinspect.ops.joining import Concat
-from mxinspect.ops.shapes import PartialShapes, is_known, require, resized
+from mxinspect.ops.shapes import PartialShapes, is_known, replace_axis, require
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
@@ -40,7 +40,7 @@ class Rnn(Operator):
     use_sequence_length: bool = False
 
     ignored_attrs = ("p", "lstm_state_clip_nan")
-    shown = ("mode", "state_size", "num_layers", "bidirectional")
+    summary_attrs = ("mode", "state_size", "num_layers", "bidirectional")
     channel_axis = -1
     time_axis = 0
 
@@ -197,7 +197,7 @@ class RnnParameters(Concat):
         unknown = len(inputs) - len(known)
         if not is_known(whole) or unknown not in (1, 2):
             return ()
-        share = resized(whole, self.dim, (whole[self.dim] - sum(known)) // unknown)
+        share = replace_axis(whole, self.dim, (whole[self.dim] - sum(known)) // unknown)
         return [None if is_known(part) else share for part in inputs]
 
 

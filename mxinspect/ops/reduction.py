@@ -77,7 +77,7 @@ class Reduction(Operator):
 class NumpyReduction(Reduction):
     axis: Ints | None = None
 
-    shown = ("axis",)
+    summary_attrs = ("axis",)
 
     @property
     def given_axes(self) -> Ints | None:
@@ -168,7 +168,7 @@ class Moments(Reduction):
     axes: Ints | None = None
 
     outputs = ("output0", "output1")
-    shown = ("axes",)
+    summary_attrs = ("axes",)
 
     @property
     def given_axes(self) -> Ints | None:

@@ -18,7 +18,7 @@ from mxinspect.types import Array, Shape
 class OnRegions(Operator):
     spatial_scale: float
 
-    shown = ("pooled_size",)
+    summary_attrs = ("pooled_size",)
     channel_axis = 1
 
     @property

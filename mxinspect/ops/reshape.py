@@ -11,11 +11,11 @@ from mxinspect.ops.shapes import (
     PartialShapes,
     check_axes,
     drop_axes,
-    inserted,
+    format_shape,
+    insert_axis,
     is_known,
+    replace_axis,
     require,
-    resized,
-    show,
 )
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
@@ -31,7 +31,7 @@ def _complete_shape(sizes: Sequence[int], total: int) -> Shape:
     require(shape.count(-1) <= 1 and min(shape, default=0) >= -1, f"{shape} is not a valid shape")
     rest = math.prod(size for size in shape if size != -1)
     if -1 in shape and rest:
-        shape = resized(shape, shape.index(-1), total // rest)
+        shape = replace_axis(shape, shape.index(-1), total // rest)
     require(math.prod(shape) == total, f"{total} elements do not fit the shape {tuple(sizes)}")
     return shape
 
@@ -89,7 +89,7 @@ class Reshape(Reshaping):
     keep_highest: bool = False
 
     @property
-    def shown(self) -> Sequence[str]:
+    def summary_attrs(self) -> Sequence[str]:
         return ("shape",) if self.shape else ("target_shape",)
 
     def infer_shape(self, data: Shape) -> Shape | None:
@@ -112,7 +112,7 @@ class NumpyReshape(Reshaping):
     newshape: Ints
     order: Literal["C"] = "C"
 
-    shown = ("newshape",)
+    summary_attrs = ("newshape",)
 
     def infer_shape(self, data: Shape) -> Shape:
         return _complete_shape(self.newshape, math.prod(data))
@@ -151,25 +151,25 @@ class Flatten(Reshaping):
 class ExpandDims(Reshaping):
     axis: int
 
-    shown = ("axis",)
+    summary_attrs = ("axis",)
 
     def infer_shape(self, data: Shape) -> Shape:
-        return inserted(data, self.axis, 1)
+        return insert_axis(data, self.axis, 1)
 
     def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
-        return [resized(outputs[0], self.axis)] if outputs[0] else ()
+        return [replace_axis(outputs[0], self.axis)] if outputs[0] else ()
 
 
 @operator("_np_squeeze", "_npi_squeeze")
 class NumpySqueeze(Reshaping):
     axis: Ints | None = None
 
-    shown = ("axis",)
+    summary_attrs = ("axis",)
 
     def infer_shape(self, data: Shape) -> Shape:
         ones = {axis for axis, size in enumerate(data) if size == 1}
         dropped = ones if self.axis is None else set(check_axes(self.axis, len(data)))
-        require(dropped <= ones, f"the axes {self.axis} of {show(data)} must have size 1")
+        require(dropped <= ones, f"the axes {self.axis} of {format_shape(data)} must have size 1")
         return drop_axes(data, dropped)
 
 

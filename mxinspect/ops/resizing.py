@@ -27,7 +27,7 @@ class UpSampling(OnImages):
     multi_input_mode: Literal["concat", "sum"] = "concat"
 
     ignored_attrs = ("num_filter",)  # it has to equal the number of channels
-    shown = ("sample_type", "scale")
+    summary_attrs = ("sample_type", "scale")
 
     @property
     def has_weight(self) -> bool:
@@ -108,7 +108,7 @@ class BilinearResize(OnImages):
         return ("data", "like") if self.mode == "like" else ("data",)
 
     @property
-    def shown(self) -> Sequence[str]:
+    def summary_attrs(self) -> Sequence[str]:
         if self.is_scaled:
             return ("scale_height", "scale_width")
         return ("height", "width") if self.mode == "size" else ("mode",)
@@ -158,7 +158,7 @@ class GridGenerator(Operator):
     target_shape: Ints = (0, 0)
 
     hidden_outputs = ("grid_dst",)
-    shown = ("transform_type",)
+    summary_attrs = ("transform_type",)
     is_row_wise = True
 
     def infer_shape(self, data: Shape) -> Shape:
@@ -197,7 +197,7 @@ class SpatialTransformer(OnImages):
 
     inputs = ("data", "loc")
     hidden_outputs = ("grid_dst", "grid_src")
-    shown = ("target_shape",)
+    summary_attrs = ("target_shape",)
 
     def infer_shape(self, data: Shape, loc: Shape) -> Shape:
         rows, channels, _height, _width = data

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mxinspect.ops.base import KeepsShape, Operator, SameShape, Target, check_supported, operator
-from mxinspect.ops.shapes import require, resized
+from mxinspect.ops.shapes import replace_axis, require
 from mxinspect.ops.softmax import arange_along, is_within_length
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
@@ -16,7 +16,7 @@ class OnSequences(KeepsShape):
     use_sequence_length: bool = False
     axis: int = 0
 
-    shown = ("axis",)
+    summary_attrs = ("axis",)
 
     @property
     def inputs(self) -> Sequence[str]:
@@ -36,7 +36,7 @@ class OnSequences(KeepsShape):
 
     def align_lengths(self, lengths: Value, data: Value) -> Value:
         """Return the lengths as int64, limited to the data's length and shaped to broadcast."""
-        shape = resized((1,) * data.ndim, 1 - self.axis, *lengths.shape)
+        shape = replace_axis((1,) * data.ndim, 1 - self.axis, *lengths.shape)
         return lengths.cast(np.int64).op("Min", data.shape[self.axis]).reshape(shape)
 
     def gather_steps(self, data: Value, steps: Value, shape: Shape) -> Value:
@@ -57,13 +57,15 @@ class SequenceMask(OnSequences):
 @operator("SequenceLast")
 class SequenceLast(OnSequences):
     def infer_shape(self, data: Shape, *_: Shape) -> Shape:
-        return resized(data, self.axis)
+        return replace_axis(data, self.axis)
 
     def lower(self, out: Target, data: Value, lengths: Value | None = None) -> Value:
         if lengths is None:
             return data.slice(self.axis, -1, None).reshape(out.shape)
         last = self.align_lengths(lengths, data) - 1
-        return self.gather_steps(data, last, resized(data.shape, self.axis, 1)).reshape(out.shape)
+        return self.gather_steps(data, last, replace_axis(data.shape, self.axis, 1)).reshape(
+            out.shape
+        )
 
 
 @operator("SequenceReverse")
@@ -89,7 +91,7 @@ class Attention(Operator):
 
     heads: int
 
-    shown = ("heads",)
+    summary_attrs = ("heads",)
     time_axis = 0
     key_parts = 3
     """How many projections share the input that holds the keys and values."""

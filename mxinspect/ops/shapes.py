@@ -32,12 +32,12 @@ def unify(shapes: Iterable[Partial]) -> Partial:
             continue
         pairs = list(zip(merged, shape, strict=False))
         agree = len(merged) == len(shape) and all(a == b or UNKNOWN in (a, b) for a, b in pairs)
-        require(agree, f"shapes {show(merged)} and {show(shape)} must be equal")
+        require(agree, f"shapes {format_shape(merged)} and {format_shape(shape)} must be equal")
         merged = tuple(max(pair) for pair in pairs)
     return merged
 
 
-def show(shape: Partial) -> str:
+def format_shape(shape: Partial) -> str:
     """Format a shape for a message, with ? for what is unknown."""
     if shape is None:
         return "?"
@@ -56,7 +56,7 @@ def check_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
+def replace_axis(shape: Shape, axis: int, *sizes: int) -> Shape:
     """Return `shape` with one axis replaced by `sizes`, or removed if there are none."""
     axis = check_axis(axis, len(shape))
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
@@ -64,7 +64,7 @@ def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
 
 def reduce_axis(shape: Shape, axis: int, keepdims: bool) -> Shape:
     """Return the shape that a reduction along one axis leaves."""
-    return resized(shape, axis, 1) if keepdims else resized(shape, axis)
+    return replace_axis(shape, axis, 1) if keepdims else replace_axis(shape, axis)
 
 
 def check_axes(axes: Iterable[int], rank: int) -> list[int]:
@@ -74,7 +74,7 @@ def check_axes(axes: Iterable[int], rank: int) -> list[int]:
     return found
 
 
-def inserted(shape: Shape, axis: int, size: int) -> Shape:
+def insert_axis(shape: Shape, axis: int, size: int) -> Shape:
     """Return `shape` with a new axis, whose position in the result is `axis`."""
     axis = check_axis(axis, len(shape) + 1)
     return (*shape[:axis], size, *shape[axis:])
@@ -95,7 +95,7 @@ def broadcast(*shapes: Shape) -> Shape:
     columns = zip(*(pad_to_rank(shape, rank) for shape in shapes), strict=True)
     sizes = [set(column) - {1} or {1} for column in columns]
     if any(len(choices) > 1 for choices in sizes):
-        raise ShapeError(f"shapes {' and '.join(map(show, shapes))} do not broadcast")
+        raise ShapeError(f"shapes {' and '.join(map(format_shape, shapes))} do not broadcast")
     return tuple(size for (size,) in sizes)
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from mxinspect.ops.attributes import Count, Ints
 from mxinspect.ops.base import Operator, Target, operator
-from mxinspect.ops.shapes import check_axis, require, show
+from mxinspect.ops.shapes import check_axis, format_shape, require
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
@@ -43,7 +43,7 @@ class Slice(Slicing):
     end: Bounds
     step: Bounds = ()
 
-    shown = ("begin", "end", "step")
+    summary_attrs = ("begin", "end", "step")
 
     @property
     def is_row_wise(self) -> bool:
@@ -63,7 +63,7 @@ class SliceAxis(Slicing):
     begin: int
     end: int | None
 
-    shown = ("axis", "begin", "end")
+    summary_attrs = ("axis", "begin", "end")
 
     @property
     def is_row_wise(self) -> bool:
@@ -82,14 +82,14 @@ class SliceLike(Slicing):
     axes: Ints = ()
 
     inputs = ("data", "shape_like")
-    shape_only = ("shape_like",)
-    shown = ("axes",)
+    shape_only_inputs = ("shape_like",)
+    summary_attrs = ("axes",)
     is_row_wise = True
 
     def get_slices(self, data: Shape, *others: Shape) -> SlicesByAxis:
         (like,) = others
         axes = [check_axis(axis, len(data)) for axis in self.axes or range(len(data))]
-        require(max(axes) < len(like), f"{show(like)} has too few axes")
+        require(max(axes) < len(like), f"{format_shape(like)} has too few axes")
         return {axis: make_slice(0, like[axis], data[axis]) for axis in axes}
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from mxinspect.ops.base import AlongAxis, InnerNode, KeepsShape, Target, check_supported, operator
-from mxinspect.ops.shapes import PartialShapes, check_axis, is_known, resized, unify
+from mxinspect.ops.shapes import PartialShapes, check_axis, is_known, replace_axis, unify
 from mxinspect.program.builder import Builder, Value
 from mxinspect.types import Shape
 
@@ -19,7 +19,7 @@ class BaseSoftmax(AlongAxis, KeepsShape):
 
     def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         data = unify([inputs[0], outputs[0]])
-        return [data, resized(data, self.axis) or (1,)] if is_known(data) else [data]
+        return [data, replace_axis(data, self.axis) or (1,)] if is_known(data) else [data]
 
     def scale_logits(self, data: Value) -> Value:
         data = data.cast(np.float32)
@@ -36,7 +36,7 @@ class Softmax(BaseSoftmax):
         logits = self.scale_logits(data)
         if length is None:
             return logits.op("Softmax", axis=self.axis)
-        length = length.reshape(resized(data.shape, self.axis, 1))
+        length = length.reshape(replace_axis(data.shape, self.axis, 1))
         valid = is_within_length(length, data.shape, self.axis)
         masked = valid.where(logits, float(np.finfo(np.float32).min))
         return valid.where(masked.op("Softmax", axis=self.axis), 0)
@@ -60,7 +60,7 @@ class LogSoftmax(BaseSoftmax):
 class SoftmaxActivation(KeepsShape):
     mode: Literal["instance", "channel"] = "instance"
 
-    shown = ("mode",)
+    summary_attrs = ("mode",)
 
     def __init__(self, attrs: Mapping[str, str], inner: Sequence[InnerNode] = ()) -> None:
         # The earliest releases called the mode `type`.

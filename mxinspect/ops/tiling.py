@@ -10,10 +10,10 @@ from mxinspect.ops.shapes import (
     broadcast,
     check_axes,
     check_axis,
+    format_shape,
     pad_to_rank,
+    replace_axis,
     require,
-    resized,
-    show,
 )
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
@@ -27,7 +27,7 @@ class Broadcasting(Operator):
 
     def infer_shape(self, data: Shape, *others: Shape) -> Shape:
         shape = self.get_target_shape(data, *others)
-        require(broadcast(data, shape) == shape, f"it cannot be broadcast to {show(shape)}")
+        require(broadcast(data, shape) == shape, f"it cannot be broadcast to {format_shape(shape)}")
         return shape
 
     def lower(self, out: Target, data: Value, *_: Value) -> Value:
@@ -46,7 +46,7 @@ class BroadcastAxis(Broadcasting):
     axis: Ints = ()
     size: Ints = ()
 
-    shown = ("axis", "size")
+    summary_attrs = ("axis", "size")
 
     def get_target_shape(self, data: Shape, *_: Shape) -> Shape:
         return _replace_sizes(data, self.axis, self.size)
@@ -56,7 +56,7 @@ class BroadcastAxis(Broadcasting):
 class BroadcastTo(Broadcasting):
     shape: Ints = ()
 
-    shown = ("shape",)
+    summary_attrs = ("shape",)
 
     def get_target_shape(self, data: Shape, *_: Shape) -> Shape:
         require(len(data) == len(self.shape), f"it must have the rank of {self.shape}")
@@ -89,7 +89,7 @@ class BroadcastLike(Broadcasting):
 class Tile(Operator):
     reps: Ints
 
-    shown = ("reps",)
+    summary_attrs = ("reps",)
 
     def infer_shape(self, data: Shape) -> Shape:
         require(min(self.reps, default=0) >= 0, "reps must not be negative")
@@ -106,7 +106,7 @@ class Repeat(Operator):
     repeats: int
     axis: int | None = None
 
-    shown = ("repeats", "axis")
+    summary_attrs = ("repeats", "axis")
 
     @property
     def is_row_wise(self) -> bool:
@@ -116,20 +116,20 @@ class Repeat(Operator):
         require(self.repeats >= 0, "repeats must not be negative")
         if self.axis is None:
             return (math.prod(data) * self.repeats,)
-        return resized(data, self.axis, data[check_axis(self.axis, len(data))] * self.repeats)
+        return replace_axis(data, self.axis, data[check_axis(self.axis, len(data))] * self.repeats)
 
     def lower(self, out: Target, data: Value) -> Value:
         data, axis = (data.flatten(), 0) if self.axis is None else (data, self.axis)
         shape, size = data.shape, data.shape[axis]
-        single = data.reshape(resized(shape, axis, size, 1))
-        return single.expand(resized(shape, axis, size, self.repeats)).reshape(out.shape)
+        single = data.reshape(replace_axis(shape, axis, size, 1))
+        return single.expand(replace_axis(shape, axis, size, self.repeats)).reshape(out.shape)
 
 
 class Padding(Operator):
     mode: Literal["constant", "edge", "reflect", "symmetric", "maximum", "minimum"] = "constant"
     constant_value: float = 0.0
 
-    shown = ("mode", "pad_width")
+    summary_attrs = ("mode", "pad_width")
 
     @property
     def margins(self) -> Sequence[Ints]:

@@ -112,7 +112,7 @@ class Clip(SameShape):
     a_min: float
     a_max: float
 
-    shown = ("a_min", "a_max")
+    summary_attrs = ("a_min", "a_max")
 
     def lower(self, out: Target, data: Value) -> Value:
         check_supported(self.a_min <= self.a_max, "a_min above a_max")

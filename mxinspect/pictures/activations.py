@@ -8,7 +8,7 @@ import numpy as np
 
 from mxinspect.errors import InputError, LayerError
 from mxinspect.findings.shape.channels import find_channel_axis
-from mxinspect.pictures.figures import figure_at
+from mxinspect.pictures.figures import open_figure
 from mxinspect.running.run import Run
 from mxinspect.text import escape_controls
 from mxinspect.types import Array
@@ -25,7 +25,7 @@ class FeatureMaps(NamedTuple):
 def draw_maps(found: FeatureMaps, channels: int, path: Path) -> None:
     """Draw the image, its heat map, and the maps of the strongest channels."""
     name, pixels, maps = found
-    with figure_at(path, (12, 6.4)) as figure:
+    with open_figure(path, (12, 6.4)) as figure:
         strongest = np.argsort(-maps.mean(axis=(1, 2)), kind="stable")[:channels]
         size = "×".join(map(str, maps.shape))
         figure.suptitle(

@@ -10,8 +10,8 @@ import graphviz
 
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import LayerError, OutputError, UsageError
-from mxinspect.files import written_aside
-from mxinspect.findings.shape.model_inputs import announce_guesses, find_inputs
+from mxinspect.files import write_atomically
+from mxinspect.findings.shape.model_inputs import find_inputs, warn_of_inferred_shapes
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role
@@ -40,7 +40,7 @@ _PLAIN_FILL, _BLOCK_FILL, _MARK = "#e6e6e6", "#dfe8f3", "#c81e1e"
 _DIMMED = {"color": "#cccccc", "fontcolor": "#aaaaaa"}
 
 
-def diagram_of(
+def build_diagram(
     view: View,
     layers: Sequence[str],
     between: tuple[str | None, str | None],
@@ -56,7 +56,7 @@ def diagram_of(
     nodes = _find_nodes_between(graph, *between)
     stored = _find_weight_nodes(graph, view.checkpoint.roles)
     inputs = find_inputs(view.checkpoint, shape)
-    announce_guesses(inputs)
+    warn_of_inferred_shapes(inputs)
     shapes = infer_layer_shapes(view, inputs)
 
     def get_grouping_key(node: Node) -> Hashable | None:
@@ -163,7 +163,7 @@ def _escape_label(*lines: str) -> str:
     return "\\n".join(html.escape(escape_controls(line)).replace("\\", "\\\\") for line in lines)
 
 
-def render(diagram: graphviz.Digraph, path: Path) -> None:
+def write_diagram(diagram: graphviz.Digraph, path: Path) -> None:
     """Write a diagram in the format that the path's suffix names."""
     if path.suffix.lower() not in _FORMATS:
         raise UsageError(f"The output must end in one of {', '.join(_FORMATS)}, unlike {path}.")
@@ -183,5 +183,5 @@ def render(diagram: graphviz.Digraph, path: Path) -> None:
         ) from None
     except subprocess.CalledProcessError as error:
         raise OutputError(f"Graphviz failed ({error}). Try --collapse, --from or --to.") from None
-    with written_aside(path) as draft:
+    with write_atomically(path) as draft:
         draft.write_bytes(content)

@@ -10,7 +10,7 @@ import numpy as np
 from mxinspect.errors import InputError
 from mxinspect.neighbours.scoring import measure_nearest_accuracy
 from mxinspect.neighbours.vectors import Vectors
-from mxinspect.pictures.figures import figure_at, import_plotting
+from mxinspect.pictures.figures import import_plotting, open_figure
 from mxinspect.running.guard import protect_inputs
 from mxinspect.similarity import unit_length
 from mxinspect.store.formats import open_output
@@ -44,7 +44,7 @@ def draw_map(
 ) -> Path:
     """Draw up to `sample` rows of an output file in two dimensions, coloured by label."""
     protect_inputs([Path(output)], Path(features))
-    with figure_at(Path(output), (8.5, 7)) as figure:
+    with open_figure(Path(output), (8.5, 7)) as figure:
         found = read_sample(Path(features), layer, sample)
         method, points = _project_rows(found.rows)
         count = f"{len(points):,}" + (f" of {found.total:,}" if len(points) < found.total else "")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mxinspect.errors import OutputError, UsageError, install_hint
-from mxinspect.files import written_aside
+from mxinspect.files import write_atomically
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 
@@ -22,13 +22,13 @@ def import_plotting(module: str) -> Any:
 
 
 @contextmanager
-def figure_at(path: Path, inches: tuple[float, float]) -> Iterator[Any]:
+def open_figure(path: Path, inches: tuple[float, float]) -> Iterator[Any]:
     """Yield a matplotlib Figure that draws `$` literally, and save it when the block ends."""
     if path.suffix.lower() not in _SUFFIXES:
         raise UsageError(f"The output must end in one of {', '.join(_SUFFIXES)}, unlike {path}.")
     with import_plotting("matplotlib").rc_context({"text.parse_math": False, "text.usetex": False}):
         figure = import_plotting("matplotlib.figure").Figure(inches, dpi=110, layout="constrained")
         yield figure
-        with written_aside(path) as draft, warnings.catch_warnings():
+        with write_atomically(path) as draft, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure.savefig(draft)

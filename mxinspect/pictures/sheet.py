@@ -9,7 +9,7 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw, ImageFont
 
 from mxinspect.errors import MxinspectError, UsageError
-from mxinspect.files import written_aside
+from mxinspect.files import write_atomically
 from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.opening import open_source
 from mxinspect.inputs.source import Source
@@ -89,14 +89,14 @@ def draw_sheet(lines: Sequence[Sequence[Tile]], path: Path, exif: bool) -> None:
         log.warning(
             "%d pictures are blank, such as %r. If they moved, pass --root.", len(lost), lost[0]
         )
-    with written_aside(path) as draft:
+    with write_atomically(path) as draft:
         sheet.save(draft)
 
 
 def _read_frame(video: Path, time: int) -> Array:
     from mxinspect.media.video import Video
 
-    return next(frame for frame in Video(video).play(time) if frame.end > time).pixels()
+    return next(frame for frame in Video(video).read_frames(time) if frame.end > time).to_rgb()
 
 
 def _make_thumbnail(tile: Tile, exif: bool) -> Image.Image | None:

@@ -10,19 +10,19 @@ import numpy as np
 
 from mxinspect.checkpoint.symbol import dump_symbol
 from mxinspect.checkpoint.view import View
-from mxinspect.engines.network import Feed, Network, without_labels
+from mxinspect.engines.network import Feed, Network, detach_loss_labels
 from mxinspect.errors import CheckpointError, InputError, ShapeError, abridge
 from mxinspect.findings.pixels.evidence import Evidence, infer_preprocessing
-from mxinspect.findings.pixels.preprocessing import input_size
+from mxinspect.findings.pixels.preprocessing import find_input_size
 from mxinspect.findings.shape.model_inputs import ModelInput, Origin, find_inputs
 from mxinspect.graph.node import Entry
 from mxinspect.graph.roles import Role
-from mxinspect.graph.states import starting_at_zero
+from mxinspect.graph.states import with_zero_states
 from mxinspect.inputs.sources.one_image import ImageShape
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.notices import log
 from mxinspect.planning.fixed_batch import find_fixed_batch
-from mxinspect.program.builder import computed_dtype
+from mxinspect.program.builder import get_compute_dtype
 from mxinspect.types import Arrays, Layers, Shape, ShapeOption
 
 _INTEGER_FLAGS = {"3": np.uint8, "4": np.int32, "5": np.int8, "6": np.int64}
@@ -53,7 +53,7 @@ class Cut:
         self.outputs: dict[str, Entry] = {labels[entry]: entry for entry in entries}
         self.aliases = {name.removesuffix("_output"): name for name in self.outputs}
         """The full name for each other way in which a caller may name a layer."""
-        named = (name for name in wanted or () if graph.labels_for(name))
+        named = (name for name in wanted or () if graph.find_labels(name))
         self.aliases |= {name: labels[graph.find(name)] for name in named}
         self.graph = graph.cut(self.outputs.values())
 
@@ -96,7 +96,7 @@ class Cut:
         """What the checkpoint shows of how each image input was preprocessed in training."""
         images = (found for found in self.inputs if found.layout and found.shape)
         return {
-            x.name: infer_preprocessing(self.checkpoint, x, input_size(x, Preprocess()))
+            x.name: infer_preprocessing(self.checkpoint, x, find_input_size(x, Preprocess()))
             for x in images
         }
 
@@ -173,15 +173,15 @@ class Cut:
             dtype = np.dtype(_INTEGER_FLAGS.get(flag, np.float32))
             feeds[found.name] = Feed(shape, found.batch_axis, dtype)
         weights = {
-            name: array.astype(computed_dtype(array.dtype), copy=False)
+            name: array.astype(get_compute_dtype(array.dtype), copy=False)
             for name, array in self.weights.items()
         }
-        graph = without_labels(self.graph)
+        graph = detach_loss_labels(self.graph)
         if stale := [name for name in feeds if name in self.checkpoint.weights]:
             self.warn_once(f"Ignoring the stored values of {abridge(stale)}, which is an input.")
         if zeroed := [found.name for found in self.inputs if found.name not in feeds]:
             known = self.checkpoint.shapes | {name: feed.shape for name, feed in feeds.items()}
-            graph = starting_at_zero(graph, zeroed, known)
+            graph = with_zero_states(graph, zeroed, known)
             self.warn_once(
                 f"Starting the recurrent states {abridge(zeroed)} at zero; "
                 "arrays of those names, as in an .npz, override it."

@@ -7,9 +7,9 @@ from mxinspect.engines.network import Precision
 from mxinspect.errors import OutputError
 from mxinspect.faces.detector import FaceLimits
 from mxinspect.findings.pixels.evidence import Basis
-from mxinspect.findings.role.zoo_attributes import find_network
+from mxinspect.findings.role.zoo_attributes import find_zoo_network
 from mxinspect.findings.shape.model_inputs import Origin
-from mxinspect.inputs.names import storable
+from mxinspect.inputs.names import escape_for_storage
 from mxinspect.media.mean_image import MeanImage
 from mxinspect.media.transform import Transform
 from mxinspect.planning.cut import Cut
@@ -35,7 +35,7 @@ def describe_run(cut: Cut, recipe: Recipe, plan: Plan) -> RunInfo:
         postprocessing=to_settings(vars(plan.postprocessing)),
         precision=plan.precision.name,
         faces=to_settings(detector.settings) if detector else None,
-        detector=storable(str(detector.path or "")) if detector else None,
+        detector=escape_for_storage(str(detector.path or "")) if detector else None,
         video=to_settings(vars(sampling)) if sampling else None,
         model=_locate_model(cut, recipe),
         origins=origins | plan.origins,
@@ -81,7 +81,7 @@ def restore_precision(precision: Precision, info: RunInfo) -> Precision:
 def _locate_model(cut: Cut, recipe: Recipe) -> ModelLocation:
     checkpoint, mean = cut.checkpoint, recipe.preprocess and recipe.preprocess.mean
     given = {x.name: list(x.shape or ()) for x in cut.inputs if x.origin is Origin.GIVEN}
-    location = ModelLocation(shape=given, network=find_network(checkpoint.graph))
+    location = ModelLocation(shape=given, network=find_zoo_network(checkpoint.graph))
     if checkpoint.symbol_path:
         location["symbol"] = str(checkpoint.symbol_path.absolute())
     if checkpoint.params_path:

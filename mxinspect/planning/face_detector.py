@@ -6,7 +6,7 @@ import numpy as np
 
 from mxinspect.checkpoint.view import View
 from mxinspect.engines.elastic import ElasticNetwork
-from mxinspect.engines.trials import run_once, trial_resources
+from mxinspect.engines.trials import get_trial_resources, run_once
 from mxinspect.errors import CheckpointError
 from mxinspect.faces.detector import Detector, FaceLimits
 from mxinspect.faces.retinaface import OUTPUTS, STRIDE, find_landmark_scale
@@ -24,7 +24,7 @@ class DetectorCut(Cut):
     def __init__(self, view: View) -> None:
         path = view.checkpoint.symbol_path
         self.refusal = f"{path} is not a RetinaFace detector that --faces can use"
-        if missing := [name for name in OUTPUTS if not view.graph.labels_for(name)]:
+        if missing := [name for name in OUTPUTS if not view.graph.find_labels(name)]:
             raise CheckpointError(f"{self.refusal}: it has no {missing[0]}.")
         super().__init__(view, list(OUTPUTS), _RAW_RGB.input_shape("NCHW"))
         if len(self.inputs) != 1:
@@ -48,7 +48,7 @@ def open_detector(cut: DetectorCut, limits: FaceLimits, engine: str) -> Detector
         raise CheckpointError(f"{refusal}: it does not take images of any size.")
 
     grey = np.full(_RAW_RGB.input_shape("NHWC"), 128, np.uint8)
-    scale = find_landmark_scale(run_once(network, {name: grey}, trial_resources(engine)))
+    scale = find_landmark_scale(run_once(network, {name: grey}, get_trial_resources(engine)))
     if scale is None:
         raise CheckpointError(f"{refusal}: its landmarks do not fit its boxes, as if untrained.")
     log.info(

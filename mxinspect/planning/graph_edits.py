@@ -31,7 +31,7 @@ def add_normalisation(network: Network, transform: Transform, channels_first: bo
     dtype = "float32" if transform.normalises else feed.dtype.name
     value = Node.apply("Cast", "pixels_cast", value, dtype=dtype)
     for op, role, numbers, neutral in (
-        ("broadcast_sub", "pixels_mean", transform.subtracted(), 0),
+        ("broadcast_sub", "pixels_mean", transform.get_mean_array(), 0),
         (
             "broadcast_mul",
             "pixels_scale",
@@ -47,7 +47,7 @@ def add_normalisation(network: Network, transform: Transform, channels_first: bo
 
     shape = (feed.rows, *frames, transform.height, transform.width, transform.channels)
     pixels = Feed(shape, dtype=np.dtype(np.uint8))
-    graph = network.graph.rewritten(
+    graph = network.graph.rewrite_nodes(
         lambda node: value.node if node.is_variable and node.name == name else node
     )
     return replace(network, graph=graph, weights=weights, feeds={name: pixels})

@@ -13,7 +13,7 @@ from mxinspect.engines.base import Engine
 from mxinspect.engines.elastic import ElasticNetwork
 from mxinspect.engines.network import Network, Precision
 from mxinspect.errors import ShapeError
-from mxinspect.ops.shapes import inserted, resized
+from mxinspect.ops.shapes import insert_axis, replace_axis
 from mxinspect.planning.row_layout import RowLayout, find_row_layouts
 from mxinspect.planning.splitters import Piece, Splitter
 from mxinspect.similarity import unit_length
@@ -47,7 +47,7 @@ class Plan:
 
     @cached_property
     def piece_shapes(self) -> tuple[Shape, ...]:
-        return tuple(resized(f.shape, f.batch_axis) for f in self.network.feeds.values())
+        return tuple(replace_axis(f.shape, f.batch_axis) for f in self.network.feeds.values())
 
     @cached_property
     def row_shapes(self) -> dict[str, Shape]:
@@ -67,11 +67,11 @@ class Plan:
         """Return this plan for pieces of other shapes. Raises ShapeError if their rows differ."""
         network = self.network
         if isinstance(network, ElasticNetwork):
-            network = network.at_its_size
+            network = network.fixed_size_network
         elif self.has_fixed_shapes:
             raise ShapeError("--shape holds for every input.")
         feeds = {
-            name: replace(feed, shape=inserted(shape, feed.batch_axis, feed.rows))
+            name: replace(feed, shape=insert_axis(shape, feed.batch_axis, feed.rows))
             for (name, feed), shape in zip(self.network.feeds.items(), shapes, strict=True)
         }
         network = replace(network, feeds=feeds).check_shapes()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mxinspect.engines.elastic import ElasticNetwork
 from mxinspect.engines.network import FP32, Network, Precision
 from mxinspect.errors import InputError, LayerError, ShapeError, UsageError, abridge
-from mxinspect.findings.pixels.preprocessing import Choice, choose_preprocessing
+from mxinspect.findings.pixels.preprocessing import PreprocessingChoice, choose_preprocessing
 from mxinspect.findings.role.task import takes_aligned_faces
 from mxinspect.findings.shape.model_inputs import ModelInput, Origin
 from mxinspect.inputs.file_names import is_video
@@ -141,6 +141,7 @@ def _refuse_image_options(recipe: Recipe, overrides: Preprocess) -> None:
 
 
 def _bind_images(cut: Cut, recipe: Recipe, overrides: Preprocess, engine: str) -> _Binding:
+    """Bind the network to images, and choose a Splitter for their crops or their faces."""
     (image,), detector = cut.required, None
     if cut.defaults.short_side:
         overrides = replace(overrides, size="native", resize=cut.defaults.short_side)
@@ -165,6 +166,7 @@ def _bind_images(cut: Cut, recipe: Recipe, overrides: Preprocess, engine: str) -
 
 
 def _bind_clips(cut: Cut, recipe: Recipe, overrides: Preprocess) -> _Binding:
+    """Bind the network to video clips, and choose how those are sampled."""
     (clip,) = cut.required
     if recipe.faces or overrides.is_native:
         raise UsageError("A network that takes clips cannot go with --faces or --size native.")
@@ -186,14 +188,14 @@ def _bind_clips(cut: Cut, recipe: Recipe, overrides: Preprocess) -> _Binding:
 
 def _choose_preprocessing(
     cut: Cut, image: ModelInput, recipe: Recipe, overrides: Preprocess
-) -> Choice:
+) -> PreprocessingChoice:
     """Choose the preprocessing, keeping that of a continued output, and tell the user of it."""
     choice = choose_preprocessing(cut.checkpoint, image, recipe.preset, overrides)
     if cut.defaults.preprocessing:
-        choice = choice.continuing(cut.defaults.preprocessing)
+        choice = choice.with_stored_settings(cut.defaults.preprocessing)
     if str(choice) not in cut.reported:
         cut.reported.add(str(choice))
-        choice.announce()
+        choice.log_summary()
     return choice
 
 

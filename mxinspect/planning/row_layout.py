@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from mxinspect.engines.network import FP32, TRIAL_ROWS, Network
-from mxinspect.engines.trials import open_engine, seeded_inputs, trial_resources
+from mxinspect.engines.trials import get_trial_resources, make_seeded_inputs, open_engine
 from mxinspect.errors import LayerError
 from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.proposals import MultiProposal
 from mxinspect.ops.regions import OnRegions
 from mxinspect.ops.reshape import Reshaping
-from mxinspect.ops.shapes import is_known, resized
+from mxinspect.ops.shapes import is_known, replace_axis
 from mxinspect.types import Array, Arrays, Shape
 
 _PROBE_ROWS = 3
@@ -47,20 +47,23 @@ def find_row_layouts(network: Network, engine: str = "auto") -> dict[str, RowLay
         _refuse_by_shape(network, network.trial_shapes[TRIAL_ROWS[-1]])
         if _is_known_to_keep_rows(network, network.trial_shapes):
             rows, shapes = TRIAL_ROWS[0], network.trial_shapes[TRIAL_ROWS[0]]
-            return {name: _make_layout(0, shapes[e], rows) for name, e in network.outputs.items()}
+            return {
+                name: _make_layout_along_axis(0, shapes[e], rows)
+                for name, e in network.outputs.items()
+            }
     shapes = network.shapes
     if network.fixed_rows == 1 and all(is_known(shapes.get(e)) for e in network.graph.heads):
         return {
             name: _make_single_input_layout(network, name, shapes[e])
             for name, e in network.outputs.items()
         }
-    with open_engine(network, FP32, trial_resources(engine)) as opened:
+    with open_engine(network, FP32, get_trial_resources(engine)) as opened:
         return _find_layouts_by_trial(network, opened.run)
 
 
-def _make_layout(axis: int, shape: Shape, rows: int) -> RowLayout:
+def _make_layout_along_axis(axis: int, shape: Shape, rows: int) -> RowLayout:
     if shape[axis] == rows:
-        return RowLayout(axis, resized(shape, axis))
+        return RowLayout(axis, replace_axis(shape, axis))
     return RowLayout(0, (shape[0] // rows, *shape[1:]), is_folded=True)
 
 
@@ -69,7 +72,7 @@ def _make_single_input_layout(network: Network, name: str, shape: Shape) -> RowL
     on_the_way = network.graph.cut([network.outputs[name]]).computed
     has_boxes = any(isinstance(node.operator, OnRegions | MultiProposal) for node in on_the_way)
     axes = _find_possible_axes(network, name, shape, 1)
-    return _make_layout(axes[-1] if has_boxes and axes[-1] == 0 else axes[0], shape, 1)
+    return _make_layout_along_axis(axes[-1] if has_boxes and axes[-1] == 0 else axes[0], shape, 1)
 
 
 def _is_known_to_keep_rows(network: Network, trials: dict[int, dict[Entry, Shape]]) -> bool:
@@ -92,7 +95,7 @@ def _is_known_to_keep_rows(network: Network, trials: dict[int, dict[Entry, Shape
         # A computed weight, such as a tracker's template, is applied to every row.
         weights = node.inputs_named(node.operator.weights).values()
         return (
-            node.operator.keeps_rows_at(len(trials[TRIAL_ROWS[0]].get(node.inputs[0], ())))
+            node.operator.is_row_wise_at(len(trials[TRIAL_ROWS[0]].get(node.inputs[0], ())))
             and all(counts)
             and (len(counts) == 1 or isinstance(node.operator, Reshaping))
             and data_nodes.isdisjoint(entry.node for entry in weights)
@@ -109,20 +112,21 @@ def _find_data_nodes(network: Network, trials: dict[int, dict[Entry, Shape]]) ->
     """Return the nodes that depend on the input's values or batch size. Anchors, say, do not."""
     data_nodes: set[Node] = set()
     for node in network.graph.computed:
-        measured = node.inputs_named(node.operator.shape_only) if node.operator else {}
+        measured = node.inputs_named(node.operator.shape_only_inputs) if node.operator else {}
         sources = {entry.node for index, entry in enumerate(node.inputs) if index not in measured}
         varies = len({shapes.get(Entry(node)) for shapes in trials.values()}) > 1
-        if node in network.fed and (varies or not data_nodes.isdisjoint(sources)):
+        if node in network.input_dependent_nodes and (varies or not data_nodes.isdisjoint(sources)):
             data_nodes.add(node)
     return data_nodes
 
 
 def _refuse_by_shape(network: Network, shapes: dict[Entry, Shape]) -> None:
+    """Raise if the shape of an output shows already that it has no row per input."""
     rows = TRIAL_ROWS[-1]
     for name, entry in network.outputs.items():
         shape = shapes.get(entry)
         if is_known(shape) and rows not in shape and (not shape or shape[0] % rows):
-            raise _no_rows_error(name, f"{rows} inputs give it the shape {shape}")
+            raise _make_no_rows_error(name, f"{rows} inputs give it the shape {shape}")
 
 
 def _find_possible_axes(network: Network, name: str, shape: Shape, rows: int) -> list[int]:
@@ -133,7 +137,7 @@ def _find_possible_axes(network: Network, name: str, shape: Shape, rows: int) ->
     if wide and is_known(wide) and len(wide) == len(shape):
         axes = [axis for axis in axes if wide[axis] * rows == shape[axis] * TRIAL_ROWS[-1]]
     if not axes:
-        raise _no_rows_error(name, f"{rows} inputs give it the shape {shape}")
+        raise _make_no_rows_error(name, f"{rows} inputs give it the shape {shape}")
     return axes
 
 
@@ -144,7 +148,7 @@ def _find_layouts_by_trial(
     rows = network.fixed_rows or _PROBE_ROWS
     layouts: dict[str, RowLayout] = {}
     for attempt in range(_ATTEMPTS):
-        inputs, altered = (seeded_inputs(network, rows, 2 * attempt + n) for n in range(2))
+        inputs, altered = (make_seeded_inputs(network, rows, 2 * attempt + n) for n in range(2))
         rotated = {}
         for name, feed in network.feeds.items():
             others = (slice(None),) * feed.batch_axis + (np.arange(rows) != rows // 2,)
@@ -157,28 +161,30 @@ def _find_layouts_by_trial(
                 layouts[name] = layout
         if not (unsettled := [name for name in network.names if name not in layouts]):
             return {name: layouts[name] for name in network.names}
-    raise _no_rows_error(unsettled[0], "its rows depend on where each input stands in the batch")
+    raise _make_no_rows_error(
+        unsettled[0], "its rows depend on where each input stands in the batch"
+    )
 
 
 def _choose_layout(network: Network, name: str, rows: int, *results: Array) -> RowLayout | None:
     """Choose a layout from three trial outputs; None if the rows did not move with their inputs."""
     old, new, moved = results
     if not old.shape == new.shape == moved.shape:
-        raise _no_rows_error(name, f"{rows} inputs give it the shape {old.shape}")
+        raise _make_no_rows_error(name, f"{rows} inputs give it the shape {old.shape}")
     layouts = [
-        _make_layout(a, old.shape, rows)
+        _make_layout_along_axis(a, old.shape, rows)
         for a in _find_possible_axes(network, name, old.shape, rows)
     ]
     # Not judged by the largest value, which may be a mask such as -1e18.
     sizes = np.abs(old[old != 0]) if old.any() else np.zeros(1)
     changed = ~np.isclose(new, old, rtol=_NOISE, atol=_NOISE * float(np.quantile(sizes, 0.25)))
     if layouts[0].is_folded and not changed.any():  # so nothing shows in which order it is folded
-        raise _no_rows_error(name, f"{rows} inputs give it the shape {old.shape}")
+        raise _make_no_rows_error(name, f"{rows} inputs give it the shape {old.shape}")
     layouts = [
         x for x in layouts if not np.delete(x.move_rows_first(changed, rows), rows // 2, 0).any()
     ]
     if not layouts:
-        raise _no_rows_error(name, "each of its rows depends on other inputs of the batch too")
+        raise _make_no_rows_error(name, "each of its rows depends on other inputs of the batch too")
 
     def measure_drift(layout: RowLayout) -> float:
         before, after = (layout.move_rows_first(each, rows) for each in (old, moved))
@@ -188,7 +194,7 @@ def _choose_layout(network: Network, name: str, rows: int, *results: Array) -> R
     return best if measure_drift(best) <= _NOISE_ELSEWHERE * sizes.max() else None
 
 
-def _no_rows_error(name: str, evidence: str) -> LayerError:
+def _make_no_rows_error(name: str, evidence: str) -> LayerError:
     return LayerError(
         f"{name} has no row per input: {evidence}. "
         "Choose an earlier layer, or compute this one with Extractor.forward."

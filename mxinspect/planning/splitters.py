@@ -21,7 +21,7 @@ from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.input_warnings import InputWarning, find_tensor_warning
 from mxinspect.inputs.types import BadSample, Input, Reason, as_tensors
 from mxinspect.media.decoding import Decoded, decode
-from mxinspect.media.resizing import decode_for, fit
+from mxinspect.media.resizing import decode_for_transform, resize_and_crop
 from mxinspect.media.sampling import Sampling
 from mxinspect.media.transform import Transform
 from mxinspect.types import Array, Arrays, Shape
@@ -148,9 +148,9 @@ class CropSplitter(Splitter):
 
     def make_pieces(self, part: Input, forward: Forward) -> list[Piece]:
         _check_is_image(part, self.name)
-        decoded = decode_for(part.sample, self.transform)
-        pixels, region = fit(decoded, self.transform)
-        if self.any_size and not self.any_size.fits(*pixels.shape[:2]):
+        decoded = decode_for_transform(part.sample, self.transform)
+        pixels, region = resize_and_crop(decoded, self.transform)
+        if self.any_size and not self.any_size.accepts_image_size(*pixels.shape[:2]):
             raise BadSample(Reason.SIZE_DOES_NOT_FIT)
         is_photo = self.expects_aligned_faces and is_whole_photo(decoded, self.transform)
         warning = decoded.warning or (InputWarning.NOT_A_CROP if is_photo else None)
@@ -193,7 +193,11 @@ class FaceSplitter(DetectionSplitter):
     transform: Transform = field()
 
     def crop_face(self, photo: Decoded, landmarks: Array) -> Arrays:
-        return {self.name: fit(align_face(photo, landmarks, self.transform), self.transform)[0]}
+        return {
+            self.name: resize_and_crop(
+                align_face(photo, landmarks, self.transform), self.transform
+            )[0]
+        }
 
 
 def _check_is_image(part: Input, input_name: str) -> None:

@@ -8,7 +8,7 @@ from mxinspect.engines.network import Network
 from mxinspect.errors import LayerError, ShapeError, abridge
 from mxinspect.findings.shape.model_inputs import ModelInput, Origin
 from mxinspect.inputs.types import Sample, as_tensors, sole_array
-from mxinspect.ops.shapes import inserted, resized
+from mxinspect.ops.shapes import insert_axis, replace_axis
 from mxinspect.planning.cut import Cut
 from mxinspect.types import Shape
 
@@ -28,10 +28,10 @@ def find_tensor_shapes(cut: Cut, sample: Sample) -> TensorShapes:
     shapes = []
     for found, tensor in zip(inputs, cut.select_inputs(tensors).values(), strict=True):
         evidence = cut.evidence.get(found.name) if tensor.size else None
-        if evidence and (objection := evidence.objection_to_values(tensor)):
+        if evidence and (objection := evidence.find_range_warning(tensor)):
             cut.warn_once(objection, about=found.name)
         rows = found.shape[found.batch_axis] if found.shape else 1
-        implied = inserted(tensor.shape, found.batch_axis, rows)
+        implied = insert_axis(tensor.shape, found.batch_axis, rows)
         shapes.append((found.name, (found.origin is Origin.GIVEN and found.shape) or implied))
     return tuple(shapes)
 
@@ -42,8 +42,8 @@ def bind_tensors(cut: Cut, shapes: dict[str, Shape]) -> Network:
         return cut.bind_rows(shapes)
     except ShapeError as error:
         for found in cut.find_fed_inputs(shapes):
-            given = resized(shapes[found.name], found.batch_axis)
-            if found.shape and given != (usual := resized(found.shape, found.batch_axis)):
+            given = replace_axis(shapes[found.name], found.batch_axis)
+            if found.shape and given != (usual := replace_axis(found.shape, found.batch_axis)):
                 misfit = f"Each input has the shape {given}, but {found.name} takes {usual}."
                 raise ShapeError(f"{misfit} {_suggest_reshape(found, given) or error}") from None
         raise
@@ -56,7 +56,7 @@ def find_pixel_range(cut: Cut) -> tuple[float, float] | None:
     """
     name = cut.required[0].name
     is_wanted = cut.takes_images and name in cut.evidence and name not in cut.reported
-    return cut.evidence[name].ends if is_wanted else None
+    return cut.evidence[name].value_range if is_wanted else None
 
 
 def _suggest_reshape(found: ModelInput, given: Shape) -> str | None:

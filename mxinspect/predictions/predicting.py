@@ -7,8 +7,8 @@ import numpy as np
 
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import InputError
-from mxinspect.findings.role.classes import class_names
-from mxinspect.findings.role.detectors import detector_side, has_two_stages
+from mxinspect.findings.role.classes import read_class_names
+from mxinspect.findings.role.detectors import guess_detector_side, has_two_stages
 from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.types import Input
 from mxinspect.media.preprocess import Preprocess
@@ -28,7 +28,9 @@ def read_predictions(
         raise InputError("predict takes no video. `mxinspect extract --layer` stores any output.")
     reader = choose_reader(view, run.plan)
     if not isinstance(reader, ValueReader):
-        selection = replace(selection, names=class_names(view.checkpoint, classes, reader.classes))
+        selection = replace(
+            selection, names=read_class_names(view.checkpoint, classes, reader.classes)
+        )
     elif classes:
         raise InputError("This model gives neither classes nor boxes, so --classes names nothing.")
     for each, batch in run.compute_by_input():
@@ -57,4 +59,4 @@ def keep_proportions_for_rcnn(cut: Cut, recipe: Recipe) -> None:
     """Feed an R-CNN unstretched images by default. Unlike SSD and YOLO, it is trained on those."""
     given = recipe.preprocess or Preprocess()
     if has_two_stages(cut.graph) and not (recipe.shape or given.size or given.resize or given.crop):
-        cut.defaults = replace(cut.defaults, short_side=detector_side(cut.checkpoint))
+        cut.defaults = replace(cut.defaults, short_side=guess_detector_side(cut.checkpoint))

@@ -10,8 +10,8 @@ import numpy as np
 
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import InputError, LayerError, UsageError, abridge
-from mxinspect.findings.role.detectors import detected_classes
-from mxinspect.findings.role.final_layers import INERT, skip
+from mxinspect.findings.role.detectors import count_detector_classes
+from mxinspect.findings.role.final_layers import PASS_THROUGH_OPS, skip_back_over
 from mxinspect.findings.role.task import Task, find_task
 from mxinspect.graph.graph import walk
 from mxinspect.graph.node import Entry, Node
@@ -128,7 +128,9 @@ class BoxReader(Reader):
         if region and (transform := self.plan.splitter.transform):
             fed = transform.width, transform.height
             if transform.native:
-                fed = transform.resized(round(region.height), round(region.width))[::-1]
+                fed = transform.compute_resized_size(round(region.height), round(region.width))[
+                    ::-1
+                ]
             shares = (corners if self.are_shares else corners / fed).clip(0, 1)
             corners = np.round(region[:2] + shares * region[2:], 2)
         return corners
@@ -154,9 +156,12 @@ def choose_reader(view: View, plan: Plan) -> Reader:
     is_table = heads[0].node.op.endswith("MultiBoxDetection")
     if is_table or _are_box_columns(rows):
         scores = heads[0 if is_table else 1]
-        return BoxReader(detected_classes(scores, plan.network.shapes), is_table, plan)
+        return BoxReader(count_detector_classes(scores, plan.network.shapes), is_table, plan)
 
-    size, last = sum(map(math.prod, rows)), skip(heads[0], INERT | _RESHAPING).node
+    size, last = (
+        sum(map(math.prod, rows)),
+        skip_back_over(heads[0], PASS_THROUGH_OPS | _RESHAPING).node,
+    )
     is_vector = len(rows) == 1 and size == max(rows[0], default=1) > 1
     task = find_task(View(view.checkpoint, tuple(heads)))
     if is_vector and _gives_probabilities(last):

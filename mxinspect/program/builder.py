@@ -18,7 +18,7 @@ from mxinspect.types import Array, Shape
 Operand: TypeAlias = "Value | Array | Sequence[int] | float | None"
 
 
-def computed_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+def get_compute_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """Return the dtype that Programs use for `dtype`: every float type becomes float32."""
     return np.dtype(np.float32) if np.dtype(dtype).kind == "f" else np.dtype(dtype)
 
@@ -57,7 +57,7 @@ class Value:
             return self.builder.constant(np.asarray(values).astype(self.dtype))
 
     def cast(self, dtype: DTypeLike) -> Value:
-        wanted = computed_dtype(dtype)
+        wanted = get_compute_dtype(dtype)
         return self if wanted == self.dtype else self.op("Cast", to=wanted)
 
     def reshape(self, shape: Sequence[int]) -> Value:
@@ -203,7 +203,7 @@ class Builder:
     def full(self, shape: Sequence[int], fill: float, dtype: DTypeLike) -> Value:
         """Return a value of this shape that is filled with one number."""
         with np.errstate(all="ignore"):
-            return self.constant(np.asarray(fill).astype(computed_dtype(dtype))).expand(shape)
+            return self.constant(np.asarray(fill).astype(get_compute_dtype(dtype))).expand(shape)
 
     def arange(self, count: int) -> Value:
         """Return 0, 1, ..., count - 1 as int64."""

@@ -46,7 +46,7 @@ def to_onnx(program: Program, external: Mapping[str, Mapping[str, str]]) -> onnx
     )
 
 
-def inferred_types(program: Program) -> dict[str, TensorType]:
+def infer_types(program: Program) -> dict[str, TensorType]:
     """Return the type of every value whose rank ONNX can infer, also of those inside layers."""
     large = {n: {"location": ""} for n, x in program.constants.items() if x.nbytes > INLINE_BYTES}
     model = to_onnx(replace(program, outputs={}), large)

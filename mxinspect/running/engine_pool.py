@@ -82,7 +82,7 @@ class EnginePool:
                     self._shrink_batch(engine, len(some) // 2)
         return concatenate(parts)
 
-    def announce(self, layers: Sequence[str]) -> None:
+    def log_placement(self, layers: Sequence[str]) -> None:
         """Tell the user once where these layers are computed, and if asked, where each node is."""
         first = self.engines[0]
         if self._is_announced or not layers:

@@ -25,14 +25,14 @@ def protect_inputs(outputs: Iterable[Path], *read: Readable) -> None:
     # Continuing a run must not cost a look at each of a million images.
     with_images = not all(map(_is_like_features, existing.values()))
     for each in read:
-        for path in _list_files(each, with_images):
+        for path in _list_input_files(each, with_images):
             if output := existing.get(_identify_file(path) or ()):
                 raise UsageError(
                     f"{output} would replace one of the inputs. Choose another output."
                 )
 
 
-def _list_files(read: Readable, with_images: bool) -> Iterator[Path]:
+def _list_input_files(read: Readable, with_images: bool) -> Iterator[Path]:
     match read:
         case Path():
             yield read
@@ -41,7 +41,7 @@ def _list_files(read: Readable, with_images: bool) -> Iterator[Path]:
         case Recipe(preprocess=given, faces=detector):
             if given and isinstance(given.mean, MeanImage):
                 yield from filter(None, [given.mean.path])
-            yield from _list_files(detector.checkpoint if detector else None, with_images)
+            yield from _list_input_files(detector.checkpoint if detector else None, with_images)
         case Source():
             yield from read.origins()
             if with_images:

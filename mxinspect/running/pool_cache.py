@@ -69,7 +69,9 @@ class PoolCache:
         the interpreter's shutdown.
         """
         if self._pools:
-            threading.Thread(target=_hold_for_ever, args=[self._pools], daemon=True).start()
+            threading.Thread(
+                target=_keep_reference_forever, args=[self._pools], daemon=True
+            ).start()
         for pool in self._pools.values():
             if not pool.kind.survives_fork:
                 self._refusal = (
@@ -86,7 +88,7 @@ class PoolCache:
                 self._pools.pop(key).close()
 
 
-def _hold_for_ever(_pools: object) -> None:
+def _keep_reference_forever(_pools: object) -> None:
     threading.Event().wait()
 
 

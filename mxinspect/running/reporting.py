@@ -13,7 +13,7 @@ from mxinspect.inputs.batches import RowBatch
 from mxinspect.inputs.input_warnings import WARNINGS_FOR_FAILURES, InputWarning
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.types import BadSample
-from mxinspect.media.resizing import decode_for
+from mxinspect.media.resizing import decode_for_transform
 from mxinspect.media.transform import Transform
 from mxinspect.notices import log
 from mxinspect.planning.splitters import Splitter
@@ -82,5 +82,7 @@ def _find_nan_row(batch: RowBatch, layer: str) -> str | None:
 def _can_decode_smaller(source: Source, position: int, transform: Transform) -> bool:
     with suppress(BadSample):
         (sample,) = source.samples([position])
-        return decode_for(sample, replace(transform, fast_decode=True)).full_size is not None
+        return (
+            decode_for_transform(sample, replace(transform, fast_decode=True)).full_size is not None
+        )
     return False

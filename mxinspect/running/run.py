@@ -117,12 +117,12 @@ class Run:
 
     def compute_batches(self) -> Iterator[RowBatch]:
         """Yield the rows of all the inputs, in their order."""
-        plan = self._calibrated_plan()
+        plan = self._get_calibrated_plan()
         return log_warnings(self.session.run(plan, self._iterate_inputs()))
 
     def compute_by_input(self) -> Iterator[tuple[Input, RowBatch]]:
         """Yield each input in turn, with a batch of all its rows."""
-        plan, (fed, echoed), parts = self._calibrated_plan(), tee(self._iterate_inputs()), []
+        plan, (fed, echoed), parts = self._get_calibrated_plan(), tee(self._iterate_inputs()), []
         for batch in log_warnings(self.session.run(plan, fed)):
             for position in batch.inputs:
                 parts.append(batch.select(position))
@@ -138,7 +138,7 @@ class Run:
         The work may go to other processes or to a Ray cluster. `begun` has the second at which to
         continue each half-finished video.
         """
-        plan, session = self._calibrated_plan(), self.session
+        plan, session = self._get_calibrated_plan(), self.session
         resources = session.resources
         transport: Transport
         if resources.ray:
@@ -152,7 +152,7 @@ class Run:
         dispatcher = Dispatcher(transport, session.status, bool(plan.splitter.sampling))
         return log_warnings(session.close_later(dispatcher).run(positions, begun))
 
-    def _calibrated_plan(self) -> Plan:
+    def _get_calibrated_plan(self) -> Plan:
         return replace(self.plan, precision=self.precision)
 
     def _iterate_inputs(self) -> Iterator[Input]:

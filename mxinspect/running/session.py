@@ -109,7 +109,7 @@ class Session:
         """Lease the plan's engines, and tell the user where they run."""
         with self._pools.lease(plan.network, plan.precision, self.resources, goal) as pool:
             self.status.engine = pool.kind.name
-            pool.announce(list(plan.layouts))
+            pool.log_placement(list(plan.layouts))
             yield pool
 
     def _choose_batch_size(self, plan: Plan, pool: EnginePool) -> int:

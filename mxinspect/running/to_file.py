@@ -43,7 +43,7 @@ def extract_to_file(
     info = replace(
         describe_run(run.cut, run.recipe, run.plan),
         dtype=writer.dtype.name,
-        inputs_listing=source.listing(),
+        inputs_listing=source.hash_listing(),
         inputs_root=str(source.root()),
     )
     with lock_output(path), ExitStack() as stack:
@@ -55,7 +55,7 @@ def extract_to_file(
                 _finish_output(writer)  # a kill may have come just before this
                 log.info("%s is already complete.", path)
                 return _summarise(writer, 0)
-            log.info("Continuing %s: %s are left.", path, _format_share(len(left), writer))
+            log.info("Continuing %s: %s are left.", path, _format_count_of_total(len(left), writer))
             run.precision = restore_precision(run.plan.precision, earlier)
         else:
             left, begun = range(len(source)), {}
@@ -99,7 +99,7 @@ def _write_batches(writer: RowWriter, batches: Iterator[RowBatch], status: RunSt
             _finish_output(writer)
     except KeyboardInterrupt:
         with read_record(writer.paths) as file:
-            kept = _format_share(file.count_progress().done, writer)
+            kept = _format_count_of_total(file.count_progress().done, writer)
         log.warning("Interrupted. %s keeps %s; run it again to continue.", file.path, kept)
         raise
 
@@ -114,7 +114,7 @@ def _finish_output(writer: RowWriter) -> None:
             set_table_stamp(writer, stamp)
 
 
-def _format_share(count: int, writer: RowWriter) -> str:
+def _format_count_of_total(count: int, writer: RowWriter) -> str:
     return f"{count:,} of {writer.count:,} {writer.unit}"
 
 

@@ -29,7 +29,7 @@ class Changes:
             has_rows[[position for position, until in file.begun.items() if until]] = True
         by_name = np.arange(len(source)) if same_list else file.find_inputs(source.ids)
         self._by_name: Array = np.where(has_rows[by_name], by_name, NOT_FOUND)
-        self.stamps = np.column_stack([source.looks(), np.full(len(source), NO_CHECKSUM)])
+        self.stamps = np.column_stack([source.stat_all(), np.full(len(source), NO_CHECKSUM)])
 
         old, is_known = self._old if same_list else self._old[by_name], self._by_name != NOT_FOUND
         is_stamped = is_known & (old[:, -1] != NO_CHECKSUM)

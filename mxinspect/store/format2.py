@@ -177,7 +177,7 @@ class Format2Writer(RowWriter):
     def _open_reader(self) -> Format2Reader:
         return Format2Reader(self.paths, record.open_record(self.paths.record))
 
-    def _split_rows(self, count: int) -> list[slice]:
+    def _list_row_blocks(self, count: int) -> list[slice]:
         return split_into_blocks(count, math.ceil(_BLOCK_BYTES / max(512, self.row_bytes)))
 
     def _copy_record(self, old: Format2Reader, path: Path) -> None:
@@ -198,14 +198,14 @@ class Format2Writer(RowWriter):
             for layer in self.row_shapes:
                 source = old.open_layer(layer)
                 copy = new.create_dataset(f"features/{layer}", source.shape, source.dtype)
-                for block in self._split_rows(count):
+                for block in self._list_row_blocks(count):
                     copy[block] = source[block]
 
     def _copy_to_npy(self, old: Format2Reader, array_path: Path, ids_path: Path) -> None:
         features = old.open_layer(old.find_layer(None))
         with array_path.open("wb") as file:
             write_npy_header(file, features.shape, features.dtype)
-            for block in self._split_rows(len(features)):
+            for block in self._list_row_blocks(len(features)):
                 file.write(features[block].tobytes())
         write_ids(ids_path, _RowIds(old))
 
@@ -219,7 +219,7 @@ class _RowIds(Ids):
     def __len__(self) -> int:
         return len(self._file.owners)
 
-    def at(self, row: int) -> str:
+    def get_id(self, row: int) -> str:
         return self._file.read_ids(np.array([row]))[0]
 
     def _get_range(self, rows: range) -> list[str]:

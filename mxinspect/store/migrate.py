@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 
 from mxinspect.errors import OutputError
-from mxinspect.files import prove_room, written_aside
+from mxinspect.files import reserve_disk_space, write_atomically
 from mxinspect.inputs.checksums import checksum
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.folders import read_head
@@ -50,7 +50,7 @@ def make_shard_seed(attrs: Mapping[str, Any]) -> int:
 
 
 def infer_listing(file: "RecordReader", source: Source, listing: str) -> None:
-    """Give a reader of the first release's file today's `listing`, if it has these inputs."""
+    """Give a reader of the first release's file today's `hash_listing`, if it has these inputs."""
     stored = file.record.attrs.get("inputs_fingerprint")
     if not file.info.inputs_listing and stored == source.fingerprint():
         file.info = replace(file.info, inputs_listing=listing)
@@ -85,7 +85,7 @@ def infer_stamps(file: "RecordReader", source: Source) -> int:
         raise OutputError(f"{file.path} is from another run: {other}.")
     is_trusted[changed] = False
 
-    rows, stats = np.flatnonzero(is_trusted), source.looks()
+    rows, stats = np.flatnonzero(is_trusted), source.stat_all()
     checksums = np.fromiter(map(checksum, source.samples(rows.data) if len(rows) else ()), np.int64)
     file.stamps = np.zeros((len(is_done), len(NO_STAMP)), np.int64)
     file.stamps[old[rows]] = np.column_stack([stats[rows], checksums])
@@ -96,8 +96,10 @@ def save_stamps(paths: OutputPaths, attrs: Mapping[str, Any], stamps: Array) -> 
     """Replace a record with a copy that has these stamps. Return False if there is no room."""
     record, more = paths.record, estimate_text_room([str(x) for x in attrs.values()])
     try:
-        with written_aside(record, DRAFT) as draft:
-            prove_room(draft, record.stat().st_size + stamps.nbytes + more + 4 * HEADER_BYTES)
+        with write_atomically(record, DRAFT) as draft:
+            reserve_disk_space(
+                draft, record.stat().st_size + stamps.nbytes + more + 4 * HEADER_BYTES
+            )
             shutil.copyfile(record, draft)
             with h5py.File(draft, "r+", locking=False) as file:
                 file.attrs.update(attrs)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mxinspect.errors import OutputError, install_hint
 from mxinspect.inputs.batches import DETAILS
-from mxinspect.inputs.labels import classify
+from mxinspect.inputs.labels import encode_classes
 from mxinspect.store.migrate import read_run_info
 from mxinspect.store.reader import Progress, RowReader
 from mxinspect.types import Array, Arrays, Shape
@@ -121,7 +121,7 @@ class ParquetReader(RowReader):
         if "label" not in self._columns:
             return None, None
         labels = self.read_column("label")
-        return classify(x or "" for x in labels) if labels.dtype == object else (labels, None)
+        return encode_classes(x or "" for x in labels) if labels.dtype == object else (labels, None)
 
     def _read_arrow(self, name: str, group: int | None = None) -> Any:
         if name not in self._columns:

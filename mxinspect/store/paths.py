@@ -64,6 +64,7 @@ class OutputPaths:
 
     @property
     def record(self) -> Path:
+        """The HDF5 file that holds the ids, the statuses and the RunInfo."""
         if self.is_table:
             return self.path.with_name(f"{self.path.name}.run.h5")
         return self.path.with_suffix(".run.h5") if self.is_npy else self.path

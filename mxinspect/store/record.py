@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 
 from mxinspect.errors import OutputError
-from mxinspect.files import prove_room, writing
+from mxinspect.files import reserve_disk_space, writing
 from mxinspect.inputs.hdf5_access import open_hdf5
 from mxinspect.inputs.stamps import STAMP, Stamp
 from mxinspect.types import Array, Shape
@@ -65,7 +65,7 @@ def open_record(path: Path) -> h5py.File:
 def create_record(draft: Path, most_bytes: int) -> Iterator[h5py.File]:
     """Open a new HDF5 file, once it is certain that the disk has room for it."""
     # HDF5 does not survive a failed write: it crashes the process as it closes the file.
-    prove_room(draft, most_bytes)
+    reserve_disk_space(draft, most_bytes)
     try:
         with h5py.File(draft, "w", locking=False) as file:  # no one else knows the draft
             yield file
@@ -99,6 +99,7 @@ def estimate_text_room(texts: Sequence[str]) -> int:
 
 
 def split_into_blocks(count: int, most: int = _IDS_AT_ONCE) -> list[slice]:
+    """Return the slices that divide `count` items into blocks of up to `most`."""
     return [slice(start, min(count, start + most)) for start in range(0, count, most)]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from mxinspect.errors import OutputError, abridge
-from mxinspect.files import lacks_locks, writing
+from mxinspect.files import is_lock_unsupported, writing
 from mxinspect.inputs.source import Source
 from mxinspect.notices import log
 from mxinspect.store import migrate
@@ -41,7 +41,7 @@ def lock_output(path: Path) -> Iterator[None]:
             raise OutputError(f"Another run is writing {path}.") from None
         except OSError as error:
             # FileLock copes only with ENOSYS. NFS and Lustre without locks give other errors.
-            if not lacks_locks(error):
+            if not is_lock_unsupported(error):
                 raise
             log.warning("%s has no file locks: keep other runs off this output.", name.parent)
     try:

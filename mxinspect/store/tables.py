@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from mxinspect.errors import OutputError, UsageError
-from mxinspect.files import written_aside
+from mxinspect.files import write_atomically
 from mxinspect.inputs.batches import DETAILS
 from mxinspect.inputs.checksums import checksum, stamp_file
-from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAMP, NO_STAT, STAMP, Stamp, look_at
+from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAMP, NO_STAT, STAMP, Stamp, stat_file
 from mxinspect.store.parquet import GROUP_VALUES, import_pyarrow, write_parquet
 from mxinspect.store.reader import RecordReader
 from mxinspect.store.record import ADVICE, DRAFT, split_into_blocks
@@ -39,7 +39,7 @@ def check_table(writer: RowWriter) -> None:
 def is_table_edited(file: RecordReader) -> bool:
     """Tell whether another program has changed a table that was up to date."""
     *stat, written = file.record["table"][0].tolist()
-    if written == NO_CHECKSUM or tuple(stat) == look_at(file.path) != NO_STAT:
+    if written == NO_CHECKSUM or tuple(stat) == stat_file(file.path) != NO_STAT:
         return False
     return checksum(file.path) not in (written, NO_CHECKSUM)
 
@@ -62,7 +62,7 @@ def write_table(file: RecordReader) -> Stamp | None:
     """Convert a finished run to its table and return the stamp, or None if it is up to date."""
     if file.path.exists() and file.record["table"][0]["checksum"] != NO_CHECKSUM:
         return None
-    with written_aside(file.path, DRAFT, ADVICE) as draft:
+    with write_atomically(file.path, DRAFT, ADVICE) as draft:
         if file.paths.file_type == "parquet":
             write_parquet(draft, file, _read_columns(file, GROUP_VALUES))
         else:

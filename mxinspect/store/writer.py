@@ -14,7 +14,7 @@ import numpy as np
 from rich.filesize import decimal
 
 from mxinspect.errors import OutputError, UsageError
-from mxinspect.files import draft_of, writing, written_aside
+from mxinspect.files import draft_path, write_atomically, writing
 from mxinspect.inputs.batches import RowBatch
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.stamps import STAMP
@@ -120,14 +120,16 @@ class RowWriter(ABC):
         """Delete the temporary files that a killed run left."""
         with writing(self.paths.path):
             for path in self.paths.created:
-                draft_of(path, DRAFT).unlink(missing_ok=True)
+                draft_path(path, DRAFT).unlink(missing_ok=True)
 
     @contextmanager
     def drafting(self, advice: str = "") -> Iterator[list[Path]]:
         """Yield a draft for each of `paths.created`, and rename them all if the block succeeds."""
         with ExitStack() as stack:
             # The record is entered first and so renamed last: it vouches for the other files.
-            yield [stack.enter_context(written_aside(x, DRAFT, advice)) for x in self.paths.created]
+            yield [
+                stack.enter_context(write_atomically(x, DRAFT, advice)) for x in self.paths.created
+            ]
 
     def create(self, source: Source, info: RunInfo) -> None:
         """Create the output with every input pending, in place of any that exists."""

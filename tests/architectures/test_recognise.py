@@ -19,7 +19,7 @@ from mxinspect.architectures.recognise import recognise_network
 from mxinspect.architectures.sketch import Leeway
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import CheckpointError, UsageError
-from mxinspect.findings.role.zoo_attributes import find_network
+from mxinspect.findings.role.zoo_attributes import find_zoo_network
 from mxinspect.graph.graph import Graph
 from tests.checkpoint.making import params_bytes, zip_bytes
 from tests.support import ROOT, SAMPLES, assert_close, read_output
@@ -33,7 +33,7 @@ def published(name, older=False):
 
 def recognised(shapes, network=None):
     arrays = {key: np.broadcast_to(np.float32(1), shape) for key, shape in shapes.items()}
-    return find_network(recognise_network(Checkpoint(Graph(()), arrays), network).graph)
+    return find_zoo_network(recognise_network(Checkpoint(Graph(()), arrays), network).graph)
 
 
 def without(shapes, start):

@@ -120,8 +120,8 @@ def test_limit_on_the_size_of_files(tmp_path):
 
 @pytest.mark.parametrize(("rows", "layers"), [(1, 1), (3000, 1), (2, 40)])
 def test_room_that_is_proved_is_enough_and_is_not_kept(rows, layers, tmp_path, monkeypatch):
-    proved, prove = [], record.prove_room
-    monkeypatch.setattr(record, "prove_room", lambda p, n: proved.append(n) or prove(p, n))
+    proved, prove = [], record.reserve_disk_space
+    monkeypatch.setattr(record, "reserve_disk_space", lambda p, n: proved.append(n) or prove(p, n))
     data = variable("data")
     model = model_of(*(apply("relu", f"a{i}/b/c", data) for i in range(layers)))
     mxinspect.extract(model, noise(rows, 2), model.list_outputs(), tmp_path / "f.h5")

@@ -27,7 +27,7 @@ from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry
 from mxinspect.model import view_of
 from mxinspect.planning.cut import Cut
-from mxinspect.program.builder import computed_dtype
+from mxinspect.program.builder import get_compute_dtype
 from tests.mkldnn import assert_within_a_step, need_exact_int8, with_mkldnn
 from tests.support import CORPUS, EXHAUSTIVE, MANIFEST, assert_close, need_module
 
@@ -182,7 +182,7 @@ def reference(mx, name):
             if node.is_variable and node.name not in inputs
         }
         model = mxinspect.Model(Checkpoint(graph, weights))
-    known = {n: x.astype(computed_dtype(x.dtype)) for n, x in (weights | inputs).items()}
+    known = {n: x.astype(get_compute_dtype(x.dtype)) for n, x in (weights | inputs).items()}
     arguments = entry, [graph.internals.index(layer) for layer in layers], known
     if any(map(is_quantised, cut.nodes)):
         need_exact_int8()
@@ -218,7 +218,7 @@ def test_layers_equal_mxnet(mx, corpus, name, engine):
 
     labels = {entry: layer for layer, entry in network.outputs.items()}
     if find_decision_inputs(network) and not any(
-        map(is_quantised, network.fed)
+        map(is_quantised, network.input_dependent_nodes)
     ):  # integers must agree anyway
         staged, fed = feed_decisions(network, inputs, expected, labels)
         actual = ENGINES[engine](staged, Precision(), "cpu", Resources()).run(fed)

@@ -9,7 +9,7 @@ import mxinspect
 from mxinspect.engines import devices, placement
 from mxinspect.engines.base import Engine
 from mxinspect.engines.network import Precision
-from mxinspect.engines.placement import place
+from mxinspect.engines.placement import build_resources
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, UsageError
 from mxinspect.model import view_of
@@ -20,7 +20,7 @@ BOTH = ["cuda:0", "cuda:1"]
 
 
 def choose_devices(gpus, names, soft):
-    return list(place(gpus, names, soft).devices)
+    return list(build_resources(gpus, names, soft).devices)
 
 
 def choose_engine(engine, network, names, precision):
@@ -101,7 +101,7 @@ def test_cpu_budget_respects_a_quota(monkeypatch, tmp_path, membership, files, e
     monkeypatch.setattr(devices, "_CGROUPS", tmp_path)
     monkeypatch.setattr(devices, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(devices.os, "sched_getaffinity", lambda _: range(64), raising=False)
-    assert devices.cpu_budget() == expected
+    assert devices.count_usable_cpus() == expected
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def assert_same_at(model, engine, sizes):
     with open_engine(network, precision, Resources(engine=engine)) as opened:
         for rows, size in enumerate(sizes, 1):
             fed = {"data": noise(rows, 3, *size) * 50}
-            assert network.fits(*size)
+            assert network.accepts_image_size(*size)
             assert network.accepts({"data": fed["data"].shape})
             results = opened.run(fed).values()
             for ours, expected in zip(results, forward(model, fed), strict=True):
@@ -97,7 +97,7 @@ def test_a_graph_that_joins_scales_takes_only_multiples():
         return net.add("Concat", doubled(net, halved(net, x)), x, num_args=2)
 
     assert_same_at(built(join), "onnxruntime", [(18, 44)])
-    assert not elastic(built(join)).fits(17, 44)
+    assert not elastic(built(join)).accepts_image_size(17, 44)
 
 
 def test_a_bound_that_small_images_never_meet_is_not_taken_for_their_size():

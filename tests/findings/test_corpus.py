@@ -82,8 +82,10 @@ def test_stored_arrays_equal_mxnet(mx, corpus, entry):
 @each(MODELS)
 def test_roles_and_embedding_agree_with_the_manifest(corpus, entry):
     model = load(corpus, entry)
-    assert set(view_of(model).checkpoint.named(Role.DATA)) == set(entry["inputs"])
-    assert set(view_of(model).checkpoint.named(Role.LABEL)) >= set(entry.get("label_inputs", ()))
+    assert set(view_of(model).checkpoint.list_variables(Role.DATA)) == set(entry["inputs"])
+    assert set(view_of(model).checkpoint.list_variables(Role.LABEL)) >= set(
+        entry.get("label_inputs", ())
+    )
     if "embedding_layer" in entry and not suggest_embedding(view_of(model)).pool:
         node = suggest_embedding(view_of(model)).entry.node
         flattened = node.inputs[0].node if node.op in ("Flatten", "Reshape") else node

@@ -67,7 +67,7 @@ def reexpressed(model, mean, std, bgr):
         return node if node.is_variable else replace(node, name=f"n{places[node.name]}")
 
     places = {node.name: place for place, node in enumerate(graph.nodes)}
-    return mxinspect.Model(Checkpoint(graph.rewritten(renamed), weights))
+    return mxinspect.Model(Checkpoint(graph.rewrite_nodes(renamed), weights))
 
 
 def embed(model, inputs, **options):

@@ -10,7 +10,7 @@ from PIL import Image
 
 import mxinspect
 from mxinspect.inputs.types import BadSample
-from mxinspect.media.resizing import crop, decode_for
+from mxinspect.media.resizing import decode_and_fit, decode_for_transform
 from mxinspect.media.transform import Transform
 from mxinspect.running.progress import RunStatus
 from tests.inputs.files import picture
@@ -44,7 +44,7 @@ def photo(height, width, kind="JPEG", **options):
     ],
 )
 def test_it_shrinks_as_far_as_the_size_needed_allows(size, changes, decoded):
-    found = decode_for(photo(*size), replace(STRETCH, **changes))
+    found = decode_for_transform(photo(*size), replace(STRETCH, **changes))
     assert (found.pixels.shape[:2], found.size) == (decoded, size)
 
 
@@ -59,21 +59,21 @@ def test_the_framing_is_that_of_the_whole_image(orientation, size):
         {"resize": 37, "native": True},
     ):
         steps = replace(STRETCH, **changes)
-        ours, region = crop(data, steps)
-        whole, its_region = crop(data, replace(steps, fast_decode=False))
+        ours, region = decode_and_fit(data, steps)
+        whole, its_region = decode_and_fit(data, replace(steps, fast_decode=False))
         assert (region, ours.shape) == (its_region, whole.shape)
         assert 0 < np.abs(ours.astype(int) - whole).mean() < 3
 
 
 def test_other_formats_are_decoded_whole():
-    assert decode_for(photo(300, 400, "PNG"), STRETCH).pixels.shape == (300, 400, 3)
+    assert decode_for_transform(photo(300, 400, "PNG"), STRETCH).pixels.shape == (300, 400, 3)
 
 
 @pytest.mark.parametrize("orientation", [1, 6])
 def test_a_jpeg_that_was_cut_and_closed_still_fails(orientation):
     data = photo(603, 811, exif=turned(orientation))
     with pytest.raises(BadSample) as failure:
-        crop(data[: len(data) // 2] + b"\xff\xd9", STRETCH)
+        decode_and_fit(data[: len(data) // 2] + b"\xff\xd9", STRETCH)
     assert str(failure.value.reason) == "truncated"
 
 
@@ -129,4 +129,4 @@ def test_faces_are_still_cut_from_the_whole_photo(corpus, caplog):
 
 
 def test_a_photo_that_is_square_once_reduced_is_not_taken_for_turned():
-    assert decode_for(photo(608, 601), STRETCH).size == (608, 601)
+    assert decode_for_transform(photo(608, 601), STRETCH).size == (608, 601)

@@ -15,7 +15,7 @@ from mxinspect.engines.resources import Resources
 from mxinspect.errors import MxinspectError
 from mxinspect.graph.graph import Graph
 from mxinspect.ops.base import REGISTRY
-from mxinspect.program.builder import computed_dtype
+from mxinspect.program.builder import get_compute_dtype
 from tests.mkldnn import assert_within_a_step, need_exact_int8, with_mkldnn
 from tests.ops.cases import Random, covered_operators, draw_cases
 from tests.ops.cases_convolution import transposed
@@ -49,7 +49,7 @@ def network_of(op, case):
     stored = {*case.weights, *node.inputs_named(node.operator.weights)}
     weights, feeds = {}, {}
     for index, array in enumerate(case.inputs):
-        dtype = computed_dtype(array.dtype)
+        dtype = get_compute_dtype(array.dtype)
         if index in stored or array.ndim == 0:
             weights[f"in{index}"] = array.astype(dtype)
         elif node.inputs[index] in node.read_inputs:
@@ -93,7 +93,7 @@ def trials(mx, op):
         runs = [(case, expected)]
         if larger := with_more_rows(case, network):
             runs.append((larger, mxnet_outputs(mx, op, larger)[1]))
-            if network.graph.heads[0].node.operator.keeps_rows_at(case.inputs[0].ndim):
+            if network.graph.heads[0].node.operator.is_row_wise_at(case.inputs[0].ndim):
                 assert_rows_are_kept(network.rows, expected, runs[1][1])
         found.append((network, runs))
     return found
@@ -129,7 +129,7 @@ def test_operator_equals_mxnet(mx, op, engine):
             arrays = {f"in{index}": array for index, array in enumerate(case.inputs)}
             fed = {name: arrays[name].astype(feed.dtype) for name, feed in network.feeds.items()}
             for ours, theirs in zip(opened.run(fed).values(), expected, strict=True):
-                assert ours.dtype == computed_dtype(theirs.dtype)
+                assert ours.dtype == get_compute_dtype(theirs.dtype)
                 if theirs.dtype.kind == "f":
                     assert_close(ours, theirs)
                 elif case.is_mkldnn:

@@ -13,7 +13,7 @@ from mxinspect.findings.pixels.presets import PRESETS
 from mxinspect.findings.shape.model_inputs import find_inputs
 from mxinspect.inputs.types import BadSample
 from mxinspect.media.preprocess import INTERPOLATIONS
-from mxinspect.media.resizing import crop
+from mxinspect.media.resizing import decode_and_fit
 from mxinspect.media.transform import Transform
 from mxinspect.model import view_of
 from tests.inputs.files import encoded, picture
@@ -52,7 +52,7 @@ def fed(model, shape, preset=None, **overrides):
 def chosen(model, shape=None, preset=None, **overrides):
     image = find_inputs(view_of(model).checkpoint, shape)[0]
     choice = choose_preprocessing(view_of(model).checkpoint, image, preset, Preprocess(**overrides))
-    choice.announce()
+    choice.log_summary()
     return choice.transform
 
 
@@ -109,7 +109,7 @@ def test_resize_and_crop_equal_mxnets_even_where_the_window_does_not_fit(mx, hei
     for data in FILES:
         resized = mx.image.resize_short(mx.image.imdecode(data), side, interp=1)
         expected, _ = mx.image.center_crop(resized, (width, height), interp=1)
-        assert np.array_equal(crop(data, steps)[0], expected.asnumpy())
+        assert np.array_equal(decode_and_fit(data, steps)[0], expected.asnumpy())
 
 
 @pytest.mark.parametrize(("code", "name"), list(enumerate(INTERPOLATIONS)))
@@ -118,7 +118,9 @@ def test_each_interpolation_equals_mxnets(mx, code, name):
     for data in FILES:
         expected = mx.image.imresize(mx.image.imdecode(data), 70, 90, interp=code).asnumpy()
         # OpenCV's builds round the bicubic kernel differently.
-        assert np.abs(crop(data, steps)[0].astype(int) - expected).max() <= (name == "bicubic")
+        assert np.abs(decode_and_fit(data, steps)[0].astype(int) - expected).max() <= (
+            name == "bicubic"
+        )
 
 
 def test_overrides_reach_the_network(plain):
@@ -239,9 +241,11 @@ def test_overrides_may_be_lists_or_arrays():
 
 def test_a_strip_that_would_grow_without_bound_fails():
     with pytest.raises(BadSample, match="too large"):
-        crop(picture(0, 1, 9000), Transform(height=224, width=224, channels=3, resize=256))
+        decode_and_fit(
+            picture(0, 1, 9000), Transform(height=224, width=224, channels=3, resize=256)
+        )
 
 
 def test_a_crop_knows_where_it_lies_in_its_image():
     steps = Transform(height=20, width=20, channels=3, resize=25)
-    assert crop(picture(0, 100, 200), steps)[1] == (60, 8, 80, 80)
+    assert decode_and_fit(picture(0, 100, 200), steps)[1] == (60, 8, 80, 80)

@@ -18,7 +18,7 @@ from mxinspect.program.passes.batch_norm import fold_batch_norm
 from mxinspect.program.passes.constants import fold_constants
 from mxinspect.program.passes.denormals import flush_denormals
 from mxinspect.program.passes.prelu import expand_prelu
-from mxinspect.program.passes.quantise import quantise, quantised_values
+from mxinspect.program.passes.quantise import list_quantised_values, quantise
 from mxinspect.program.passes.strides import advance_strides
 from mxinspect.program.passes.winograd import use_winograd
 from tests.support import SAMPLES, assert_close
@@ -152,7 +152,7 @@ def test_moving_a_stride_changes_no_int8_result():
     rectified = {step.output for step in before.steps if step.op == "Relu"}
     ranges = {
         value: (0 if value in rectified else -6, 6 + index)
-        for index, value in enumerate(quantised_values(before))
+        for index, value in enumerate(list_quantised_values(before))
     }
     feed = {"data": np.random.default_rng(0).normal(size=shape).astype(np.float32)}
     expected, actual = (

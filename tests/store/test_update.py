@@ -118,7 +118,7 @@ def test_a_file_written_within_a_tick_of_the_clock_has_no_look(tmp_path, monkeyp
     for age, size in ((10**6, 0), (10**10, 1)):
         path.write_text("x")
         monkeypatch.setattr(stamps.time, "time_ns", partial(int, path.stat().st_ctime_ns + age))
-        assert stamps.look_at(path)[0] == stamps.looks_at([path])[0, 0] == size
+        assert stamps.stat_file(path)[0] == stamps.stat_files([path])[0, 0] == size
 
 
 @pytest.mark.parametrize("kind", ["npy", "linked", "held", "tar"])
@@ -265,7 +265,7 @@ def test_a_file_without_stamps_is_continued_where_there_is_no_room_to_migrate_it
         raise OSError(errno.ENOSPC, "")
 
     shutil.copy(ROOT / "tests/fixtures/5fe081c/plain.h5", tmp_path)
-    monkeypatch.setattr("mxinspect.store.migrate.prove_room", refuse)
+    monkeypatch.setattr("mxinspect.store.migrate.reserve_disk_space", refuse)
     summary = run(SAMPLES / "0", "plain.h5")
     assert (summary.computed, "go unnoticed" in caplog.text) == (6, True)
     assert_as_fresh(run, summary, SAMPLES / "0")

@@ -36,7 +36,7 @@ def mark_layers(network: Network) -> Network:
         operator = _KeptDropout(node.attrs) if type(node.operator) is Dropout else node.operator
         return replace(node, name=f"{node.name}#{next(numbers)}", operator=operator)
 
-    return replace(network, graph=network.graph.rewritten(mark_node))
+    return replace(network, graph=network.graph.rewrite_nodes(mark_node))
 
 
 def get_original_name(layer: str) -> str:
@@ -53,7 +53,7 @@ class Layer(nn.Module):
         super().__init__()
         self.inputs, self.outputs = program.inputs, tuple(program.outputs)
         self._interpreter = Interpreter(program)
-        shown = node.operator.shown if node.operator else ()
+        shown = node.operator.summary_attrs if node.operator else ()
         self._op, self._settings = node.op, {key: node.setting(key) for key in shown}
         # This buffer follows `.to()`, so it gives the device and dtype even without weights.
         self.register_buffer("_probe", torch.empty(0, dtype=torch.float32), persistent=False)

@@ -12,7 +12,7 @@ from mxinspect.exports.source.engine_code import IMPORTS, find_needed_definition
 from mxinspect.exports.source.formatting import LINE_LENGTH, format_source
 from mxinspect.exports.source.forward import Forward, translate_program
 from mxinspect.exports.source.literals import call, literal
-from mxinspect.exports.subject import ExportSpec
+from mxinspect.exports.spec import ExportSpec
 from mxinspect.types import Arrays
 
 _INDENT = " " * 4
@@ -39,7 +39,7 @@ def write_source(spec: ExportSpec, network: Network, row_axes: Sequence[int] | N
     forward = translate_program(network, program or network.program)
     state, lines, transform = dict(forward.members.state), forward.members.lines, spec.transform
     if transform and transform.mean_image:
-        state["mean_image"] = mean = transform.subtracted().astype(np.float32)
+        state["mean_image"] = mean = transform.get_mean_array().astype(np.float32)
         lines = [*lines, f'self.register_buffer("mean_image", torch.zeros{mean.shape})']
     methods = [_write_function("__init__(self) -> None", ["super().__init__()", *lines])]
     methods += _write_forward_methods(spec, forward, row_axes)

@@ -42,7 +42,7 @@ def describe_transform(transform: Transform) -> str:
     if transform.native:
         geometry = short if transform.resize else "at their own size"
     values = ["0 to 255", "minus a mean image"] if transform.mean_image else ["0 to 255"]
-    for words, _, numbers in transform.arithmetic():
+    for words, _, numbers in transform.list_arithmetic_steps():
         values.append(" ".join([words, *(f"{number:.7g}" for number in numbers)]))
     return f"{geometry} ({transform.interpolation}); {transform.colours}; {', '.join(values)}"
 
@@ -64,7 +64,7 @@ def write_statements(
     yield "x = x.float()"
     if transform.mean_image:
         yield 'x = x - safe_open(WEIGHTS, "pt").get_tensor("mean_image").to(x.device)'
-    for _, sign, numbers in transform.arithmetic():
+    for _, sign, numbers in transform.list_arithmetic_steps():
         yield f"x = x {sign} {_format_per_channel(numbers)}"
     order = ".permute(0, 2, 3, 1)" if layout == "NHWC" else ""
     cast = "" if dtype == np.float32 else f".to({literal(dtype)})"

@@ -12,7 +12,7 @@ from mxinspect.exports.source.literals import Size, literal
 from mxinspect.exports.source.members import LooseTensor, Module
 from mxinspect.exports.source.weights import Stored, find_stored_values
 from mxinspect.program.program import Program, Step
-from mxinspect.program.to_onnx import inferred_types
+from mxinspect.program.to_onnx import infer_types
 from mxinspect.types import Array
 
 Sizes = tuple[int | None, ...]
@@ -38,7 +38,7 @@ class Scope:
         """The value that each `_v` placeholder stands for."""
         self.members: dict[str, Module | LooseTensor] = {}
         """The member that each `_m` placeholder stands for."""
-        self._types = inferred_types(program)
+        self._types = infer_types(program)
         self._placeholders: dict[Hashable, str] = {}
         self._sizes: dict[str, Array] = {}
         self._originals: dict[str, str] = {}  # the inputs of the steps that change nothing

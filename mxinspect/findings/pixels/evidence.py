@@ -64,7 +64,7 @@ class Evidence:
 
     def find_transform_warning(self, steps: Transform) -> str | None:
         """Return a warning if the user's preprocessing contradicts the checkpoint."""
-        mean = tuple(steps.subtracted().mean(axis=(1, 2)).tolist())
+        mean = tuple(steps.get_mean_array().mean(axis=(1, 2)).tolist())
         fed = Preset(mean=mean, std=steps.std, scale=steps.scale, bgr=steps.bgr)
         if steps.normalises and self.normalisation and self.preset.is_similar(Preset()):
             return (
@@ -79,17 +79,17 @@ class Evidence:
         return None
 
     @property
-    def ends(self) -> tuple[float, float]:
+    def value_range(self) -> tuple[float, float]:
         """The lowest and highest value that a preprocessed image can hold."""
         ends = (np.array([[0], [255]]) - self.preset.mean) / self.preset.std * self.preset.scale
         return float(ends.min()), float(ends.max())
 
-    def objection_to_values(self, values: Array) -> str | None:
+    def find_range_warning(self, values: Array) -> str | None:
         """Return a warning if an array that is fed unchanged is far from the expected range.
 
         A constant array, such as one for a warm-up, is accepted.
         """
-        low, high = self.ends
+        low, high = self.value_range
         width = high - low
         least, most = float(values.min()), float(values.max())
         is_beyond = least < low - width / 2 or most > high + width / 2
@@ -103,7 +103,7 @@ class Evidence:
             f"expects about {low:.3g} to {high:.3g}. {self.reason} uint8 is preprocessed."
         )
 
-    def record(self) -> str:
+    def to_json(self) -> str:
         """Return the JSON for RECORD_ATTRIBUTE, in which a guess stays marked as a guess."""
         known = {"values": self.values, "order": self.order, "reason": self.reason}
         return json.dumps(vars(self.preset) | known, ensure_ascii=False)

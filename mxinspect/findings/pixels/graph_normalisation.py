@@ -35,7 +35,7 @@ def describe_normalisation(checkpoint: Checkpoint) -> str | None:
     steps = find_normalisers(checkpoint)
     if not steps:
         return None
-    text = checkpoint.named(Role.DATA)[0]
+    text = checkpoint.list_variables(Role.DATA)[0]
     is_sum = False
     for node in steps:
         sign = _SIGNS.get(node.op)
@@ -55,7 +55,7 @@ def find_normalisers(checkpoint: Checkpoint) -> list[Node]:
     current = next((node for node in graph.variables if roles[node.name] is Role.DATA), None)
     while current and len(readers := graph.readers[current]) == 1:
         (current,) = readers
-        alone = sum(entry.node in checkpoint.varying for entry in current.inputs) == 1
+        alone = sum(entry.node in checkpoint.input_dependent_nodes for entry in current.inputs) == 1
         if alone and (current.op in _SIGNS or current.op in _NORMALISERS):
             steps.append(current)
         elif current.op not in _NEUTRAL:

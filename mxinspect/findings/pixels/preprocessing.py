@@ -30,7 +30,7 @@ class Preprocessing(Preprocess):
 
 
 @dataclass(frozen=True)
-class Choice:
+class PreprocessingChoice:
     """The chosen image transform, with the source of each setting and the messages to show."""
 
     transform: Transform
@@ -47,7 +47,7 @@ class Choice:
         chosen = vars(self.transform.as_preprocess())
         return Preprocessing(**chosen, origins=self.origins, summary=str(self))
 
-    def continuing(self, earlier: Mapping[str, Any]) -> "Choice":
+    def with_stored_settings(self, earlier: Mapping[str, Any]) -> "PreprocessingChoice":
         """Return this choice with an existing output's settings in place of the inferred ones."""
         kept = {name: x for name, x in earlier.items() if self.origins[name] != Basis.FLAGS}
         settings, size = replace(self.transform.as_preprocess(), **kept), self.transform
@@ -56,9 +56,9 @@ class Choice:
         if (begun := _build_transform(Preset(), settings, size)) == self.transform:
             return self
         warning = f"The evidence now says otherwise: {self} --overwrite computes all rows so."
-        return Choice(begun, self.origins, ["The output began that way."], [warning])
+        return PreprocessingChoice(begun, self.origins, ["The output began that way."], [warning])
 
-    def announce(self) -> None:
+    def log_summary(self) -> None:
         """Log the chosen preprocessing, as a warning if it is a guess."""
         (log.warning if self.is_guess else log.info)("Images: %s", self)
         for warning in self.warnings:
@@ -73,14 +73,14 @@ def choose_preprocessing(
     image: ModelInput,
     preset: str | None = None,
     flags: Preprocess | None = None,
-) -> Choice:
+) -> PreprocessingChoice:
     """Choose the preprocessing of an image input.
 
     In order of priority, the sources are: flags, an export's record, the weights, the graph and the
     model's family.
     """
     flags = flags or Preprocess()
-    size = input_size(image, flags)
+    size = find_input_size(image, flags)
     evidence = infer_preprocessing(checkpoint, image, size)
     given = {name for name in FIELDS if getattr(flags, name) is not None}
     origins: dict[str, str] = dict.fromkeys(FIELDS, Basis.DEFAULT)
@@ -114,10 +114,10 @@ def choose_preprocessing(
         reasons.append("The size fits the model, as near ones may (--size).")
     sets_values = given.intersection([*_VALUES, "bgr"])
     warning = evidence.find_transform_warning(transform) if sets_values else None
-    return Choice(transform, origins, reasons, [warning] if warning else [])
+    return PreprocessingChoice(transform, origins, reasons, [warning] if warning else [])
 
 
-def input_size(image: ModelInput, overrides: Preprocess) -> Transform:
+def find_input_size(image: ModelInput, overrides: Preprocess) -> Transform:
     """Return a Transform that holds only the size and channel count that the network takes."""
     if not image.shape and overrides.size is None:
         raise ShapeError(f"The image size of {image.name} is unknown. Pass --shape 1,3,224,224.")

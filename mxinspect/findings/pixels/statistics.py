@@ -15,7 +15,7 @@ from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import ShapeError, UnsupportedError
 from mxinspect.findings.pixels.graph_normalisation import find_normalisers
 from mxinspect.findings.shape.model_inputs import ModelInput
-from mxinspect.graph.evaluation import as_function
+from mxinspect.graph.evaluation import build_numpy_function
 from mxinspect.graph.node import Entry, Node
 from mxinspect.types import Array, Shape
 
@@ -110,7 +110,7 @@ def _compile_first_layers(
     """Return the layers up to `heads` as a function of NCHW images of this shape."""
     order = ["NCHW".index(axis) for axis in image.sizes]
     fed = tuple(shape[axis] for axis in order)
-    layers = as_function(checkpoint.graph.cut(heads), checkpoint.weights, image.name, fed)
+    layers = build_numpy_function(checkpoint.graph.cut(heads), checkpoint.weights, image.name, fed)
     return lambda pixels: layers(pixels.transpose(order))
 
 

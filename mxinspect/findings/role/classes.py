@@ -6,21 +6,21 @@ from pathlib import Path
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checkpoint.sidecars import MAX_SYNSET_BYTES, Synset
 from mxinspect.errors import InputError
-from mxinspect.inputs.tables.encodings import encoding_of
+from mxinspect.inputs.tables.encodings import detect_encoding
 from mxinspect.notices import log
 from mxinspect.types import PathLike
 
 _WORDNET_ID = re.compile(r"n[0-9]{8}\s+")
 
 
-def class_names(
+def read_class_names(
     checkpoint: Checkpoint, file: PathLike | None = None, count: int | None = None
 ) -> list[str] | None:
     """Return the class names from `file` or the model's synset, checking that there are `count`."""
     synset = checkpoint.synset if file is None else _read_class_file(Path(file))
     if synset is None:
         return None
-    text = synset.content.decode(encoding_of(synset.content), "replace")
+    text = synset.content.decode(detect_encoding(synset.content), "replace")
     # A blank line within the list keeps its number, so that no name moves to another class.
     names = [line.strip() for line in re.split("\r\n|\r|\n", text.rstrip())] if text.strip() else []
     if all(map(_WORDNET_ID.match, names)):

@@ -13,7 +13,7 @@ _SSD_SIDES = (300, 512)
 _MOST_SCALES_AT_300 = 6
 
 
-def detector_side(checkpoint: Checkpoint) -> int | None:
+def guess_detector_side(checkpoint: Checkpoint) -> int | None:
     """Return the image size that a detector of this kind is usually trained at."""
     graph = checkpoint.graph
     if has_two_stages(graph):
@@ -37,7 +37,7 @@ def has_two_stages(graph: Graph) -> bool:
     return "ROI" in ops and ("Proposal" in ops or "box_nms" in ops)
 
 
-def detected_classes(scores: Entry, shapes: Mapping[Entry, Shape]) -> int | None:
+def count_detector_classes(scores: Entry, shapes: Mapping[Entry, Shape]) -> int | None:
     """Return how many classes a detector predicts, without the background, or None if unknown."""
 
     def is_sigmoid(node: Node) -> bool:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 from mxinspect.checkpoint.view import View
 from mxinspect.findings.role.family import Family, find_family
 from mxinspect.findings.role.final_layers import (
-    INERT,
+    PASS_THROUGH_OPS,
     find_last_layers,
     is_convolution,
     is_dense,
     is_final_pool,
-    skip,
+    skip_back_over,
     walk_back,
 )
 from mxinspect.findings.role.zoo_attributes import EMBEDDING_ATTRIBUTE
@@ -37,7 +37,7 @@ def suggest_embedding(view: View) -> Embedding | None:
 
     Return None for a detector, a model whose outputs are maps, or one whose outputs disagree.
     """
-    graph, varying = view.graph, view.checkpoint.varying
+    graph, varying = view.graph, view.checkpoint.input_dependent_nodes
     if len(graph.heads) == 1 and CUT_ATTRIBUTE in graph.heads[0].node.attrs:
         return Embedding(graph.heads[0])
     if marked := [node for node in graph.nodes if EMBEDDING_ATTRIBUTE in node.attrs]:
@@ -72,8 +72,8 @@ def _find_transformer_embedding(nodes: list[Node], read: Embedding | None) -> Em
 
 
 def _find_embedding_for_output(head: Entry, family: Family, varying: set[Node]) -> Embedding | None:
-    result = skip(head, INERT)
-    source = skip(result, INERT | _FLATTENING | {"BatchNorm"}).node
+    result = skip_back_over(head, PASS_THROUGH_OPS)
+    source = skip_back_over(result, PASS_THROUGH_OPS | _FLATTENING | {"BatchNorm"}).node
     is_projection = result.node.op == "BatchNorm" or family is Family.INSIGHTFACE
     if result.node.op == "L2Normalization" or (is_projection and is_dense(source)):
         return Embedding(result)
@@ -84,21 +84,23 @@ def _find_embedding_for_output(head: Entry, family: Family, varying: set[Node]) 
         return features and Embedding(features)
 
     # As in SqueezeNet, a convolution may classify each position before the pooling.
-    scores = skip(result, INERT | _SOFTMAXES)
-    between = INERT | _ACTIVATIONS | ({"BatchNorm"} if scores != result else set())
-    last = skip(ends[0].inputs[0], between).node
+    scores = skip_back_over(result, PASS_THROUGH_OPS | _SOFTMAXES)
+    between = PASS_THROUGH_OPS | _ACTIVATIONS | ({"BatchNorm"} if scores != result else set())
+    last = skip_back_over(ends[0].inputs[0], between).node
     if is_convolution(last) and (scores != result or last.setting("kernel") == (1, 1)):
-        return Embedding(skip(last.inputs[0], INERT), pool=True)
-    return Embedding(scores if skip(scores, _FLATTENING).node is ends[0] else Entry(ends[0]))
+        return Embedding(skip_back_over(last.inputs[0], PASS_THROUGH_OPS), pool=True)
+    return Embedding(
+        scores if skip_back_over(scores, _FLATTENING).node is ends[0] else Entry(ends[0])
+    )
 
 
 def _find_classifier_features(classifier: Node, head: Node, varying: set[Node]) -> Entry | None:
     """Return the layer whose features a classifier reads, or None if it has no row per input."""
-    features = skip(classifier.inputs[0], INERT | _SCALING)
-    maker = skip(features, INERT | _FLATTENING).node
+    features = skip_back_over(classifier.inputs[0], PASS_THROUGH_OPS | _SCALING)
+    maker = skip_back_over(features, PASS_THROUGH_OPS | _FLATTENING).node
     # By convention, a hidden dense layer is taken before its activation, as VGG's fc7 is.
-    hidden = skip(features, INERT | _ACTIVATIONS)
-    below = skip(hidden, ("BatchNorm",)).node
+    hidden = skip_back_over(features, PASS_THROUGH_OPS | _ACTIVATIONS)
+    below = skip_back_over(hidden, ("BatchNorm",)).node
     if below.op == "broadcast_add" and below.inputs[1].node not in varying:  # Keras' bias
         below = below.inputs[0].node
     if is_final_pool(maker):

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.findings.pixels.graph_normalisation import find_normalisers
-from mxinspect.findings.role.detectors import detector_side
+from mxinspect.findings.role.detectors import guess_detector_side
 from mxinspect.findings.shape.image_strides import find_main_path, total_stride
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Node
@@ -54,7 +54,7 @@ def guess_family_side(checkpoint: Checkpoint) -> int | None:
     first = next(iter(_list_convolutions(graph)), None)
     if family is Family.MTCNN:
         return _MTCNN_SIDES.get(first.setting("num_filter")) if first else None
-    if side := detector_side(checkpoint):
+    if side := guess_detector_side(checkpoint):
         return side
     if family in (Family.UNKNOWN, Family.GLUON) and (stride := _find_backbone_stride(checkpoint)):
         kernels = checkpoint.shapes.get(first.inputs[1].name, ()) if first else ()

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection
 from mxinspect.graph.graph import walk
 from mxinspect.graph.node import Entry, Node
 
-INERT = frozenset("Dropout _copy BlockGrad Cast amp_cast".split())
+PASS_THROUGH_OPS = frozenset("Dropout _copy BlockGrad Cast amp_cast".split())
 _PRODUCTS = frozenset("dot _np_dot _npi_matmul".split())
 _MEANS = frozenset("mean _npi_mean".split())
 
 
-def skip(entry: Entry, ops: Collection[str]) -> Entry:
+def skip_back_over(entry: Entry, ops: Collection[str]) -> Entry:
     """Follow first inputs backwards, and return the first entry whose operator is not in `ops`."""
     while entry.node.op in ops and entry.node.inputs:
         entry = entry.node.inputs[0]
@@ -40,7 +40,7 @@ def find_last_layers(output: Entry, varying: Collection[Node]) -> list[Node]:
 
 def is_dense(node: Node) -> bool:
     if node.op in _PRODUCTS:  # as Keras writes it
-        return skip(node.inputs[1], ("transpose",)).node.is_variable
+        return skip_back_over(node.inputs[1], ("transpose",)).node.is_variable
     return node.op.endswith(("FullyConnected", "fully_connected")) and bool(node.inputs)
 
 

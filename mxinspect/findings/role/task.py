@@ -7,11 +7,11 @@ from mxinspect.checkpoint.view import View
 from mxinspect.findings.role.embedding import CUT_ATTRIBUTE, is_detector, suggest_embedding
 from mxinspect.findings.role.family import Family, find_family
 from mxinspect.findings.role.final_layers import (
-    INERT,
+    PASS_THROUGH_OPS,
     find_last_layers,
     is_dense,
     is_final_pool,
-    skip,
+    skip_back_over,
 )
 from mxinspect.findings.shape.image_strides import find_main_path, total_stride
 
@@ -33,7 +33,7 @@ class Task(StrEnum):
 
 
 def find_task(view: View) -> Task:
-    graph, varying = view.graph, view.checkpoint.varying
+    graph, varying = view.graph, view.checkpoint.input_dependent_nodes
     if any(CUT_ATTRIBUTE in head.node.attrs for head in graph.heads):
         return Task.EMBEDDING
     ends = [end for head in graph.heads for end in find_last_layers(head, varying)]
@@ -43,7 +43,7 @@ def find_task(view: View) -> Task:
         return Task.REGRESSION
     embedding = suggest_embedding(view)
     if embedding and not embedding.pool:
-        if any(embedding.entry == skip(head, INERT) for head in graph.heads):
+        if any(embedding.entry == skip_back_over(head, PASS_THROUGH_OPS) for head in graph.heads):
             return Task.EMBEDDING
         return Task.CLASSIFIER
     if ends and not any(is_dense(end) or is_final_pool(end) for end in ends):

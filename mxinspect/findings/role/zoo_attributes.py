@@ -8,7 +8,7 @@ EMBEDDING_ATTRIBUTE = "__embedding__"
 """Marks the embedding layer where it cannot be inferred from the layers after it."""
 
 
-def find_network(graph: Graph) -> str | None:
+def find_zoo_network(graph: Graph) -> str | None:
     """Return the name of the zoo network that a graph was built as, if any."""
     marks = (node.attrs.get(NETWORK_ATTRIBUTE) for node in graph.variables)
     return next(filter(None, marks), None)

@@ -36,7 +36,7 @@ def _track_channels(axes: list[int], step: Entry, before: Shape, after: Shape) -
     """
     operator = step.node.operator
     if isinstance(operator, Permutation):
-        return sorted(map(operator.order(len(before)).index, axes))
+        return sorted(map(operator.get_axis_order(len(before)).index, axes))
     count = math.prod(before[axis] for axis in axes)
     if isinstance(operator, Reshaping) and before != after:
         outer = math.prod(before[: axes[0]])

@@ -12,7 +12,9 @@ from mxinspect.types import Shape
 def find_main_path(checkpoint: Checkpoint, node: Node) -> list[Node]:
     """Return the path from a node back to a model input, by each node's first data input."""
     path = [node]
-    while sources := [e.node for e in path[-1].read_inputs if e.node in checkpoint.varying]:
+    while sources := [
+        e.node for e in path[-1].read_inputs if e.node in checkpoint.input_dependent_nodes
+    ]:
         path.append(sources[0])
     return path
 

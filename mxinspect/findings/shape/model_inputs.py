@@ -9,11 +9,11 @@ from mxinspect.errors import UsageError, abridge
 from mxinspect.findings.role.family import guess_family_side
 from mxinspect.findings.shape.solver import ShapeSolver
 from mxinspect.findings.shape.stem import ImageLayout, Stem, find_batch_axis, find_stem
-from mxinspect.graph.inference import declared_shape
+from mxinspect.graph.inference import read_declared_shape
 from mxinspect.graph.node import Node
 from mxinspect.graph.roles import Role
 from mxinspect.notices import log
-from mxinspect.ops.shapes import UNKNOWN, Partial, as_shape, is_known, resized, show
+from mxinspect.ops.shapes import UNKNOWN, Partial, as_shape, format_shape, is_known, replace_axis
 from mxinspect.types import Shape, ShapeOption
 
 _IMAGE_CHANNELS = (1, 3)
@@ -53,9 +53,9 @@ class ModelInput:
 def find_inputs(checkpoint: Checkpoint, shape: ShapeOption = None) -> list[ModelInput]:
     """Return the model's data inputs and then its labels, each with the best known shape."""
     variables = {node.name: node for node in checkpoint.graph.variables}
-    data = checkpoint.named(Role.DATA)
+    data = checkpoint.list_variables(Role.DATA)
     stems = {name: find_stem(checkpoint, variables[name]) for name in data[:_MOST_SEARCHES]}
-    names = data + checkpoint.named(Role.LABEL)
+    names = data + checkpoint.list_variables(Role.LABEL)
     given = _validate_given_shapes(shape, names)
     solver = ShapeSolver(checkpoint)
     solver.chosen.update(given)
@@ -82,12 +82,12 @@ def find_inputs(checkpoint: Checkpoint, shape: ShapeOption = None) -> list[Model
     return [found[name] for name in names]
 
 
-def announce_guesses(inputs: Iterable[ModelInput]) -> None:
+def warn_of_inferred_shapes(inputs: Iterable[ModelInput]) -> None:
     """Log the input shapes that the files did not state, and how to override them."""
     data = [found for found in inputs if found.role is Role.DATA]
     for found in data:
         flag = f"--shape {found.name}=..." if len(data) > 1 else "--shape"
-        described = f"{found.name} = {show(found.shape)}"
+        described = f"{found.name} = {format_shape(found.shape)}"
         if found.origin is Origin.UNKNOWN:
             log.warning("The shape of %s is unknown; %s sets it.", found.name, flag)
         elif found.origin is Origin.GUESSED:
@@ -116,7 +116,7 @@ def _find_input_shape(
     name = variable.name
     stated, source = checkpoint.sidecar_shapes.get(name), Origin.SIDECAR
     if stated is None:
-        stated, source = declared_shape(variable, checkpoint.graph), Origin.DECLARED
+        stated, source = read_declared_shape(variable, checkpoint.graph), Origin.DECLARED
     if stated is None:
         stated, source = checkpoint.shapes.get(name), Origin.STORED
     batches = _vary_batch_size(stated, source, axis, solver)
@@ -125,14 +125,16 @@ def _find_input_shape(
             return shape, source
 
     if stem:
-        hint = resized(stated, axis, UNKNOWN) if stated and axis < len(stated) else None
+        hint = replace_axis(stated, axis, UNKNOWN) if stated and axis < len(stated) else None
         side = guess_family_side(checkpoint)
         candidates = solver.propose_shapes(name, stem, side, axis)
         tried = []
         for shape in candidates if batches else _apply_known_sizes(hint, candidates):
             if solver.accepts(name, shape):
                 if batches:
-                    log.warning("Ignoring the %s's %s, which does not fit.", source, show(stated))
+                    log.warning(
+                        "Ignoring the %s's %s, which does not fit.", source, format_shape(stated)
+                    )
                 if solver.matches_output_resize(stem, shape):
                     return shape, Origin.SOLVED
                 if not solver.has_fixed_size(name, shape, axis):
@@ -165,7 +167,7 @@ def _vary_batch_size(
     own, written = stated[axis], solver.list_reshape_sizes(leading=True)
     keeps_own = source is Origin.DECLARED or own in written
     sizes = dict.fromkeys([own, 1, *written] if keeps_own else [1, own, *written])
-    return [shape for size in sizes if is_known(shape := resized(stated, axis, size))]
+    return [shape for size in sizes if is_known(shape := replace_axis(stated, axis, size))]
 
 
 def _apply_known_sizes(hint: Partial, candidates: Iterable[Shape]) -> Iterable[Shape]:

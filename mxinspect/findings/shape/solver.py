@@ -11,10 +11,10 @@ from mxinspect.errors import ShapeError
 from mxinspect.findings.shape.image_strides import find_tight_size
 from mxinspect.findings.shape.parity import infer_training_side
 from mxinspect.findings.shape.stem import Stem
-from mxinspect.graph.inference import declared_shape, infer_shapes
+from mxinspect.graph.inference import infer_shapes, read_declared_shape
 from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role
-from mxinspect.ops.shapes import Partial, inserted, is_known, resized
+from mxinspect.ops.shapes import Partial, insert_axis, is_known, replace_axis
 from mxinspect.types import Shape
 
 # The most common come first, because neighbouring sizes usually fit the same weights.
@@ -37,9 +37,13 @@ class ShapeSolver:
             node: shape
             for node in graph.variables
             if roles[node.name] is Role.WEIGHT
-            and is_known(shape := checkpoint.shapes.get(node.name, declared_shape(node, graph)))
+            and is_known(
+                shape := checkpoint.shapes.get(node.name, read_declared_shape(node, graph))
+            )
         }
-        self._data_nodes = [node for node in graph.nodes if node in checkpoint.varying]
+        self._data_nodes = [
+            node for node in graph.nodes if node in checkpoint.input_dependent_nodes
+        ]
         self._last_fit: tuple[Mapping[str, Partial], Mapping[Entry, Shape]] = {}, {}
 
     def accepts(self, name: str, shape: Shape) -> bool:
@@ -69,7 +73,7 @@ class ShapeSolver:
                 batches = [first]
         customary = [*self._propose_output_size(stem), *self._propose_common_shapes(stem, side)]
         for rows in batches:
-            yield from (inserted(row, axis, rows) for row in dict.fromkeys(customary))
+            yield from (insert_axis(row, axis, rows) for row in dict.fromkeys(customary))
         if self._weights and (stem.spatial_rank or stem.is_embedding_lookup):
             for rows in batches:
                 shape_at = partial(_make_batch_shape, stem, axis, rows)
@@ -77,7 +81,9 @@ class ShapeSolver:
 
         if stem.spatial_rank == 2:
             for rows in batches:
-                yield from (inserted(row, axis, rows) for row in self._propose_unusual_sizes(stem))
+                yield from (
+                    insert_axis(row, axis, rows) for row in self._propose_unusual_sizes(stem)
+                )
 
     def matches_output_resize(self, stem: Stem, shape: Shape) -> bool:
         """Return whether a shape has the image size that the last layer resizes to."""
@@ -109,7 +115,7 @@ class ShapeSolver:
 
     def has_fixed_size(self, name: str, shape: Shape, axis: int) -> bool:
         """Return whether the model rejects a doubled size on each axis other than the batch."""
-        larger = (resized(shape, i, 2 * size) for i, size in enumerate(shape) if i != axis)
+        larger = (replace_axis(shape, i, 2 * size) for i, size in enumerate(shape) if i != axis)
         return len(shape) > 1 and not any(self.accepts(name, each) for each in [*larger][::-1])
 
     def _propose_output_size(self, stem: Stem) -> list[Shape]:
@@ -236,7 +242,7 @@ def _get_resize_target(node: Node) -> Shape:
 
 
 def _make_batch_shape(stem: Stem, axis: int, rows: int, size: int) -> Shape:
-    return inserted(_make_sample_shape(stem, size), axis, rows)
+    return insert_axis(_make_sample_shape(stem, size), axis, rows)
 
 
 def _make_sample_shape(stem: Stem, size: int) -> Shape:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.graph.graph import Graph
-from mxinspect.graph.inference import declared_shape
+from mxinspect.graph.inference import read_declared_shape
 from mxinspect.graph.node import Node
 from mxinspect.ops.base import SameShape
 from mxinspect.types import Shape
@@ -70,8 +70,11 @@ def find_stem(checkpoint: Checkpoint, variable: Node) -> Stem | None:
     graph = checkpoint.graph
     for node, trace in _walk_forwards(graph, variable, lambda node: True):
         for entry in node.inputs_named(["weight"]).values():
-            if node.inputs[0].node in checkpoint.varying and entry.node is not variable:
-                weight = checkpoint.shapes.get(entry.name) or declared_shape(entry.node, graph)
+            if (
+                node.inputs[0].node in checkpoint.input_dependent_nodes
+                and entry.node is not variable
+            ):
+                weight = checkpoint.shapes.get(entry.name) or read_declared_shape(entry.node, graph)
                 return Stem(trace(), node, weight or ())
     return None
 

@@ -17,11 +17,11 @@ from typing import IO, cast
 
 from mxinspect.errors import InputError
 from mxinspect.files import writing
-from mxinspect.inputs.file_names import ImageFilter, is_clutter
-from mxinspect.inputs.labels import classify, get_top_folder
+from mxinspect.inputs.file_names import ImageFilter, is_hidden_or_system_file
+from mxinspect.inputs.labels import encode_classes, get_top_folder
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.source import Container, LazyFile
-from mxinspect.inputs.tables.encodings import encoding_of
+from mxinspect.inputs.tables.encodings import detect_encoding
 from mxinspect.inputs.types import MAX_BYTES, BadSample, Encoded, Reason, Sample, known_bad
 from mxinspect.signatures import IMAGE_SIGNATURE_BYTES
 
@@ -57,13 +57,13 @@ class Archive(Container):
                 f"{path} is cut off, damaged or not an archive ({cause}). Copy it again."
             ) from None
         if not shared_filter:
-            images.report(path)
+            images.warn_of_skipped(path)
 
         # An archive often wraps everything in one folder, which is then no class.
         first = get_top_folder(self.ids[0]) + "/" if self.ids else ""
         wrapped = all(name.startswith(first) for name in self.ids)
         skip = len(first) if wrapped and any(name.count("/") > 1 for name in self.ids) else 0
-        self.labels, self.classes = classify(get_top_folder(name[skip:]) for name in self.ids)
+        self.labels, self.classes = encode_classes(get_top_folder(name[skip:]) for name in self.ids)
 
     @abstractmethod
     def _list_members(self, images: ImageFilter) -> None:
@@ -72,7 +72,9 @@ class Archive(Container):
     def _add_if_image(self, name: str, images: ImageFilter, read_head: Callable[[], bytes]) -> bool:
         """Add a member's name to the ids if it is an image, and return whether it is."""
         name = _normalise_name(name)
-        if any(map(is_clutter, name.split("/"))) or not images.admits(name, read_head):
+        if any(map(is_hidden_or_system_file, name.split("/"))) or not images.accepts(
+            name, read_head
+        ):
             return False
         self._names.append(name)
         return True
@@ -165,7 +167,7 @@ class Zip(Archive):
             member = _ZIP_MEMBER.unpack_from(self._members, row * _ZIP_MEMBER.size)
             yield Encoded(partial(_read_zip_member, self.path, *member))
 
-    def content(self) -> Iterator[bytes]:
+    def sample_content(self) -> Iterator[bytes]:
         yield bytes(self._members)
 
     def _list_members(self, images: ImageFilter) -> None:
@@ -215,7 +217,7 @@ def _decode_zip_names(members: list[zipfile.ZipInfo]) -> Iterator[str]:
     # zipfile decodes a name that lacks the flag as cp437, so encoding it gives its bytes back.
     unmarked = (info.orig_filename for info in members if not info.flag_bits & _ZIP_UTF_8)
     doubtful = "".join(f"{name}\n" for name in unmarked if not name.isascii())
-    encoding = encoding_of(doubtful.encode("cp437"), ["cp437"])
+    encoding = detect_encoding(doubtful.encode("cp437"), ["cp437"])
     for info in members:
         name = info.orig_filename
         if not (info.flag_bits & _ZIP_UTF_8 or name.isascii()):

@@ -84,8 +84,8 @@ class ArrayFile(Container):
         with self._use_arrays() as tables:
             return {name: table[0 : len(self)] for name, table in tables.items()}
 
-    def content(self) -> Iterator[bytes]:
-        yield from super().content()
+    def sample_content(self) -> Iterator[bytes]:
+        yield from super().sample_content()
         yield repr(self._name).encode()
 
     @abstractmethod

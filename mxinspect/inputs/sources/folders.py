@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from mxinspect.inputs.file_names import ImageFilter, is_clutter
-from mxinspect.inputs.labels import classify, get_top_folder
+from mxinspect.inputs.file_names import ImageFilter, is_hidden_or_system_file
+from mxinspect.inputs.labels import encode_classes, get_top_folder
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.source import Source
-from mxinspect.inputs.stamps import looks_at
+from mxinspect.inputs.stamps import stat_files
 from mxinspect.inputs.types import MAX_BYTES, BadSample, Reason
 from mxinspect.signatures import IMAGE_SIGNATURE_BYTES
 from mxinspect.types import Array
@@ -33,8 +33,8 @@ class ImageFiles(Source):
     def files(self, rows: Sequence[int]) -> Iterator[tuple[int, Path]]:
         return zip(rows, self.samples(rows), strict=True)
 
-    def looks(self) -> Array:
-        return looks_at(map(partial(os.path.join, self._base), self._names.iterate_exact()))
+    def stat_all(self) -> Array:
+        return stat_files(map(partial(os.path.join, self._base), self._names.iterate_exact()))
 
     def root(self) -> Path:
         return self._base
@@ -49,12 +49,12 @@ class Folder(ImageFiles):
     """All the images under a folder, sorted by path. The first subfolder is the class."""
 
     def __init__(self, folder: Path, images: ImageFilter) -> None:
-        super().__init__(folder, Names(list_files(folder, images.admits)))
-        self.labels, self.classes = classify(map(get_top_folder, self.ids))
+        super().__init__(folder, Names(list_files(folder, images.accepts)))
+        self.labels, self.classes = encode_classes(map(get_top_folder, self.ids))
 
-    def looks(self) -> Array:
+    def stat_all(self) -> Array:
         # The names are all relative, and os.path.join would cost as much as the stat call.
-        return looks_at(map(f"{self._base}{os.sep}".__add__, self._names.iterate_exact()))
+        return stat_files(map(f"{self._base}{os.sep}".__add__, self._names.iterate_exact()))
 
     def paths(self) -> list[Path]:
         return [self._base]
@@ -110,13 +110,15 @@ def list_files(
     prefix: str = "",
     ancestors: tuple[Path, ...] = (),
 ) -> Iterator[str]:
-    """Yield the sorted relative paths under `root` whose name and first bytes pass `admits`."""
+    """Yield the sorted relative paths under `root` whose name and first bytes pass `accepts`."""
     folder = (root / prefix).resolve()
     if folder in ancestors:  # a link back to a folder above
         return
     with os.scandir(folder) as entries:
         # With its slash, a folder sorts where the paths inside it do.
-        names = sorted(e.name + "/" * e.is_dir() for e in entries if not is_clutter(e.name))
+        names = sorted(
+            e.name + "/" * e.is_dir() for e in entries if not is_hidden_or_system_file(e.name)
+        )
     for name in names:
         if name.endswith("/"):
             yield from list_files(root, admits, prefix + name, (*ancestors, folder))

@@ -11,7 +11,7 @@ import numpy as np
 
 from mxinspect.errors import InputError, abridge
 from mxinspect.inputs.hdf5_access import open_hdf5
-from mxinspect.inputs.source import sampled_content
+from mxinspect.inputs.source import sample_file_content
 from mxinspect.inputs.sources.arrays import NUMERIC, ArrayFile, Table
 from mxinspect.inputs.stamps import NO_STAT
 from mxinspect.inputs.types import is_label_name
@@ -25,15 +25,15 @@ class Hdf5File(ArrayFile):
             is_elsewhere = any(table.is_virtual or table.external for table in tables.values())
         self._linked = sorted(files - {self.path})
         if self._linked or is_elsewhere:  # the rows can change while this file stays as it is
-            self._look = NO_STAT
+            self._stat = NO_STAT
 
     def paths(self) -> list[Path]:
         return [self.path, *self._linked]
 
-    def content(self) -> Iterator[bytes]:
-        yield from super().content()
+    def sample_content(self) -> Iterator[bytes]:
+        yield from super().sample_content()
         for path in self._linked:
-            yield from sampled_content(path)
+            yield from sample_file_content(path)
 
     @contextmanager
     def _open_arrays(self) -> Iterator[dict[str, Table]]:

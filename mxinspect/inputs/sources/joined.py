@@ -40,12 +40,12 @@ class Joined(Source):
         for part, start, own_rows in self._split_rows(rows):
             yield from ((start + row, path) for row, path in part.files(own_rows))
 
-    def look(self, row: int) -> FileStat:
+    def stat_container(self, row: int) -> FileStat:
         part = bisect_right(self._starts, row) - 1
-        return self._parts[part].look(row - self._starts[part])
+        return self._parts[part].stat_container(row - self._starts[part])
 
-    def looks(self) -> Array:
-        return np.concatenate([part.looks() for part in self._parts])
+    def stat_all(self) -> Array:
+        return np.concatenate([part.stat_all() for part in self._parts])
 
     def paths(self) -> list[Path]:
         return list(dict.fromkeys(path for part in self._parts for path in part.paths()))
@@ -53,9 +53,9 @@ class Joined(Source):
     def origins(self) -> list[Path]:
         return [path for part in self._parts for path in part.origins()]
 
-    def content(self) -> Iterator[bytes]:
+    def sample_content(self) -> Iterator[bytes]:
         for part in self._parts:
-            yield from part.content()
+            yield from part.sample_content()
 
     def _split_rows(self, rows: Sequence[int]) -> Iterator[tuple[Source, int, Sequence[int]]]:
         """Yield each part that has some of these ascending rows, its first row, and its own rows.
@@ -84,7 +84,7 @@ class _JoinedIds(Ids):
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def at(self, row: int) -> str:
+    def get_id(self, row: int) -> str:
         part = bisect_right(self._starts, row) - 1
         return self._prefixes[part] + self._parts[part][row - self._starts[part]]
 

@@ -28,7 +28,7 @@ class HeldArrays(Source):
     def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
         return read_rows(self._arrays, rows)
 
-    def content(self) -> Iterator[bytes]:
+    def sample_content(self) -> Iterator[bytes]:
         return content_of(self._arrays)
 
 
@@ -42,7 +42,7 @@ class HeldSamples(Source):
     def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
         return (self._samples[row] for row in rows)
 
-    def content(self) -> Iterator[bytes]:
+    def sample_content(self) -> Iterator[bytes]:
         for sample in self._samples:
             yield from content_of(sample)
 

@@ -37,11 +37,11 @@ class OneImage(Source):
     def paths(self) -> list[Path]:
         return self._lines.paths()
 
-    def content(self) -> Iterator[bytes]:
-        return self._lines.content()
+    def sample_content(self) -> Iterator[bytes]:
+        return self._lines.sample_content()
 
 
-def as_taken(source: Source, taken: ImageShape | None) -> Source:
+def merge_if_one_image(source: Source, taken: ImageShape | None) -> Source:
     """Return the source, or a OneImage if its rows are only the lines or planes of one image."""
     if taken is None or not isinstance(source, ArrayFile | HeldArrays) or not len(source):
         return source

@@ -57,7 +57,7 @@ class RecordFile(Container):
                 path,
             )
         self._offsets = np.asarray(scan.offsets)[records]
-        self.ids = Names(map(keys.at, records) if keys else map(str, scan.choose_ids(records)))
+        self.ids = Names(map(keys.get_id, records) if keys else map(str, scan.choose_ids(records)))
         self.labels = scan.labels.to_array(np.float32)
         if others and self.labels is not None and self.labels.ndim > 1:
             self.labels = self.labels[:, 0].copy()  # insightface's class
@@ -69,8 +69,8 @@ class RecordFile(Container):
         for row in rows:
             yield Encoded(partial(_read_image, self.path, int(self._offsets[row])), is_record=True)
 
-    def content(self) -> Iterator[bytes]:
-        yield from super().content()
+    def sample_content(self) -> Iterator[bytes]:
+        yield from super().sample_content()
         yield self._offsets.tobytes()
 
 

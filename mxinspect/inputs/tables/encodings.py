@@ -27,6 +27,6 @@ def open_text(file: BinaryIO, code_pages: Sequence[str] = WINDOWS_CODE_PAGES) ->
     return io.TextIOWrapper(file, found["encoding"], "surrogateescape")
 
 
-def encoding_of(data: bytes, code_pages: Sequence[str] = WINDOWS_CODE_PAGES) -> str:
+def detect_encoding(data: bytes, code_pages: Sequence[str] = WINDOWS_CODE_PAGES) -> str:
     """Return the name of the encoding in which `open_text` reads these bytes."""
     return open_text(io.BytesIO(data), code_pages).encoding

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mxinspect.inputs.labels import NumericLabels, classify
+from mxinspect.inputs.labels import NumericLabels, encode_classes
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.tables.cells import MISSING_VALUES, is_number
 from mxinspect.notices import log
@@ -37,12 +37,12 @@ def parse_labels(
                 error,
             )
             return None, None
-        labels, classes = classify(rows)
+        labels, classes = encode_classes(rows)
         _warn_of_typos(classes or (), where, point)
         return labels, classes
     if not is_im2rec and (codes := _find_clashing_codes(rows)):
         log.warning("%r and %r differ, so all labels of %s are taken as names.", *codes, where)
-        return classify(rows)
+        return encode_classes(rows)
     if delimiter == ";" and (unclear := next(filter(_THOUSANDS.match, rows), None)):
         log.warning("The point in the label %s of %s is read as decimal.", unclear, where)
     if table is not None and not is_im2rec and (table == table.round()).all():

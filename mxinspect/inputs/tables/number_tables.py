@@ -94,7 +94,7 @@ class NumberTable(Source):
     def samples(self, rows: Sequence[int]) -> Iterator[Array]:
         return (self._values[row] for row in rows)
 
-    def content(self) -> Iterator[bytes]:
+    def sample_content(self) -> Iterator[bytes]:
         return (row.tobytes() for row in self._values)
 
     def _parse_number(self, cell: str, line: int, column: int) -> float:

@@ -9,9 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 from mxinspect.engines.base import Goal
-from mxinspect.engines.devices import cpu_budget
+from mxinspect.engines.devices import count_usable_cpus
 from mxinspect.engines.network import FP32, Network, Precision
-from mxinspect.engines.trials import open_engine, trial_resources
+from mxinspect.engines.trials import get_trial_resources, open_engine
 from mxinspect.errors import InputError, UnsupportedError, abridge
 from mxinspect.notices import log
 from mxinspect.planning.int8.sensitivity import choose_values_to_round
@@ -19,7 +19,11 @@ from mxinspect.planning.plan import Plan
 from mxinspect.planning.splitters import Piece
 from mxinspect.program.passes import optimise
 from mxinspect.program.passes.equalise import Link, choose_gains, find_links
-from mxinspect.program.passes.quantise import integer_steps, quantised_values, with_range_outputs
+from mxinspect.program.passes.quantise import (
+    find_integer_steps,
+    list_quantised_values,
+    with_range_outputs,
+)
 from mxinspect.program.program import Program
 from mxinspect.similarity import cosine
 from mxinspect.types import Arrays
@@ -83,7 +87,7 @@ def calibrate_ranges(
 
 def find_fp32_layers(network: Network, precision: Precision) -> list[str]:
     """Return the layers that have an integer kernel, but that a calibration leaves in fp32."""
-    steps, rounded = integer_steps(optimise(network.program)), set(precision.ranges or ())
+    steps, rounded = find_integer_steps(optimise(network.program)), set(precision.ranges or ())
     return [step.layer for step, values in steps.items() if not rounded.issuperset(values)]
 
 
@@ -91,9 +95,12 @@ def leave_in_fp32(precision: Precision, network: Network, layers: Sequence[str])
     """Return a calibrated precision that no longer rounds the values around these layers."""
     program, ranges = optimise(network.program), precision.ranges or {}
     exact = {
-        x for step, pair in integer_steps(program).items() if step.layer in layers for x in pair
+        x
+        for step, pair in find_integer_steps(program).items()
+        if step.layer in layers
+        for x in pair
     }
-    return replace(precision, ranges={x: ranges[x] for x in quantised_values(program, exact)})
+    return replace(precision, ranges={x: ranges[x] for x in list_quantised_values(program, exact)})
 
 
 def pick_evenly(items: Sequence[_T], most: int) -> list[_T]:
@@ -104,7 +111,7 @@ def pick_evenly(items: Sequence[_T], most: int) -> list[_T]:
 
 def _measure_extremes(program: Program, links: Iterable[Link], batches: Sequence[Arrays]) -> Arrays:
     """Return the lowest and highest numbers in each rounded value, by channel if it has a Link."""
-    from mxinspect.engines.onnx_session import open_session, reporting
+    from mxinspect.engines.onnx_session import open_session, translate_errors
 
     ranks = {
         value: program.constants[link.readers[0].inputs[1]].ndim
@@ -116,8 +123,8 @@ def _measure_extremes(program: Program, links: Iterable[Link], batches: Sequence
         raise UnsupportedError(
             "These layers have no convolution or dense layer for int8 to speed up."
         )
-    session = open_session(program, max(1, cpu_budget() // len(batches)))
-    with ThreadPoolExecutor(cpu_budget()) as pool, reporting():
+    session = open_session(program, max(1, count_usable_cpus() // len(batches)))
+    with ThreadPoolExecutor(count_usable_cpus()) as pool, translate_errors():
         passes = list(pool.map(partial(session.run, None), batches))
     seen = {}
     for name, *found in zip(program.outputs, *passes, strict=True):
@@ -145,7 +152,7 @@ class _AccuracyMeter:
         }
 
     def _compute_rows(self, precision: Precision) -> list[Arrays]:
-        resources = replace(trial_resources(), batch_size=1)
+        resources = replace(get_trial_resources(), batch_size=1)
         with (
             open_engine(self._plan.network, precision, resources, Goal.THROUGHPUT) as engine,
             ThreadPoolExecutor(engine.lanes) as threads,
@@ -157,16 +164,16 @@ def _spare_sensitive_layers(precision: Precision, plan: Plan, pieces: Sequence[P
     """Return the precision with the layers that lose most by rounding left in fp32."""
     meter, ranges = _AccuracyMeter(plan, pieces), precision.ranges or {}
 
-    def round_only(values: Iterable[str]) -> Precision:
+    def keep_ranges_of(values: Iterable[str]) -> Precision:
         return replace(precision, ranges={value: ranges[value] for value in values})
 
     def measure_loss(values: Iterable[str]) -> float:
-        return 1 - min(meter.measure_cosines(round_only(values)).values())
+        return 1 - min(meter.measure_cosines(keep_ranges_of(values)).values())
 
     program = optimise(plan.network.program)
     kept = set(choose_values_to_round(program, measure_loss, _LOSS_AIMED_AT))
-    sparing = round_only(value for value in ranges if value in kept)
+    sparing = keep_ranges_of(value for value in ranges if value in kept)
     if spared := find_fp32_layers(plan.network, sparing):
-        counted = f"{len(spared)} of {len(integer_steps(program))} layers"
+        counted = f"{len(spared)} of {len(find_integer_steps(program))} layers"
         log.info("int8 leaves %s in fp32, as rounding hurts them: %s.", counted, abridge(spared))
     return sparing

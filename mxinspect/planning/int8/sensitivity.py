@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from itertools import chain
 
-from mxinspect.program.passes.quantise import integer_steps, quantised_values
+from mxinspect.program.passes.quantise import find_integer_steps, list_quantised_values
 from mxinspect.program.program import Program
 
 _MOST_SPLITS = 16
@@ -19,8 +19,8 @@ def choose_values_to_round(
     `loss` measures the effect of rounding some values. The stretch of steps that loses most for
     its length is halved until it is one step, which stays in fp32. Then the search goes on.
     """
-    ends = tuple(integer_steps(program).values())
-    exact, rounded = set[str](), quantised_values(program)
+    ends = tuple(find_integer_steps(program).values())
+    exact, rounded = set[str](), list_quantised_values(program)
     remaining, splits = loss(rounded), 0
     losses = {ends: remaining}
     while losses and remaining > allowed:
@@ -30,7 +30,7 @@ def choose_values_to_round(
             wider = exact.union(*worst)
             spared = sum(not wider.isdisjoint(pair) for pair in ends)
             if spared <= _LARGEST_SHARE_SPARED * len(ends):
-                exact, rounded = wider, quantised_values(program, wider)
+                exact, rounded = wider, list_quantised_values(program, wider)
                 remaining = loss(rounded)
         elif (splits := splits + 1) <= _MOST_SPLITS:
             for half in worst[: len(worst) // 2], worst[len(worst) // 2 :]:

@@ -16,7 +16,7 @@ from mxinspect.types import Array
 _WEIGHT_LIMIT = 63
 
 
-def integer_steps(program: Program) -> dict[Step, tuple[str, str]]:
+def find_integer_steps(program: Program) -> dict[Step, tuple[str, str]]:
     """Return the steps that can run in integers, each with the input and output to round."""
     return {
         step: (step.inputs[0], _find_rounded_step(step, program).output)
@@ -25,10 +25,10 @@ def integer_steps(program: Program) -> dict[Step, tuple[str, str]]:
     }
 
 
-def quantised_values(program: Program, exact: Set[str] = frozenset()) -> list[str]:
+def list_quantised_values(program: Program, exact: Set[str] = frozenset()) -> list[str]:
     """Return the values whose ranges `quantise` needs, leaving those in `exact` unrounded."""
     values: dict[str, None] = {}
-    ends = integer_steps(program)
+    ends = find_integer_steps(program)
     for step in program.steps:
         if step in ends and exact.isdisjoint(ends[step]):
             values |= dict.fromkeys(ends[step])
@@ -40,10 +40,10 @@ def quantised_values(program: Program, exact: Set[str] = frozenset()) -> list[st
 
 
 def with_range_outputs(program: Program, ranks: Mapping[str, int]) -> Program:
-    """Return a Program that outputs the minimum and maximum of each of `quantised_values`."""
+    """Return a Program that outputs the minimum and maximum of each of `list_quantised_values`."""
     # A value that is in `ranks` gets a minimum and maximum for each channel.
     rewrite = Rewrite(program)
-    values = quantised_values(program)
+    values = list_quantised_values(program)
     wanted = set(values)
     for value in wanted & {*program.inputs, *program.constants}:
         _emit_range(rewrite, value, None)
@@ -60,7 +60,7 @@ def with_range_outputs(program: Program, ranks: Mapping[str, int]) -> Program:
 
 def quantise(program: Program, ranges: Mapping[str, Sequence[float]]) -> Program:
     """Quantise to int8 each step for which `ranges` has both the input and the result."""
-    rewrite, ends = Rewrite(program), integer_steps(program)
+    rewrite, ends = Rewrite(program), find_integer_steps(program)
     grids: dict[str, tuple[Array, Array]] = {}
 
     def emit_round_trip(value: str, grid: tuple[Array, Array]) -> None:

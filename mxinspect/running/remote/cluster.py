@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from mxinspect.engines.placement import place
+from mxinspect.engines.placement import build_resources
 from mxinspect.engines.resources import Ray, Resources
 from mxinspect.errors import DeviceError, InputError, MxinspectError, abridge
 from mxinspect.inputs.batches import RowBatch
@@ -28,25 +28,29 @@ ray = import_ray()
 def fit_workers(wanted: Ray, nodes: Sequence[tuple[float, float]]) -> tuple[int, int]:
     """Return the number of workers and the CPUs of each, given each node's CPUs and GPUs."""
 
-    def count_on_cards(cards: float) -> float:
+    def count_workers_for_gpus(cards: float) -> float:
         if 0 < wanted.gpus < 1:  # a worker's share must come from one card
             return int(cards) * int(1 / wanted.gpus)
         return cards / wanted.gpus if wanted.gpus else math.inf
 
-    def count_fitting(cpus: int) -> int:
-        return sum(int(min(c / cpus, count_on_cards(g))) for c, g in nodes)
+    def count_workers_for_cpus(cpus: int) -> int:
+        return sum(int(min(c / cpus, count_workers_for_gpus(g))) for c, g in nodes)
 
     # By default a worker has the most CPUs that still let every GPU, or else node, have one.
-    count = wanted.workers or (count_fitting(1) if wanted.gpus else sum(c >= 1 for c, _ in nodes))
+    count = wanted.workers or (
+        count_workers_for_cpus(1) if wanted.gpus else sum(c >= 1 for c, _ in nodes)
+    )
     choices = range(1, int(max(c for c, _ in nodes)) + 1)
-    cpus = wanted.cpus or max((c for c in choices if count_fitting(c) >= max(count, 1)), default=1)
-    if count_fitting(cpus) < (wanted.workers or 1):
+    cpus = wanted.cpus or max(
+        (c for c in choices if count_workers_for_cpus(c) >= max(count, 1)), default=1
+    )
+    if count_workers_for_cpus(cpus) < (wanted.workers or 1):
         have = abridge(f"{c:g} CPUs with {g:g} GPUs" for c, g in nodes)
         raise DeviceError(
             f"The cluster has no room for {wanted.workers or 1} workers with {cpus} CPUs and "
             f"{wanted.gpus:g} GPUs each. Its nodes have {have}."
         )
-    return wanted.workers or count_fitting(cpus), cpus
+    return wanted.workers or count_workers_for_cpus(cpus), cpus
 
 
 class Cluster(Transport):
@@ -92,7 +96,7 @@ class Cluster(Transport):
         positions = [position for position, why in batch.failures.items() if why in unopened]
         for each in self._source.inputs(positions) if positions else ():
             if checksum(each.sample) != NO_CHECKSUM:
-                raise _unreadable_error(each.id)
+                raise _make_unreadable_error(each.id)
 
     def check_waiting(self) -> None:
         if not any(self._placed[worker].done() for worker in self._actors):
@@ -130,8 +134,8 @@ class WorkerActor:
             )
         plan, source, resources, paths = ray.get(job)
         if missing := [path for path in paths if not path.exists()]:
-            raise _unreadable_error(missing[0])
-        devices = place("all" if has_gpus else None).devices
+            raise _make_unreadable_error(missing[0])
+        devices = build_resources("all" if has_gpus else None).devices
         self._worker = Worker(plan, source, replace(resources, devices=devices))
         return self._worker.exchange([])
 
@@ -140,5 +144,5 @@ class WorkerActor:
         return self._worker.exchange(ranges)
 
 
-def _unreadable_error(path: object) -> InputError:
+def _make_unreadable_error(path: object) -> InputError:
     return InputError(f"A Ray worker cannot read {path}. Every node needs the inputs at one path.")

@@ -59,7 +59,7 @@ def test_source_equals_mxnet(mx, torch, corpus, name, tmp_path):
     network = Cut(view_of(model), list(expected)).bind({n: x.shape for n, x in inputs.items()})
     labels = {entry: layer for layer, entry in network.outputs.items()}
     if find_decision_inputs(network) and not any(
-        map(is_quantised, network.fed)
+        map(is_quantised, network.input_dependent_nodes)
     ):  # integers must agree anyway
         staged, fed = feed_decisions(network, inputs, expected, labels)
         deciding = mxinspect.Model(Checkpoint(staged.graph, staged.weights))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from mxinspect.engines.trials import run_in_onnxruntime
-from mxinspect.exports.subject import ExportSpec
+from mxinspect.exports.spec import ExportSpec
 from mxinspect.planning.recipe import Recipe
 from tests.exports.source.written import assert_passes_ruff, results_of
 from tests.mkldnn import assert_within_a_step

@@ -279,7 +279,7 @@ def test_resnet50_is_short_and_has_a_line_a_layer():
     need_module("safetensors")
     from mxinspect.engines.pytorch.layer_modules import mark_layers
     from mxinspect.exports.source.file import write_source
-    from mxinspect.exports.subject import make_export_spec, require_any_size
+    from mxinspect.exports.spec import make_export_spec, require_any_size
     from mxinspect.model import view_of
     from mxinspect.planning.cut import Cut
     from mxinspect.planning.recipe import Recipe

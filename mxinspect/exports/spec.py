@@ -10,8 +10,8 @@ from mxinspect.engines.network import Network
 from mxinspect.errors import InputError, ShapeError, UnsupportedError, UsageError, abridge
 from mxinspect.exports.rows import add_postprocessing
 from mxinspect.findings.pixels.preprocessing import choose_preprocessing
-from mxinspect.findings.role.classes import class_names
-from mxinspect.findings.role.detectors import detected_classes
+from mxinspect.findings.role.classes import read_class_names
+from mxinspect.findings.role.detectors import count_detector_classes
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.media.transform import Transform
 from mxinspect.planning.cut import Cut
@@ -143,7 +143,7 @@ def _choose_transform(cut: Cut, recipe: Recipe, is_needed: bool) -> Transform | 
         if is_needed:
             raise
         return None  # an input of 15 channels, for example, has an image's layout but is none
-    choice.announce()
+    choice.log_summary()
     return choice.transform
 
 
@@ -153,11 +153,11 @@ def _find_class_names(cut: Cut, network: Network, file: Path | None) -> list[str
     scores = heads[1] if len(heads) == 3 else heads[0]  # GluonCV's ids, scores and boxes
     shape = network.shapes.get(scores, ())
     is_table = len(heads) == 1 and len(shape) == 2
-    count = shape[1] if is_table else detected_classes(scores, network.shapes)
+    count = shape[1] if is_table else count_detector_classes(scores, network.shapes)
     if file is not None:
-        return class_names(cut.checkpoint, file, count)
-    names = class_names(cut.checkpoint)
+        return read_class_names(cut.checkpoint, file, count)
+    names = read_class_names(cut.checkpoint)
     if names and count and len(names) in (count, count + 1):  # the first may be the background
         with suppress(InputError):
-            return class_names(cut.checkpoint, None, count)
+            return read_class_names(cut.checkpoint, None, count)
     return None
