@@ -48,12 +48,14 @@ class Block:
         self._sketch, self._path, self._scope, self._children = sketch, path, scope, 0
 
     def __getitem__(self, name: str | int) -> Block:
+        """Return the child block with this attribute name or index."""
         return Block(self._sketch, f"{self._path}.{name}".lstrip("."), self._scope)
 
     def __iter__(self) -> Block:
         return self
 
     def __next__(self) -> Block:
+        """Return the next numbered child, as in a Gluon Sequential. The children never run out."""
         self._children += 1
         return self[self._children - 1]
 
@@ -177,6 +179,7 @@ class Block:
         return self.op(op, x, other)
 
     def add(self, x: Map, other: Map) -> Map:
+        """Add a layer that sums two maps."""
         return self.combine("elemwise_add", x, other)
 
     def concat(self, *maps: Map) -> Map:

@@ -58,6 +58,7 @@ class PrefixedKeys:
     """
 
     def __init__(self, shapes: Mapping[str, Shape]) -> None:
+        """Group the layers' key prefixes by name scope and kind, in the order of their numbers."""
         self.shapes = shapes
         stems = (match[1] for key in shapes if (match := _STEM.fullmatch(key)))
         network = min(stems, key=len, default="")
@@ -78,5 +79,6 @@ class PrefixedKeys:
 
 
 def detect_key_style(shapes: Mapping[str, Shape]) -> Keys:
+    """Return the Keys that suit how a file names its arrays: with prefixes or with dots."""
     is_prefixed = shapes and not any("." in key for key in shapes)
     return PrefixedKeys(shapes) if is_prefixed else DottedKeys(shapes)

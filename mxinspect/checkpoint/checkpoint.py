@@ -51,6 +51,7 @@ class Checkpoint:
 
     @cached_property
     def roles(self) -> dict[str, Role]:
+        """Whether each variable is data, a label or a weight, by its name in the graph."""
         return find_roles(self.graph, self.shapes)
 
     @cached_property

@@ -166,6 +166,7 @@ class _ModelFinder:
         return _attach_synset(ModelFiles(symbol, weights, sidecar), prefix, folder)
 
     def _find_epoch_weights(self, prefix: str, symbol: File, folder: _Folder) -> File | None:
+        """Return the weights file of the requested epoch, or of the latest if none was given."""
         pattern = re.compile(re.escape(prefix) + r"-([0-9]{1,18})\.params")
         epochs = {int(m[1]): folder[name] for name in folder if (m := pattern.fullmatch(name))}
         if self.epoch is None:

@@ -18,10 +18,12 @@ class View:
 
     @cached_property
     def graph(self) -> Graph:
+        """The checkpoint's graph, cut at `heads` if there are any."""
         whole = self.checkpoint.graph
         return whole if self.heads is None else whole.cut(self.heads)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the heads by position, so that they refer to the nodes of the copied graph."""
         places = {node: place for place, node in enumerate(self.checkpoint.graph.nodes)}
         heads = [(places[node], output) for node, output in self.heads or ()]
         return _unpickle_view, (self.checkpoint, heads)

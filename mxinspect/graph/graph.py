@@ -44,6 +44,7 @@ class Graph:
 
     @cached_property
     def variables(self) -> list[Node]:
+        """The nodes that have no operator: data, labels and weights."""
         return [node for node in self.nodes if node.is_variable]
 
     @cached_property

@@ -127,11 +127,11 @@ def _get_label_inputs(node: Node, is_head: bool) -> list[Node]:
     return [node.inputs[index].node for index in _get_label_positions(node)]
 
 
-def _get_feature_inputs(node: Node) -> list[Node]:
+def _get_non_label_inputs(node: Node) -> list[Node]:
     labels = _get_label_positions(node)
     return [entry.node for index, entry in enumerate(node.inputs) if index not in labels]
 
 
 def _find_upstream(nodes: Iterable[Node]) -> set[Node]:
     """Return these nodes and all that they depend on, except through label inputs."""
-    return set(walk(list(nodes), _get_feature_inputs))
+    return set(walk(list(nodes), _get_non_label_inputs))

@@ -88,6 +88,7 @@ def _matches_pattern(layer: Layer, pattern: str, fold: Callable[[str], str]) -> 
 
 
 def describe_layers(view: View, inputs: Sequence[ModelInput]) -> list[Layer]:
+    """Return a Layer, with its shape and costs, for each output of each operator."""
     checkpoint, graph = view.checkpoint, view.graph
     inferred = infer_layer_shapes(view, inputs)
     shapes = {entry: shape for entry, shape in inferred.items() if is_known(shape)}
@@ -116,7 +117,7 @@ def format_layer_row(layer: Layer) -> list[str]:
     operator = describe_operator(layer.operator, layer.settings)
     shape = "?" if layer.shape is None else "x".join(map(str, layer.shape)) or "scalar"
     counts = map(_abbreviate_count, (layer.parameters, layer.multiply_adds))
-    return [layer.name, operator, shape, *counts, _format_sizes(layer.receptive_field or ())]
+    return [layer.name, operator, shape, *counts, _abbreviate_sizes(layer.receptive_field or ())]
 
 
 def get_main_settings(node: Node) -> dict[str, Any]:
@@ -158,7 +159,6 @@ def _count_multiply_adds(node: Node, shapes: Mapping[Entry, Shape]) -> int | Non
 
 
 def _sum_if_known(counts: Iterable[int | None]) -> int | None:
-    """Return the sum, or None if any count is None."""
     listed = list(counts)
     return None if None in listed else sum(filter(None, listed))
 
@@ -169,7 +169,7 @@ def _abbreviate_setting(key: str, value: Any) -> str:
         letter, plain = _GEOMETRY[key]
         if all(size == plain for size in value):
             return ""
-        return "x".join(map(str, value)) if key == "kernel" else letter + _format_sizes(value)
+        return "x".join(map(str, value)) if key == "kernel" else letter + _abbreviate_sizes(value)
     if key == "num_group":
         return f"g{value}" if value > 1 else ""
     if key in ("num_hidden", "num_filter") or value is None or value is False or value == ():
@@ -181,7 +181,7 @@ def _abbreviate_setting(key: str, value: Any) -> str:
     return value if isinstance(value, str) else f"{key}={value}".replace(" ", "")
 
 
-def _format_sizes(sizes: Shape) -> str:
+def _abbreviate_sizes(sizes: Shape) -> str:
     return "x".join(map(str, sizes[:1] if len(set(sizes)) == 1 else sizes))
 
 

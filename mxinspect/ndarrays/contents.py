@@ -114,7 +114,6 @@ def expect(holds: object, problem: str) -> None:
 
 
 def describe_truncation(size: int) -> str:
-    """Return the error message for a file that is truncated at `size` bytes."""
     return f"it is truncated or damaged: it ends after {size:,} bytes. Download or copy it again"
 
 

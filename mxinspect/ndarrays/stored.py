@@ -106,7 +106,7 @@ def make_row_sparse(shape: Shape, values: Stored, rows: Stored) -> Stored:
 
     def make() -> Array:
         array = _allocate_zeros(shape, values.array.dtype)
-        array[_load_indices(rows, shape[0])] = values.array
+        array[_load_checked_indices(rows, shape[0])] = values.array
         return array
 
     return Stored(shape, values.dtype, make, "row_sparse")
@@ -125,10 +125,10 @@ def make_csr(shape: Shape, values: Stored, starts: Stored, columns: Stored) -> S
     def make() -> Array:
         array = _allocate_zeros(shape, values.array.dtype)
         if count := values.shape[0]:
-            lengths = np.diff(_load_indices(starts, count + 1))
+            lengths = np.diff(_load_checked_indices(starts, count + 1))
             expect((lengths >= 0).all() and lengths.sum() == count, "its row offsets are damaged")
             rows = np.repeat(np.arange(shape[0]), lengths)
-            array[rows, _load_indices(columns, shape[1])] = values.array
+            array[rows, _load_checked_indices(columns, shape[1])] = values.array
         return array
 
     return Stored(shape, values.dtype, make, "csr")
@@ -138,7 +138,7 @@ def _get_storage_dtype(dtype: str) -> np.dtype[Any]:
     return np.dtype("<u2" if dtype == "bfloat16" else dtype)
 
 
-def _load_indices(stored: Stored, bound: int) -> Array:
+def _load_checked_indices(stored: Stored, bound: int) -> Array:
     indices = stored.array
     are_valid = indices.dtype.kind in "iu" and ((indices >= 0) & (indices < bound)).all()
     expect(are_valid, "its sparse indices are out of range")

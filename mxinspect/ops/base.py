@@ -280,7 +280,7 @@ class Weighted(Operator):
         return True
 
     def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
-        # The start state of an unrolled cell takes its batch size from the output.
+        """Also take an unknown batch size from the output, for an unrolled cell's start state."""
         data, output = inputs[0], outputs[0]
         if data and output and len(data) > 1 and data[0] == UNKNOWN:
             data = (output[0], *data[1:])

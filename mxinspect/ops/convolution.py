@@ -45,7 +45,7 @@ class Convolution(BaseConvolution):
 
     def lower(self, out: Target, data: Value, weight: Value, *bias: Value) -> Value:
         data, weight = self.to_channels_first(data), self.to_channels_first(weight)
-        attrs = {"group": self.num_group, **self.get_onnx_attrs(self.pads)}
+        attrs = {"group": self.num_group, **self.get_onnx_conv_attrs(self.pads)}
         return self.to_own_layout(data.op("Conv", weight, *bias, **attrs), data.ndim)
 
 
@@ -56,6 +56,7 @@ class Deconvolution(BaseConvolution):
     target_shape: Ints = ()
 
     def find_window(self) -> Window:
+        """Return the input pixels that one output pixel reads, with a fractional stride."""
         extents = tuple(-(-k // s) for k, s in zip(self.extents, self.strides, strict=True))
         return Window(extents, tuple(1 / stride for stride in self.strides))
 
@@ -94,7 +95,7 @@ class Deconvolution(BaseConvolution):
         check_supported(all(1 in pair for pair in axes), "an axis that is both strided and dilated")
         data, weight = self.to_channels_first(data), self.to_channels_first(weight)
         pads, adj = self.get_pads_and_adj(data.shape[2:])
-        attrs = {"group": self.num_group, "output_padding": adj, **self.get_onnx_attrs(pads)}
+        attrs = {"group": self.num_group, "output_padding": adj, **self.get_onnx_conv_attrs(pads)}
         return self.to_own_layout(data.op("ConvTranspose", weight, *bias, **attrs), data.ndim)
 
 
@@ -122,7 +123,7 @@ class ImageToColumns(BaseImageColumns):
     def lower(self, out: Target, data: Value) -> Value:
         rows, channels, sizes = self.split_shape(data.shape)
         planes = data.reshape((rows * channels, 1, *sizes))
-        columns = planes.op("Conv", self.one_hot_kernels, **self.get_onnx_attrs(self.pads))
+        columns = planes.op("Conv", self.one_hot_kernels, **self.get_onnx_conv_attrs(self.pads))
         return columns.reshape(out.shape)
 
 
@@ -131,7 +132,8 @@ class ColumnsToImage(BaseImageColumns):
     output_size: Ints
 
     def find_window(self) -> None:
-        return None
+        """Return None, because the input is a table of columns and not an image."""
+        return
 
     def infer_shape(self, data: Shape) -> Shape:
         rows, height, columns = data
@@ -145,7 +147,7 @@ class ColumnsToImage(BaseImageColumns):
         axes = zip(self.output_size, self.pads, self.extents, self.strides, strict=True)
         unreached = tuple((size + 2 * pad - extent) % stride for size, pad, extent, stride in axes)
         planes = data.reshape((math.prod(out.shape[:2]), self.tap_count, *counts))
-        attrs = {"output_padding": unreached, **self.get_onnx_attrs(self.pads)}
+        attrs = {"output_padding": unreached, **self.get_onnx_conv_attrs(self.pads)}
         return planes.op("ConvTranspose", self.one_hot_kernels, **attrs).reshape(out.shape)
 
 

@@ -24,9 +24,10 @@ class FullyConnected(Weighted):
         return (self.num_hidden, width), (self.num_hidden,)
 
     def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
+        """Also accept a bias of shape (num_hidden, 1), as sparse models store it."""
         required = super().infer_input_shapes(inputs, outputs)
         has_column_bias = not self.no_bias and inputs[2] == (self.num_hidden, 1)
-        return required[:2] if has_column_bias else required  # as sparse models store it
+        return required[:2] if has_column_bias else required
 
     def infer_shape(self, data: Shape, *_: Shape) -> Shape:
         return (*(data[:1] if self.flatten else data[:-1]), self.num_hidden)

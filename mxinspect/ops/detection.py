@@ -67,13 +67,13 @@ class BoxSuppression(Operator):
             self.overlap_thresh,
             boxes.get_column(table, self.id_index).cast(np.int64) if by_class else None,
         )
-        table = self._convert_format(boxes.compact_rows(table, kept))
+        table = self._convert_box_format(boxes.compact_rows(table, kept))
         return boxes.pad_rows(table, count).reshape(out.shape)
 
     def _get_coordinates(self, table: Value) -> Value:
         return table.slice(2, self.coord_start, self.coord_start + 4)
 
-    def _convert_format(self, table: Value) -> Value:
+    def _convert_box_format(self, table: Value) -> Value:
         if self.in_format == self.out_format:
             return table
         old = self._get_coordinates(table)

@@ -39,7 +39,7 @@ class Einsum(Variadic):
         require(known, "each axis of the result must come from an input, once")
         return terms, result
 
-    def get_label_sizes(self, shapes: Sequence[Shape]) -> dict[str, int]:
+    def get_subscript_sizes(self, shapes: Sequence[Shape]) -> dict[str, int]:
         found: dict[str, int] = {}
         for term, shape in zip(self.parse_subscripts(shapes)[0], shapes, strict=True):
             for label, size in zip(term, shape, strict=True):
@@ -47,15 +47,15 @@ class Einsum(Variadic):
         return found
 
     def infer_shape(self, *shapes: Shape) -> Shape:
-        sizes = self.get_label_sizes(shapes)
+        sizes = self.get_subscript_sizes(shapes)
         return tuple(sizes[label] for label in self.parse_subscripts(shapes)[1])
 
     def multiply_adds(self, inputs: Sequence[Shape], output: Shape) -> int:
-        return math.prod(self.get_label_sizes(inputs).values()) if len(inputs) > 1 else 0
+        return math.prod(self.get_subscript_sizes(inputs).values()) if len(inputs) > 1 else 0
 
     def lower(self, out: Target, *operands: Value) -> Value:
         shapes = [operand.shape for operand in operands]
-        (terms, result), sizes = self.parse_subscripts(shapes), self.get_label_sizes(shapes)
+        (terms, result), sizes = self.parse_subscripts(shapes), self.get_subscript_sizes(shapes)
         check_supported(all(len(set(term)) == len(term) for term in terms), "a diagonal in einsum")
 
         def group_axes(value: Value, term: str, *groups: str) -> Value:

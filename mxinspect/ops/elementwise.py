@@ -9,7 +9,7 @@ import numpy as np
 from mxinspect.ops import numerics
 from mxinspect.ops.base import Operator, SameShape, Target, operator
 from mxinspect.ops.joining import Variadic
-from mxinspect.ops.numerics import as_bool, as_float, promote, widen
+from mxinspect.ops.numerics import as_bool, as_float32, promote, widen
 from mxinspect.ops.shapes import broadcast
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
@@ -32,11 +32,11 @@ def _not_equal(a: Value, b: Value) -> Value:
 
 
 def _true_divide(a: Value, b: Value) -> Value:
-    return as_float(a) / as_float(b)
+    return as_float32(a) / as_float32(b)
 
 
 def _ldexp(a: Value, b: Value) -> Value:
-    return as_float(a) * as_float(b).like(2).op("Pow", as_float(b))
+    return as_float32(a) * as_float32(b).like(2).op("Pow", as_float32(b))
 
 
 class BinaryBroadcast(Operator):
@@ -78,7 +78,7 @@ def _register(function: Function, *forms: str, keeps_dtype: bool = True) -> None
         def get_operands(self, data: Value) -> Sequence[Value]:
             """Return the data and the scalar, in the data's dtype unless the scalar is a float."""
             if not self.is_int or function is _true_divide:
-                data = as_float(data)
+                data = as_float32(data)
             elif data.dtype == np.bool_ and keeps_dtype:
                 data = data.cast(np.int64)
             return data, data.like(self.scalar)
@@ -88,6 +88,7 @@ def _register(function: Function, *forms: str, keeps_dtype: bool = True) -> None
 
     class ScalarFirst(WithScalar):
         def get_operands(self, data: Value) -> Sequence[Value]:
+            """Return the scalar and then the data, for operators such as `scalar - x`."""
             return super().get_operands(data)[::-1]
 
     kinds = (Elementwise, Broadcast, WithScalar, ScalarFirst)

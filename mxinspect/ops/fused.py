@@ -29,7 +29,7 @@ from mxinspect.ops.integers import (
     round_to,
 )
 from mxinspect.ops.normalisation import BatchNorm
-from mxinspect.ops.numerics import as_float, round_half_away
+from mxinspect.ops.numerics import as_float32, round_half_away
 from mxinspect.ops.ranged import Ranged, Ranges, Values, prefix_min_max, suffix_min_max
 from mxinspect.ops.sequence import SelfAttentionScores, SelfAttentionValues
 from mxinspect.ops.unary import Clip
@@ -49,6 +49,7 @@ class Fused(Ranged):
     ignored_attrs = "with_act with_relu with_postsum_act with_postsum_relu with_eltwise".split()
 
     def __init__(self, attrs: Mapping[str, str], inner: Sequence[InnerNode] = ()) -> None:
+        """Parse the attributes of the main operator in the subgraph, and collect its post-ops."""
         known = [(REGISTRY[op].kind, its_attrs) for op, its_attrs in inner if op in REGISTRY]
         own = [its_attrs for kind, its_attrs in known if isinstance(self, kind)]
         if not own:
@@ -75,6 +76,7 @@ class Fused(Ranged):
         return super().outputs if self.quantized and not self.enable_float_output else ("output",)
 
     def lower(self, *target_and_inputs: Any, **_: Any) -> Any:
+        """Record the fused operator, in integers if it is quantised and otherwise in floats."""
         out, *inputs = target_and_inputs
         check_supported(not self._unknown_ops, f"a subgraph with {', '.join(self._unknown_ops)}")
         is_contradictory = self.is_calibrated and self.enable_float_output
@@ -157,7 +159,7 @@ class FusedConvolution(Fused, Convolution):
             rounding_scales = scales.gather(out.builder.constant(group), 0)
         weight = quantise_weight(unrounded, rounding_scales)
         biases = [round_to(b * (scales * data_scale), np.int32) for b in biases]
-        result = self.lower_base(out, as_float(data), weight, *biases)
+        result = self.lower_base(out, as_float32(data), weight, *biases)
         if self.is_calibrated:
             bounds = self.get_calibrated_range(out)
             scale = bounds.get_scale(dtype)
@@ -172,7 +174,9 @@ class FusedConvolution(Fused, Convolution):
         saturation_dtype = addend.dtype if self.with_sum and self.is_calibrated else dtype
 
         def add_sum_input(total: Value) -> Value:
-            return multiply_add(as_float(addend), scale / ranges[1].get_scale(addend.dtype), total)
+            return multiply_add(
+                as_float32(addend), scale / ranges[1].get_scale(addend.dtype), total
+            )
 
         result = self._apply_post_ops(out, result, add_sum_input, scale)
         return quantise_to(result, saturation_dtype).cast(dtype), *bounds
@@ -188,7 +192,7 @@ class FusedConvolution(Fused, Convolution):
         gamma = weight.like(1) if norms[0].fix_gamma else named["gamma"]
         # MXNet uses doubles here, and the last bit decides if the lowest weight is −127 or −128.
         gamma, var = (x.op("Cast", to=np.dtype(np.float64)) for x in (gamma, named["var"]))
-        gain = as_float(gamma / (var + norms[0].eps).op("Sqrt"))
+        gain = as_float32(gamma / (var + norms[0].eps).op("Sqrt"))
         centred = biases[0] - named["mean"] if biases else -named["mean"]
         per_filter = gain.reshape((self.num_filter, *[1] * (weight.ndim - 1)))
         return [weight * per_filter, named["beta"] + gain * centred]
@@ -234,15 +238,15 @@ class FusedFullyConnected(Fused, FullyConnected):
             weight = quantise_weight(weight, scale)
             biases = [round_to(b * (scale * data_scale), np.int32) for b in biases]
         else:
-            weight, scale = as_float(weight), ranges[1].get_scale(np.int8)
+            weight, scale = as_float32(weight), ranges[1].get_scale(np.int8)
             if biases:  # the weights are scaled down if the bias would not fit in an int32
                 bias_scale = ranges[2].get_scale(np.int8)
                 wanted = data_scale * scale / bias_scale
                 factor = wanted.op("Min", INT32_LIMIT / 2 / ranges[2].max_abs / bias_scale)
-                biases = [round_half_away(as_float(biases[0]) * factor)]
+                biases = [round_half_away(as_float32(biases[0]) * factor)]
                 weight = round_half_away(weight * (factor / wanted))
                 scale = scale * (factor / wanted)
-        sums = self.lower_base(out, as_float(data), weight, *biases)
+        sums = self.lower_base(out, as_float32(data), weight, *biases)
         weight_range = ranges[0] if self.channel_wise_quantize else ranges[1]
         int32_range = get_product_range(weight_range, ranges[0], data.dtype)
         return self.requantise(out, sums, data_scale, scale, int32_range)
@@ -254,7 +258,7 @@ class FusedAttentionScores(Fused, SelfAttentionScores):
 
     def lower_quantised(self, out: Target, operands: Values, ranges: Ranges) -> Values:
         check_supported(self.is_calibrated or self.enable_float_output, "an uncalibrated output")
-        sums, scale = self.lower_base(out, as_float(operands[0])), ranges[0].get_scale(np.int8)
+        sums, scale = self.lower_base(out, as_float32(operands[0])), ranges[0].get_scale(np.int8)
         return self.requantise(out, sums, scale, scale, ranges[0])
 
 
@@ -264,7 +268,7 @@ class FusedAttentionValues(Fused, SelfAttentionValues):
 
     def lower_quantised(self, out: Target, operands: Values, ranges: Ranges) -> Values:
         left, right = (each.get_scale(x.dtype) for x, each in zip(operands, ranges, strict=True))
-        sums = self.lower_base(out, *map(as_float, operands))
+        sums = self.lower_base(out, *map(as_float32, operands))
         int32_range = get_product_range(ranges[0], ranges[1], np.uint8)
         return self.requantise(out, sums, left, right, int32_range)
 
@@ -275,7 +279,6 @@ def get_act_type(post_op: Operator | None) -> str | None:
 
 
 def apply_activations(post_ops: Sequence[Operator], out: Target, result: Value) -> Value:
-    """Apply the activations that are fused into an operator to its result."""
     for post_op in post_ops:
         is_activation = isinstance(post_op, SameShape | LeakyReLU) and len(post_op.inputs) == 1
         check_supported(is_activation, "a fused operator that is no activation")

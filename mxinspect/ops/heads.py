@@ -38,6 +38,7 @@ class Head(KeepsShape):
         return None, self.get_label_shape(data)
 
     def lower(self, out: Target, data: Value, _label: None) -> Value:
+        """Return the data unchanged, as this layer does at inference time."""
         return data
 
 

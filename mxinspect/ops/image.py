@@ -4,14 +4,14 @@ import numpy as np
 
 from mxinspect.ops.attributes import Floats
 from mxinspect.ops.base import Operator, SameShape, Target, operator
-from mxinspect.ops.numerics import as_float
+from mxinspect.ops.numerics import as_float32
 from mxinspect.ops.shapes import require
 from mxinspect.ops.slicing import SlicesByAxis, Slicing, make_slice
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
 
 
-def _require_images(data: Shape) -> None:
+def _require_image_shape(data: Shape) -> None:
     require(len(data) in (3, 4), "it must be one image or a batch of them")
 
 
@@ -22,11 +22,11 @@ class ToTensor(Operator):
     channel_axis = -3
 
     def infer_shape(self, data: Shape) -> Shape:
-        _require_images(data)
+        _require_image_shape(data)
         return (*data[:-3], data[-1], *data[-3:-1])
 
     def lower(self, out: Target, data: Value) -> Value:
-        return as_float(data.moveaxis(-1, -3)) / 255
+        return as_float32(data.moveaxis(-1, -3)) / 255
 
 
 @operator("_image_normalize", "_npx__image_normalize")
@@ -38,7 +38,7 @@ class Normalize(Operator):
     channel_axis = -3
 
     def infer_shape(self, data: Shape) -> Shape:
-        _require_images(data)
+        _require_image_shape(data)
         require(data[-3] in (1, 3), "it needs 1 or 3 channels, before the height and width")
         counts = {len(self.mean), len(self.std)}
         require(counts <= {1, data[-3]}, "mean and std need one value, or one per channel")
@@ -46,7 +46,7 @@ class Normalize(Operator):
 
     def lower(self, out: Target, data: Value) -> Value:
         mean, std = (np.array(x, np.float32).reshape(-1, 1, 1) for x in (self.mean, self.std))
-        return ((as_float(data) - mean) / std).cast(data.dtype)
+        return ((as_float32(data) - mean) / std).cast(data.dtype)
 
 
 @operator("_image_crop", "_npx__image_crop")
@@ -59,7 +59,7 @@ class ImageCrop(Slicing):
     summary_attrs = ("x", "y", "width", "height")
 
     def get_slices(self, data: Shape, *_: Shape) -> SlicesByAxis:
-        _require_images(data)
+        _require_image_shape(data)
         return {
             len(data) - 3: make_slice(self.y, self.height, data[-3]),
             len(data) - 2: make_slice(self.x, self.width, data[-2]),

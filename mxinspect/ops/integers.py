@@ -38,6 +38,7 @@ class Range(NamedTuple):
         return abs(self.low).op("Max", abs(self.high))
 
     def get_scale(self, dtype: DTypeLike) -> Value:
+        """Return the factor that converts real values in this range to integers of `dtype`."""
         return compute_scale(self.max_abs, dtype)
 
 

@@ -32,7 +32,7 @@ class Variadic(Operator):
         return number_names("arg", self.num_args)
 
 
-def _concat_shapes(parts: Sequence[Shape], axis: int) -> Shape:
+def _infer_concat_shape(parts: Sequence[Shape], axis: int) -> Shape:
     unify(replace_axis(part, axis, UNKNOWN) for part in parts)
     return replace_axis(parts[0], axis, sum(part[axis] for part in parts))
 
@@ -59,7 +59,7 @@ class Concat(Variadic):
         return self.dim > 0
 
     def infer_shape(self, *parts: Shape) -> Shape:
-        return _concat_shapes(parts, self.dim)
+        return _infer_concat_shape(parts, self.dim)
 
     def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         return _infer_part_shapes(outputs[0], inputs, self.dim)
@@ -77,7 +77,7 @@ class Stacking(Variadic):
 
     def infer_shape(self, *parts: Shape) -> Shape:
         shapes, axes = zip(*map(self.reshape_part, parts), strict=True)
-        return _concat_shapes(shapes, axes[0])
+        return _infer_concat_shape(shapes, axes[0])
 
     def lower(self, out: Target, *parts: Value) -> Value:
         shaped = [part.reshape(self.reshape_part(part.shape)[0]) for part in parts]

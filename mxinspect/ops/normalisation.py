@@ -61,6 +61,7 @@ class BatchNorm(WithStatistics):
 
     @property
     def unrecognised_attrs(self) -> list[str]:
+        """The unknown attributes, without an `act_type` that is supported here."""
         is_understood = self.activation or self._raw_attrs.get("act_type") == "None"
         return [key for key in super().unrecognised_attrs if key != "act_type" or not is_understood]
 
@@ -141,7 +142,7 @@ class GroupNorm(WithStatistics):
     channel_axis = 1
 
     def infer_input_shapes(self, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
-        # MXNet 1 has one gamma and beta per group, and MXNet 2 one per channel.
+        """Accept one gamma and beta per group, as in MXNet 1, or per channel, as in MXNet 2."""
         data, gamma, _beta = inputs
         per_channel = data and is_known(gamma) and gamma == data[1:2]
         return [None, *[gamma if per_channel else (self.num_groups,)] * 2] if data else []

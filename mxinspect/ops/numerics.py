@@ -24,7 +24,7 @@ def is_float(x: Value) -> bool:
     return x.dtype.kind == "f"
 
 
-def as_float(x: Value) -> Value:
+def as_float32(x: Value) -> Value:
     return x.cast(np.float32)
 
 
@@ -106,7 +106,7 @@ def gammaln(x: Value) -> Value:
     return (x < 0).where((math.pi / (size * sine)).op("Log") - positive, positive)
 
 
-def gamma(x: Value) -> Value:
+def gamma_function(x: Value) -> Value:
     floor = x.op("Floor")
     signs = x.op("Equal", floor).where(math.nan, 1 - 2 * modulo(floor, x.like(2)))
     return (x < 0).where(signs, 1) * gammaln(x).op("Exp")
@@ -122,7 +122,7 @@ def modulo(a: Value, b: Value) -> Value:
 
 
 def hypot(a: Value, b: Value) -> Value:
-    a, b = abs(as_float(a)), abs(as_float(b))
+    a, b = abs(as_float32(a)), abs(as_float32(b))
     large, small = a.op("Max", b), a.op("Min", b)
     ratio = small.op("Equal", large).where(1, small / large)  # the squares could overflow
     return large * (ratio * ratio + 1).op("Sqrt")
@@ -134,7 +134,7 @@ def copysign(a: Value, b: Value) -> Value:
 
 
 def arctan2(y: Value, x: Value) -> Value:
-    y, x = as_float(y), as_float(x)
+    y, x = as_float32(y), as_float32(x)
     size_y, size_x = abs(y), abs(x)
     acute = size_y.op("Equal", 0).where(0, (size_y / size_x).op("Atan"))
     angle = _has_sign_bit(x).where(math.pi - acute, acute)

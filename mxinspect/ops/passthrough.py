@@ -70,12 +70,14 @@ class Cast(SameShape):
     summary_attrs = ("dtype",)
 
     def lower(self, out: Target, data: Value) -> Value:
+        """Record a cast to `dtype`, in which every float type means float32."""
         return data.cast("float32" if "float" in self.dtype else self.dtype)
 
 
 @operator("amp_cast")
 class MixedPrecisionCast(Cast):
     def lower(self, out: Target, data: Value) -> Value:
+        """Record a cast of float inputs, and leave other inputs unchanged."""
         return super().lower(out, data) if data.dtype.kind == "f" else data
 
 

@@ -34,7 +34,7 @@ class Pooling(Sliding):
 
     @property
     def pads(self) -> Ints:
-        # For the one-dimensional "same", MXNet requires the pad to be written as three zeros.
+        """The padding of each axis. Any number of zeros means none: 1-D "same" writes three."""
         return self.pad if any(self.pad) else (0,) * len(self.kernel)
 
     def infer_shape(self, data: Shape) -> Shape:
@@ -73,7 +73,7 @@ class Pooling(Sliding):
         if self.pool_type == "avg" and far == self.pads and is_filled:
             counted = int(self.count_include_pad is not False)
             return data.op("AveragePool", pads=far * 2, count_include_pad=counted, **geometry)
-        if data.builder.is_elastic and self._is_average_without_padding and is_filled:
+        if data.builder.is_elastic and self._is_average_ignoring_padding and is_filled:
             return data.op("AveragePool", pads=self.pads + far, count_include_pad=0, **geometry)
         means = data.op("Pad", (0, 0, *self.pads, 0, 0, *far)).op("AveragePool", **geometry)
         divisors = self._count_averaged(data.shape[2:], counts) if self.pool_type == "avg" else 1
@@ -92,7 +92,7 @@ class Pooling(Sliding):
         # ONNX's ceil_mode cannot be used: it drops a last window that "full" keeps.
         if data.builder.is_elastic and self.pooling_convention == "full":
             far = tuple(p + s - 1 for p, s in zip(near, self.strides, strict=True))  # rounds up
-            is_plain = self.pool_type == "max" or self._is_average_without_padding
+            is_plain = self.pool_type == "max" or self._is_average_ignoring_padding
             is_exact = far == near or (is_plain and self._has_no_empty_window(far))
             check_supported(is_exact, "this overhang at any size")
             return far
@@ -100,7 +100,7 @@ class Pooling(Sliding):
         return tuple(max(p, (count - 1) * s + k - n - p) for n, count, k, s, p in axes)
 
     @property
-    def _is_average_without_padding(self) -> bool:
+    def _is_average_ignoring_padding(self) -> bool:
         return self.pool_type == "avg" and (self.count_include_pad is False or not any(self.pads))
 
     def _has_no_empty_window(self, far: Ints) -> bool:
@@ -122,7 +122,7 @@ class Pooling(Sliding):
 class OldPooling(Pooling):
     """Pooling_v1, which pads with zeros even for the maximum, and averages the whole kernel."""
 
-    _is_average_without_padding = False
+    _is_average_ignoring_padding = False
 
     def _max_pool(self, data: Value, near: Ints, counts: Shape) -> Value:
         margins = (0, 0, *near)

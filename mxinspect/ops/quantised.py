@@ -20,7 +20,7 @@ from mxinspect.ops.integers import (
 )
 from mxinspect.ops.joining import Concat
 from mxinspect.ops.normalisation import BatchNorm
-from mxinspect.ops.numerics import as_float, is_float, trunc
+from mxinspect.ops.numerics import as_float32, is_float, trunc
 from mxinspect.ops.pooling import Pooling
 from mxinspect.ops.ranged import Ranged, Ranges, Values, prefix_min_max, suffix_min_max
 from mxinspect.ops.recurrent import Rnn
@@ -90,7 +90,7 @@ class Requantise(QuantiseCalibrated):
     range_inputs = ("min_range", "max_range")
 
     def lower_quantised(self, out: Target, operands: Values, ranges: Ranges) -> Values:
-        data, dtype = as_float(operands[0]), self.result_dtype
+        data, dtype = as_float32(operands[0]), self.result_dtype
         step = ranges[0].max_abs / INT32_LIMIT
         max_abs = self.choose_range(out, data * step).max_abs
         integers = quantise_to(data * (step * (int(count_levels(dtype)) / max_abs)), dtype)
@@ -118,7 +118,7 @@ class Dequantise(Ranged, SameShape):
     ignored_attrs = ("out_type",)  # always float32
 
     def lower_quantised(self, out: Target, operands: Values, ranges: Ranges) -> Values:
-        return [as_float(operands[0]) * (ranges[0].max_abs / count_levels(operands[0].dtype))]
+        return [as_float32(operands[0]) * (ranges[0].max_abs / count_levels(operands[0].dtype))]
 
 
 @operator("_contrib_quantized_act")
@@ -152,7 +152,7 @@ class QuantisedBatchNorm(Ranged, BatchNorm):
         data, gamma, beta, mean, var = operands
         bounds = self.get_calibrated_range(out)
         to_signed = count_levels(np.int8) / count_levels(data.dtype)
-        signed = round_to(as_float(data) * to_signed, np.int8)
+        signed = round_to(as_float32(data) * to_signed, np.int8)
         gain = gamma / (var + self.eps).op("Sqrt")  # this kernel ignores fix_gamma
         # The kernel then normalises once more, by a variance of 1.
         slope = gain * ranges[0].max_abs / bounds.max_abs / math.sqrt(1 + self.eps)
@@ -166,7 +166,7 @@ class QuantisedConvolution(Ranged, Convolution):
     def lower_quantised(self, out: Target, operands: Values, ranges: Ranges) -> Values:
         is_unsigned = operands[0].dtype == np.uint8
         check_supported(is_unsigned, "an int8 input, which only a GPU kernel takes,")
-        sums = self.lower_base(out, *map(as_float, operands))
+        sums = self.lower_base(out, *map(as_float32, operands))
         return quantise_to(sums, np.int32), *get_product_range(*ranges[:2])
 
 
@@ -176,9 +176,10 @@ class QuantisedFullyConnected(Ranged, FullyConnected):
         data, weight, *biases = operands
         scale = ranges[0].get_scale(data.dtype) * ranges[1].get_scale(np.int8)
         biases = [
-            trunc(as_float(b) * (scale * ranges[2].max_abs / count_levels(np.int8))) for b in biases
+            trunc(as_float32(b) * (scale * ranges[2].max_abs / count_levels(np.int8)))
+            for b in biases
         ]
-        sums = self.lower_base(out, as_float(data), as_float(weight), *biases)
+        sums = self.lower_base(out, as_float32(data), as_float32(weight), *biases)
         return quantise_to(sums, np.int32), *get_product_range(ranges[1], ranges[0], data.dtype)
 
 
@@ -215,6 +216,7 @@ class QuantisedRnn(Ranged, Rnn):
         return ("output", *states) if self.state_outputs else ("output",)
 
     def infer_shape(self, *inputs: Any, **_: Any) -> Any:
+        """Return the shapes of a plain RNN, since this operator outputs no range."""
         return Rnn.infer_shape(self, *inputs)
 
 
@@ -246,7 +248,7 @@ class QuantisedProduct(QuantisedPair):
         return ("output",) if self.enable_float_output else super().outputs
 
     def lower_quantised(self, out: Target, operands: Values, ranges: Ranges) -> Values:
-        product = as_float(operands[0]) * as_float(operands[1])
+        product = as_float32(operands[0]) * as_float32(operands[1])
         left, right = (each.get_scale(np.int8) for each in ranges)
         if self.enable_float_output:
             return [product / (left * right)]
@@ -265,4 +267,4 @@ def _choose_common_dtype(operands: Values) -> str:
 def _rescale(operands: Values, ranges: Ranges, scale: Value) -> list[Value]:
     """Convert each quantised operand from its own scale to `scale`, without rounding."""
     pairs = zip(operands, ranges, strict=True)
-    return [as_float(x) * (scale / bounds.get_scale(x.dtype)) for x, bounds in pairs]
+    return [as_float32(x) * (scale / bounds.get_scale(x.dtype)) for x, bounds in pairs]

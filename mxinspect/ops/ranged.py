@@ -7,7 +7,7 @@ import numpy as np
 
 from mxinspect.ops.base import Operator, Target
 from mxinspect.ops.integers import Range, pair_ranges, quantise_to
-from mxinspect.ops.numerics import as_float
+from mxinspect.ops.numerics import as_float32
 from mxinspect.ops.shapes import PartialShapes
 from mxinspect.program.builder import Value
 
@@ -79,6 +79,7 @@ class Ranged(Operator):
         return Range(*(out.builder.constant(np.array([end], np.float32)) for end in ends))
 
     def lower(self, *target_and_inputs: Any, **_: Any) -> Any:
+        """Split the inputs into operands and ranges, and pass them to `lower_quantised`."""
         out, *inputs = target_and_inputs
         count = len(self.operand_inputs)
         return self.lower_quantised(out, inputs[:count], pair_ranges(inputs[count:]))
@@ -87,7 +88,7 @@ class Ranged(Operator):
         """Record the quantised operator, and return its result, minimum and maximum."""
         # By default the unquantised operator is applied to the integers, and the range is kept.
         (data,), (bounds,) = operands, ranges
-        return quantise_to(self.lower_base(out, as_float(data)), data.dtype), *bounds
+        return quantise_to(self.lower_base(out, as_float32(data)), data.dtype), *bounds
 
     def lower_base(self, out: Target, *operands: Value) -> Value:
         """Record the unquantised operator, and return its first output."""

@@ -70,14 +70,14 @@ class Rnn(Operator):
         """The number of rows in a cell's matrices: the state size for each gate."""
         return len(_CELLS[self.mode][1]) * self.state_size
 
-    def get_matrix_shapes(self, layer: int, features: int) -> list[Shape]:
+    def get_weight_shapes(self, layer: int, features: int) -> list[Shape]:
         width = self.state_widths[0]
         incoming = self.direction_count * width if layer else features
         projection = [(width, self.state_size)] if self.projection_size else []
         return [(self.gate_rows, incoming), (self.gate_rows, width), *projection]
 
     def count_matrix_elements(self, features: int) -> int:
-        first, later = (sum(map(math.prod, self.get_matrix_shapes(i, features))) for i in (0, 1))
+        first, later = (sum(map(math.prod, self.get_weight_shapes(i, features))) for i in (0, 1))
         return self.direction_count * (first + (self.num_layers - 1) * later)
 
     def get_state_shapes(self, rows: int) -> list[Shape]:
@@ -126,7 +126,7 @@ class Rnn(Operator):
             return parameters.slice(0, start, used).reshape(shape)
 
         matrices = [
-            [take(shape) for shape in self.get_matrix_shapes(layer, features)]
+            [take(shape) for shape in self.get_weight_shapes(layer, features)]
             for layer in range(self.num_layers)
             for _ in range(self.direction_count)
         ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from mxinspect.ops.attributes import Dtype, Ints
 from mxinspect.ops.base import AlongAxis, Operator, Target, check_supported, operator
-from mxinspect.ops.numerics import as_bool, as_float, is_float, widen
+from mxinspect.ops.numerics import as_bool, as_float32, is_float, widen
 from mxinspect.ops.shapes import check_axes, drop_axes
 from mxinspect.program.builder import Value
 from mxinspect.types import Shape
@@ -21,23 +21,23 @@ def _from_onnx(op: str) -> Reducer:
     return lambda x, axes: widen(x).reduce(op, axes).cast(x.dtype)
 
 
-def _from_onnx_skipping_nan(op: str, neutral: float) -> Reducer:
-    return lambda x, axes: _from_onnx(op)(as_float(x).op("IsNaN").where(neutral, x), axes)
+def _make_nan_skipping_reducer(op: str, neutral: float) -> Reducer:
+    return lambda x, axes: _from_onnx(op)(as_float32(x).op("IsNaN").where(neutral, x), axes)
 
 
-def _count_elements(x: Value, axes: Sequence[int]) -> Value:
+def _count_reduced_elements(x: Value, axes: Sequence[int]) -> Value:
     return x.builder.integers(math.prod(x.shape[axis] for axis in axes)).cast(x.dtype)
 
 
 def _mean(x: Value, axes: Sequence[int]) -> Value:
     if is_float(x):
         return x.reduce("ReduceMean", axes)
-    return _from_onnx("ReduceSum")(x, axes) / _count_elements(x, axes)
+    return _from_onnx("ReduceSum")(x, axes) / _count_reduced_elements(x, axes)
 
 
 def _variance(x: Value, axes: Sequence[int], ddof: int = 0) -> Value:
     centred = x - _mean(x, axes)
-    return (centred * centred).reduce("ReduceSum", axes) / (_count_elements(x, axes) - ddof)
+    return (centred * centred).reduce("ReduceSum", axes) / (_count_reduced_elements(x, axes) - ddof)
 
 
 class Reduction(Operator):
@@ -140,11 +140,11 @@ _register_legacy("_square_sum", lambda x, axes: _from_onnx("ReduceSum")(x * x, a
 _register_legacy("prod", _from_onnx("ReduceProd"))
 _register_legacy("max max_axis", _from_onnx("ReduceMax"))
 _register_legacy("min min_axis", _from_onnx("ReduceMin"))
-_register_legacy("nansum", _from_onnx_skipping_nan("ReduceSum", 0))
-_register_legacy("nanprod", _from_onnx_skipping_nan("ReduceProd", 1))
+_register_legacy("nansum", _make_nan_skipping_reducer("ReduceSum", 0))
+_register_legacy("nanprod", _make_nan_skipping_reducer("ReduceProd", 1))
 _register_numpy("_np_sum _npi_sum", _from_onnx("ReduceSum"), _cast_bool_to_int)
 _register_numpy("_np_prod _np_product _npi_prod", _from_onnx("ReduceProd"), _cast_bool_to_int)
-_register_numpy("_npi_mean", _mean, as_float)
+_register_numpy("_npi_mean", _mean, as_float32)
 _register_numpy("_np_max _np_amax _npi_max", _from_onnx("ReduceMax"), lambda x: x)
 _register_numpy("_np_min _np_amin _npi_min", _from_onnx("ReduceMin"), lambda x: x)
 _register_numpy("_np_all _npi_all", _from_onnx("ReduceMin"), as_bool)
@@ -158,7 +158,7 @@ class Norm(LegacyReduction):
 
     def reduce(self, data: Value, axes: Sequence[int]) -> Value:
         check_supported(self.ord in (1, 2), f"ord={self.ord}")
-        x = as_float(data)
+        x = as_float32(data)
         total = (abs(x) if self.ord == 1 else x * x).reduce("ReduceSum", axes)
         return (total if self.ord == 1 else total.op("Sqrt")).cast(self.out_dtype or data.dtype)
 
@@ -192,7 +192,7 @@ class Variance(NumpyReduction):
 
     def reduce(self, data: Value, axes: Sequence[int]) -> Value:
         check_supported((self.dtype or "float").startswith("float"), f"dtype={self.dtype}")
-        return _variance(as_float(data), axes, self.ddof)
+        return _variance(as_float32(data), axes, self.ddof)
 
 
 @operator("_npi_std")

@@ -39,6 +39,7 @@ class UpSampling(OnImages):
 
     @property
     def kernel(self) -> int:
+        """The side of the square of output pixels that one input pixel contributes to."""
         return 2 * self.scale - self.scale % 2 if self.has_weight else self.scale
 
     def find_window(self) -> Window:
@@ -73,13 +74,13 @@ class UpSampling(OnImages):
                 pads=(self.scale // 2,) * 4,
                 group=out.shape[1],
             )
-        parts = [_repeat_pixels(image, out.shape[2:]) for image in inputs]
+        parts = [_upsample_nearest(image, out.shape[2:]) for image in inputs]
         if self.multi_input_mode == "concat" and len(parts) > 1:
             return out.builder.op("Concat", *parts, axis=1)
         return reduce(Value.__add__, parts)
 
 
-def _repeat_pixels(image: Value, sizes: Shape) -> Value:
+def _upsample_nearest(image: Value, sizes: Shape) -> Value:
     scale = sizes[0] // image.shape[2]
     check_supported(image.shape[3] * scale == sizes[1], "an input of another aspect ratio")
     return image.op(
@@ -109,21 +110,21 @@ class BilinearResize(OnImages):
 
     @property
     def summary_attrs(self) -> Sequence[str]:
-        if self.is_scaled:
+        if self.has_scale_factors:
             return ("scale_height", "scale_width")
         return ("height", "width") if self.mode == "size" else ("mode",)
 
     @property
-    def is_scaled(self) -> bool:
+    def has_scale_factors(self) -> bool:
         return self.mode == "odd_scale" or (self.mode == "size" and self.scale_height is not None)
 
     def find_window(self) -> Window | None:
-        if self.is_scaled and self.scale_height and self.scale_width:
+        if self.has_scale_factors and self.scale_height and self.scale_width:
             return Window((2, 2), (1 / self.scale_height, 1 / self.scale_width))
         return None
 
     def get_output_size(self, size: int, wanted: int, scale: float | None) -> int:
-        if self.is_scaled:
+        if self.has_scale_factors:
             require(scale, "both scale_height and scale_width are needed")
             kept = size % 2 if self.mode == "odd_scale" else 0
             # Rounding the product to float32 first, as MXNet does, can change the size.

@@ -39,7 +39,7 @@ class OnSequences(KeepsShape):
         shape = replace_axis((1,) * data.ndim, 1 - self.axis, *lengths.shape)
         return lengths.cast(np.int64).op("Min", data.shape[self.axis]).reshape(shape)
 
-    def gather_steps(self, data: Value, steps: Value, shape: Shape) -> Value:
+    def gather_time_steps(self, data: Value, steps: Value, shape: Shape) -> Value:
         return data.op("GatherElements", steps.expand(shape), axis=self.axis)
 
 
@@ -63,7 +63,7 @@ class SequenceLast(OnSequences):
         if lengths is None:
             return data.slice(self.axis, -1, None).reshape(out.shape)
         last = self.align_lengths(lengths, data) - 1
-        return self.gather_steps(data, last, replace_axis(data.shape, self.axis, 1)).reshape(
+        return self.gather_time_steps(data, last, replace_axis(data.shape, self.axis, 1)).reshape(
             out.shape
         )
 
@@ -77,7 +77,7 @@ class SequenceReverse(OnSequences):
         lengths = self.align_lengths(lengths, data)
         steps = arange_along(out.builder, data.shape, 0)
         sources = (steps < lengths).where(lengths - 1 - steps, steps)
-        return self.gather_steps(data, sources, data.shape)
+        return self.gather_time_steps(data, sources, data.shape)
 
 
 @operator("_contrib_div_sqrt_dim")

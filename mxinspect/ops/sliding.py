@@ -89,8 +89,7 @@ class Dilated(Sliding):
     def find_window(self) -> Window | None:
         return Window(self.extents, self.strides)
 
-    def get_onnx_attrs(self, pads: Ints) -> dict[str, Any]:
-        """Return the attributes for ONNX's Conv and ConvTranspose."""
+    def get_onnx_conv_attrs(self, pads: Ints) -> dict[str, Any]:
         return {
             "kernel_shape": self.kernel,
             "strides": self.strides,

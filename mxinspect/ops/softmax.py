@@ -21,7 +21,7 @@ class BaseSoftmax(AlongAxis, KeepsShape):
         data = unify([inputs[0], outputs[0]])
         return [data, replace_axis(data, self.axis) or (1,)] if is_known(data) else [data]
 
-    def scale_logits(self, data: Value) -> Value:
+    def apply_temperature(self, data: Value) -> Value:
         data = data.cast(np.float32)
         return data if self.temperature in (None, 1) else data / self.temperature
 
@@ -33,7 +33,7 @@ class Softmax(BaseSoftmax):
         return ("data", "length") if self.use_length else ("data",)
 
     def lower(self, out: Target, data: Value, length: Value | None = None) -> Value:
-        logits = self.scale_logits(data)
+        logits = self.apply_temperature(data)
         if length is None:
             return logits.op("Softmax", axis=self.axis)
         length = length.reshape(replace_axis(data.shape, self.axis, 1))
@@ -46,14 +46,14 @@ class Softmax(BaseSoftmax):
 class Softmin(BaseSoftmax):
     def lower(self, out: Target, data: Value) -> Value:
         check_supported(not self.use_length, "use_length")
-        return (-self.scale_logits(data)).op("Softmax", axis=self.axis)
+        return (-self.apply_temperature(data)).op("Softmax", axis=self.axis)
 
 
 @operator("log_softmax", "_npx_log_softmax")
 class LogSoftmax(BaseSoftmax):
     def lower(self, out: Target, data: Value) -> Value:
         check_supported(not self.use_length, "use_length")
-        return self.scale_logits(data).op("LogSoftmax", axis=self.axis)
+        return self.apply_temperature(data).op("LogSoftmax", axis=self.axis)
 
 
 @operator("SoftmaxActivation")
@@ -63,7 +63,7 @@ class SoftmaxActivation(KeepsShape):
     summary_attrs = ("mode",)
 
     def __init__(self, attrs: Mapping[str, str], inner: Sequence[InnerNode] = ()) -> None:
-        # The earliest releases called the mode `type`.
+        """Parse the attributes, accepting `type`, which the earliest releases used for `mode`."""
         super().__init__({"mode" if key == "type" else key: attrs[key] for key in attrs}, inner)
 
     @property

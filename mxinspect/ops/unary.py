@@ -8,7 +8,7 @@ import numpy as np
 
 from mxinspect.ops import numerics
 from mxinspect.ops.base import SameShape, Target, check_supported, operator
-from mxinspect.ops.numerics import as_bool, as_float, is_float, widen
+from mxinspect.ops.numerics import as_bool, as_float32, is_float, widen
 from mxinspect.program.builder import Value
 
 Function: TypeAlias = Callable[[Value], Value]
@@ -26,7 +26,7 @@ _SAME_DTYPE: dict[str, Function] = {
     "negative _sparse_negative, _npi_negative": lambda x: -x,
     "sign _sparse_sign, _npi_sign, _contrib_sign_ste _sparse__contrib_sign_ste": numerics.sign,
     "square _sparse_square, _npi_square": lambda x: x * x,
-    "reciprocal, _npi_reciprocal": lambda x: 1 / as_float(x),
+    "reciprocal, _npi_reciprocal": lambda x: 1 / as_float32(x),
     "logical_not": lambda x: x.op("Equal", 0),
     "_np_copy _npi_copy": lambda x: x,
 }
@@ -58,7 +58,7 @@ _FLOAT_ONLY: dict[str, Function] = {
     "radians _sparse_radians, _npi_radians": lambda x: x * (math.pi / 180),
     "erf _npx_erf": _from_onnx("Erf"),
     "erfinv _npx_erfinv": numerics.erfinv,
-    "gamma _npx_gamma _sparse_gamma": numerics.gamma,
+    "gamma _npx_gamma _sparse_gamma": numerics.gamma_function,
     "gammaln _npx_gammaln _sparse_gammaln": numerics.gammaln,
 }
 # These leave integers as they are.
@@ -73,11 +73,11 @@ _ROUNDING: dict[str, Function] = {
 _PREDICATES: dict[str, Function] = {
     "_npi_logical_not": lambda x: as_bool(x).op("Not"),
     "_npi_bitwise_not _npi_invert": lambda x: numerics.require_bool(x).op("Not"),
-    "_npi_isnan": lambda x: as_float(x).op("IsNaN"),
-    "_npi_isinf": lambda x: as_float(x).op("IsInf"),
-    "_npi_isposinf": lambda x: as_float(x).op("Equal", math.inf),
-    "_npi_isneginf": lambda x: as_float(x).op("Equal", -math.inf),
-    "_npi_isfinite": lambda x: abs(as_float(x)) < math.inf,
+    "_npi_isnan": lambda x: as_float32(x).op("IsNaN"),
+    "_npi_isinf": lambda x: as_float32(x).op("IsInf"),
+    "_npi_isposinf": lambda x: as_float32(x).op("Equal", math.inf),
+    "_npi_isneginf": lambda x: as_float32(x).op("Equal", -math.inf),
+    "_npi_isfinite": lambda x: abs(as_float32(x)) < math.inf,
 }
 
 
@@ -140,7 +140,7 @@ class Quadratic(SameShape):
     c: float = 0.0
 
     def lower(self, out: Target, data: Value) -> Value:
-        return numerics.polynomial(as_float(data), (self.a, self.b, self.c)).cast(data.dtype)
+        return numerics.polynomial(as_float32(data), (self.a, self.b, self.c)).cast(data.dtype)
 
 
 @operator("_npi_nan_to_num")

@@ -57,6 +57,7 @@ class Value:
             return self.builder.constant(np.asarray(values).astype(self.dtype))
 
     def cast(self, dtype: DTypeLike) -> Value:
+        """Convert to `dtype`, in which every float type means float32."""
         wanted = get_compute_dtype(dtype)
         return self if wanted == self.dtype else self.op("Cast", to=wanted)
 
@@ -68,6 +69,7 @@ class Value:
         return self.op("Reshape", shape, **attrs).shaped(shape)
 
     def flatten(self) -> Value:
+        """Reshape to one axis. Unlike MXNet's Flatten, this does not keep the batch axis."""
         return self.reshape([math.prod(self.shape)])
 
     def expand(self, shape: Sequence[int]) -> Value:
@@ -144,6 +146,7 @@ class Value:
         return self.op("Mul", other)
 
     def __truediv__(self, other: Operand) -> Value:
+        """Record ONNX's Div, which on integers drops the remainder."""
         return self.op("Div", other)
 
     __radd__ = __add__
@@ -232,7 +235,7 @@ class Builder:
         if op in ELEMENTWISE and all(value.known_shape is not None for value in values if value):
             shape = np.broadcast_shapes(*(value.shape for value in values if value))
         return [
-            Value(self, name, _infer_dtype(op, index, attrs.get("to", lead.dtype)), shape)
+            Value(self, name, _infer_output_dtype(op, index, attrs.get("to", lead.dtype)), shape)
             for index, name in enumerate(names)
         ]
 
@@ -280,7 +283,7 @@ class Builder:
         return lead.like(operand)
 
 
-def _infer_dtype(op: str, index: int, usual: DTypeLike) -> np.dtype[Any]:
+def _infer_output_dtype(op: str, index: int, usual: DTypeLike) -> np.dtype[Any]:
     if op in COMPARISONS:
         return np.dtype(np.bool_)
     if op in ("ArgMax", "ArgMin", "NonMaxSuppression", "Shape") or (op, index) == ("TopK", 1):

@@ -32,6 +32,7 @@ class ElasticBuilder(Builder):
         self._sources_by_constant: dict[str, Sequence[Value]] = {}
 
     def constant(self, array: Array) -> Value:
+        """Add a constant, and note the values whose sizes it may depend on."""
         value = super().constant(array)
         # A layer with no inputs, such as a start state of zeros, depends on the network's inputs.
         self._sources_by_constant[value.name] = self.sources or self._inputs

@@ -29,7 +29,7 @@ def build_resnet_v2(net: Block, x: Map, layers: int, se: bool) -> Map:
     return _add_classifier_v2(net, features, x)
 
 
-def build_cifar_v1(net: Block, x: Map, layers: int) -> Map:
+def build_cifar_resnet_v1(net: Block, x: Map, layers: int) -> Map:
     features = net["features"]
     x = features.conv_bn_act(x, 16, 3, act=None)
     for slot in iter_slots(features, [(layers - 2) // 6] * 3, 16, widens=False):
@@ -37,7 +37,7 @@ def build_cifar_v1(net: Block, x: Map, layers: int) -> Map:
     return net["output"].dense(next(features).global_avg_pool(x), CLASSES)
 
 
-def build_cifar_v2(net: Block, x: Map, layers: int) -> Map:
+def build_cifar_resnet_v2(net: Block, x: Map, layers: int) -> Map:
     features = net["features"]
     x = next(features).batch_norm(x, scale=False)
     x = next(features).conv(x, 16, 3)
@@ -103,7 +103,7 @@ NETWORKS = [
     ),
     *(
         Architecture(f"cifar_resnet{layers}_{version}", partial(build, layers=layers), 32)
-        for version, build in (("v1", build_cifar_v1), ("v2", build_cifar_v2))
+        for version, build in (("v1", build_cifar_resnet_v1), ("v2", build_cifar_resnet_v2))
         for layers in (20, 56, 110)
     ),
     *(

@@ -43,7 +43,7 @@ def describe_normalisation(checkpoint: Checkpoint) -> str | None:
             text = f"{node.name}({text})"
         else:
             text = f"({text})" if is_sum and sign in "*/" else text
-            text = f"{text} {sign} {_format_operand(node)}"
+            text = f"{text} {sign} {_format_constant(node)}"
         is_sum = sign in ("+", "-")
     return text
 
@@ -62,9 +62,9 @@ def find_normalisers(checkpoint: Checkpoint) -> list[Node]:
             break
     # GluonCV's VGG detectors multiply by init_scale alone, to undo part of the caller's scaling.
     is_one_product = [node.op for node in steps] == ["broadcast_mul"]
-    return [] if is_one_product and _format_operand(steps[0]).endswith("init_scale") else steps
+    return [] if is_one_product and _format_constant(steps[0]).endswith("init_scale") else steps
 
 
-def _format_operand(node: Node) -> str:
+def _format_constant(node: Node) -> str:
     scalar = node.setting("scalar")
     return node.inputs[-1].node.name if scalar is None else f"{scalar:.9g}"

@@ -96,6 +96,7 @@ def find_batch_axis(graph: Graph, variable: Node) -> int:
 
 
 def _preserves_axes(node: Node) -> bool:
+    """Return whether a node keeps or only swaps its input's axes, so that they can be traced."""
     return (
         isinstance(node.operator, SameShape)
         or node.op.startswith(_KEEP_AXES + _SWAPS)

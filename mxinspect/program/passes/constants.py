@@ -12,6 +12,7 @@ _FOLDS["Cast"] = lambda x, to: x.astype(to)
 
 
 def fold_constants(program: Program) -> Program:
+    """Replace the steps that only rearrange or rescale constants with their results."""
     rewrite = Rewrite(program)
     for step in program.steps:
         if step.op in _FOLDS and rewrite.constants.keys() >= set(step.inputs):

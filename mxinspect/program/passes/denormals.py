@@ -18,6 +18,7 @@ _CHUNK = 1 << 16
 
 
 def flush_denormals(program: Program) -> Program:
+    """Zero the weights that are so small that their products could be denormal."""
     constants = dict(program.constants)
     weights = {name for step in program.steps if step.op in _WEIGHTED for name in step.inputs[1:]}
     for name in weights & constants.keys():

@@ -27,7 +27,9 @@ class Link:
 
 def find_links(program: Program) -> dict[str, Link]:
     """Return every Link whose channels can be rescaled, keyed by its first value."""
-    found = (_trace_link(step, program) for step in program.steps if _is_convolution(step, program))
+    found = (
+        _trace_link(step, program) for step in program.steps if _is_scalable_conv(step, program)
+    )
     return {link.values[0]: link for link in found if link}
 
 
@@ -71,7 +73,7 @@ def _trace_link(first: Step, program: Program) -> Link | None:
         if value in program.outputs.values():
             return None
         for step in program.readers[value]:
-            if _is_convolution(step, program):
+            if _is_scalable_conv(step, program):
                 readers.append(step)
             elif step.op in _COMMUTING and program.has_constant_parameters(step):
                 values.append(step.output)
@@ -80,5 +82,5 @@ def _trace_link(first: Step, program: Program) -> Link | None:
     return Link(tuple(values), tuple(readers))
 
 
-def _is_convolution(step: Step, program: Program) -> bool:
+def _is_scalable_conv(step: Step, program: Program) -> bool:
     return step.op == "Conv" and program.has_constant_parameters(step)

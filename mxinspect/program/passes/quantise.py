@@ -21,7 +21,7 @@ def find_integer_steps(program: Program) -> dict[Step, tuple[str, str]]:
     return {
         step: (step.inputs[0], _find_rounded_step(step, program).output)
         for step in program.steps
-        if _has_integer_kernel(step, program)
+        if _can_run_in_integers(step, program)
     }
 
 
@@ -91,7 +91,7 @@ def _choose_grid(low: float, high: float) -> tuple[Array, Array]:
     return scale, np.array(round(-low / float(scale)), np.uint8)
 
 
-def _has_integer_kernel(step: Step, program: Program) -> bool:
+def _can_run_in_integers(step: Step, program: Program) -> bool:
     is_dense = step.op == "Gemm" and step.attrs == {"transB": 1}
     return (step.op == "Conv" or is_dense) and program.has_constant_parameters(step)
 

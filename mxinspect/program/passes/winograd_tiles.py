@@ -35,6 +35,7 @@ class Tiling:
 
     @property
     def point_count(self) -> int:
+        """The number of interpolation points, and so of products, for one tile."""
         return self.side + 2
 
     @property
