@@ -20,7 +20,7 @@ FORMAT_SUFFIXES = frozenset(
     .sqlite .svg .tar .tflite .tgz .tif .tiff .tsv .txt .webp .xls .xlsx .xml .xz .yaml .yml
     .zip""".split()
 )
-"""Each promises a format. A command refuses those that it does not write."""
+"""The suffixes of well-known formats. A command refuses one whose format it does not write."""
 
 
 @contextmanager

@@ -39,6 +39,7 @@ class LayerArrays(Arrays):
         self._aliases = aliases
 
     def __missing__(self, layer: str) -> Array:
+        """Look up a layer by an alias, such as its short name, or raise KeyError."""
         if layer not in self:
             raise KeyError(layer)
         return self[self._aliases[layer]]

@@ -22,6 +22,7 @@ _DECIDING = re.compile(
 
 
 def makes_decision(node: Node) -> bool:
+    """Tell whether a tiny change of input can make a node's output jump, as in argmax or NMS."""
     return is_quantised(node) or bool(_DECIDING.search(node.op))
 
 

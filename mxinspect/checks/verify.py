@@ -133,7 +133,7 @@ def _calibrate_as_extract(run: Run, exposed: Plan, final: Network) -> tuple[Prec
     """Return the precisions for the network with every layer exposed, and for the final one.
 
     The second is the very calibration that `extract` makes. Exposing layers prevents fusions and
-    so rounds other values: those are measured on the same inputs, and spare the same layers.
+    so rounds other values: those are measured on the same inputs, with the same fp32 layers.
     """
     if not exposed.precision.needs_calibration:
         return exposed.precision, exposed.precision

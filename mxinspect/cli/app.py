@@ -64,7 +64,7 @@ for panel, commands in _PANELS.items():
         register(expand_flag_groups(command))
 
 
-def _print_version(wanted: bool) -> None:
+def _print_version_and_exit(wanted: bool) -> None:
     if wanted:
         print(f"mxinspect {__version__}")
         raise typer.Exit
@@ -73,7 +73,10 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _declare_global_options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+        bool,
+        typer.Option(
+            "--version", callback=_print_version_and_exit, help="Print the version and exit."
+        ),
     ] = False,
 ) -> None:
     """Inspect MXNet checkpoints and extract embeddings from any layer."""

@@ -52,6 +52,7 @@ class _Handler:
         self._raised_at: float | None = None
 
     def handle_signal(self, number: int, frame: object) -> None:
+        """Raise KeyboardInterrupt once no import is running, or exit if cleanup takes too long."""
         now = time.monotonic()
         self.received_at = self.received_at or now
         if self.is_finished or (self._raised_at and now > self._raised_at + _CLEANUP_SECONDS):
@@ -60,7 +61,7 @@ class _Handler:
             return
         # A compiled extension may abort the process if it is interrupted while it loads.
         if _imports_in_progress and now < self.received_at + _LONGEST_IMPORT_SECONDS:
-            self._retry_later()
+            self._resend_signal_later()
             return
         self._raised_at = now
         raise KeyboardInterrupt
@@ -68,15 +69,15 @@ class _Handler:
     def handle_unraisable(self, unraisable: "sys.UnraisableHookArgs") -> None:
         """Repeat an interrupt that was raised in a finaliser, where Python discards exceptions."""
         if unraisable.exc_type is KeyboardInterrupt:
-            self._retry_later()
+            self._resend_signal_later()
             self._raised_at = None
         else:
             sys.__unraisablehook__(unraisable)
 
-    def _retry_later(self) -> None:
-        threading.Timer(_RETRY_SECONDS, self._signal_again).start()
+    def _resend_signal_later(self) -> None:
+        threading.Timer(_RETRY_SECONDS, self._resend_signal).start()
 
-    def _signal_again(self) -> None:
+    def _resend_signal(self) -> None:
         if self.is_finished:
             return
         if sys.platform == "win32":  # there, os.kill ends a process at once
@@ -87,6 +88,7 @@ class _Handler:
 
 class _TrackingLoader(machinery.SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
+        """Run a module, and list it in `_imports_in_progress` meanwhile."""
         _imports_in_progress.add(self.name)
         try:
             super().exec_module(module)

@@ -37,26 +37,25 @@ def print_table(
     """
     # rich.table is too slow for this: 50,000 rows of six cells take it 38 s, against 0.3 s here.
     table = [[escape_controls(str(cell)) for cell in row] for row in (header, *rows) if row]
-    widths = [max(map(_measure_width, column)) for column in zip(*table, strict=True)]
+    widths = [max(map(_measure_display_width, column)) for column in zip(*table, strict=True)]
     if widths and (sys.stdout.isatty() or "COLUMNS" in os.environ):
         room = shutil.get_terminal_size().columns - sum(widths[1:]) - len(_GAP) * len(widths[1:])
         if room >= 0:  # otherwise the rows wrap either way
-            first_cells = (_measure_width(row[0]) for row in table)
+            first_cells = (_measure_display_width(row[0]) for row in table)
             widths[0] = max((width for width in first_cells if width <= room), default=0)
 
     for row in table:
-        if _measure_width(row[0]) > widths[0]:
+        if _measure_display_width(row[0]) > widths[0]:
             print(row[0])
             row[0] = ""
         cells = []
         for index, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            padding = " " * (width - _measure_width(cell))
+            padding = " " * (width - _measure_display_width(cell))
             cells.append(padding + cell if index in right else cell + padding)
         print(_GAP.join(cells).rstrip())
 
 
-def _measure_width(text: str) -> int:
-    """Return how many terminal columns a text takes."""
+def _measure_display_width(text: str) -> int:
     if text.isascii():
         return len(text)
     from rich.cells import cell_len  # slow to import, and seldom needed

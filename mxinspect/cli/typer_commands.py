@@ -14,15 +14,18 @@ class PlainCommand(TyperCommand):
     """Keeps --help the same in newer Typers, which label a switch <bool> and double brackets."""
 
     def get_params(self, ctx: Any) -> list[Any]:
+        """Return the parameters, with no type shown for switches in --help."""
         return _hide_switch_types(super().get_params(ctx))
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """Return the words of the usage line, without extra brackets around the arguments."""
         arguments = (each for each in self.params if isinstance(each, TyperArgument))
         return ["[OPTIONS]", *(str(argument.metavar) for argument in arguments)]
 
 
 class PlainGroup(TyperGroup):
     def get_params(self, ctx: Any) -> list[Any]:
+        """Return the parameters, with no type shown for switches in --help."""
         return _hide_switch_types(super().get_params(ctx))
 
 
@@ -34,9 +37,10 @@ def _hide_switch_types(parameters: list[Any]) -> list[Any]:
 
 
 class Command(PlainCommand):
-    """Warns of a repeated flag, whose last value wins, and refuses a repeated --layer."""
+    """A command that notices repeated flags, of which Typer silently keeps the last."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Parse the arguments, but first warn of a repeated flag and refuse a repeated --layer."""
         for flag, values in self._collect_flag_values(args).items():
             if len(set(values)) > 1 and not ctx.resilient_parsing:
                 if flag == "--layer":  # other commands do take several

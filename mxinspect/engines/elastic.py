@@ -66,7 +66,7 @@ class ElasticNetwork(Network):
 
     @classmethod
     def of(cls, network: Network, height_axis: int) -> ElasticNetwork:
-        return cls(**_get_fields(network), height_axis=height_axis)
+        return cls(**_get_network_fields(network), height_axis=height_axis)
 
     @cached_property
     def fixed_rows(self) -> int | None:
@@ -80,7 +80,7 @@ class ElasticNetwork(Network):
     @cached_property
     def fixed_size_network(self) -> Network:
         """The plain Network, which takes only the usual size."""
-        return Network(**_get_fields(self))
+        return Network(**_get_network_fields(self))
 
     @property
     def elastic_program(self) -> Program | None:
@@ -139,6 +139,7 @@ class ElasticNetwork(Network):
         return (is_covered and self.elastic_program is not None) or super().accepts(shapes)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the fields without the cached properties."""
         return ElasticNetwork.of, (self.fixed_size_network, self.height_axis)
 
     @property
@@ -193,7 +194,7 @@ class ElasticNetwork(Network):
         return shapes if all(is_known(each) and all(each) for each in found) else None
 
 
-def _get_fields(network: Network) -> dict[str, Any]:
+def _get_network_fields(network: Network) -> dict[str, Any]:
     return {field.name: getattr(network, field.name) for field in fields(Network)}
 
 

@@ -90,10 +90,10 @@ class MxnetEngine(Engine):
         if shapes not in self._modules:
             if len(self._modules) > 1:  # keep the first, which is the full batch
                 self._modules.popitem()
-            self._modules[shapes] = self._bind(shapes)
+            self._modules[shapes] = self._bind_module(shapes)
         return self._modules[shapes]
 
-    def _bind(self, shapes: tuple[Shape, ...]) -> Any:
+    def _bind_module(self, shapes: tuple[Shape, ...]) -> Any:
         mx, feeds = self._mx, self.network.feeds
         module = mx.mod.Module(
             self._symbol,

@@ -17,6 +17,7 @@ _loaded_without_mkldnn = False
 
 @cache
 def import_mxnet() -> Any:
+    """Import MXNet with MKLDNN off by default, and with a patch for newer NumPy."""
     global _loaded_without_mkldnn
     # The MKLDNN kernels are faster, but some silently give different numbers from the plain ones.
     os.environ.setdefault("MXNET_MKLDNN_ENABLED", "0")

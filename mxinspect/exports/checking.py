@@ -44,12 +44,12 @@ def make_inputs(spec: ExportSpec) -> Iterator[Arrays]:
     """Yield random inputs of the usual size, and of another image size if the export takes it."""
     network, axis = spec.network, spec.height_axis
     shapes = network.get_input_shapes(network.fixed_rows or _ROWS)
-    yield _draw_inputs(spec, network.get_input_shapes() if network.fixed_rows else shapes)
+    yield _make_random_inputs(spec, network.get_input_shapes() if network.fixed_rows else shapes)
     if spec.image_sizes and axis is not None:
         ((name, shape),) = shapes.items()
         height = _move_along(spec.image_sizes.heights, shape[axis], 3)
         width = _move_along(spec.image_sizes.widths, shape[axis + 1], 10)
-        yield _draw_inputs(spec, {name: (*shape[:axis], height, width, *shape[axis + 2 :])})
+        yield _make_random_inputs(spec, {name: (*shape[:axis], height, width, *shape[axis + 2 :])})
 
 
 def _move_along(sides: range, side: int, steps: int) -> int:
@@ -57,7 +57,7 @@ def _move_along(sides: range, side: int, steps: int) -> int:
     return sides[(bisect_left(sides[: side + 1], side) + steps) % len(sides)]
 
 
-def _draw_inputs(spec: ExportSpec, shapes: dict[str, Shape]) -> Arrays:
+def _make_random_inputs(spec: ExportSpec, shapes: dict[str, Shape]) -> Arrays:
     """Return random inputs of these shapes. An image gets normalised pixel values."""
     fed = make_seeded_inputs(spec.network.with_shapes(shapes))
     if (transform := spec.transform) and not spec.takes_pixels:

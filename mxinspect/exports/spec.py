@@ -51,7 +51,7 @@ class ExportSpec:
         return self.layout.index("H") if self.layout and len(self.network.feeds) == 1 else None
 
     def metadata(self) -> dict[str, str]:
-        """Named and written as in the output of `extract`."""
+        """Return the metadata to store in the export, in the same form as `extract` stores it."""
         values = {
             "layers": self.network.names,
             "preprocessing": self.transform and describe_transform(self.transform),

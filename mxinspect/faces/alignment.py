@@ -21,7 +21,7 @@ _TEMPLATE_SIDE = 112
 
 
 def align_face(photo: Decoded, landmarks: Array, transform: Transform) -> Decoded:
-    """Rerotation an aligned crop of the network's size, black where it leaves the photograph."""
+    """Return a face as an aligned crop of the network's size, black outside the photograph."""
     height, width = transform.height, transform.width
     target = _TEMPLATE * height / _TEMPLATE_SIDE + (width - height) / 2
     points = landmarks.astype(np.float64) @ np.array([1, 1j])

@@ -51,7 +51,7 @@ class Faces(NamedTuple):
 def decode_outputs(outputs: Arrays, min_score: float, landmark_scale: float) -> Faces:
     """Return the face of every anchor that scores at least `min_score`, for one image."""
     with np.errstate(over="ignore", invalid="ignore"):
-        by_stride = list(_decode_grids(outputs, min_score, landmark_scale))
+        by_stride = list(_decode_faces_by_stride(outputs, min_score, landmark_scale))
     faces = Faces(*map(np.concatenate, zip(*by_stride, strict=True)))
     return faces.take(np.isfinite(faces.boxes).all(1) & np.isfinite(faces.landmarks).all((1, 2)))
 
@@ -82,7 +82,9 @@ def find_landmark_scale(outputs: Arrays) -> float | None:
     return next((x for x in LANDMARK_SCALES if 0.5 < x * spread / _USUAL_SPREAD < 2), None)
 
 
-def _decode_grids(outputs: Arrays, min_score: float, landmark_scale: float) -> Iterator[Faces]:
+def _decode_faces_by_stride(
+    outputs: Arrays, min_score: float, landmark_scale: float
+) -> Iterator[Faces]:
     for stride, sides in _ANCHOR_SIDES.items():
         scores, boxes, landmarks = (
             outputs[f"face_rpn_{kind}_stride{stride}_output"][0] for kind in _CHANNELS

@@ -72,7 +72,6 @@ class RowBatch:
 
     @classmethod
     def join(cls, batches: Sequence["RowBatch"]) -> "RowBatch":
-        """Return consecutive batches as one."""
         if len(batches) == 1:
             return batches[0]
         whole = cls(

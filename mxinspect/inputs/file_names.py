@@ -33,7 +33,6 @@ def is_video(sample: object) -> bool:
 
 
 def is_hidden_or_system_file(name: str) -> bool:
-    """Return whether a file or folder of this name is hidden, or made by an operating system."""
     lower = name.lower()
     return lower.startswith(".") or lower in _CLUTTER or lower.endswith("zone.identifier")
 
@@ -48,7 +47,7 @@ class ImageFilter:
         self._examples: list[str] = []
 
     def accepts(self, name: str, read_head: Callable[[], bytes]) -> bool:
-        """Return whether a file is an input, by its extension or else by its first bytes."""
+        """Return whether a file is an input, by extension or first bytes, and count it if not."""
         if has_image_suffix(name) or (self._admits_videos and is_video(name)):
             return True
         if not name.lower().endswith(_CAMERA_SUFFIXES) and has_image_signature(read_head()):
@@ -60,7 +59,6 @@ class ImageFilter:
         return False
 
     def warn_of_skipped(self, where: object) -> None:
-        """Warn of the files that were not admitted, if there were any."""
         if self._skipped:
             more = self._skipped - len(self._examples)
             listed = ", ".join(self._examples) + (f" and {more} more" if more else "")

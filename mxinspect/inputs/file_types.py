@@ -160,10 +160,10 @@ def _is_hdf5(path: Path) -> bool:
 
 
 def _open_folder(folder: Path, videos: bool) -> Source:
-    """Open a folder's images or, if it has none, its shards, or else its videos."""
+    """Open a folder's images or, if it has none, its archives and .rec files, or its videos."""
     images = ImageFilter(videos)
     source: Source = Folder(folder, images)
-    if not len(source) and (names := list(list_files(folder, _is_shard))):
+    if not len(source) and (names := list(list_files(folder, _is_archive_or_recordio))):
         images = ImageFilter()
         opened = {name: open_path(folder / name, None, True, images) for name in names}
         if shards := {
@@ -176,5 +176,5 @@ def _open_folder(folder: Path, videos: bool) -> Source:
     return source
 
 
-def _is_shard(name: str, _read_head: object) -> bool:
+def _is_archive_or_recordio(name: str, _read_head: object) -> bool:
     return name.lower().endswith(_SHARD_SUFFIXES)

@@ -8,13 +8,13 @@ from mxinspect.errors import install_hint
 from mxinspect.inputs.types import Reason
 from mxinspect.types import Array
 
-_DARK = 16  # what 12 bits leave in the upper 8 of 16
+_DARK = 16  # 12-bit values stay below this in the upper byte of 16 bits
 _SIMILAR_LEVELS = 8
 _SAMPLED_SIDE = 16
 
 
 class InputWarning(Enum):
-    """Each value is a finding and its remedy."""
+    """A problem with an input. Each value is a description of it and its remedy."""
 
     DARK = (
         "Nearly black: 16-bit images keep their upper 8 bits, and these use 12 bits or fewer",
@@ -63,6 +63,7 @@ WARNINGS_FOR_FAILURES = {
 
 
 def is_dark(upper_bytes: Array) -> bool:
+    """Tell whether a 16-bit image is nearly black once only its upper 8 bits are kept."""
     return bool(upper_bytes.max() < _DARK)
 
 

@@ -13,10 +13,10 @@ _AT_ONCE = 256
 
 def escape_for_storage(text: str) -> str:
     r"""Return text that HDF5 can store, by escaping NULs and non-UTF-8 bytes as `\xff`."""
-    return _decode_escaped(text.encode(errors=_ERRORS))
+    return _decode_with_escapes(text.encode(errors=_ERRORS))
 
 
-def _decode_escaped(name: bytes | bytearray) -> str:
+def _decode_with_escapes(name: bytes | bytearray) -> str:
     return name.decode(errors="backslashreplace").replace("\0", r"\x00")
 
 
@@ -27,7 +27,7 @@ class Ids(Sequence[str]):
     def get_id(self, row: int) -> str:
         """Return the string of a row, which is in range and not negative."""
 
-    def _get_range(self, rows: range) -> list[str]:
+    def _get_ids(self, rows: range) -> list[str]:
         return list(map(self.get_id, rows))
 
     @overload
@@ -36,12 +36,10 @@ class Ids(Sequence[str]):
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
         rows = range(len(self))
-        return (
-            self._get_range(rows[index]) if isinstance(index, slice) else self.get_id(rows[index])
-        )
+        return self._get_ids(rows[index]) if isinstance(index, slice) else self.get_id(rows[index])
 
     def __iter__(self) -> Iterator[str]:
-        return chain.from_iterable(map(self._get_range, _split_into_ranges(len(self))))
+        return chain.from_iterable(map(self._get_ids, _split_into_ranges(len(self))))
 
 
 class RowNumbers(Ids):
@@ -86,10 +84,10 @@ class Names(Ids):
             yield from self._decode_ascii_range(rows) or map(self.get_exact, rows)
 
     def get_id(self, row: int) -> str:
-        return _decode_escaped(self._text[self._bounds[row] : self._bounds[row + 1]])
+        return _decode_with_escapes(self._text[self._bounds[row] : self._bounds[row + 1]])
 
-    def _get_range(self, rows: range) -> list[str]:
-        return self._decode_ascii_range(rows) or super()._get_range(rows)
+    def _get_ids(self, rows: range) -> list[str]:
+        return self._decode_ascii_range(rows) or super()._get_ids(rows)
 
     def _decode_ascii_range(self, rows: range) -> list[str]:
         """Decode consecutive ASCII names in one call, or return [] if they are not such names."""

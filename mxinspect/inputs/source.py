@@ -104,6 +104,7 @@ class Container(Source):
         self._stat, self._part = stat_file(path), zlib.crc32(os.fsencode(part)) << 29
 
     def stat_container(self, row: int) -> FileStat:
+        """Return the file's FileStat, with the inode offset so that each row has its own."""
         if self._stat == NO_STAT:
             return NO_STAT
         size, modified, changed, inode = self._stat
@@ -146,4 +147,5 @@ class LazyFile:
         return self._stream.read(size)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle only the way to open the stream, not the open stream."""
         return LazyFile, (self._open,)

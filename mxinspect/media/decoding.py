@@ -32,11 +32,11 @@ if TYPE_CHECKING:
 _CHANNEL_COUNTS = (1, 3, 4)
 _REDUCED = {
     1: 0,
-    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,  # with IMREAD_COLOR, each is its like for colour
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,  # adding IMREAD_COLOR gives the flag for colour
     4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
 }
-_WORKING_BYTES = 9  # a pixel: the image, and a progressive JPEG's coefficients
+_WORKING_BYTES = 9  # for each pixel: the image itself, and a progressive JPEG's coefficients
 
 
 class Decoded(NamedTuple):

@@ -54,7 +54,7 @@ def score_layer(name: str, vectors: Vectors, labels: Array, far: float) -> Layer
 def measure_nearest_accuracy(vectors: Vectors, labels: Array, rows: Array) -> float:
     """Return the share of these rows whose nearest other row has the same label."""
     right = 0
-    for own, units in _read_unit_blocks(vectors, rows, vectors.queries_at_once):
+    for own, units in _read_normalised_blocks(vectors, rows, vectors.queries_at_once):
         hits = find_nearest(vectors, units, 1, own=own)
         right += int(np.sum(labels[hits.rows] == labels[own[hits.queries]]))
     return right / len(rows)
@@ -88,7 +88,7 @@ def _compute_all_cosines(
 ) -> Iterator[tuple[int, Array]]:
     """Yield each query with its cosine to every one of the rows."""
     at_once = min(vectors.queries_at_once, max(1, _SCORES_AT_ONCE // len(rows)))
-    for own, units in _read_unit_blocks(vectors, queries, at_once):
+    for own, units in _read_normalised_blocks(vectors, queries, at_once):
         table = np.empty((len(own), len(rows)), np.float32)
         for block, scores in compute_cosines_to_others(vectors, units, own):
             start = np.searchsorted(rows, block[0])
@@ -96,7 +96,9 @@ def _compute_all_cosines(
         yield from zip(own.tolist(), table, strict=True)
 
 
-def _read_unit_blocks(vectors: Vectors, rows: Array, size: int) -> Iterator[tuple[Array, Array]]:
+def _read_normalised_blocks(
+    vectors: Vectors, rows: Array, size: int
+) -> Iterator[tuple[Array, Array]]:
     return (
         vectors.read_unit_rows(rows[start : start + size]) for start in range(0, len(rows), size)
     )

@@ -74,7 +74,7 @@ def build_diagram(
         alone = {block.nodes[0] for block in blocks if len(block.nodes) == 1}
         used = graph.cut(e for node in alone for e in node.inputs if e.node in stored)
         blocks += [Block([node]) for node in used.nodes]
-    return _draw_blocks(graph, blocks, shapes, marked, dimmed)
+    return _draw_boxes_and_arrows(graph, blocks, shapes, marked, dimmed)
 
 
 def _find_nodes_between(graph: Graph, first: str | None, last: str | None) -> list[Node]:
@@ -96,7 +96,7 @@ def _find_weight_nodes(graph: Graph, roles: dict[str, Role]) -> set[Node]:
     return stored - {entry.node for entry in graph.heads}
 
 
-def _draw_blocks(
+def _draw_boxes_and_arrows(
     graph: Graph,
     blocks: Sequence[Block],
     shapes: dict[Entry, Shape],
@@ -111,7 +111,7 @@ def _draw_blocks(
     )
     boxes = {node: f"n{index}" for index, block in enumerate(blocks) for node in block.nodes}
     for block in blocks:
-        node, style = block.nodes[0], _choose_box_style(block, graph)
+        node, style = block.nodes[0], _choose_box_label_and_style(block, graph)
         if node in marked:
             style |= {"color": _MARK, "penwidth": "3"}
         elif all(member in dimmed for member in block.nodes):
@@ -132,7 +132,7 @@ def _draw_blocks(
     return diagram
 
 
-def _choose_box_style(block: Block, graph: Graph) -> dict[str, str]:
+def _choose_box_label_and_style(block: Block, graph: Graph) -> dict[str, str]:
     first, last = (graph.labels[Entry(block.nodes[end])] for end in (0, -1))
     if len(block.nodes) > 1:
         unit = Counter(node.op for node in block.nodes[: len(block.nodes) // block.repeats])

@@ -53,7 +53,7 @@ def draw_map(
             title += f"\nleave-one-out nearest-neighbour accuracy {accuracy:.1%} (cosine)"
         axes = figure.subplots()
         axes.set(title=title, xticks=[], yticks=[])
-        _draw_points(axes, points, found)
+        _draw_points_and_legend(axes, points, found)
     return Path(output)
 
 
@@ -105,7 +105,7 @@ def _project_rows(units: Array) -> tuple[str, Array]:
     return "t-SNE", tsne.fit_transform(reduced)
 
 
-def _draw_points(axes: Any, points: Array, sample: Embeddings) -> None:
+def _draw_points_and_legend(axes: Any, points: Array, sample: Embeddings) -> None:
     known = ~np.isnan(sample.labels)
     kinds, codes = np.unique(sample.labels[known], return_inverse=True)
     palette = import_plotting("matplotlib").colormaps["tab10" if len(kinds) <= 10 else "tab20"]

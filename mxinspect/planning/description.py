@@ -37,7 +37,7 @@ def describe_run(cut: Cut, recipe: Recipe, plan: Plan) -> RunInfo:
         faces=to_settings(detector.settings) if detector else None,
         detector=escape_for_storage(str(detector.path or "")) if detector else None,
         video=to_settings(vars(sampling)) if sampling else None,
-        model=_locate_model(cut, recipe),
+        model=_describe_model_location(cut, recipe),
         origins=origins | plan.origins,
     )
 
@@ -78,7 +78,7 @@ def restore_precision(precision: Precision, info: RunInfo) -> Precision:
     return Precision("int8", info.int8_ranges, info.int8_gains or {})
 
 
-def _locate_model(cut: Cut, recipe: Recipe) -> ModelLocation:
+def _describe_model_location(cut: Cut, recipe: Recipe) -> ModelLocation:
     checkpoint, mean = cut.checkpoint, recipe.preprocess and recipe.preprocess.mean
     given = {x.name: list(x.shape or ()) for x in cut.inputs if x.origin is Origin.GIVEN}
     location = ModelLocation(shape=given, network=find_zoo_network(checkpoint.graph))

@@ -61,18 +61,22 @@ class Planner:
         """Return a plan that gives a row for each piece of inputs like `first`."""
         if isinstance(self.cut, DetectorCut):
             return _plan_detection(self.cut, self.recipe, self._engine)
-        return self._add_frames(self._plan_for_shapes(find_tensor_shapes(self.cut, first)), first)
+        return self._add_frame_sampling(
+            self._plan_for_shapes(find_tensor_shapes(self.cut, first)), first
+        )
 
     def plan_feeding(self, first: Sample) -> Plan:
         """Return a plan that only feeds the network, for layers that may have no row per input."""
         shapes = find_tensor_shapes(self.cut, first)
-        return self._add_frames(bind_network(self.cut, self.recipe, shapes, self._engine), first)
+        return self._add_frame_sampling(
+            bind_network(self.cut, self.recipe, shapes, self._engine), first
+        )
 
     def plan_images(self) -> Plan:
         """Return the plan that a run on images would have."""
         return self._plan_for_shapes(None)
 
-    def _add_frames(self, plan: Plan, first: Sample) -> Plan:
+    def _add_frame_sampling(self, plan: Plan, first: Sample) -> Plan:
         """Make a plan for images take video frames too, if asked to or if `first` is a video."""
         images, every = plan.splitter, self.recipe.every
         if not (every or is_video(first)) or images.sampling or not images.transform:
@@ -88,7 +92,7 @@ def bind_network(cut: Cut, recipe: Recipe, shapes: TensorShapes, engine: str = "
     overrides, origins = recipe.preprocess or Preprocess(), dict[str, str]()
     splitter: Splitter
     if shapes is not None:
-        _refuse_image_options(recipe, overrides)
+        _refuse_image_options_for_tensors(recipe, overrides)
         network = bind_tensors(cut, dict(shapes))
         splitter = TensorSplitter(list(network.feeds), find_pixel_range(cut))
     elif others := cut.required[1:]:
@@ -117,7 +121,7 @@ def _plan_rows(cut: Cut, recipe: Recipe, engine: str, shapes: TensorShapes) -> P
     if pool := plan.postprocessing.pool:
         network, layouts = add_pooling(network, layouts, pool)
     if isinstance(splitter, CropSplitter) and splitter.transform.native:
-        network = _free_image_size(network)
+        network = _allow_any_image_size(network)
         splitter = replace(splitter, any_size=network)
     return replace(plan, splitter=splitter, network=network, layouts=layouts)
 
@@ -130,7 +134,7 @@ def _plan_detection(cut: DetectorCut, recipe: Recipe, engine: str) -> Plan:
     return Plan(splitter, detector.network, FP32, Postprocessing())
 
 
-def _refuse_image_options(recipe: Recipe, overrides: Preprocess) -> None:
+def _refuse_image_options_for_tensors(recipe: Recipe, overrides: Preprocess) -> None:
     if recipe.faces or recipe.every:
         raise UsageError("These inputs are tensors, which hold neither faces nor video.")
     if recipe.flip or recipe.preset or replace(overrides, exif=None) != Preprocess():
@@ -199,7 +203,7 @@ def _choose_preprocessing(
     return choice
 
 
-def _free_image_size(network: Network) -> ElasticNetwork:
+def _allow_any_image_size(network: Network) -> ElasticNetwork:
     """Return the network for images of any size, provided that their rows have one shape."""
     elastic = ElasticNetwork.of(network, height_axis=1)
     if not elastic.takes_other_sizes:

@@ -17,7 +17,7 @@ from mxinspect.types import ShapeOption
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """The options are documented on `Extractor`. `Resources` holds those that only affect speed."""
+    """The options that decide a run's numbers. `Extractor` documents them."""
 
     shape: ShapeOption = None
     preset: str | None = None

@@ -55,7 +55,6 @@ class Split(NamedTuple):
 
     @classmethod
     def join(cls, splits: Sequence["Split"]) -> "Split":
-        """Return consecutive splits as one."""
         pieces = [piece for split in splits for piece in split.pieces]
         return cls(pieces, RowBatch.join([split.batch for split in splits]))
 
@@ -167,7 +166,7 @@ class DetectionSplitter(Splitter):
     columns = ("boxes", "landmarks", "scores")
 
     def take_chunk(self, parts: Iterator[Input], most: int) -> list[Input]:
-        # Detection is slow, so the photos of one batch are shared among the threads.
+        """Take only a few photos, so that threads share the slow face detection of one batch."""
         return super().take_chunk(parts, min(most, _PHOTOS_PER_CHUNK))
 
     def make_pieces(self, part: Input, forward: Forward) -> list[Piece]:

@@ -41,6 +41,7 @@ class VideoSplitter(Splitter):
                 yield each
 
     def take_chunk(self, parts: Iterator[Input], most: int) -> list[Input]:
+        """Take up to `most` parts, but stop early once their frames use much memory."""
         chunk, size = [], 0
         for part in parts:
             chunk.append(part)
@@ -51,6 +52,7 @@ class VideoSplitter(Splitter):
         return chunk
 
     def record_part(self, part: Input, batch: RowBatch) -> Input:
+        """Record in the batch which stretch of a video the part covers, and the video's stamp."""
         if not isinstance(part, VideoPart):
             return super().record_part(part, batch)
         batch.extend_span(part.position, part.span)
@@ -116,6 +118,7 @@ class ClipSplitter(VideoSplitter):
     columns = ("times",)
 
     def split_image(self, part: Input, forward: Forward) -> list[Piece]:
+        """Fail an input that is a still image, as this network takes only clips."""
         raise BadSample(Reason.NOT_A_VIDEO)
 
     def split_shot(self, part: Input, shot: Shot, forward: Forward) -> list[Piece]:

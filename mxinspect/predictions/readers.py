@@ -50,7 +50,7 @@ class Selection:
         kept = np.flatnonzero(~(scores < floor))  # NaN is shown, not hidden
         return list(kept[np.argsort(-scores[kept], kind="stable")][: self.top or top].tolist())
 
-    def name_class(self, index: int) -> str | None:
+    def get_class_name(self, index: int) -> str | None:
         if self.names is not None and index >= len(self.names):
             raise InputError(f"The model found class {index}, but has {len(self.names)} names.")
         return None if self.names is None else self.names[index]
@@ -91,7 +91,7 @@ class ClassReader(Reader):
                 scores /= scores.sum()
         best = selection.pick_best(scores, top=5, min_score=0)
         found = zip(
-            best, map(selection.name_class, best), _to_short_floats(scores[best]), strict=True
+            best, map(selection.get_class_name, best), _to_short_floats(scores[best]), strict=True
         )
         return Prediction(name, classes=[Scored(*each) for each in found])
 
@@ -113,7 +113,7 @@ class BoxReader(Reader):
         table = table[selection.pick_best(table[:, 1], top=None, min_score=0.5)]
         corners = self._map_to_original(table[:, 2:].reshape(-1, 2, 2).astype(float), region)
         boxes = [
-            Detection(int(index), selection.name_class(int(index)), score, tuple(box))
+            Detection(int(index), selection.get_class_name(int(index)), score, tuple(box))
             for index, score, box in zip(
                 table[:, 0],
                 _to_short_floats(table[:, 1]),

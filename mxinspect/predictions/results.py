@@ -30,7 +30,7 @@ class Face(Detection):
 
 @dataclass(frozen=True)
 class Prediction:
-    """Exactly one of the fields after `id` is set. Lists are best first."""
+    """The result for one input. Exactly one field after `id` is set, and lists are best first."""
 
     id: str
     classes: list[Scored] | None = None

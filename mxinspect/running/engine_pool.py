@@ -79,7 +79,7 @@ class EnginePool:
                 except DeviceMemoryError:
                     if len(some) == 1 or plan.network.fixed_rows:
                         raise
-                    self._shrink_batch(engine, len(some) // 2)
+                    self._lower_batch_size_limit(engine, len(some) // 2)
         return concatenate(parts)
 
     def log_placement(self, layers: Sequence[str]) -> None:
@@ -123,7 +123,7 @@ class EnginePool:
         is_worth_it = missing < len(pieces) and self.engines[0].prefers_full_batches
         return [*pieces, *[pieces[-1]] * missing] if is_worth_it else pieces
 
-    def _shrink_batch(self, engine: Engine, rows: int) -> None:
+    def _lower_batch_size_limit(self, engine: Engine, rows: int) -> None:
         if rows < self._most_rows[engine]:
             self._most_rows[engine] = rows
             log.warning("%s is out of memory; its batch is now %d.", engine.device, rows)

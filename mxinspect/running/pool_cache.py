@@ -21,7 +21,7 @@ class PoolCache:
     """Opens each EnginePool when it is first leased, and closes the least recently used ones."""
 
     def __init__(self) -> None:
-        self._pools: dict[tuple[Network, Precision, Resources], EnginePool] = {}  # last used last
+        self._pools: dict[tuple[Network, Precision, Resources], EnginePool] = {}  # oldest first
         self._users = Counter[EnginePool]()
         self._lock = threading.Lock()
         self._refusal: str | None = None
@@ -36,7 +36,7 @@ class PoolCache:
         with self._lock:
             self.check_usable()
             if (pool := self._pools.pop(key, None)) is None:
-                self._close_unused_pools(network)
+                self._close_oldest_idle_pools_if_full(network)
                 pool = EnginePool(*key, goal)
             self._pools[key] = pool
             self._users[pool] += 1
@@ -80,7 +80,7 @@ class PoolCache:
                 )
         self._pools, self._users, self._lock = {}, Counter(), threading.Lock()
 
-    def _close_unused_pools(self, network: Network) -> None:
+    def _close_oldest_idle_pools_if_full(self, network: Network) -> None:
         size = sum(array.nbytes for array in network.weights.values())
         places = max(_FEWEST, min(_MOST, _WEIGHT_BYTES // max(1, size)))
         for key, pool in list(self._pools.items()):

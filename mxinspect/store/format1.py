@@ -59,7 +59,7 @@ class Format1Reader(RecordReader):
 
 
 class Format1Writer(RowWriter):
-    """A second thread syncs the rows twice a second, and only then marks their inputs as done."""
+    """Writes rows in place. A thread syncs them twice a second, and only then marks them done."""
 
     version, group, unit = 1, Format1Reader.group, "rows"
     failure_note = "Failed rows hold NaN and have status 2."

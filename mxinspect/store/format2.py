@@ -109,7 +109,7 @@ class _OverlaidLayer:
 
 
 class Format2Writer(RowWriter):
-    """A shard holds rows and says which inputs they finish, so a crash keeps both or neither."""
+    """Appends shards. Each holds rows and the inputs they finish, so a crash keeps both or none."""
 
     version, group, unit = 2, Format2Reader.group, "inputs"
     failure_note = "Failed inputs have /inputs/status 2."
@@ -222,5 +222,5 @@ class _RowIds(Ids):
     def get_id(self, row: int) -> str:
         return self._file.read_ids(np.array([row]))[0]
 
-    def _get_range(self, rows: range) -> list[str]:
+    def _get_ids(self, rows: range) -> list[str]:
         return self._file.read_ids(np.array(rows, np.int64))

@@ -1,4 +1,4 @@
-"""Bringing the outputs of earlier releases into the current form. No other module knows them.
+"""Bringing the outputs of earlier releases into the current form.
 
 The first release stored no stamps. It knew its inputs by `inputs_fingerprint`, a hash of their
 list and of a sample of any container, and by `inputs_witnesses`, checksums of up to 32 files.
@@ -50,7 +50,7 @@ def make_shard_seed(attrs: Mapping[str, Any]) -> int:
 
 
 def infer_listing(file: "RecordReader", source: Source, listing: str) -> None:
-    """Give a reader of the first release's file today's `hash_listing`, if it has these inputs."""
+    """Fill in the hash of the input list that a first-release output lacks, if its inputs match."""
     stored = file.record.attrs.get("inputs_fingerprint")
     if not file.info.inputs_listing and stored == source.fingerprint():
         file.info = replace(file.info, inputs_listing=listing)

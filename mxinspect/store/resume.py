@@ -25,7 +25,7 @@ from mxinspect.store.update import amend_in_place, refuse_added_datasets, rewrit
 from mxinspect.store.writer import RowWriter
 from mxinspect.types import Array
 
-_WORTH_GUARDING = 10  # fewer files may well all be replaced, and their rows are soon made again
+_WORTH_GUARDING = 10  # --update may replace all the inputs if they are fewer: they are soon redone
 
 
 @contextmanager
@@ -109,7 +109,7 @@ def list_examples(source_ids: list[str], count: int) -> str:
 def _open_matching_output(
     paths: OutputPaths, source: Source, info: RunInfo, update: bool
 ) -> tuple[RecordReader, int]:
-    """Open an output that this run can continue. Also count its rows that have to be trusted."""
+    """Open an output that this run can continue, and count the inputs that it keeps unchecked."""
     if not paths.record.exists():
         found = next(filter(Path.exists, (*paths.created, paths.path)))
         raise OutputError(f"{found} was not written by mxinspect, or lost its .run.h5.")

@@ -23,7 +23,7 @@ class ModelLocation(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class RunInfo:
-    """docs/output.md describes each field. `IDENTIFYING` lists those that decide the numbers."""
+    """How an output was made. docs/output.md describes each field; see also `IDENTIFYING`."""
 
     layers: list[str]
     symbol_sha256: str
@@ -55,14 +55,13 @@ class RunInfo:
         """Parse the attributes of a record in the current form."""
         known = {name: attrs[name] for name in _PLAIN if name in attrs}
         for name in attrs.keys() & set(_ATTRIBUTES) - _PLAIN:
-            with suppress(TypeError, ValueError):  # a user took a name that only we later used
+            with suppress(TypeError, ValueError):  # a user's own attribute may have this name
                 known[name] = json.loads(attrs[name])
         others = {name: value for name, value in attrs.items() if name not in known}
         known["format_version"] = int(known["format_version"])  # h5py gives NumPy's integers
         return cls(**known, others=others)
 
     def to_attrs(self) -> dict[str, Any]:
-        """Return the attributes to store."""
         known = {name: x for name in _ATTRIBUTES if (x := getattr(self, name)) is not None}
         encoded = {k: json.dumps(x, sort_keys=True) for k, x in known.items() if k not in _PLAIN}
         return known | encoded | self.others

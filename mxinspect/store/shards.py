@@ -143,7 +143,8 @@ class ShardOverlay:
         return values
 
     def _apply_entries(self, entries: Array) -> None:
-        """Set each input's status: its last entry says whether it ended, and any that it failed."""
+        """Set each input's status and failure reason, and where each unfinished video goes on."""
+        # An input's last entry says whether it ended. It failed if any of its entries did.
         self.status: Array = self._record["inputs/status"][:]
         self.reasons: Array = self._record["inputs/reason"][:]
         inputs, from_end = np.unique(entries["input"][::-1], return_index=True)

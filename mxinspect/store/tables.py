@@ -94,9 +94,10 @@ def _flatten_rows(rows: Array) -> Array:
 
 
 class _Unquoted(str):
-    """Text that `csv.writer` takes for a number, and so does not quote."""
+    """Text that `csv.writer` does not quote."""
 
     def __float__(self) -> float:
+        """Make `csv.writer` take this text for a number. The value itself is never used."""
         return math.nan
 
 
@@ -105,12 +106,12 @@ def _write_csv(path: Path, blocks: Iterable[Arrays]) -> None:
         table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
         for number, block in enumerate(blocks):
             if not number:
-                table.writerow(map(_escape_formula, _list_titles(block)))
+                table.writerow(map(_escape_formula, _list_column_titles(block)))
             for cells in zip(*map(_format_cells, block.values()), strict=True):
                 table.writerow(chain.from_iterable(cells))
 
 
-def _list_titles(block: Arrays) -> Iterator[str]:
+def _list_column_titles(block: Arrays) -> Iterator[str]:
     for name, values in block.items():
         yield from [name] if values.ndim == 1 else (f"{name}_{i}" for i in range(values.shape[1]))
 

@@ -47,7 +47,7 @@ def rewrite_output(writer: RowWriter, source: Source, info: RunInfo, changes: Ch
 
     The new files are made in a hidden folder. Once that is renamed, they count as the output.
     """
-    paths, new = writer.paths, _stage_writer(writer, "draft")
+    paths, new = writer.paths, _make_staging_writer(writer, "draft")
     try:
         with writing(paths.path):
             new.paths.path.parent.mkdir()
@@ -68,7 +68,7 @@ def rewrite_output(writer: RowWriter, source: Source, info: RunInfo, changes: Ch
 
 def finish_replacing(writer: RowWriter) -> None:
     """Move a finished rewrite into place, or delete an unfinished one. It needs the lock."""
-    paths, ready = writer.paths, _stage_writer(writer, "ready").paths
+    paths, ready = writer.paths, _make_staging_writer(writer, "ready").paths
     with writing(paths.path):
         shutil.rmtree(paths.replacement.with_suffix(".draft"), ignore_errors=True)
         if paths.replacement.exists():
@@ -79,7 +79,7 @@ def finish_replacing(writer: RowWriter) -> None:
             shutil.rmtree(paths.replacement)
 
 
-def _stage_writer(writer: RowWriter, stage: str) -> RowWriter:
+def _make_staging_writer(writer: RowWriter, stage: str) -> RowWriter:
     """Return a writer for the output's copy in the hidden folder of this stage."""
     paths = writer.paths
     suffix = ".h5" if paths.file_type == "hdf5" else paths.path.suffix

@@ -126,7 +126,7 @@ class RowWriter(ABC):
     def drafting(self, advice: str = "") -> Iterator[list[Path]]:
         """Yield a draft for each of `paths.created`, and rename them all if the block succeeds."""
         with ExitStack() as stack:
-            # The record is entered first and so renamed last: it vouches for the other files.
+            # The record is entered first and so renamed last, once the other files are whole.
             yield [
                 stack.enter_context(write_atomically(x, DRAFT, advice)) for x in self.paths.created
             ]

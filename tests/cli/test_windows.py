@@ -61,7 +61,7 @@ def test_a_postponed_interrupt_does_not_kill_the_process(monkeypatch):
     received = []
     earlier = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
     try:
-        interrupts._Handler()._signal_again()
+        interrupts._Handler()._resend_signal()
     finally:
         signal.signal(signal.SIGTERM, earlier)
     assert received == [signal.SIGTERM]

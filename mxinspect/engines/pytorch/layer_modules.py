@@ -20,9 +20,10 @@ from mxinspect.program.program import Program, Step
 
 
 class _KeptDropout(Dropout):
-    """A Dropout that lowers to an Identity step, where a plain one lowers to nothing."""
+    """A Dropout that stays a layer of the torch module, where a plain one disappears."""
 
     def lower(self, out: Target, data: Value) -> Value:
+        """Add an Identity step, so that the Dropout has a step in the Program."""
         return super().lower(out, data).op("Identity")
 
 

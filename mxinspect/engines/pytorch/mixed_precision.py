@@ -30,6 +30,7 @@ class MixedPrecision(NamedTuple):
 
 
 def to_mixed_precision(program: Program, dtype: torch.dtype) -> MixedPrecision:
+    """Rewrite a Program so that the steps that are safe in 16 bits run in `dtype`."""
     constants, exact = dict(program.constants), _find_index_sources(program)
     steps: list[Step] = []
     narrow: set[str] = set()

@@ -34,16 +34,17 @@ def _from_template(text: str, **defaults: Any) -> Translator:
     return fill_template
 
 
-def _format_operands(scope: Scope, left: str, right: str) -> tuple[str, str]:
+def _format_both_operands(scope: Scope, left: str, right: str) -> tuple[str, str]:
+    """Return the code for both operands of a step, with a scalar constant as a plain number."""
     return scope.operand(left, right), scope.operand(right, left)
 
 
-def _is_float(scope: Scope, value: str) -> bool:
+def _is_float32(scope: Scope, value: str) -> bool:
     return scope.dtype(value) == np.float32
 
 
 def _translate_infix(scope: Scope, step: Step) -> str:
-    sign, (left, right) = _SIGNS[step.op], _format_operands(scope, *step.inputs)
+    sign, (left, right) = _SIGNS[step.op], _format_both_operands(scope, *step.inputs)
     if step.op in COMPARISONS and not left.startswith("_"):  # the number reads better last
         sign, left, right = sign.translate(str.maketrans("<>", "><")), right, left
     text = f"{left} {sign} {right}"
@@ -52,9 +53,9 @@ def _translate_infix(scope: Scope, step: Step) -> str:
 
 
 def _translate_divide(scope: Scope, step: Step) -> str | None:
-    if not _is_float(scope, step.output):
+    if not _is_float32(scope, step.output):
         return None
-    left, right = _format_operands(scope, *step.inputs)
+    left, right = _format_both_operands(scope, *step.inputs)
     # `3 / x` would multiply by the reciprocal, and so round twice.
     is_exact = left.startswith("_") or left == "1.0"
     return f"{left} / {right}" if is_exact else f"torch.div({left}, {right})"
@@ -75,7 +76,7 @@ def _translate_min_max(scope: Scope, step: Step) -> str:
 
 def _translate_where(scope: Scope, step: Step) -> str:
     condition, *choices = step.inputs
-    return call("torch.where", scope.tensor(condition), *_format_operands(scope, *choices))
+    return call("torch.where", scope.tensor(condition), *_format_both_operands(scope, *choices))
 
 
 def _translate_relu(scope: Scope, step: Step) -> str:
@@ -234,7 +235,7 @@ def _translate_global_pool(scope: Scope, step: Step) -> str:
 def _translate_resize(scope: Scope, step: Step) -> str | None:
     source, _, scales, sizes = (*step.inputs, "")[:4]
     wanted, attrs = scope.get_integers(sizes or scales)[-2:], step.attrs
-    if scope.rank(source) != 4 or not _is_float(scope, source):
+    if scope.rank(source) != 4 or not _is_float32(scope, source):
         return None
     leading = [scope.size(source, 0), scope.size(source, 1)] if sizes else [1, 1]
     if scope.get_integers(sizes or scales)[:-2] != leading:
@@ -252,7 +253,7 @@ def _translate_resize(scope: Scope, step: Step) -> str | None:
 
 def _translate_reduction(scope: Scope, step: Step, keeps: bool = True) -> str:
     x, axes = scope.tensor(step.inputs[0]), scope.get_integers(step.inputs[1])
-    keeps, is_float = keeps and bool(step.attrs.get("keepdims", 1)), _is_float(scope, step.output)
+    keeps, is_float = keeps and bool(step.attrs.get("keepdims", 1)), _is_float32(scope, step.output)
     if step.op == "ReduceProd" or (step.op == "ReduceMean" and not is_float):
         function = tensors.mean_over if step.op == "ReduceMean" else tensors.product_over
         text = call(function.__name__, x, literal(axes))

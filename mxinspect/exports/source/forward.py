@@ -71,6 +71,7 @@ def _translate_backwards(scope: Scope, results: list[str]) -> Iterator[Statement
 
 
 def _find_values(scope: Scope, text: str) -> list[str]:
+    """Return the Program's values whose `_v` placeholders occur in a piece of code."""
     return [scope.values[found] for found in VALUE.findall(text)]
 
 

@@ -22,15 +22,17 @@ _TORCH_EPSILON, _TORCH_MOMENTUM, _MXNET_MOMENTUM = 1e-5, 0.1, 0.9
 _NO_BATCHES = Stored(np.zeros((), np.int64), "no batches")
 
 
-def _collect_state(scope: Scope, slots: str, values: Sequence[str]) -> dict[str, Stored] | None:
-    """Map the words of `slots` to the stored values, or return None if one is computed."""
+def _collect_state_dict(
+    scope: Scope, slots: str, values: Sequence[str]
+) -> dict[str, Stored] | None:
+    """Return the weights under the `state_dict` keys in `slots`, or None if one is computed."""
     if any(value not in scope.stored for value in values):
         return None
     return {slot: scope.stored[value] for slot, value in zip(slots.split(), values, strict=False)}
 
 
 def _translate_convolution(scope: Scope, step: Step) -> str | None:
-    state, attrs = _collect_state(scope, "weight bias", step.inputs[1:]), step.attrs
+    state, attrs = _collect_state_dict(scope, "weight bias", step.inputs[1:]), step.attrs
     if not state:
         return None
     filters, per_group, *kernel = state["weight"].array.shape
@@ -53,7 +55,7 @@ def _translate_convolution(scope: Scope, step: Step) -> str | None:
 
 
 def _translate_linear(scope: Scope, step: Step) -> str | None:
-    state = _collect_state(scope, "weight bias", step.inputs[1:])
+    state = _collect_state_dict(scope, "weight bias", step.inputs[1:])
     if not state or step.attrs != {"transB": 1}:
         return None
     outputs, inputs = state["weight"].array.shape
@@ -79,7 +81,7 @@ def _translate_linear_on_last_axis(scope: Scope, step: Step) -> str | None:
 
 
 def _translate_batch_norm(scope: Scope, step: Step) -> str | None:
-    state = _collect_state(scope, "weight bias running_mean running_var", step.inputs[1:])
+    state = _collect_state_dict(scope, "weight bias running_mean running_var", step.inputs[1:])
     rank, node = scope.rank(step.inputs[0]), scope.nodes[step.layer]
     if not state or not rank or rank > 5 or step.attrs["epsilon"] <= 0:
         return None
@@ -102,7 +104,7 @@ def _translate_batch_norm(scope: Scope, step: Step) -> str | None:
 
 
 def _translate_layer_norm(scope: Scope, step: Step) -> str | None:
-    state = _collect_state(scope, "weight bias", step.inputs[1:])
+    state = _collect_state_dict(scope, "weight bias", step.inputs[1:])
     if not state or step.attrs["axis"] != -1 or len(step.outputs) > 1:
         return None
     width = str(state["weight"].array.size)
@@ -186,7 +188,7 @@ def _translate_rnn(scope: Scope, node: Node, steps: Sequence[Step]) -> Statement
     )
     arguments = [scope.tensor(first.inputs[0])]
     starts = [_find_stacked_state(scope, value, node) for value in first.inputs[5:]]
-    if not all(_is_all_zeros(scope, value) for value in starts):
+    if not all(_is_constant_zeros(scope, value) for value in starts):
         arguments.append(_parenthesise([f"{scope.tensor(value)}.contiguous()" for value in starts]))
     output, *finals = (scope.variable(scope.graph.labels[entry]) for entry in node.visible)
     applied = call(scope.add_module(node.name, constructor, state), *arguments)
@@ -213,10 +215,11 @@ def _find_stacked_state(scope: Scope, value: str, node: Node) -> str:
     return step.inputs[0] if step and (step.op, step.layer) == ("Slice", node.name) else value
 
 
-def _is_all_zeros(scope: Scope, value: str) -> bool:
+def _is_constant_zeros(scope: Scope, value: str) -> bool:
+    """Return whether a value is known to be constant zeros, even if broadcast or reshaped."""
     step = scope.program.producers.get(value)
     if step and step.op in ("Expand", "Reshape", "Tile"):
-        return _is_all_zeros(scope, step.inputs[0])
+        return _is_constant_zeros(scope, step.inputs[0])
     numbers = scope.get_numbers(value)
     return numbers is not None and not numbers.any()
 
@@ -225,9 +228,13 @@ def _parenthesise(parts: Sequence[str]) -> str:
     return f"({', '.join(parts)})"
 
 
-def _translate_group_norm(scope: Scope, node: Node, steps: Sequence[Step]) -> Statement | None:
+def _translate_group_or_instance_norm(
+    scope: Scope, node: Node, steps: Sequence[Step]
+) -> Statement | None:
     data = steps[0].inputs[0]
-    state = _collect_state(scope, "weight bias", [scope.graph.labels[x] for x in node.inputs[1:]])
+    state = _collect_state_dict(
+        scope, "weight bias", [scope.graph.labels[x] for x in node.inputs[1:]]
+    )
     _, channels, *sides = scope.shape(data) or (None, None)
     if not (state and channels and len(node.visible) == 1):
         return None
@@ -260,7 +267,7 @@ AS_MODULES: dict[str, Callable[[Scope, Step], str | None]] = {
 }
 # The layers that lower to many steps, but that torch has one module for.
 WHOLE_LAYERS: dict[str, Callable[[Scope, Node, Sequence[Step]], Statement | None]] = {
-    "GroupNorm": _translate_group_norm,
-    "InstanceNorm": _translate_group_norm,
+    "GroupNorm": _translate_group_or_instance_norm,
+    "InstanceNorm": _translate_group_or_instance_norm,
     "RNN": _translate_rnn,
 }

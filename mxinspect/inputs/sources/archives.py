@@ -43,7 +43,7 @@ _ZIP_ENCRYPTED, _ZIP_UTF_8 = 0x1, 0x800
 
 
 class Archive(Container):
-    """The images in an archive. Shards can share a filter, whose owner then warns once for all."""
+    """The images in an archive. Several can share a filter, whose owner then warns once for all."""
 
     def __init__(self, path: Path, shared_filter: ImageFilter | None) -> None:
         super().__init__(path)

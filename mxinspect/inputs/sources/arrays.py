@@ -201,6 +201,7 @@ class _NpyArray:
         return np.frombuffer(data, self.dtype).reshape(self.shape, order="F")
 
     def __getstate__(self) -> dict[str, Any]:
+        """Pickle without the cached copy of a Fortran-ordered array."""
         return {key: value for key, value in vars(self).items() if key != "_fortran_array"}
 
 

@@ -53,7 +53,7 @@ class Folder(ImageFiles):
         self.labels, self.classes = encode_classes(map(get_top_folder, self.ids))
 
     def stat_all(self) -> Array:
-        # The names are all relative, and os.path.join would cost as much as the stat call.
+        """Return each file's FileStat, faster than with os.path.join, as all names are relative."""
         return stat_files(map(f"{self._base}{os.sep}".__add__, self._names.iterate_exact()))
 
     def paths(self) -> list[Path]:
@@ -110,7 +110,7 @@ def list_files(
     prefix: str = "",
     ancestors: tuple[Path, ...] = (),
 ) -> Iterator[str]:
-    """Yield the sorted relative paths under `root` whose name and first bytes pass `accepts`."""
+    """Yield the sorted relative paths under `root` whose name and first bytes pass `admits`."""
     folder = (root / prefix).resolve()
     if folder in ancestors:  # a link back to a folder above
         return

@@ -48,12 +48,12 @@ class HeldSamples(Source):
 
 
 def is_pil_image(value: object) -> TypeGuard["Image"]:
-    """Tell whether it is an image of Pillow's, without importing Pillow."""
+    """Tell whether a value is a PIL image, without importing Pillow."""
     return hasattr(value, "getbands")
 
 
 def is_array(value: object) -> bool:
-    """Tell whether it is a numeric array of NumPy, PyTorch, MXNet or a similar library."""
+    """Tell whether a value is a numeric array of NumPy, PyTorch, MXNet or a similar library."""
     if hasattr(value, "asnumpy"):
         return True
     kind = getattr(getattr(value, "dtype", None), "kind", "f")

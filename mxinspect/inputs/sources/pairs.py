@@ -32,6 +32,7 @@ class Pairs(Container):
             yield Encoded(partial(bytes, self._images[row]), is_record=True)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Pickle without the images, which a worker reads again from the file."""
         return vars(self) | {"_images": None}
 
 
@@ -59,6 +60,7 @@ class _Ndarray:
     values: Array | list[Any]
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
+        """Keep the values of a pickled NumPy array, and ignore its shape."""
         *_, dtype, _is_fortran, data = state
         self.values = _Dtype.read(dtype, data)
 
@@ -84,6 +86,7 @@ class _SafeUnpickler(pickle.Unpickler):
     """Calls only our stand-ins, and refuses a pickle that names any other function."""
 
     def find_class(self, module: str, name: str) -> Any:
+        """Return our safe stand-in for a function that the pickle names, or refuse the pickle."""
         known = f"{module}.{name}".replace("._core.", ".core.").replace("__builtin__", "builtins")
         if known not in _STAND_INS:
             raise pickle.UnpicklingError(

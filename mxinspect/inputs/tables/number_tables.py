@@ -25,7 +25,7 @@ _could_be_thousands = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}").fullmatch
 
 
 class NumberRules(CellRules):
-    """A row is data if it holds numbers, in a text whose rows are mostly numbers."""
+    """The rules for a table of numbers: a row is data if it and most other rows hold numbers."""
 
     def __init__(self, text: Text, delimiter: str) -> None:
         super().__init__(text, delimiter)
@@ -98,6 +98,7 @@ class NumberTable(Source):
         return (row.tobytes() for row in self._values)
 
     def _parse_number(self, cell: str, line: int, column: int) -> float:
+        """Return a cell's number, and record whether it has a decimal point or a comma."""
         text = cell
         if self._delimiter in ("\t", ";", "|") and (mark := re.search("[.,]", cell)):
             if mark[0] not in self._decimal_marks or not _could_be_thousands(cell):

@@ -20,7 +20,7 @@ _INSIGHTFACE_WIDTHS = (3, 7, 17)  # aligned, path, label; then a box; then five 
 
 
 class PathRules(CellRules):
-    """A row is data if it names an image, in the column that names the most."""
+    """The rules for a list of images: a row is data if its path column names an image."""
 
     def __init__(self, text: Text, delimiter: str, base: Path) -> None:
         super().__init__(text, delimiter)
@@ -75,7 +75,7 @@ class PathRules(CellRules):
         return not (self.score_path(path) or (len(cells) == self.width and path != first))
 
     def resembles_data(self, cells: Cells, data: list[Cells], is_below_header: bool) -> bool:
-        # Such a row lists a file that is missing and has no extension.
+        """Return whether a row above the data lists a missing file that has no extension."""
         path, example = self.get_path(cells), data[0]
         if not path or path.startswith("sep=") or self.is_header(cells):
             return False

@@ -34,7 +34,7 @@ SAMPLE_SIZE = 48
 _LARGE_WEIGHT_BYTES = 32 << 20
 _HELD_OUT_EVERY = 3
 _POOR_COSINE = 0.99
-# Half of what is allowed, since a few inputs give only an estimate.
+# Aim at half the loss that counts as poor, since a few inputs give only an estimate.
 _LOSS_AIMED_AT = (1 - _POOR_COSINE) / 2
 _INPUTS_PER_TRIAL = 4
 

@@ -22,7 +22,7 @@ _LAUNCH = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _serv
 
 
 class ChildProcess:
-    """Starts from a bare interpreter, and takes one call at a time. Errors call it by `name`."""
+    """A new Python process that runs one call at a time. Error messages call it `name`."""
 
     def __init__(self, name: str) -> None:
         # In a group of its own: Ctrl-C is for the parent, which then ends it in good order.

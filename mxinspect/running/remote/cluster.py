@@ -54,7 +54,7 @@ def fit_workers(wanted: Ray, nodes: Sequence[tuple[float, float]]) -> tuple[int,
 
 
 class Cluster(Transport):
-    """A worker that is lost is replaced, and its unfinished inputs are computed again."""
+    """Runs workers on Ray. A lost one is replaced, and its unfinished inputs are computed again."""
 
     def __init__(self, plan: Plan, source: Source, resources: Resources, wanted: Ray) -> None:
         self._plan, self._source, self._resources, self._wanted = plan, source, resources, wanted
@@ -91,7 +91,7 @@ class Cluster(Transport):
         return self._start_worker()
 
     def check_batch(self, batch: RowBatch) -> None:
-        # An image is not at fault if only the worker cannot open it, as behind an empty mount.
+        """Raise if a worker could not open an input that this machine can, as with a lost mount."""
         unopened = (Reason.MISSING, Reason.UNREADABLE)
         positions = [position for position, why in batch.failures.items() if why in unopened]
         for each in self._source.inputs(positions) if positions else ():

@@ -61,7 +61,7 @@ class Transport(ABC):
 
 
 class Dispatcher:
-    """Use it as a context manager, which stops the workers."""
+    """Hands ranges of inputs to workers. Use it as a context manager, which stops them."""
 
     def __init__(self, transport: Transport, status: RunStatus, takes_videos: bool) -> None:
         self._transport, self._status, self._takes_videos = transport, status, takes_videos
@@ -116,7 +116,7 @@ class Dispatcher:
                 yield from self._record_report(worker, call.result())
 
     def _record_report(self, worker: Connection, report: Report) -> list[RowBatch]:
-        """Note a worker's progress and notices, and return its batches."""
+        """Note a worker's progress and notices, adapt its range size, and return its batches."""
         self._status.engine = report.engine
         self._status.seconds.update(report.seconds)
         for notice in report.notices:

@@ -31,7 +31,7 @@ def is_worth_processes(plan: Plan, source: Source, resources: Resources, count: 
 
 
 class Processes(Transport):
-    """A worker that fails ends the run, since another on the same card would fail as well."""
+    """Runs a worker process for each GPU of this machine."""
 
     def __init__(self, plan: Plan, source: Source, resources: Resources) -> None:
         self._plan, self._source, self._resources = plan, source, resources
@@ -50,6 +50,7 @@ class Processes(Transport):
         return workers
 
     def replace_worker(self, worker: Connection, error: BaseException) -> Connection:
+        """End the run with the error, since a new worker on the same GPU would fail as well."""
         raise error
 
     def close(self) -> None:

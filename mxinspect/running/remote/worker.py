@@ -48,7 +48,7 @@ class Report:
 
 
 class Worker:
-    """It reads and decodes its own inputs, so that only rows pass through the dispatcher."""
+    """Computes ranges of inputs. It reads them itself, so only rows pass through the dispatcher."""
 
     def __init__(self, plan: Plan, source: Source, resources: Resources) -> None:
         self._records: SimpleQueue[logging.LogRecord] = SimpleQueue()
