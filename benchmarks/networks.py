@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from mxinspect.checkpoint.write import checkpoint_paths, write_checkpoint
+from mxinspect.checkpoint.write import get_symbol_and_params_paths, write_checkpoint
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry, Node, create_operator
@@ -148,7 +148,7 @@ def checkpoint(name: str, folder: Path) -> Path:
     """The prefix of this network's checkpoint, which is built on first use."""
     prefix = folder / name / name
     build, size = NETWORKS[name].build, NETWORKS[name].size
-    if all(path.exists() for path in checkpoint_paths(prefix)):
+    if all(path.exists() for path in get_symbol_and_params_paths(prefix)):
         return prefix
     shape = 1, 3, size, size
     if isinstance(build, str):

@@ -20,7 +20,7 @@ _CPU = (1, 0)
 DTYPE_FLAGS = {np.dtype(code).name: flag for flag, code in enumerate(DTYPES[:8])}
 
 
-def checkpoint_paths(prefix: Path) -> tuple[Path, Path]:
+def get_symbol_and_params_paths(prefix: Path) -> tuple[Path, Path]:
     return Path(f"{prefix}-symbol.json"), Path(f"{prefix}-0000.params")
 
 
@@ -29,7 +29,7 @@ def write_checkpoint(prefix: Path, graph: Graph, weights: Mapping[str, Array]) -
     auxiliary = {node.name for node in graph.auxiliary_states}
     version = V3 if graph.is_np_shape else V2  # a NumPy-mode graph loads only V3 arrays
     names = [f"{'aux' if name in auxiliary else 'arg'}:{name}".encode() for name in weights]
-    symbol_path, params_path = checkpoint_paths(prefix)
+    symbol_path, params_path = get_symbol_and_params_paths(prefix)
     with write_atomically(symbol_path) as symbol, write_atomically(params_path) as params:
         symbol.write_text(dump_symbol(graph), "utf-8")
         with params.open("wb") as file:

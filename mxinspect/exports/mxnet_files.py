@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint
-from mxinspect.checkpoint.write import checkpoint_paths, write_checkpoint
+from mxinspect.checkpoint.write import get_symbol_and_params_paths, write_checkpoint
 from mxinspect.engines.network import detach_loss_labels
 from mxinspect.engines.trials import make_seeded_inputs, run_in_onnxruntime
 from mxinspect.errors import MxinspectError
@@ -29,7 +29,7 @@ def export_checkpoint(cut: Cut, prefix: Path, is_chosen: bool, overwrite: bool) 
     the same way. `is_chosen` says that the user chose the layers, which then become the default.
     """
     sidecar = Path(f"{prefix}-shapes.json")
-    paths = [*checkpoint_paths(prefix), sidecar]
+    paths = [*get_symbol_and_params_paths(prefix), sidecar]
     protect_inputs(paths, cut.checkpoint)
     refuse_existing(paths, overwrite)
     stored, family = cut.checkpoint.weights, find_family(cut.checkpoint).value
@@ -50,7 +50,7 @@ def export_checkpoint(cut: Cut, prefix: Path, is_chosen: bool, overwrite: bool) 
         shapes = [{"name": name, "shape": shape} for name, shape in inputs.items() if shape]
         (folder / sidecar.name).write_text(json.dumps(shapes))
         write_checkpoint(folder / prefix.name, graph, weights)
-        symbol, params = checkpoint_paths(folder / prefix.name)
+        symbol, params = get_symbol_and_params_paths(folder / prefix.name)
         _check_checkpoint(read_checkpoint(str(symbol), None, params), paths[0], cut, weights)
     return paths
 
