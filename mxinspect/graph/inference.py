@@ -70,7 +70,7 @@ def _apply_shape_rules(node: Node, shapes: dict[Entry, Shape]) -> list[Entry]:
 
     try:
         if isinstance(operator, ControlFlow):
-            bodies = [partial(_infer_variable_and_head_shapes, body) for body in node.subgraphs]
+            bodies = [partial(_infer_subgraph_shapes, body) for body in node.subgraphs]
             required, results = operator.infer_with_subgraphs(bodies, get_shapes(node.inputs))
             changed = _refine_shapes(shapes, node.inputs, required)
             return changed + _refine_shapes(shapes, outputs, results)
@@ -93,7 +93,7 @@ def infer_subgraph_shapes(body: Graph, variables: PartialShapes) -> dict[Entry, 
     return infer_shapes(body, {node.name: shape for node, shape in seeds if shape is not None})
 
 
-def _infer_variable_and_head_shapes(body: Graph, variables: PartialShapes) -> InAndOutShapes:
+def _infer_subgraph_shapes(body: Graph, variables: PartialShapes) -> InAndOutShapes:
     found = infer_subgraph_shapes(body, variables)
     return [found.get(Entry(node)) for node in body.variables], [*map(found.get, body.heads)]
 

@@ -44,6 +44,7 @@ def read_pixels(source: Image | bytes, exif: bool) -> tuple[Array, InputWarning 
 
 
 def _open_image(data: bytes) -> Image:
+    """Open image bytes with pillow_heif if they are HEIC, or else in an allowed format."""
     from PIL import Image
 
     if data[4:8] == b"ftyp" and b"avi" not in data[: int.from_bytes(data[:4])]:

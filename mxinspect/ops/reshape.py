@@ -42,7 +42,7 @@ def _decode_shape(codes: Ints, data: Shape, meanings: Mapping[int, str], reverse
     waiting, remaining = list(codes[::direction]), list(data[::direction])
     sizes: list[int] = []
 
-    def take(source: list[int], count: int) -> list[int]:
+    def pop_first(source: list[int], count: int) -> list[int]:
         require(len(source) >= count, f"the shape {codes} runs out of sizes")
         return [source.pop(0) for _ in range(count)]
 
@@ -50,15 +50,15 @@ def _decode_shape(codes: Ints, data: Shape, meanings: Mapping[int, str], reverse
         code = waiting.pop(0)
         match meanings.get(code):
             case "copy":
-                sizes += take(remaining, 1)
+                sizes += pop_first(remaining, 1)
             case "rest":
-                sizes += take(remaining, len(remaining))
+                sizes += pop_first(remaining, len(remaining))
             case "merge":
-                sizes.append(math.prod(take(remaining, 2)))
+                sizes.append(math.prod(pop_first(remaining, 2)))
             case "split":
-                sizes += _complete_shape(take(waiting, 2), *take(remaining, 1))
+                sizes += _complete_shape(pop_first(waiting, 2), *pop_first(remaining, 1))
             case "drop":
-                require(take(remaining, 1) == [1], "only an axis of size 1 can be dropped")
+                require(pop_first(remaining, 1) == [1], "only an axis of size 1 can be dropped")
             case _:
                 sizes.append(code)
                 del remaining[:1]

@@ -75,7 +75,7 @@ class RowWriter(ABC):
         """Drop the rows of these inputs, so that the run computes them again."""
 
     def finish(self) -> None:
-        """Give the output its final form, once no input is half done."""
+        """Move any rows that are kept aside into the output. No input may be half done."""
 
     @property
     def row_bytes(self) -> int:

@@ -45,7 +45,7 @@ def choose_gains(link: Link, widths: Array, program: Program) -> list[float]:
 
 
 def equalise(program: Program, gains: Mapping[str, Sequence[float]]) -> Program:
-    """Rescale the channels of the Links in `gains`, which has one factor per channel."""
+    """Scale channels by their `gains` in one convolution, and undo it in those that read them."""
     rewrite, links = Rewrite(program), find_links(program)
     output_gains = {value: np.array(factors, np.float32) for value, factors in gains.items()}
     input_gains = {step: x for value, x in output_gains.items() for step in links[value].readers}
