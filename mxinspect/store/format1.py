@@ -123,11 +123,13 @@ class Format1Writer(RowWriter):
         """Sync the rows that were written since the last call, and then set their statuses."""
         if not (batches := [self._uncommitted.get() for _ in range(self._uncommitted.qsize())]):
             return
-        whole = RowBatch.join(batches)
-        rows = list(whole.inputs)
-        reasons = np.array([whole.failures.get(row, Reason.NONE) for row in rows], np.uint8)
+        rows = [row for batch in batches for row in batch.inputs]
+        failures = {row: reason for batch in batches for row, reason in batch.failures.items()}
+        reasons = np.array([failures.get(row, Reason.NONE) for row in rows], np.uint8)
         self._statuses.write("reason", rows, reasons)
-        self._statuses.write_stamps(whole.stamps)
+        self._statuses.write_stamps(
+            {row: x for batch in batches for row, x in batch.stamps.items()}
+        )
         os.fsync(self._features.fileno())
         statuses = np.where(reasons, Status.FAILED, Status.DONE).astype(np.uint8)
         self._statuses.write("status", rows, statuses)
