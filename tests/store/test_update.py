@@ -1,53 +1,21 @@
-"""Inputs that change under an output: plain reruns, --update, and kills during either."""
+"""Inputs that change under an output: plain reruns, and --update."""
 
-import errno
-import json
 import os
 import shutil
 import time
-import zlib
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import count
-from pathlib import Path
 
-import cv2
 import h5py
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
 
 import mxinspect
 from mxinspect.inputs import stamps
-from mxinspect.inputs.opening import open_source
-from mxinspect.store import changes, format1, format2, record
-from tests.support import ROOT, SAMPLES, assert_close, need_module, read_output, stop_after
-
-EXHAUSTIVE = bool(os.environ.get("MXINSPECT_EXHAUSTIVE"))
-LAYER = "fc7_output"
-DIGITS = [cv2.imread(str(path), 0) for path in sorted(SAMPLES.glob("*/*"))]
-
-
-def put(path, digit):
-    """As a bitmap, so that all files have one size and only their content tells them apart."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(cv2.imencode(".bmp", DIGITS[digit])[1])
-
-
-@pytest.fixture
-def folder(tmp_path):
-    for digit in range(10):
-        put(tmp_path / f"photos/{'ab'[digit % 2]}/{digit}.bmp", digit)
-    return tmp_path / "photos"
-
-
-@pytest.fixture
-def run(demo, tmp_path):
-    def extract(inputs, name="f.h5", **options):
-        return mxinspect.extract(demo, inputs, LAYER, tmp_path / name, **options)
-
-    return extract
+from mxinspect.store import changes, format2
+from tests.store.photos import DIGITS, LAYER, assert_as_fresh, content, put
+from tests.support import need_module, read_output, stop_after
 
 
 @pytest.fixture
@@ -57,25 +25,6 @@ def settled(monkeypatch):
     monkeypatch.setattr(stamps.time, "time_ns", lambda: now() + 10**10)
     monkeypatch.setattr(changes, "checksum", lambda x: read.append(x) or checksum(x))
     return read
-
-
-def content(path):
-    with mxinspect.open_features(path) as file:
-        labels = None if file.labels is None else file.labels.tolist()
-        details = {name: values.tolist() for name, values in file.details.items()}
-        facts = file.ids, labels, file.classes, file.done.tolist(), details, file.info().failures
-        return facts, file[LAYER]
-
-
-def assert_same(path, other):
-    (facts, rows), (expected_facts, expected) = content(path), content(other)
-    assert facts == expected_facts
-    assert_close(rows, expected)
-
-
-def assert_as_fresh(run, summary, inputs, **options):
-    fresh = run(inputs, f"fresh{summary.path.suffix}", overwrite=True, **options)
-    assert_same(summary.path, fresh.path)
 
 
 def test_replaced_files_are_recomputed_even_with_their_old_size_and_time(run, folder, settled):
@@ -227,61 +176,6 @@ def test_an_update_does_not_drop_what_a_user_added(run, folder):
         run(folder, update=True)
 
 
-@pytest.mark.parametrize(
-    ("name", "options"), [("plain.h5", {}), ("rows.npy", {"dtype": "float16"})]
-)
-@pytest.mark.parametrize("update", [False, True])
-def test_a_released_file_keeps_its_rows_and_says_so_once(
-    run, tmp_path, caplog, name, options, update
-):
-    shutil.copytree(ROOT / "tests/fixtures/5fe081c", tmp_path, dirs_exist_ok=True)
-    folder = shutil.copytree(SAMPLES / "0", tmp_path / "zeros")
-    with mxinspect.open_features(tmp_path / name) as file:
-        left = file.info().pending
-    if update:
-        put(folder / "000.bmp", 50)
-    assert run(folder, name, update=update, **options).computed == left + update
-    assert run(folder, name, **options).computed == 0
-    assert caplog.text.count("has no record of the content") == 1
-    put(folder / "002.png", 51)
-    assert run(folder, name, **options).computed == 1
-
-
-def make_first_release(path, folder):
-    """Replace an output's stamps with a fingerprint, and witnesses for its first 16 inputs."""
-    source = open_source(folder)
-    files = source.files(range(min(16, len(source))))
-    witnesses = {row: f"{zlib.crc32(each.read_bytes()):08x}" for row, each in files}
-    with h5py.File(path, "r+") as file:
-        del file["stamps"], file.attrs["inputs_listing"]
-        file.attrs["inputs_fingerprint"] = source.fingerprint()
-        file.attrs["inputs_witnesses"] = json.dumps(witnesses)
-
-
-def test_a_file_without_stamps_is_continued_where_there_is_no_room_to_migrate_it(
-    run, tmp_path, monkeypatch, caplog
-):
-    def refuse(*_):
-        raise OSError(errno.ENOSPC, "")
-
-    shutil.copy(ROOT / "tests/fixtures/5fe081c/plain.h5", tmp_path)
-    monkeypatch.setattr("mxinspect.store.migrate.reserve_disk_space", refuse)
-    summary = run(SAMPLES / "0", "plain.h5")
-    assert (summary.computed, "go unnoticed" in caplog.text) == (6, True)
-    assert_as_fresh(run, summary, SAMPLES / "0")
-
-
-def test_a_file_without_stamps_is_not_updated_from_another_folder_with_its_names(run, tmp_path):
-    for digit in range(40):
-        put(tmp_path / f"one/{digit}.bmp", digit)
-        put(tmp_path / f"other/{digit}.bmp", 50 + digit)
-    make_first_release(run(tmp_path / "one").path, tmp_path / "one")
-    put(tmp_path / "other/00.bmp", 99)
-    with pytest.raises(mxinspect.MxinspectError, match="other content"):
-        run(tmp_path / "other", update=True)
-    assert run(tmp_path / "other", update=True, overwrite=True).computed == 41
-
-
 def put_video(path, digits):
     import av
 
@@ -319,126 +213,6 @@ def test_a_video_that_changed_loses_all_its_rows(run, tmp_path, monkeypatch, fin
     assert_as_fresh(run, summary, folder, every=1)
 
 
-@contextmanager
-def killed_at(step, folder):
-    """Leave the folder as it was just before that many changes to the disk: no handler has run."""
-    with snapshots_of(folder, {step}) as snapshots:
-        yield
-    if snapshots:
-        shutil.rmtree(folder)
-        snapshots[0].rename(folder)
-
-
-@contextmanager
-def snapshots_of(folder, wanted):
-    """Copy the folder just before each of the wanted changes to the disk."""
-    steps, snapshots = count(), []
-
-    def mortal(change):
-        def change_or_die(*arguments, **keywords):
-            if (step := next(steps)) in wanted:
-                snapshots.append(shutil.copytree(folder, folder.with_name(f"snapshot{step}")))
-            return change(*arguments, **keywords)
-
-        return change_or_die
-
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("replace", "rename", "unlink", "mkdir"):
-            patch.setattr(Path, name, mortal(getattr(Path, name)))
-        patch.setattr(record, "write_all", mortal(record.write_all))
-        patch.setattr(format1, "COMMIT_SECONDS", 60)  # so that only one thread writes at a time
-        yield snapshots
-
-
-CHANGES = st.lists(
-    st.tuples(
-        st.sampled_from(["edit", "add", "remove", "rename", "swap", "spoil"]), st.integers(0, 99)
-    ),
-    max_size=3,
-)
-
-
-def change(folder, kind, number, unused):
-    paths = sorted(folder.glob("*/*"))
-    path, other = paths[number % len(paths)], paths[number // 10 % len(paths)]
-    new = folder / "abc"[number % 3] / f"{number}-{(digit := next(unused))}.bmp"
-    new.parent.mkdir(exist_ok=True)
-    if kind in ("edit", "add"):
-        put(path if kind == "edit" else new, digit)
-    elif kind == "remove":
-        path.unlink()
-    elif kind == "spoil":
-        path.write_text("no image")
-    else:
-        path.rename(new)
-        if kind == "swap" and other != path:
-            other.rename(path)
-            new.rename(other)
-
-
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [("f.h5", {}), ("f.npy", {"every": 1}), ("f.csv", {})]
-    + [("f.npy", {}), ("f.h5", {"every": 1})] * EXHAUSTIVE,
-)
-@settings(
-    max_examples=25 if EXHAUSTIVE else 2,
-    deadline=None,
-    database=None,
-    phases=[Phase.generate],  # shrinking would take minutes
-    derandomize=not EXHAUSTIVE,
-    suppress_health_check=list(HealthCheck),
-)
-@given(rounds=st.lists(st.tuples(CHANGES, st.integers(0, 60)), min_size=2, max_size=3))
-def test_any_changes_and_kills_end_equal_to_a_fresh_run(
-    demo, tmp_path_factory, name, options, rounds
-):
-    base = tmp_path_factory.mktemp("library")
-    folder, output, unused = base / "photos", base / "out" / name, count(24)
-    for digit in range(24):
-        put(folder / f"{'ab'[digit % 2]}/{digit}.bmp", digit)
-
-    def run(path, **more):
-        return mxinspect.extract(demo, folder, LAYER, path, batch_size=4, **options, **more)
-
-    run(output)
-    known = [content(output)[0][0]]
-    for edits, step in rounds:
-        for kind, number in edits:
-            change(folder, kind, number, unused)
-        with killed_at(step, output.parent):
-            run(output, update=True)
-            known.append(content(output)[0][0])
-        if name == "f.h5" and not options:  # whole, and either the old file or a new one
-            assert content(output)[0][0] in known
-    run(output, update=True)
-    run(fresh := base / name)
-    assert_same(output, fresh)
-    assert {path.name for path in output.parent.iterdir()} == {x.name for x in base.glob("f.*")}
-    if name != "f.h5":
-        ids = [x.with_suffix(".ids.txt") if name == "f.npy" else x for x in (output, fresh)]
-        ours, theirs = ([x.split(",")[0] for x in path.read_text().splitlines()] for path in ids)
-        assert ours == theirs
-
-
-@pytest.mark.parametrize("options", [{}, {"every": 1}])
-@pytest.mark.parametrize("name", ["f.h5", "f.npy", "f.parquet"])
-def test_a_kill_at_each_step_of_an_update_costs_no_row(run, folder, tmp_path, name, options):
-    need_module("pyarrow")
-    run(folder, f"out/{name}", **options)
-    put(folder / "a/00.bmp", 50)
-    put(folder / "b/3.bmp", 51)
-    fresh = run(folder, name, **options).path
-    with snapshots_of(tmp_path / "out", range(1000)) as snapshots:
-        run(folder, f"out/{name}", update=True, **options)
-    computed = []
-    for snapshot in snapshots:
-        summary = run(folder, snapshot / name, update=True, **options)
-        computed.append(summary.computed)
-        assert_same(summary.path, fresh)
-    assert (computed[0], max(computed), computed[-1]) == (2, 2, 0)
-
-
 @pytest.mark.parametrize("files", [1, 3])
 def test_a_tiny_folder_may_have_all_its_photos_replaced(run, tmp_path, files):
     def fill(first):
@@ -453,18 +227,6 @@ def test_a_tiny_folder_may_have_all_its_photos_replaced(run, tmp_path, files):
     summary = run(fill(50), update=files > 1)
     assert summary.computed == files
     assert_as_fresh(run, summary, tmp_path / "few")
-
-
-@pytest.mark.parametrize("update", [False, True])
-def test_a_file_without_stamps_redoes_what_its_witnesses_show_changed(run, folder, update):
-    make_first_release(run(folder).path, folder)
-    for digit, path in enumerate(sorted(folder.glob("*/*"))[:6], 50):
-        put(path, digit)
-    if update:
-        put(folder / "a/00.bmp", 60)
-    summary = run(folder, update=update)
-    assert summary.computed == 6 + update
-    assert_as_fresh(run, summary, folder)
 
 
 def test_an_update_keeps_the_attributes_that_a_user_added(run, folder):
