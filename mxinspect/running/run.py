@@ -61,7 +61,7 @@ class Run:
         cut, recipe = planner.cut, planner.recipe
         self.cut, self.recipe, self.session, self.planner = cut, recipe, session, planner
         if recipe.precision == "int8" and isinstance(inputs, str | os.PathLike | list | tuple):
-            inputs = list_inputs(cut, recipe, inputs, root)  # to calibrate on some from all over
+            inputs = list_inputs(cut, recipe, inputs, root)  # calibration samples the whole list
         self._opened = open_inputs(inputs, root, cut.image_shape, _takes_videos(cut, recipe))
         self._first = self.peek_inputs(1)[0].sample
 
@@ -149,8 +149,9 @@ class Run:
             transport = Processes(plan, source, resources)
         else:
             return log_warnings(session.run(plan, source.stamped_inputs(positions), begun))
+        session.call_on_close(transport.close)
         dispatcher = Dispatcher(transport, session.status, bool(plan.splitter.sampling))
-        return log_warnings(session.close_later(dispatcher).run(positions, begun))
+        return log_warnings(dispatcher.run(positions, begun))
 
     def _get_calibrated_plan(self) -> Plan:
         return replace(self.plan, precision=self.precision)

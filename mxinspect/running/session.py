@@ -2,13 +2,13 @@
 
 import os
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain, islice
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -25,13 +25,11 @@ from mxinspect.running.pool_cache import PoolCache
 from mxinspect.running.progress import RunStatus
 from mxinspect.types import Arrays
 
-_T = TypeVar("_T")
-
 # With fewer inputs, some CPUs would have no pass of their own, so all of them share each pass.
 _INPUTS_PER_CPU = 4
 _SHAPES_KEPT = 8
-# A batch is also what is saved at a time. Faces and frames are slow to prepare, and a CPU gains
-# nothing from larger passes.
+# Rows are saved one batch at a time, so a kill loses a whole batch. Faces and frames are slow to
+# prepare, and a CPU gains nothing from larger passes.
 _CPU_BATCH_FOR_FACES_AND_VIDEO = 8
 
 
@@ -69,7 +67,7 @@ class Session:
                     job.cancel()
 
     def split(self, plan: Plan, parts: Sequence[Input], goal: Goal = Goal.LATENCY) -> Split:
-        """Turn parts into pieces in this thread. A face detector runs on this session's devices."""
+        """Turn parts into pieces in this thread. A face detector runs on the Session's devices."""
         with self.status.timing("decode"):
             return plan.splitter.split(parts, partial(self._run_detector, goal=goal))
 
@@ -87,9 +85,8 @@ class Session:
         with self._lease_announced(plan, Goal.THROUGHPUT) as pool:
             return self._choose_batch_size(plan, pool), pool.threads
 
-    def close_later(self, context: AbstractContextManager[_T]) -> _T:
-        """Enter a context, and leave it when the session closes."""
-        return self._closing.enter_context(context)
+    def call_on_close(self, function: Callable[[], None]) -> None:
+        self._closing.callback(function)
 
     def close(self) -> None:
         with self._closing:

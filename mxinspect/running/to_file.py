@@ -105,7 +105,7 @@ def _write_batches(writer: RowWriter, batches: Iterator[RowBatch], status: RunSt
 
 
 def _finish_output(writer: RowWriter) -> None:
-    """Give the record its final form, and convert it if the output is a table."""
+    """Move any shards into the record, and convert the record if the output is a table."""
     writer.finish()
     if writer.paths.is_table:
         with read_record(writer.paths) as file:

@@ -104,7 +104,9 @@ class Format1Writer(RowWriter):
 
     def mark_pending(self, positions: Sequence[int]) -> None:
         with writing(self.paths.path, ADVICE):
-            self._statuses.write("status", positions, np.zeros(len(positions), np.uint8))
+            self._statuses.write(
+                "status", positions, np.full(len(positions), Status.PENDING, np.uint8)
+            )
             self._statuses.sync()
             for layer, shape in self.row_shapes.items():
                 nans = np.full((1, *shape), np.nan, self.dtype)

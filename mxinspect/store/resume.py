@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from mxinspect.errors import OutputError, abridge
+from mxinspect.errors import OutputError
 from mxinspect.files import is_lock_unsupported, writing
 from mxinspect.inputs.source import Source
 from mxinspect.notices import log
@@ -89,21 +89,27 @@ def resume_output(
         lacks_stamps = "stamps" not in file.input_datasets
     if paths.is_table and will_change:
         set_table_stamp(writer)
-    located = replace(file.info, model=info.model, detector=info.detector)
-    located = replace(located, inputs_listing=info.inputs_listing, inputs_root=info.inputs_root)
+    # The model and the inputs may have moved. The rest stays as the output began.
+    refreshed = replace(
+        file.info,
+        model=info.model,
+        detector=info.detector,
+        inputs_listing=info.inputs_listing,
+        inputs_root=info.inputs_root,
+    )
     if is_rearranged:
-        rewrite_output(writer, source, located, changes)
+        rewrite_output(writer, source, refreshed, changes)
     else:
-        if lacks_stamps and not migrate.save_stamps(paths, located.to_attrs(), file.stamps):
+        if lacks_stamps and not migrate.save_stamps(paths, refreshed.to_attrs(), file.stamps):
             trusted = 0
         amend_in_place(writer, changes)
     _report_changes(paths.path, source, changes, update, trusted)
     return file.info
 
 
-def list_examples(source_ids: list[str], count: int) -> str:
-    """Return the first three of `count` ids, quoted, with dots if there are more."""
-    return abridge(map(repr, source_ids[:3])) + (", ..." if count > 3 else "")
+def list_examples(ids: list[str], count: int) -> str:
+    """Return these ids quoted, with dots if they are only the first of `count`."""
+    return ", ".join(map(repr, ids)) + (", ..." if count > len(ids) else "")
 
 
 def _open_matching_output(

@@ -7,7 +7,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
-from typing import Self
 
 from mxinspect.errors import DeviceError
 from mxinspect.inputs.batches import RowBatch
@@ -61,7 +60,7 @@ class Transport(ABC):
 
 
 class Dispatcher:
-    """Hands ranges of inputs to workers. Use it as a context manager, which stops them."""
+    """Hands ranges of inputs to workers. The caller stops them by closing the Transport."""
 
     def __init__(self, transport: Transport, status: RunStatus, takes_videos: bool) -> None:
         self._transport, self._status, self._takes_videos = transport, status, takes_videos
@@ -90,12 +89,6 @@ class Dispatcher:
                 if worker.ranges:
                     worker.call = worker.exchange(new)
             yield from self._receive_reports()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._transport.close()
 
     def _choose_range_size(self, worker: Connection, left: int) -> int:
         """Return the worker's usual size, or less near the end, so that all finish together."""

@@ -1,7 +1,6 @@
 """`Processes`: a Transport with a worker process for each GPU of this machine.
 
-Every file costs some Python, and one interpreter runs out of time for that before two fast cards
-do.
+Each input takes some time in Python, and a single interpreter cannot keep two fast GPUs busy.
 """
 
 import math
@@ -16,7 +15,7 @@ from mxinspect.running.remote.child_process import ChildProcess
 from mxinspect.running.remote.dispatch import Connection, Transport
 from mxinspect.running.remote.worker import InputRange, Report, Worker
 
-# Starting the processes would take longer than all the Python of fewer inputs.
+# For fewer inputs, starting the processes would take longer than it saves.
 FEWEST_INPUTS = 10_000
 
 _worker: Worker  # in a worker process
