@@ -25,11 +25,13 @@ def _wrap_png_text(text: bytes) -> bytes:
 
 _JPEG = _Comment(lambda text: b"\xff\xfe" + struct.pack(">H", len(text) + 2) + text, trailer=2)
 _DOT = _Comment(lambda text: b"// " + text + b"\n")
+_MARKUP = _Comment(lambda text: b"<!-- " + text + b" -->\n")
 _COMMENTS = {
     ".png": _Comment(_wrap_png_text, trailer=12),
     ".jpg": _JPEG,
     ".jpeg": _JPEG,
-    ".svg": _Comment(lambda text: b"<!-- " + text + b" -->\n"),
+    ".svg": _MARKUP,
+    ".html": _MARKUP,
     ".pdf": _Comment(lambda text: b"% " + text + b"\n"),
     ".dot": _DOT,
     ".gv": _DOT,
@@ -37,7 +39,7 @@ _COMMENTS = {
 
 
 def write_sealed(path: Path, content: bytes) -> None:
-    """Write a picture in the format of the path's suffix, with its seal."""
+    """Write a picture or page in the format of the path's suffix, with its seal."""
     with write_atomically(path) as draft:
         draft.write_bytes(_add_seal(content, _COMMENTS[path.suffix.lower()]))
 

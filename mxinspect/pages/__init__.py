@@ -1,0 +1,1 @@
+"""Interactive pages, each written as one HTML file that needs no server and no network."""
