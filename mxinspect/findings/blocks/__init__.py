@@ -1,0 +1,1 @@
+"""The block structure of a graph: stages, repeated blocks and small units."""

@@ -1,0 +1,51 @@
+"""Finding the stages, blocks and units of a graph from its dataflow.
+
+Nodes are merged from the inside out: first each fork with its join, then the chains between them.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from mxinspect.findings.blocks.chains import fold_chain, fold_stages, split_chains
+from mxinspect.findings.blocks.crowding import FEW_PARTS, thin_out
+from mxinspect.findings.blocks.forks import add_feeders, find_fork_and_join
+from mxinspect.findings.blocks.grouping import GroupBuilder
+from mxinspect.findings.blocks.names import Names
+from mxinspect.findings.blocks.parts import Part, PartGraph
+from mxinspect.findings.blocks.runs import fold_time_steps
+from mxinspect.findings.blocks.tree import Group
+from mxinspect.graph.graph import Graph
+from mxinspect.graph.node import Entry
+from mxinspect.types import Shape
+
+
+def find_structure(graph: Graph, shapes: Mapping[Entry, Shape]) -> Group:
+    """Return the tree of a graph's operators. `shapes` may be empty or partial."""
+    nodes = [node for node in graph.nodes if node.operator]
+    parts = PartGraph(graph, shapes)
+    # Layers without weights often have automatic names, such as `_plus3`, which give no hint.
+    names = Names([node for node in nodes if node.operator and node.operator.weights])
+
+    def add_side_branches(members: list[Part]) -> list[Part]:
+        return add_feeders(parts, members, lambda part: not parts.is_main(part))
+
+    fold_time_steps(parts)
+    for node in reversed(nodes):
+        if (part := parts.owners[node]).kind == "layer":
+            parts.merge("unit", add_side_branches([part]))
+    for node in nodes:
+        part = parts.owners[node]
+        is_end = part.kind in ("layer", "unit") and part.nodes[-1] is node
+        if is_end and (block := find_fork_and_join(parts, part)):
+            parts.merge("block", _arrange(parts, names, add_side_branches(block)), has_fork=True)
+    top = _arrange(parts, names, parts.sort({parts.owners[node] for node in nodes}), is_root=True)
+    return GroupBuilder(parts, names, nodes).build_root(top)
+
+
+def _arrange(
+    graph: PartGraph, names: Names, parts: Sequence[Part], is_root: bool = False
+) -> list[Part]:
+    """Merge the parts of one level into the children that it will show."""
+    chains = [fold_chain(graph, names, chain) for chain in split_chains(graph, parts)]
+    if is_root or sum(map(len, chains)) > FEW_PARTS:
+        chains = [fold_stages(graph, chain) for chain in chains]
+    return thin_out(graph, graph.sort(part for chain in chains for part in chain))
