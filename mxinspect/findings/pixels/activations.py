@@ -14,7 +14,7 @@ from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import ShapeError
 from mxinspect.findings.pixels.presets import Preset
 from mxinspect.findings.pixels.probe_images import ProbeImages
-from mxinspect.findings.pixels.probing import Probe, get_axis_sizes, list_image_layers
+from mxinspect.findings.pixels.probing import LayerProbe, get_axis_sizes, list_image_layers
 from mxinspect.findings.shape.model_inputs import ModelInput
 from mxinspect.graph.node import Entry, Node
 
@@ -39,9 +39,9 @@ def score_by_activations(
     sizes, heads = get_axis_sizes(image), [*last, *saturated]
     size = min(sizes["H"], _SIDE), min(sizes["W"], _SIDE)
     try:
-        probe = Probe.bind(checkpoint, image, heads, _IMAGES, size)
+        probe = LayerProbe.bind(checkpoint, image, heads, _IMAGES, size)
     except ShapeError:
-        probe = Probe.bind(checkpoint, image, heads, _IMAGES, size := (sizes["H"], sizes["W"]))
+        probe = LayerProbe.bind(checkpoint, image, heads, _IMAGES, size := (sizes["H"], sizes["W"]))
     if probe.cost * probe.shape[0] > _BUDGET * _IMAGES:
         return {}
     pixels = np.clip(115 + 58 * ProbeImages(_IMAGES, sizes["C"], size).make(), 0, 255)

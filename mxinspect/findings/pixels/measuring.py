@@ -13,7 +13,7 @@ from mxinspect.findings.pixels.conventions import match_preset
 from mxinspect.findings.pixels.customs import is_recognised
 from mxinspect.findings.pixels.graph_normalisation import find_normalisers
 from mxinspect.findings.pixels.presets import FAMILY_PRESETS, PRESETS, Preset, list_common_presets
-from mxinspect.findings.pixels.probing import Probe, get_axis_sizes, list_image_layers
+from mxinspect.findings.pixels.probing import LayerProbe, get_axis_sizes, list_image_layers
 from mxinspect.findings.pixels.statistics import BatchNormProbe, TrainingPixels, find_trained_norms
 from mxinspect.findings.pixels.training_size import find_better_side
 from mxinspect.findings.pixels.untrained import has_trained_weights
@@ -122,9 +122,9 @@ def _estimate_from_graph(checkpoint: Checkpoint, image: ModelInput) -> TrainingP
     sizes, heads = get_axis_sizes(image), [Entry(steps[-1])]
     channels = sizes["C"]
     try:
-        probe = Probe.bind(checkpoint, image, heads, 1, (2, 2))
+        probe = LayerProbe.bind(checkpoint, image, heads, 1, (2, 2))
     except ShapeError:  # the graph holds a mean image
-        probe = Probe.bind(checkpoint, image, heads, 1, (sizes["H"], sizes["W"]))
+        probe = LayerProbe.bind(checkpoint, image, heads, 1, (sizes["H"], sizes["W"]))
     unit_colours = np.eye(channels + 1, channels)  # and then black
     *colours, black = (
         probe.run(colour[None, :, None, None])[0].ravel().astype(float) for colour in unit_colours

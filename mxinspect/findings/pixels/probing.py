@@ -25,7 +25,7 @@ _VALUE_COST = 40  # a layer writes one value in about the time of so many multip
 
 
 @dataclass(frozen=True)
-class Probe:
+class LayerProbe:
     """The layers from an image input up to `heads`, bound to one input shape."""
 
     checkpoint: Checkpoint
@@ -41,7 +41,7 @@ class Probe:
         heads: Sequence[Entry],
         count: int,
         size: tuple[int, int],
-    ) -> "Probe":
+    ) -> "LayerProbe":
         """Return a probe for `count` images of this size, or for the batch that the graph fixes.
 
         Raise ShapeError if the layers do not take this size.
@@ -62,7 +62,7 @@ class Probe:
     def shapes(self) -> Mapping[Entry, Shape]:
         return infer_shapes(self.graph, {**self.checkpoint.shapes, self.image.name: self.shape})
 
-    def check_shapes(self) -> "Probe":
+    def check_shapes(self) -> "LayerProbe":
         """Return this probe, or raise ShapeError if its input shape does not fit the layers."""
         _ = self.shapes
         return self

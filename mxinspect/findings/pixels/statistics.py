@@ -25,7 +25,7 @@ from mxinspect.findings.pixels.misfit import (
 )
 from mxinspect.findings.pixels.presets import Preset
 from mxinspect.findings.pixels.probe_images import ProbeImages
-from mxinspect.findings.pixels.probing import Probe, get_axis_sizes, list_image_layers
+from mxinspect.findings.pixels.probing import LayerProbe, get_axis_sizes, list_image_layers
 from mxinspect.findings.shape.model_inputs import ModelInput
 from mxinspect.graph.node import Node
 from mxinspect.types import Array, Shape
@@ -97,7 +97,7 @@ class BatchNormProbe:
         if count < max(2, self._probe.shape[0] // 8):
             raise UnsupportedError("those before the first BatchNorm would take too long.")
         if count < self._probe.shape[0]:
-            self._probe = Probe.bind(checkpoint, image, self._probe.heads, count, size)
+            self._probe = LayerProbe.bind(checkpoint, image, self._probe.heads, count, size)
         self._images = ProbeImages(count, self._channels, size, min(zooms))
         self._misfits: dict[tuple[float, ...], float] = {}
 
@@ -170,13 +170,13 @@ def find_trained_norms(checkpoint: Checkpoint, image: ModelInput) -> dict[Node, 
 
 def _bind_first_norms(
     checkpoint: Checkpoint, image: ModelInput, norms: Sequence[Node], size: tuple[int, int]
-) -> Probe:
+) -> LayerProbe:
     """Return a probe up to the first BatchNorm, and as many more as suit this size and the time."""
     heads = [node.inputs[0] for node in norms]
-    probe = Probe.bind(checkpoint, image, heads[:1], _IMAGES, size)
+    probe = LayerProbe.bind(checkpoint, image, heads[:1], _IMAGES, size)
     for count, norm in enumerate(norms[1:], 2):
         try:
-            deeper = Probe.bind(checkpoint, image, heads[:count], _IMAGES, size)
+            deeper = LayerProbe.bind(checkpoint, image, heads[:count], _IMAGES, size)
         except ShapeError:
             break
         shape = deeper.shapes.get(norm.inputs[0], ())

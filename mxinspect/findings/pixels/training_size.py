@@ -18,7 +18,7 @@ from mxinspect.findings.pixels.misfit import (
     read_stored_moments,
 )
 from mxinspect.findings.pixels.probe_images import ProbeImages
-from mxinspect.findings.pixels.probing import Probe, list_image_layers
+from mxinspect.findings.pixels.probing import LayerProbe, list_image_layers
 from mxinspect.findings.pixels.statistics import TrainingPixels
 from mxinspect.findings.shape.model_inputs import ModelInput
 from mxinspect.graph.node import Entry, Node
@@ -49,7 +49,7 @@ def find_better_side(
         node.inputs_named(["weight"]) and max(node.setting("kernel") or [1]) > 1 for node in after
     ):
         return None
-    whole = Probe.bind(checkpoint, image, [Entry(pools[-1])], 1, (guessed, guessed))
+    whole = LayerProbe.bind(checkpoint, image, [Entry(pools[-1])], 1, (guessed, guessed))
     if whole.cost > _BUDGET:
         return None
 
@@ -66,7 +66,7 @@ def find_better_side(
     def measure_misfit(side: int) -> _Misfit:
         heads, count = [node.inputs[0] for node, _ in norms], 4 if side == guessed else 8
         try:
-            probe = Probe.bind(checkpoint, image, heads, count, (side, side))
+            probe = LayerProbe.bind(checkpoint, image, heads, count, (side, side))
         except ShapeError:  # the network's kernels need a larger image
             return _Misfit(np.inf, np.inf)
         variation = ProbeImages(count, len(pixels.mean), (side, side)).make(*pixels.look)
