@@ -14,9 +14,12 @@ from .api.pictures import draw_graph as draw_graph
 from .api.predict import PredictOptions as PredictOptions
 from .api.predict import iter_predictions as iter_predictions
 from .api.predict import predict as predict
+from .api.probe import probe as probe
 from .api.weights import diff as diff
 from .api.weights import params as params
 from .checks.evaluate import Verification as Verification
+from .checks.probe.results import LayerStatistics as LayerStatistics
+from .checks.probe.results import Probe as Probe
 from .checks.verify import Comparison as Comparison
 from .engines.machine import Machine as Machine
 from .engines.machine import devices as devices

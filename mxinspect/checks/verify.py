@@ -7,17 +7,17 @@ import numpy as np
 
 from mxinspect.checkpoint.view import View
 from mxinspect.checks.decisions import feed_decisions, is_quantised, make_comparable
+from mxinspect.checks.every_layer import find_last_computable
 from mxinspect.engines.base import Goal
 from mxinspect.engines.network import FP32, Network, Precision
 from mxinspect.engines.not_finite import trace_not_finite
 from mxinspect.engines.placement import choose_engine
 from mxinspect.engines.resources import Resources
 from mxinspect.engines.trials import make_seeded_inputs, open_engine, run_once
-from mxinspect.errors import DeviceError, InputError, LayerError, UsageError, abridge
+from mxinspect.errors import DeviceError, InputError, LayerError, UsageError
 from mxinspect.findings.pixels.preprocessing import choose_preprocessing
 from mxinspect.findings.shape.model_inputs import warn_of_inferred_shapes
-from mxinspect.graph.node import Entry, Node
-from mxinspect.graph.roles import Role
+from mxinspect.graph.node import Entry
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.types import Sample
 from mxinspect.notices import log
@@ -97,7 +97,7 @@ def compare_engines(
     tolerance: float | None,
 ) -> Comparison:
     """Compare every layer on the way to `layers` with a reference, then `layers` as extracted."""
-    final = Cut(view, layers or _find_last_computable(view), recipe.shape)
+    final = Cut(view, layers or find_last_computable(view), recipe.shape)
     on_the_way = [e for node in final.graph.computed if node.operator for e in node.visible]
     cut = Cut(view, [*(view.graph.labels[e] for e in on_the_way), *final.outputs], recipe.shape)
     cut.reported = final.reported
@@ -187,33 +187,6 @@ def _ignores_input(side: _Side, network: Network, fed: Arrays) -> bool:
     with open_engine(probe, precision, side.resources) as engine:
         first, second = engine.run(fed), engine.run(others)
     return all(np.array_equal(first[name], second[name]) for name in first)
-
-
-def _find_last_computable(view: View) -> list[str]:
-    """Return the model's outputs or, if one cannot be computed, the last layers before it."""
-    checkpoint, graph = view.checkpoint, view.graph
-    reachable: dict[Node, None] = {}
-    for node in graph.computed:
-        if node.operator:
-            fine = node.operator.is_lowered and all(e.node in reachable for e in node.read_inputs)
-        else:
-            fine = node.name in checkpoint.weights or checkpoint.roles[node.name] is Role.DATA
-        if fine:
-            reachable[node] = None
-    if not checkpoint.weights or all(entry.node in reachable for entry in graph.heads):
-        return [graph.labels[entry] for entry in graph.heads]
-    last = [
-        graph.labels[node.visible[0]]
-        for node in reachable
-        if node.operator and not any(reader in reachable for reader in graph.readers[node])
-    ]
-    if not last:
-        raise LayerError("mxinspect can compute no layer of this model by itself.")
-    log.warning(
-        "Checking up to %s: what follows needs other operators, labels or more weights.",
-        abridge(last),
-    )
-    return last
 
 
 def _make_seeded_inputs(cut: Cut) -> list[Sample]:

@@ -21,6 +21,7 @@ from mxinspect.cli import (
     listings,
     pictures,
     predict,
+    probe,
     weights,
 )
 from mxinspect.cli.flags import expand_flag_groups
@@ -45,7 +46,7 @@ _PANELS: dict[str, list[Any]] = {
     ],
     "Run it on your data": [extract.extract, predict.predict, devices.devices],
     "Use the embeddings": [features.search, features.score, pictures.plot],
-    "Check its numbers": [checks.verify, checks.evaluate],
+    "Check its numbers": [probe.probe, checks.verify, checks.evaluate],
     "Leave MXNet": [export.export],
     "List as MXNet does": [
         listings.arguments,

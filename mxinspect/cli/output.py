@@ -27,6 +27,10 @@ def print_json_line(value: object) -> None:
     print(json.dumps(_to_json_value(value)), flush=True)
 
 
+def format_number(value: float | None) -> str:
+    return "" if value is None else f"{value:.3g}"
+
+
 def print_table(
     header: Sequence[str], rows: Iterable[Sequence[object]], right: Collection[int] = ()
 ) -> None:

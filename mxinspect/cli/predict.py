@@ -11,13 +11,9 @@ from mxinspect.cli.flags import Group, Text, option
 from mxinspect.cli.options import Classes, LoadedModel
 from mxinspect.cli.output import print_json_line
 from mxinspect.cli.run_options import (
-    PIECES,
-    DetectorPreset,
-    DetectSize,
     DeviceFlags,
-    FrameStep,
+    FaceAndVideoFlags,
     ImageFlags,
-    MaxFaces,
     MaxFailed,
     Root,
     Strict,
@@ -46,27 +42,13 @@ class _ResultFlags:
     max_failed: MaxFailed = None
 
 
-@dataclass
-class _FaceAndVideoFlags:
-    faces: Annotated[
-        Text, option(PIECES, "A RetinaFace checkpoint: answer for each face.", metavar="DETECTOR")
-    ] = None
-    max_faces: MaxFaces = None
-    detect_size: DetectSize = None
-    detector_preset: DetectorPreset = None
-    every: Annotated[
-        float | None, option(PIECES, "How often a video gets an answer.", metavar="SECONDS")
-    ] = None
-    frame_step: FrameStep = None
-
-
 def predict(
     model: LoadedModel,
     inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Any that `extract` takes.")],
     *,
     results: Annotated[_ResultFlags, Group(_ResultFlags)],
     as_json: Annotated[bool, option("Output", "Print JSON Lines.", "--json")] = False,
-    pieces: Annotated[_FaceAndVideoFlags, Group(_FaceAndVideoFlags)],
+    pieces: FaceAndVideoFlags,
     root: Root = None,
     images: ImageFlags,
     devices: DeviceFlags,
@@ -79,7 +61,7 @@ def predict(
 
     if results.max_failed is None and not results.strict:
         results.max_failed = "50%"
-    options = vars(results) | vars(pieces) | images | devices
+    options = vars(results) | pieces | images | devices
     page = []
     try:
         for found in mxinspect.iter_predictions(model, inputs, root=root, **options):

@@ -112,6 +112,29 @@ def _parse_device_flags(
     }
 
 
+def _parse_face_and_video_flags(
+    faces: Annotated[
+        Text, option(PIECES, "A RetinaFace checkpoint: run on each face.", metavar="DETECTOR")
+    ] = None,
+    max_faces: MaxFaces = None,
+    detect_size: DetectSize = None,
+    detector_preset: DetectorPreset = None,
+    every: Annotated[
+        float | None, option(PIECES, "How often a video is sampled.", metavar="SECONDS")
+    ] = None,
+    frame_step: FrameStep = None,
+) -> Keywords:
+    return {
+        "faces": faces,
+        "max_faces": max_faces,
+        "detect_size": detect_size,
+        "detector_preset": detector_preset,
+        "every": every,
+        "frame_step": frame_step,
+    }
+
+
+FaceAndVideoFlags = Annotated[Keywords, Group(_parse_face_and_video_flags)]
 ImageFlags = Annotated[Keywords, Group(_parse_image_flags)]
 DeviceFlags = Annotated[Keywords, Group(_parse_device_flags)]
 

@@ -35,6 +35,18 @@ def open_session(program: Program, threads: int, optimised: bool = True) -> Any:
     return _StagedSession(program, open_stage) if is_long else open_stage(program)
 
 
+def open_profiled_session(program: Program, folder: Path) -> Any:
+    """Return an unoptimised session that, once it is deleted, leaves JSON profiles in a folder."""
+
+    def open_stage(stage: Program) -> onnxruntime.InferenceSession:
+        settings = onnxruntime.SessionOptions()
+        settings.enable_profiling = True
+        settings.profile_file_prefix = str(folder / str(id(stage)))
+        return _open_stage(stage, threads=1, optimised=False, settings=settings)
+
+    return _StagedSession(program, open_stage)
+
+
 def open_onnx_file(model: Path | bytes) -> Callable[[Arrays], list[Array]]:
     """Return a function that runs an ONNX model exactly as it is written."""
     session = _create_session(model, onnxruntime.SessionOptions(), optimised=False)
@@ -61,13 +73,15 @@ class _StagedSession:
         return [values[self._outputs[name]] for name in names or self._outputs]
 
 
-def _open_stage(program: Program, threads: int, optimised: bool) -> onnxruntime.InferenceSession:
+def _open_stage(
+    program: Program, threads: int, optimised: bool, settings: Any = None
+) -> onnxruntime.InferenceSession:
     large = {
         name: onnxruntime.OrtValue.ortvalue_from_numpy(np.require(array, None, ["C", "A"]))
         for name, array in program.constants.items()
         if array.nbytes > INLINE_BYTES
     }
-    settings = onnxruntime.SessionOptions()
+    settings = settings or onnxruntime.SessionOptions()
     settings.intra_op_num_threads = threads
     # Memory patterns are no faster, and allocate a second block for each lane and each shape.
     settings.enable_mem_pattern = False

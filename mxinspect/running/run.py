@@ -92,6 +92,11 @@ class Run:
         return self.planner.plan_rows(self._first)
 
     @cached_property
+    def feeding_plan(self) -> Plan:
+        """How such inputs are fed, for a caller that wants layers which may have no rows."""
+        return self.planner.plan_feeding(self._first)
+
+    @cached_property
     def calibration_inputs(self) -> list[Input]:
         """The inputs that int8 is calibrated on: evenly spread ones, or the first of a stream."""
         if isinstance(source := self._opened, Source):
@@ -126,6 +131,11 @@ class Run:
                 parts = islice(plan.splitter.expand([each], {}), parts_per_video)
                 splits += [session.split(plan, [part]) for part in parts]
         return Split.join(splits)
+
+    def split_all(self, plan: Plan) -> Iterator[Split]:
+        """Yield what the network would be fed for each input in turn, or each part of a video."""
+        for part in plan.splitter.expand(self._iterate_inputs(), {}):
+            yield self.session.split(plan, [part])
 
     def compute_batches(self) -> Iterator[RowBatch]:
         """Yield the rows of all the inputs, in their order."""

@@ -5,7 +5,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain, islice
@@ -64,6 +64,12 @@ class Session:
         first = replace(self.resources, devices=self.resources.devices[:1])
         with self._pools.lease(network, precision, first, Goal.LATENCY) as pool:
             return pool.run(fed)
+
+    def lease_engines(
+        self, network: Network, precision: Precision, resources: Resources, goal: Goal
+    ) -> AbstractContextManager[EnginePool]:
+        """Lend a network's engines to a caller that runs its own passes. They stay open."""
+        return self._pools.lease(network, precision, resources, goal)
 
     def open_engines(self, plan: Plan) -> tuple[int, int]:
         """Open the engines for a long run. Return the inputs in a batch, and the thread count."""

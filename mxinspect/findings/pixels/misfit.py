@@ -1,5 +1,7 @@
 """How far the values that reach a BatchNorm are from those that it saw in training."""
 
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +73,11 @@ def compute_misfit(measured: Moments, stored: Moments) -> float:
     """
     errors = np.nan_to_num(np.abs(compare_moments(measured, stored)), nan=np.inf, posinf=np.inf)
     return float(np.median(errors, axis=1).sum())
+
+
+def combine_misfits(misfits: Iterable[float]) -> float:
+    """Return the layers' geometric mean misfit, which one nearly dead layer cannot decide."""
+    return float(np.exp(np.mean([math.log(misfit + 1e-3) for misfit in misfits])))
 
 
 def get_map_size(norm: Node, shape: Shape) -> Shape:

@@ -16,6 +16,7 @@ from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import ShapeError, UnsupportedError
 from mxinspect.findings.pixels.misfit import (
     Moments,
+    combine_misfits,
     compare_moments,
     compute_misfit,
     find_live_channels,
@@ -124,12 +125,16 @@ class BatchNormProbe:
                 return None
             step, covariance = _solve_step(errors, slopes, guess[-2:])
             moved = guess + nudges * step / max(1, _NUDGE * np.abs(step).max())
-            if _combine_misfits(after := self._measure(moved)) > _SETBACK * _combine_misfits(pairs):
+            if _compute_mean_misfit(
+                after := self._measure(moved)
+            ) > _SETBACK * _compute_mean_misfit(pairs):
                 break
             guess, pairs = moved, after
             if np.abs(step[:-2]).max() < 2:
                 break
-        if not (_combine_misfits(pairs) <= _WORST_MISFIT and _explains_channels(pairs, channels)):
+        if not (
+            _compute_mean_misfit(pairs) <= _WORST_MISFIT and _explains_channels(pairs, channels)
+        ):
             return None
         contrast = nudges * np.append(np.linspace(1, -1, channels), [0, 0, 0])
         *mean, log_spread, sharpness, colour = guess.tolist()
@@ -149,7 +154,7 @@ class BatchNormProbe:
 
     def _compute_misfit(self, guess: Array) -> float:
         if (key := tuple(guess)) not in self._misfits:
-            self._misfits[key] = _combine_misfits(self._measure(guess))
+            self._misfits[key] = _compute_mean_misfit(self._measure(guess))
         return self._misfits[key]
 
     @np.errstate(all="ignore")
@@ -205,9 +210,8 @@ def _list_errors(pairs: _Pairs) -> list[Array]:
     return [compare_moments(*pair) for pair in pairs]
 
 
-def _combine_misfits(pairs: _Pairs) -> float:
-    """Return the layers' geometric mean misfit, which one nearly dead layer cannot decide."""
-    return float(np.exp(np.mean([math.log(compute_misfit(*pair) + 1e-3) for pair in pairs])))
+def _compute_mean_misfit(pairs: _Pairs) -> float:
+    return combine_misfits(compute_misfit(*pair) for pair in pairs)
 
 
 def _solve_step(errors: list[Array], slopes: Array, look: Array) -> tuple[Array, Array]:

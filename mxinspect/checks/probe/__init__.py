@@ -1,0 +1,1 @@
+"""`probe`: what each layer does on the user's own data."""

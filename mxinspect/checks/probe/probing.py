@@ -1,0 +1,112 @@
+"""Running a model on inputs, and reporting on every layer."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from mxinspect.checkpoint.view import View
+from mxinspect.checks.every_layer import ExposedCut, LayerValues, open_layer_values
+from mxinspect.checks.probe.conventions import find_better_convention
+from mxinspect.checks.probe.measuring import Measured, measure_layers
+from mxinspect.checks.probe.results import LayerStatistics, Probe
+from mxinspect.checks.probe.verdict import Diagnosis
+from mxinspect.engines.profiling import time_layers
+from mxinspect.engines.resources import Resources
+from mxinspect.findings.pixels.misfit import compute_misfit, read_stored_moments
+from mxinspect.findings.pixels.preprocessing import choose_preprocessing
+from mxinspect.findings.pixels.statistics import find_trained_norms
+from mxinspect.inputs.opening import Inputs
+from mxinspect.notices import log
+from mxinspect.planning.recipe import Recipe
+from mxinspect.planning.splitters import Piece
+from mxinspect.running.run import open_run
+from mxinspect.types import Layers, PathLike
+
+_VALUES_FOR_MISFIT = 8  # of each channel
+
+
+def probe_layers(
+    view: View,
+    inputs: Inputs,
+    layers: Layers,
+    recipe: Recipe,
+    resources: Resources,
+    root: PathLike | None = None,
+) -> Probe:
+    """Measure `layers`, or all of them. The verdict also covers the layers that lead to them."""
+    cut = ExposedCut(view, layers, recipe.shape)
+    with open_run(cut, _try_likeliest_range(cut, recipe), resources, inputs, root) as run:
+        values, pieces = open_layer_values(run)
+        measured = measure_layers(values, pieces)
+    seconds = _time_layers(values, measured.examples[0])
+    found = {name: _summarise(cut, measured, name, values.rows, seconds) for name in cut.outputs}
+    diagnosis, transform = Diagnosis(cut, measured, found), values.plan.splitter.transform
+    better = find_better_convention(cut, transform, measured.examples) if transform else None
+    return Probe(
+        [*diagnosis.describe_faults(), *_describe_weights(cut), *diagnosis.describe_fit(better)],
+        diagnosis.first_not_finite,
+        diagnosis.first_constant,
+        diagnosis.misfit,
+        better.preset.format_flags() if better else None,
+        pieces.inputs,
+        pieces.failed,
+        [layer for name, layer in found.items() if not layers or name in cut.final],
+    )
+
+
+def _try_likeliest_range(cut: ExposedCut, recipe: Recipe) -> Recipe:
+    """Where the range of the pixels is unknown but the verdict can judge it, take the likeliest."""
+    if not cut.image_shape:
+        return recipe
+    choice = choose_preprocessing(cut.checkpoint, cut.required[0], recipe.preset, recipe.preprocess)
+    if not (choice.candidates and find_trained_norms(cut.checkpoint, cut.required[0])):
+        return recipe
+    log.warning("The range of the pixels is unknown, so this tries the likeliest one.")
+    return replace(recipe, preprocess=choice.transform.as_preprocess())
+
+
+def _time_layers(values: LayerValues, piece: Piece) -> dict[str, float]:
+    """Return the seconds for one piece by output name, or nothing if only MXNet runs the graph."""
+    fed = values.feed(piece)
+    network = values.bind(fed)
+    if network.unsupported_reason:
+        return {}
+    seconds = time_layers(network, fed)
+    pairs = zip(values.network.names, network.graph.heads, strict=True)
+    return {name: seconds.pop(entry.node, 0) / values.rows for name, entry in pairs}
+
+
+def _summarise(
+    cut: ExposedCut, measured: Measured, name: str, copies: int, seconds: Mapping[str, float]
+) -> LayerStatistics:
+    """Return a layer's row of the report. Each pass held this many copies of its input."""
+    statistics, node = measured.statistics[name], cut.outputs[name].node
+    whole = statistics.merge_channels()
+    numbers = whole.lowest, whole.highest, *whole.moments
+    has_channels = measured.axes[name] is not None
+    can_vary = has_channels and statistics.count.max(initial=0) > copies
+    misfit = None
+    if (stored := read_stored_moments(cut.checkpoint, node)) and node.inputs[0] in cut.names:
+        read = measured.statistics[cut.names[node.inputs[0]]]
+        if (
+            read.count.shape == stored.mean.shape
+            and read.count.min() >= _VALUES_FOR_MISFIT * copies
+        ):
+            misfit = compute_misfit(read.moments, stored)
+    lowest, highest, mean, std = (x.item() if whole.count.any() else None for x in numbers)
+    return LayerStatistics(
+        name,
+        lowest,
+        highest,
+        mean,
+        std,
+        not_finite=-(-statistics.not_finite // copies),
+        channels=len(statistics.count) if has_channels else None,
+        dead_channels=int(statistics.is_dead.sum()) if can_vary else None,
+        batchnorm_misfit=misfit,
+        seconds=seconds.get(name),
+    )
+
+
+def _describe_weights(cut: ExposedCut) -> Iterator[str]:
+    """Yield what is wrong with the values of the weights that the layers use."""
+    yield from ()

@@ -1,0 +1,147 @@
+"""Finding where a model first goes wrong, and saying so in plain words."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from mxinspect.checks.decisions import makes_decision
+from mxinspect.checks.every_layer import ExposedCut
+from mxinspect.checks.probe.conventions import BetterConvention
+from mxinspect.checks.probe.measuring import Measured
+from mxinspect.checks.probe.results import LayerStatistics
+from mxinspect.errors import abridge
+from mxinspect.findings.pixels.misfit import combine_misfits
+from mxinspect.graph.graph import walk
+
+# A layer's largest value rarely grows a thousandfold in a sound network.
+_LEAP = 1e6
+_GOOD_FIT, _POOR_FIT = 0.5, 1.0
+_HIGH_MISFIT, _MISFIT_LEAP = 3, 4
+_VALUES_TO_JUDGE = 32  # with fewer, a sound channel behind a ReLU may well be 0 in all of them
+
+
+class Diagnosis:
+    """The faults that the statistics of a model's layers show."""
+
+    def __init__(
+        self, cut: ExposedCut, measured: Measured, layers: Mapping[str, LayerStatistics]
+    ) -> None:
+        self._cut, self._measured, self._layers = cut, measured, layers
+        self._inputs_differ = any(x.name in measured.varying for x in cut.required)
+        self.first_not_finite = self._find_first_not_finite()
+        self.first_constant = self._find_first_constant()
+        faults = (cut.outputs[x].node for x in (self.first_not_finite, self.first_constant) if x)
+        spoilt = cut.graph.downstream(faults)
+        # What follows a fault only repeats it.
+        self._sound = [x for x in layers.values() if cut.outputs[x.name].node not in spoilt]
+        self._misfits = {
+            x.name: x.batchnorm_misfit for x in self._sound if x.batchnorm_misfit is not None
+        }
+        self.misfit = combine_misfits(self._misfits.values()) if self._misfits else None
+
+    def describe_faults(self) -> Iterator[str]:
+        """Yield a sentence or two for each kind of fault, also where there is none."""
+        yield self._describe_not_finite()
+        yield from self._describe_leap()
+        yield self._describe_constant()
+        yield from self._describe_dead_channels()
+        yield from self._describe_misfit_leap()
+
+    def describe_fit(self, better: BetterConvention | None) -> Iterator[str]:
+        """Say whether the inputs resemble the training data, and which flags would fit better."""
+        if self.misfit is None:
+            yield "No BatchNorm statistics show whether these inputs resemble the training data."
+        else:
+            fit = "resemble" if self.misfit < _GOOD_FIT else "partly resemble"
+            fit = "do not resemble" if self.misfit >= _POOR_FIT else fit
+            yield (
+                f"These inputs, as preprocessed, {fit} the training data: their BatchNorm misfit "
+                f"is {self.misfit:.3g} (under {_GOOD_FIT} is good, and over {_POOR_FIT:g} is poor)."
+            )
+        if better:
+            yield (
+                f"Another range of pixels fits far better: pass {better.preset.format_flags()}. "
+                f"The misfit of the first layers then falls from {better.present_misfit:.3g} to "
+                f"{better.misfit:.3g}."
+            )
+
+    def _find_first_not_finite(self) -> str | None:
+        """Return the first layer that is not finite, preferring one that spoils an output."""
+        bad = self._measured.first_bad_input
+        on_the_way = set(
+            walk(
+                [name for name in self._cut.final if name in bad],
+                lambda name: [x for x in self._cut.list_sources(name) if x in bad],
+            )
+        )
+        return next((name for name in self._layers if name in (on_the_way or bad)), None)
+
+    def _find_first_constant(self) -> str | None:
+        cut, measured = self._cut, self._measured
+        for name, layer in self._layers.items():
+            is_lost = not measured.varying.isdisjoint(cut.list_sources(name))
+            # A sound argmax or comparison may give the same answer for every input.
+            is_exempt = layer.not_finite or makes_decision(cut.outputs[name].node)
+            if is_lost and name not in measured.varying and not is_exempt:
+                return name
+        return None
+
+    def _describe_not_finite(self) -> str:
+        if not (name := self.first_not_finite):
+            return "Every layer is finite."
+        bad = self._measured.first_bad_input
+        text = f"{name} is the first layer that holds NaN or infinity, as for input {bad[name]}."
+        return text if bad.keys() & self._cut.final else f"{text} The outputs are finite, though."
+
+    def _describe_leap(self) -> Iterator[str]:
+        """Name the first layer whose values are absurdly larger than those that it reads."""
+        sizes = {x.name: max(-(x.min or 0), x.max or 0) for x in self._layers.values()}
+        for layer in self._sound:
+            before = max((sizes[name] for name in self._cut.list_sources(layer.name)), default=None)
+            # Only positive values count, as an attention mask is hugely negative on purpose.
+            if before is not None and (layer.max or 0) > _LEAP * max(before, 1):
+                yield f"The values leap from {before:.3g} to {layer.max:.3g} in {layer.name}."
+                return
+
+    def _describe_constant(self) -> str:
+        if not self._inputs_differ:
+            return "Pass two different inputs to see whether every layer depends on its input."
+        if not (name := self.first_constant):
+            finite = "finite " if self.first_not_finite else ""
+            return f"No {finite}layer is the same for every input."
+        text = f"{name} is the first layer that is the same for every input."
+        if self._measured.varying.isdisjoint(self._cut.final):
+            return f"{text} The model's output ignores the input."
+        return f"{text} The output still depends on the input, by another path."
+
+    def _describe_dead_channels(self) -> Iterator[str]:
+        statistics, cut = self._measured.statistics, self._cut
+        shares = {
+            x.name: x.dead_channels / x.channels
+            for x in self._sound
+            if x.dead_channels and x.channels and cut.outputs[x.name].node.operator
+            if statistics[x.name].count.min() >= _VALUES_TO_JUDGE
+        }
+        if not shares:
+            return
+
+        def count(name: str) -> str:
+            layer, numbers = self._layers[name], np.flatnonzero(statistics[name].is_dead)
+            listed = abridge(map(str, numbers), 8)
+            return f"{name}: {layer.dead_channels} of {layer.channels} (channels {listed})"
+
+        first, worst = next(iter(shares)), max(shares, key=shares.__getitem__)
+        largest = "" if worst == first else f" The largest share is in {count(worst)}."
+        yield f"Dead channels first appear in {count(first)}.{largest}"
+
+    def _describe_misfit_leap(self) -> Iterator[str]:
+        """Name the first BatchNorm that fits far worse than all those before it."""
+        worst = None
+        for name, misfit in self._misfits.items():
+            if worst is not None and misfit > max(_HIGH_MISFIT, _MISFIT_LEAP * worst):
+                yield (
+                    f"The BatchNorm misfit leaps from at most {worst:.3g} to {misfit:.3g} in "
+                    f"{name}. Check its stored statistics, and the weights just before it."
+                )
+                return
+            worst = max(worst or 0, misfit)

@@ -1,0 +1,47 @@
+"""`mxinspect probe`."""
+
+from typing import Annotated
+
+from typer import Argument
+
+import mxinspect
+from mxinspect.cli.options import Json, LayerNames, LoadedModel
+from mxinspect.cli.output import format_number, print_json, print_lines, print_table
+from mxinspect.cli.run_options import DeviceFlags, FaceAndVideoFlags, ImageFlags, Root
+
+_COLUMNS = "Layer", "Min", "Max", "Mean", "Std", "Not finite", "Dead", "Misfit", "Time"
+
+
+def probe(
+    model: LoadedModel,
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Any that `extract` takes.")],
+    *,
+    layer: LayerNames = None,
+    as_json: Json = False,
+    root: Root = None,
+    images: ImageFlags,
+    pieces: FaceAndVideoFlags,
+    devices: DeviceFlags,
+) -> None:
+    """Run your inputs, and find NaN, constant layers, dead channels or a wrong preprocessing.
+
+    Example: mxinspect probe model-0000 models/samples
+    """
+    found = mxinspect.probe(model, inputs, layer, root=root, **images, **pieces, **devices)
+    if as_json:
+        print_json(found)
+        return
+    total = sum(each.seconds or 0 for each in found.layers)
+    rows = (
+        [
+            each.name,
+            *map(format_number, (each.min, each.max, each.mean, each.std)),
+            f"{each.not_finite:,}" if each.not_finite else "",
+            f"{each.dead_channels}/{each.channels}" if each.dead_channels else "",
+            format_number(each.batchnorm_misfit),
+            f"{each.seconds / total:.1%}" if each.seconds else "",
+        ]
+        for each in found.layers
+    )
+    print_lines([*found.verdict, ""])
+    print_table(_COLUMNS, rows, right=range(1, len(_COLUMNS)))
