@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint
+from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checkpoint.constants import store_constants
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import CheckpointError, LayerError, UsageError, did_you_mean
+from mxinspect.exports.replacing import apply_update, read_base_checkpoint, replace_in_memory
 from mxinspect.findings.shape.model_inputs import Origin, find_inputs, warn_of_inferred_shapes
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.inference import infer_shapes
@@ -107,6 +109,29 @@ class Model:
         auxiliary = {name: arrays.pop(name) for name in checkpoint.aux_params if name in used}
         return arrays, auxiliary
 
+    def with_params(self, arrays: Mapping[str, Any]) -> Model:
+        """Return a Model in which these arrays replace those of the same names.
+
+        They may be NumPy's, MXNet's or PyTorch's, and may be the `state_dict` of `to_torch` or of
+        exported source. They are copied, and this Model stays as it is. The CheckpointError for
+        wrong names or shapes lists them all.
+        """
+        if not (isinstance(arrays, Mapping) and all(isinstance(name, str) for name in arrays)):
+            raise UsageError('Pass the arrays by name, as in with_params({"fc8_bias": array}).')
+        return wrap_view(
+            replace(self._view, checkpoint=replace_in_memory(self._view.checkpoint, arrays))
+        )
+
+    def start_from(self, layers: str | Sequence[str], shape: ShapeOption = None) -> Model:
+        """Return the Model that follows one or more layers, and takes their values as inputs.
+
+        The inputs have the layers' full names. `shape` is that of this model's input, from which
+        theirs follow. If a connection bypasses the layers, the LayerError names the missing ones.
+        """
+        from mxinspect.planning.starting import start_from  # slow to import
+
+        return wrap_view(start_from(self._view, layers, shape))
+
     def info(self, shape: ShapeOption = None) -> Info:
         """Return what `mxinspect info` reports. `shape` is the input's, or a dict by name."""
         from mxinspect.inspection.info import summarise_model  # slow to import
@@ -163,6 +188,10 @@ def view_of(model: Model) -> View:
     raise UsageError(f"Pass a Model, such as mxinspect.load({model!r:.80}).")
 
 
+def wrap_view(view: View) -> Model:
+    return Model(view.checkpoint, view.graph if view.heads else None)
+
+
 def load(
     model: PathLike,
     epoch: int | None = None,
@@ -174,22 +203,25 @@ def load(
     """Open a checkpoint. Each weight is read only when it is needed.
 
     `model` is a prefix (`model-0000`, `model`, `model,0`), either file, a folder or an archive.
-    `params` names a weights file that follows no convention. Weights from Gluon's zoos need no
+    `params` names a weights file that follows no convention. The arrays of a `.safetensors` or
+    `.npz` file replace the model's own, as in `with_params`. Weights from Gluon's zoos need no
     symbol: their network is recognised, or named by `network`.
 
     `constants` gives numbers, by name, for inputs that are the same for every sample. They then
     count as weights.
     """
-    checkpoint = read_checkpoint(os.fspath(model), epoch, Path(params) if params else None)
+    path = Path(params) if params else None
+    checkpoint = read_base_checkpoint(os.fspath(model), epoch, path)
     if network is not None or not checkpoint.graph.heads:
         from mxinspect.architectures.recognise import recognise_network  # most models never need it
 
         checkpoint = recognise_network(checkpoint, network)
     if mismatch := checkpoint.mismatch:
+        apply_update(checkpoint, path)  # which lists the wrong names, if it has a graph for them
         raise CheckpointError(mismatch)
     if constants:
         checkpoint = store_constants(checkpoint, constants, _list_firm_shapes(checkpoint))
-    return Model(checkpoint)
+    return Model(apply_update(checkpoint, path))
 
 
 def _list_firm_shapes(checkpoint: Checkpoint) -> dict[str, Shape]:

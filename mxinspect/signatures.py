@@ -29,6 +29,11 @@ def has_image_signature(head: bytes) -> bool:
     return _IMAGE.match(head) is not None
 
 
+def has_safetensors_signature(head: bytes | memoryview) -> bool:
+    """Return whether a file starts with the length of a JSON header, and then that header."""
+    return bytes(head[4:9]) == b"\0\0\0\0{"
+
+
 def has_tar_signature(head: bytes) -> bool:
     """Return whether the first 512 bytes of a file are those of an uncompressed tar archive."""
     return head[257:262] == b"ustar"

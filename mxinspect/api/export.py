@@ -1,21 +1,25 @@
 """`export`: writing a model as PyTorch source, ONNX or a smaller MXNet checkpoint."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from mxinspect.errors import OutputError, UsageError, install_hint, refuse_url
+from mxinspect.checkpoint.view import View
+from mxinspect.errors import OutputError, UsageError, check_choice, install_hint, refuse_url
+from mxinspect.exports.halving import halve_weights
 from mxinspect.exports.mxnet_files import export_checkpoint
 from mxinspect.exports.onnx_file import export_onnx
 from mxinspect.exports.spec import ExportSpec, make_export_spec, with_native_size
 from mxinspect.files import FORMAT_SUFFIXES
 from mxinspect.findings.role.outputs import find_result_layers
-from mxinspect.findings.shape.model_inputs import warn_of_inferred_shapes
+from mxinspect.findings.shape.model_inputs import find_inputs, warn_of_inferred_shapes
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.recipe import Recipe
+from mxinspect.planning.starting import start_from
 from mxinspect.types import Layers, PathLike, ShapeOption
 
 _OTHER_FORMATS = FORMAT_SUFFIXES - {".json", ".onnx", ".params", ".py"}
@@ -36,6 +40,8 @@ def export(
     flip: bool = False,
     l2: bool = False,
     classes: PathLike | None = None,
+    start: Layers = None,
+    dtype: Literal["float32", "float16"] = "float32",
 ) -> list[Path]:
     """Write the model cut at `layers`, or whole, check it, and return the files written.
 
@@ -44,12 +50,25 @@ def export(
     height and width. `classes` is a file of names, and the other keywords are those of `Extractor`.
 
     Any other `output` is the prefix of an MXNet checkpoint that holds only the weights it needs.
+
+    `start` names the layers whose values the export takes as inputs, as in `Model.start_from`.
+    With `dtype="float16"`, ONNX and a checkpoint store their weights in half the space.
     """
     refuse_url(output)
     path, view = Path(output).expanduser(), view_of(model)
     suffix = path.suffix.lower()
     if suffix in (".onnx", ".py") and not (layers or view.heads):  # labels and losses are left out
         layers = [view.graph.labels[entry] for entry in find_result_layers(view)]
+    check_choice("dtype", dtype, ("float32", "float16"))
+    if (is_halved := dtype == "float16") and suffix == ".py":
+        raise UsageError("--dtype is for ONNX and MXNet checkpoints. In PyTorch, call net.half().")
+    is_chosen = bool(layers)
+    if start:
+        heads = view.graph.find_all([layers] if isinstance(layers, str) else layers or ())
+        if not shape:
+            warn_of_inferred_shapes(find_inputs(view.checkpoint))
+        view = start_from(View(view.checkpoint, tuple(heads) or view.heads), start, shape)
+        layers = shape = None
     cut = Cut(view, layers, shape)
     if suffix in _OTHER_FORMATS:
         raise UsageError(f"export writes .py, .onnx or an MXNet checkpoint, not {path.suffix}.")
@@ -63,12 +82,22 @@ def export(
         write = export_onnx if suffix == ".onnx" else _load_source_exporter(raw_images)
         recipe = with_native_size(cut, recipe, raw_images) if dynamic else recipe
         spec = make_export_spec(cut, recipe, raw_images, Path(classes) if classes else None)
+        if is_halved:
+            spec = replace(
+                spec,
+                halves=halve_weights(
+                    spec.network.graph, {x: spec.network.weights[x] for x in cut.weights}
+                ),
+            )
         return write(spec, path, dynamic or flags.is_native, overwrite)
 
     if any((raw_images, dynamic, preset, pool, flip, l2, classes, flags != Preprocess())):
-        raise UsageError("An MXNet checkpoint takes only --layer and --shape. Write .onnx or .py.")
+        raise UsageError(
+            "An MXNet checkpoint takes only --layer, --from, --shape and --dtype. "
+            "Write .onnx or .py."
+        )
     name = path.name.removesuffix("-symbol.json").removesuffix(".params").removesuffix("-0000")
-    return export_checkpoint(cut, path.parent / name, bool(layers), overwrite)
+    return export_checkpoint(cut, path.parent / name, is_chosen, is_halved, overwrite)
 
 
 def _load_source_exporter(raw_images: bool) -> Callable[[ExportSpec, Path, bool, bool], list[Path]]:

@@ -1,5 +1,6 @@
 """`Extractor`: a model's layers, computed on the chosen devices."""
 
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from mxinspect.api.batches import Batch, LayerArrays, regroup_batches
 from mxinspect.api.options import ExtractOptions, parse_options
+from mxinspect.checkpoint.view import View
 from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.resources import EngineName, PrecisionName
 from mxinspect.errors import InputError, UsageError, abridge
@@ -20,10 +22,13 @@ from mxinspect.inputs.opening import Inputs, NoInputs
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
 from mxinspect.notices import log
+from mxinspect.planning.cut import Cut
 from mxinspect.planning.defaults import choose_cut
+from mxinspect.planning.graph_edits import normalise_pixels
 from mxinspect.planning.int8.calibration import SAMPLE_SIZE, calibrate_ranges
 from mxinspect.planning.planner import Planner
 from mxinspect.planning.recipe import Recipe
+from mxinspect.planning.starting import start_from
 from mxinspect.running.run import Run
 from mxinspect.running.session import Session
 from mxinspect.types import Arrays, Layers, PathLike, Shape, ShapeOption
@@ -103,6 +108,7 @@ class Extractor:
         self._cut = choose_cut(view, layers, recipe)
         self._planner, self._session = Planner(self._cut, recipe, engine), Session(resources)
         self._networks = deque[Network](maxlen=_SHAPES_KEPT)
+        self._heads: dict[frozenset[str], Cut] = {}
         self._precision = Precision(precision)
         self._calibration: Precision | None = None
 
@@ -120,17 +126,50 @@ class Extractor:
         return transform.as_preprocess() if transform else None
 
     def forward(self, inputs: Mapping[str, ArrayLike]) -> Arrays:
-        """Run one forward pass on exactly these tensors, on the first device."""
+        """Run one forward pass on exactly these tensors, on the first device.
+
+        A tensor may be the value of an inner layer. The layers before that are then left out.
+        """
         if not isinstance(inputs, Mapping):
             raise UsageError('Pass the tensors by input name, as in forward({"data": tensor}).')
-        self._check_input_names(inputs)
-        arrays = self._cut.select_inputs({name: np.asarray(x) for name, x in inputs.items()})
-        network = self._bind_network({name: array.shape for name, array in arrays.items()})
+        given = {self._resolve_input_name(name): np.asarray(x) for name, x in inputs.items()}
+        if len(given) < len(inputs):
+            raise InputError(f"{abridge(inputs)} name one value twice.")
+        cut = self._choose_cut_for(given)
+        arrays = cut.select_inputs(given)
+        network = self._bind_network(cut, {name: array.shape for name, array in arrays.items()})
         fed = {
             name: np.ascontiguousarray(arrays[name], f.dtype) for name, f in network.feeds.items()
         }
         precision = calibrate_ranges(self._precision, network, [fed])  # anew for each pass
-        return LayerArrays(self._session.forward(network, precision, fed), self._cut.aliases)
+        results = self._session.forward(network, precision, fed)
+        named = {name: results[own] for name, own in zip(self.layers, cut.outputs, strict=True)}
+        return LayerArrays(named, self._cut.aliases)
+
+    def prepare(self, inputs: Inputs) -> Arrays:
+        """Return the tensors that `embed` feeds the model, in the form that `forward` takes.
+
+        There is a row for each image, face or frame. An unusable input raises an InputError.
+        """
+        run = Run(self._planner, self._session, inputs)
+        pieces, batch = run.split_inputs(run.plan, run.peek_inputs(sys.maxsize), sys.maxsize)
+        next(_raise_at_failure([batch]))
+        if len(shapes := {piece.shapes for piece in pieces}) != 1:
+            problem = "differ in size. Prepare them one at a time" if shapes else "hold no face"
+            raise InputError(f"The inputs {problem}.")
+        tensors = {
+            name: np.stack(
+                [piece.arrays[name] for piece in pieces],
+                feed.batch_axis,
+                dtype=feed.dtype,
+                casting="unsafe",
+            )
+            for name, feed in run.plan.network.feeds.items()
+        }
+        if not (transform := run.plan.splitter.transform):
+            return tensors
+        (image,), (pixels,) = self._cut.required, tensors.values()
+        return {image.name: normalise_pixels(pixels, transform, image.layout != "NHWC")}
 
     def batches(self, inputs: Inputs, *, strict: bool = False) -> Iterator[Batch]:
         """Stream the results in input order.
@@ -181,21 +220,35 @@ class Extractor:
         where = ", ".join(self._session.resources.devices)
         return f"<Extractor {path} on {where}: {', '.join([*self.layers, *chosen])}>"
 
-    def _check_input_names(self, names: Iterable[str]) -> None:
-        """Raise an InputError for a name that is no input of the model, before or after the cut."""
-        roles = self._cut.checkpoint.roles
+    def _resolve_input_name(self, name: str) -> str:
+        """Return the full name of an input or a layer of the model, or raise an InputError."""
+        roles, graph = self._cut.checkpoint.roles, self._cut.checkpoint.graph
         known = [name for name, role in roles.items() if role is not Role.WEIGHT]
-        for name in names:
-            if name not in known:
-                what = "a weight, which comes from the checkpoint" if name in roles else "unknown"
-                raise InputError(f"{name} is {what}. The model's inputs are {abridge(known)}.")
+        if name in known:
+            return name
+        if isinstance(name, str) and name not in roles and graph.find_labels(name):
+            return graph.labels[graph.find(name)]
+        if (full := f"{name}_output") in known:  # the input of a model from `start_from`
+            return full
+        what = "a weight, which comes from the checkpoint" if name in roles else "unknown"
+        raise InputError(f"{name} is {what}. The model's inputs are {abridge(known)}.")
 
-    def _bind_network(self, shapes: Mapping[str, Shape]) -> Network:
+    def _choose_cut_for(self, names: Iterable[str]) -> Cut:
+        """Return the cut that starts from these inputs and layers."""
+        checkpoint, starts = self._cut.checkpoint, frozenset(names)
+        if starts <= checkpoint.roles.keys():
+            return self._cut
+        if starts not in self._heads:
+            view, shape = View(checkpoint, self._cut.graph.heads), self._planner.recipe.shape
+            self._heads[starts] = Cut(start_from(view, sorted(starts), shape), None)
+        return self._heads[starts]
+
+    def _bind_network(self, cut: Cut, shapes: Mapping[str, Shape]) -> Network:
         """Return a Network that takes these shapes, reusing a recent one if possible."""
         for network in self._networks:
             if network.feeds.keys() == shapes.keys() and network.accepts(shapes):
                 return network
-        network = self._cut.bind(shapes)
+        network = cut.bind(shapes)
         # A single row can change ranks, through squeeze for instance.
         self._networks.append(replace(network, pinned=True) if network.rows == 1 else network)
         return self._networks[-1]

@@ -5,8 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from mxinspect.architectures.recognise import recognise_network
-from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint
+from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import CheckpointError
+from mxinspect.exports.replacing import apply_update, read_base_checkpoint
 from mxinspect.inspection.diff import Diff, compare_checkpoints
 from mxinspect.inspection.health import Weights, check_weights
 from mxinspect.model import Model, view_of
@@ -19,10 +20,24 @@ def params(
     params: PathLike | None = None,
     network: str | None = None,
     shape: ShapeOption = None,
+    match: str | None = None,
+    output: PathLike | None = None,
+    overwrite: bool = False,
 ) -> Weights:
-    """Return the statistics of each stored array, and warnings about suspicious ones."""
-    (checkpoint,) = _attach_zoo_graphs([_open_checkpoint(model, params)], network)
-    return check_weights(checkpoint, shape)
+    """Return the statistics of each stored array, and warnings about suspicious ones.
+
+    `match` is a glob that chooses arrays by name. They are also written to `output`, which is a
+    `.safetensors`, `.npz` or `.params` file, or a `.npy` file for one array.
+    """
+    path = Path(params) if params else None
+    (checkpoint,) = _attach_zoo_graphs([_open_checkpoint(model, path)], network)
+    checkpoint = apply_update(checkpoint, path)
+    found = check_weights(checkpoint, shape, match)
+    if output is not None:
+        from mxinspect.exports.array_files import write_arrays  # slow to import
+
+        write_arrays(checkpoint, match, Path(output).expanduser(), overwrite)
+    return found
 
 
 def diff(model: Model | PathLike, other: Model | PathLike, *, network: str | None = None) -> Diff:
@@ -31,9 +46,9 @@ def diff(model: Model | PathLike, other: Model | PathLike, *, network: str | Non
     return compare_checkpoints(old, new)
 
 
-def _open_checkpoint(model: Model | PathLike, params: PathLike | None = None) -> Checkpoint:
+def _open_checkpoint(model: Model | PathLike, params: Path | None = None) -> Checkpoint:
     if isinstance(model, str | os.PathLike):
-        return read_checkpoint(os.fspath(model), params=Path(params) if params else None)
+        return read_base_checkpoint(os.fspath(model), None, params)
     return view_of(model).checkpoint
 
 

@@ -10,7 +10,6 @@ from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import CheckpointError, UsageError
 from mxinspect.findings.role.family import FAMILY_ATTRIBUTE, Family
 from mxinspect.findings.role.zoo_attributes import NETWORK_ATTRIBUTE
-from mxinspect.ndarrays.stored import StoredArrays
 from mxinspect.notices import log
 
 
@@ -55,17 +54,10 @@ def _attach_graph(checkpoint: Checkpoint, fit: Fit) -> Checkpoint:
         NETWORK_ATTRIBUTE: architecture.name,
     }
     graph = sketch.build_graph(input_attrs)
-    states, stored = {node.name for node in graph.auxiliary_states}, checkpoint.weights
-    arguments = {name: record for name, record in stored.records.items() if name not in states}
-    auxiliary = {name: record for name, record in stored.records.items() if name in states}
-    return replace(
-        checkpoint,
-        graph=graph,
-        arg_params=StoredArrays(arguments, stored.file),
-        aux_params=StoredArrays(auxiliary, stored.file),
-        sidecar_shapes={},
-        symbol_path=checkpoint.params_path,
+    attached = replace(
+        checkpoint, graph=graph, sidecar_shapes={}, symbol_path=checkpoint.params_path
     )
+    return attached.with_records(checkpoint.weights.records)
 
 
 def _log_recognised_network(fit: Fit, is_given: bool) -> None:

@@ -1,7 +1,8 @@
 """`Checkpoint`: the graph, weights and side files of one model."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from mxinspect.checkpoint.locate import locate_model
 from mxinspect.checkpoint.params import read_params
 from mxinspect.checkpoint.sidecars import Synset, read_sidecar, read_synset
 from mxinspect.checkpoint.symbol import read_symbol
-from mxinspect.errors import abridge, refuse_url
+from mxinspect.errors import UsageError, abridge, did_you_mean, refuse_url
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Node
 from mxinspect.graph.roles import Role, find_roles
@@ -39,6 +40,12 @@ class Checkpoint:
     synset: Synset | None = None
     constants: Mapping[str, Array] = field(default_factory=dict)
     """The values that the user gave for inputs, which are now among the weights."""
+    has_prefixes: bool = True
+    """Whether the names in the weights file start with `arg:` and `aux:`."""
+    base_path: Path | None = None
+    """The model's own weights file, if it supplies the arrays that `params_path` lacks."""
+    is_edited: bool = False
+    """Whether it was changed in memory, so that loading its files would give another model."""
 
     @cached_property
     def weights(self) -> StoredArrays:
@@ -73,6 +80,33 @@ class Checkpoint:
         values |= {"arg_params": dict(self.arg_params), "aux_params": dict(self.aux_params)}
         return Checkpoint, tuple(values.values())
 
+    def select_arrays(self, match: str | None = None) -> StoredArrays:
+        """Return the stored arrays whose names fit a glob, in the order of the graph.
+
+        An argument that has the name of an auxiliary state is called `arg:NAME`.
+        """
+        records = self.weights.records
+        ordered = {name: records[name] for name in (*self.roles, *records) if name in records}
+        arguments = StoredArrays.of(self.arg_params).records
+        ordered |= {f"arg:{name}": x for name, x in arguments.items() if name in self.aux_params}
+        if match is not None:
+            names = [match] if match in ordered else [x for x in ordered if fnmatchcase(x, match)]
+            if not names:
+                hint = did_you_mean(match, ordered) or f" The arrays are {abridge(ordered)}."
+                raise UsageError(f"No array matches {match}.{hint}")
+            ordered = {name: ordered[name] for name in names}
+        return StoredArrays(ordered, self.weights.file)
+
+    def with_records(self, records: Mapping[str, Stored]) -> "Checkpoint":
+        """Return a copy that has these arrays as its weights."""
+        states = {node.name for node in self.graph.auxiliary_states}.union(self.aux_params)
+        file = self.weights.file
+        return replace(
+            self,
+            arg_params=StoredArrays({n: x for n, x in records.items() if n not in states}, file),
+            aux_params=StoredArrays({n: x for n, x in records.items() if n in states}, file),
+        )
+
     def list_variables(self, role: Role) -> list[str]:
         """Return the names of the variables that have this role."""
         return [name for name, found in self.roles.items() if found is role]
@@ -81,6 +115,11 @@ class Checkpoint:
     def mismatch(self) -> str | None:
         """A message on why the graph and weights do not form a model, or None if they do."""
         stored, path = list(self.weights), self.params_path
+        if not self.graph.heads and path and path.suffix == ".safetensors":
+            return (
+                f"{path} has weights but no graph. To run them, name the MXNet checkpoint that "
+                "they come from as the model, and this file with --params."
+            )
         if not self.graph.heads:
             return (
                 f"{path} has weights but no graph. If there is a symbol file, name that as the "
@@ -105,7 +144,7 @@ def read_checkpoint(model: str, epoch: int | None = None, params: Path | None = 
     files = locate_model(model, epoch, params)
     graph = read_symbol(files.symbol) if files.symbol else Graph(())
     stored = read_params(files.params) if files.params else {}
-    arguments, auxiliary = _split_args_and_aux(stored, graph)
+    arguments, auxiliary = split_args_and_aux(stored, graph)
     variables = [node.name for node in graph.variables]
     return Checkpoint(
         graph,
@@ -116,10 +155,11 @@ def read_checkpoint(model: str, epoch: int | None = None, params: Path | None = 
         files.params.path if files.params else None,
         files.sidecar.path if files.sidecar else None,
         read_synset(files.synset, files.is_alone) if files.synset else None,
+        has_prefixes=any(key.startswith(("arg:", "aux:")) for key in stored),
     )
 
 
-def _split_args_and_aux(
+def split_args_and_aux(
     stored: Mapping[str, Stored], graph: Graph
 ) -> tuple[dict[str, Stored], dict[str, Stored]]:
     """Split stored arrays into arguments and auxiliary states, by prefix or else by the graph."""

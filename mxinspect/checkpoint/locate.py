@@ -11,7 +11,7 @@ from mxinspect.checkpoint.sidecars import HYPERPARAMETERS
 from mxinspect.errors import CheckpointError, UsageError, abridge, did_you_mean
 from mxinspect.ndarrays.contents import File, reading
 from mxinspect.notices import log
-from mxinspect.signatures import NDARRAYS
+from mxinspect.signatures import NDARRAYS, has_safetensors_signature
 
 _SYMBOL = "-symbol.json"
 _WEIGHTS = (".params", ".nd", ".npz", ".npy")
@@ -109,6 +109,9 @@ class _ModelFinder:
             return self.find_from_symbol(file, folder)
         with reading(file) as content:
             is_weights = path.name.endswith(_WEIGHTS) or content[:8] == NDARRAYS
+        if has_safetensors_signature(content) or path.name.endswith(".safetensors"):
+            # It may hold only some arrays, or PyTorch's, so no symbol beside it is its partner.
+            return self._find_from_weights(file, {})
         if is_weights:
             return self._find_from_weights(file, folder)
 

@@ -56,7 +56,9 @@ def read_numpy(content: memoryview) -> dict[str, Stored]:
     for name, member in members.items():
         folder, _, part = name.rpartition("/")
         if f"{folder}/format.npy" not in members:
-            arrays[name.removesuffix(".npy")] = read_member(name)
+            # `params -o` keeps the prefix of a name in the member's comment.
+            prefix = member.comment.decode() if member.comment in (b"arg:", b"aux:") else ""
+            arrays[prefix + name.removesuffix(".npy")] = read_member(name)
         elif part == "format.npy":  # its header is malformed, so only its end is checked
             header = bytes(_make_reader(archive, member, content)(_HEADER_BYTES))
             arrays[folder] = _read_sparse(folder, header.endswith(b"csr"), read_member)

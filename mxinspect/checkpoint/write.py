@@ -26,14 +26,21 @@ def get_symbol_and_params_paths(prefix: Path) -> tuple[Path, Path]:
 def write_checkpoint(prefix: Path, graph: Graph, weights: Mapping[str, Array]) -> None:
     """Write the symbol file, and the weights as epoch 0."""
     auxiliary = {node.name for node in graph.auxiliary_states}
-    version = V3 if graph.is_np_shape else V2  # a NumPy-mode graph loads only V3 arrays
-    names = [f"{'aux' if name in auxiliary else 'arg'}:{name}".encode() for name in weights]
+    arrays = {f"{'aux' if name in auxiliary else 'arg'}:{name}": x for name, x in weights.items()}
     symbol_path, params_path = get_symbol_and_params_paths(prefix)
     prefix.parent.mkdir(parents=True, exist_ok=True)
     symbol_path.write_text(dump_symbol(graph), "utf-8")
-    with params_path.open("wb") as file:
-        file.write(NDARRAYS + struct.pack("<2Q", 0, len(weights)))
-        for name, array in weights.items():
+    write_params(params_path, arrays, graph.is_np_shape)
+
+
+def write_params(path: Path, arrays: Mapping[str, Array], is_np_shape: bool) -> None:
+    """Write arrays as `mx.nd.save` does. Arrays called arr_0, arr_1, ... become a nameless list."""
+    version = V3 if is_np_shape else V2  # a NumPy-mode graph loads only V3 arrays
+    is_list = all(name == f"arr_{index}" for index, name in enumerate(arrays))
+    names = [] if is_list else [name.encode() for name in arrays]
+    with path.open("wb") as file:
+        file.write(NDARRAYS + struct.pack("<2Q", 0, len(arrays)))
+        for name, array in arrays.items():
             _write_array(file, name, array, version)
         file.write(struct.pack("<Q", len(names)))
         file.writelines(struct.pack("<Q", len(name)) + name for name in names)

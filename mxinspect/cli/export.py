@@ -20,12 +20,16 @@ from mxinspect.cli.output import print_lines
 from mxinspect.cli.run_options import ImageFlags
 
 _RAW_HELP = "ONNX that takes uint8 RGB images of any size, and prepares them itself."
+_FROM_HELP = "Take this layer's value as the input. Repeat for several."
 
 
 @dataclass
 class _ExportFlags:
     raw_images: Annotated[bool, option("Output", _RAW_HELP, "--preprocess")] = False
     dynamic: Annotated[bool, option("Output", "Free the height and width.", "--dynamic")] = False
+    dtype: Annotated[
+        str, option("Output", "How ONNX or a checkpoint stores weights.", metavar="float32|float16")
+    ] = "float32"
     classes: Classes = None
     overwrite: Overwrite = False
     pool: Pool = None
@@ -38,6 +42,9 @@ def export(
     *,
     output: Annotated[Path, output_option("NAME.py, NAME.onnx, or a checkpoint's prefix.")],
     layer: LayerNames = None,
+    start: Annotated[
+        list[str] | None, option("Model", _FROM_HELP, "--from", metavar="LAYER")
+    ] = None,
     contents: Annotated[_ExportFlags, Group(_ExportFlags)],
     images: ImageFlags,
 ) -> None:
@@ -45,4 +52,6 @@ def export(
 
     Example: mxinspect export model-0000 --layer fc7_output --preprocess -o net.onnx
     """
-    print_lines(map(str, mxinspect.export(model, output, layer, **vars(contents), **images)))
+    print_lines(
+        map(str, mxinspect.export(model, output, layer, start=start, **vars(contents), **images))
+    )

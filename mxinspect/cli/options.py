@@ -18,7 +18,7 @@ MODEL_HELP = "A checkpoint: model-0000, model, model,0, either file, a folder or
 
 ModelName = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP, show_default=False)]
 Params = Annotated[
-    Path | None, option("Model", "Weights whose name follows no convention.", metavar="FILE")
+    Path | None, option("Model", "Other weights: MXNet's, .npz or .safetensors.", metavar="FILE")
 ]
 NetworkName = Annotated[
     str | None,

@@ -2,12 +2,22 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument
 
 import mxinspect
-from mxinspect.cli.options import Json, ModelName, NetworkName, Params, Shapes
+from mxinspect.cli.flags import Text, option
+from mxinspect.cli.options import (
+    Json,
+    ModelName,
+    NetworkName,
+    Overwrite,
+    Params,
+    Shapes,
+    output_option,
+)
 from mxinspect.cli.output import print_json, print_lines, print_table
 
 
@@ -17,13 +27,28 @@ def params(
     network: NetworkName = None,
     *,
     shape: Shapes,
+    match: Annotated[
+        Text, option("Output", "Only the arrays whose name fits.", metavar="GLOB")
+    ] = None,
+    output: Annotated[
+        Path | None, output_option("Write them to .safetensors, .npz or .params, or one to .npy.")
+    ] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """List the stored arrays with their statistics, and warn of unsound ones.
+    """List the stored arrays with their statistics, warn of unsound ones, or write them out.
 
     Example: mxinspect params model-0000
     """
-    found = mxinspect.params(model, params=params, network=network, shape=shape)
+    found = mxinspect.params(
+        model,
+        params=params,
+        network=network,
+        shape=shape,
+        match=match,
+        output=output,
+        overwrite=overwrite,
+    )
     arrays, problems = found.arrays, found.warnings
     if as_json:
         print_json(found)

@@ -4,12 +4,20 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint
 from mxinspect.checkpoint.write import get_symbol_and_params_paths, write_checkpoint
-from mxinspect.engines.network import detach_loss_labels
-from mxinspect.engines.trials import make_seeded_inputs, run_in_onnxruntime
+from mxinspect.engines.network import Network, detach_loss_labels
+from mxinspect.engines.trials import make_seeded_inputs, make_seeded_pixels, run_in_onnxruntime
 from mxinspect.errors import MxinspectError, OutputError
 from mxinspect.exports import checking
+from mxinspect.exports.halving import (
+    add_casts_to_graph,
+    halve_weights,
+    report_rounding,
+    round_network,
+)
 from mxinspect.files import write_together
 from mxinspect.findings.pixels.evidence import RECORD_ATTRIBUTE
 from mxinspect.findings.role.family import FAMILY_ATTRIBUTE, find_family
@@ -23,11 +31,14 @@ from mxinspect.running.guard import guard_outputs
 from mxinspect.types import Arrays
 
 
-def export_checkpoint(cut: Cut, prefix: Path, is_chosen: bool, overwrite: bool) -> list[Path]:
+def export_checkpoint(
+    cut: Cut, prefix: Path, is_chosen: bool, is_halved: bool, overwrite: bool
+) -> list[Path]:
     """Write a cut as a checkpoint, check it, and return the paths.
 
     What was inferred about the source is stored in node attributes, so that the copy extracts in
     the same way. `is_chosen` says that the user chose the layers, which then become the default.
+    `is_halved` stores the weights as float16.
     """
     sidecar = Path(f"{prefix}-shapes.json")
     paths = [*get_symbol_and_params_paths(prefix), sidecar]
@@ -45,17 +56,31 @@ def export_checkpoint(cut: Cut, prefix: Path, is_chosen: bool, overwrite: bool) 
 
     learned = stored.keys() & cut.checkpoint.list_variables(Role.WEIGHT)
     weights = {node.name: stored[node.name] for node in cut.graph.variables if node.name in learned}
-    graph = cut.graph.rewrite_nodes(add_attributes)
+    halves = halve_weights(cut.graph, weights) if is_halved else {}
+    weights |= halves
+    graph = add_casts_to_graph(cut.graph.rewrite_nodes(add_attributes), halves)
     with write_together(paths) as folder:
         shapes = [{"name": name, "shape": shape} for name, shape in inputs.items() if shape]
         (folder / sidecar.name).write_text(json.dumps(shapes))
         write_checkpoint(folder / prefix.name, graph, weights)
         symbol, params = get_symbol_and_params_paths(folder / prefix.name)
-        _check_checkpoint(read_checkpoint(str(symbol), None, params), paths[0], cut, weights)
+        written = read_checkpoint(str(symbol), None, params)
+        _check_checkpoint(written, paths[0], cut, weights, halves)
     return paths
 
 
-def _check_checkpoint(written: Checkpoint, path: Path, cut: Cut, weights: Arrays) -> None:
+def _make_inputs(cut: Cut, network: Network) -> Arrays:
+    """Return random inputs. An image gets values in the range that the model was trained on."""
+    fed = make_seeded_inputs(network)
+    for name, evidence in cut.evidence.items():
+        levels = np.linspace(*evidence.value_range, 256).astype(fed[name].dtype)
+        fed[name] = levels[make_seeded_pixels(fed[name].shape)]
+    return fed
+
+
+def _check_checkpoint(
+    written: Checkpoint, path: Path, cut: Cut, weights: Arrays, halves: Arrays
+) -> None:
     """Compare a written checkpoint's weights with the source's, and its outputs if it can run."""
     for name, array in weights.items():
         if name not in written.weights or written.weights[name].tobytes() != array.tobytes():
@@ -63,7 +88,10 @@ def _check_checkpoint(written: Checkpoint, path: Path, cut: Cut, weights: Arrays
     check_weights_are_usable(cut.graph, weights)
     try:
         network = replace(cut.bind(), pinned=True)
-        fed = make_seeded_inputs(network)
+        fed = _make_inputs(cut, network)
+        if halves:
+            report_rounding(path, network, halves, fed)
+            network = round_network(network, halves)
         expected = checking.compute_expected(path, network, fed)
     except OutputError:
         raise

@@ -15,6 +15,7 @@ from mxinspect.engines.network import TRIAL_ROWS, Network
 from mxinspect.engines.onnx_session import open_onnx_file
 from mxinspect.engines.trials import run_in_onnxruntime
 from mxinspect.exports.checking import check_outputs, check_resizing, make_inputs
+from mxinspect.exports.halving import add_casts_to_program, report_rounding, round_network
 from mxinspect.exports.onnx_images import get_resized_name, prepend_resizing
 from mxinspect.exports.spec import ExportSpec, require_any_size
 from mxinspect.files import write_together
@@ -38,7 +39,7 @@ def export_onnx(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool)
     if spec.takes_pixels and spec.transform:
         spec.check_interpolation()
         program = prepend_resizing(program, spec.transform)
-    program = expand_sigmoid(program)
+    program = add_casts_to_program(expand_sigmoid(program), spec.halves)
     if network.fixed_rows:
         log.warning("The graph fixes its batch at %d, so the export does too.", network.fixed_rows)
     large = {name: x for name, x in program.constants.items() if x.nbytes > INLINE_BYTES}
@@ -56,6 +57,9 @@ def export_onnx(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool)
         _describe_model(model, spec)
         (folder / path.name).write_bytes(model.SerializeToString())
         del model
+        if spec.halves:
+            report_rounding(path, network, spec.halves, next(make_inputs(spec)))
+            spec = replace(spec, network=round_network(network, spec.halves))
         _check_onnx_file(folder / path.name, path, spec)
     return paths
 

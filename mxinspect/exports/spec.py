@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from mxinspect.planning.description import describe_transform
 from mxinspect.planning.planner import bind_network
 from mxinspect.planning.recipe import Recipe
 from mxinspect.running.guard import Readable
+from mxinspect.types import Arrays
 from mxinspect.version import __version__
 
 _PORTABLE_INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
@@ -42,6 +43,8 @@ class ExportSpec:
     classes_file: Path | None
     image_sizes: ImageSizes | None = None
     """The image sizes that the export takes, or None if it takes only the network's own."""
+    halves: Arrays = field(default_factory=dict)
+    """The weights to store as float16, in that type."""
 
     @property
     def sources(self) -> tuple[Readable, ...]:

@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.numpy import save_file
 
 from mxinspect.engines.elastic import ElasticNetwork
 from mxinspect.engines.pytorch.flags import set_math_flags
 from mxinspect.engines.pytorch.layer_modules import mark_layers
 from mxinspect.engines.trials import run_unoptimised_in_torch
-from mxinspect.errors import LayerError, OutputError, abridge
+from mxinspect.errors import LayerError, abridge
 from mxinspect.exports import checking
+from mxinspect.exports.array_files import save_tensors
 from mxinspect.exports.source.file import write_source
 from mxinspect.exports.spec import ExportSpec, require_any_size
 from mxinspect.exports.torch_module import find_row_axes
@@ -49,12 +48,7 @@ def export_source(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: boo
     with write_together(paths) as folder:
         code, weights = (folder / each.name for each in paths)
         code.write_text(source.text, "utf-8", newline="\n")
-        arrays = {name: np.require(array, None, "C") for name, array in source.state.items()}
-        try:
-            save_file(arrays, weights, spec.metadata() | {"export_id": source.export_id})
-        except SafetensorError as error:
-            raise OutputError(f"Cannot write {paths[1]}: {error}") from None
-        weights.chmod(code.stat().st_mode)  # safetensors makes it readable by its owner only
+        save_tensors(weights, source.state, spec.metadata() | {"export_id": source.export_id})
         # The check must not advance the caller's random numbers or use the caller's precision.
         with torch.random.fork_rng([]), set_math_flags(tf32=False, autotune=False), torch.no_grad():
             _check_source_file(code, path, spec)

@@ -148,16 +148,20 @@ class Graph:
         """Return the graph that ends at these heads."""
         return replace(self, heads=tuple(heads))
 
-    def rewrite_nodes(self, rewrite: Callable[[Node], Node]) -> Graph:
+    def rewrite_nodes(
+        self, rewrite: Callable[[Node], Node], substitutes: Mapping[Entry, Entry] | None = None
+    ) -> Graph:
         """Return a copy of the graph in which `rewrite` has been applied to each node.
 
         Each node is attached to its rewritten inputs first. To substitute a variable, return
-        another node; its first output takes the variable's place.
+        another node; its first output takes the variable's place. `substitutes` does that for any
+        single output.
         """
         copies: dict[Node, Node] = {}
+        others = substitutes or {}
 
         def copy_entries(entries: Iterable[Entry]) -> tuple[Entry, ...]:
-            return tuple(Entry(copies[entry.node], entry.output) for entry in entries)
+            return tuple(others.get(x) or Entry(copies[x.node], x.output) for x in entries)
 
         for node in self.nodes:
             copies[node] = rewrite(replace(node, inputs=copy_entries(node.inputs), control_deps=()))

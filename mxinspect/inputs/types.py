@@ -120,7 +120,8 @@ def as_tensors(sample: Sample, names: list[str], takes_images: bool) -> Arrays |
                     f"The images in {names[0]} come with other arrays ({abridge(sample)}). "
                     f"Pass them alone, as in FILE:{names[0]}."
                 )
-            return sample
+            # An output of `extract` keeps its layers in this group, and they may be inputs too.
+            return {name.removeprefix("features/"): x for name, x in sample.items()} | sample
         sample = sole
     if not isinstance(sample, np.ndarray) or (takes_images and sample.dtype == np.uint8):
         return None

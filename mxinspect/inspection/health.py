@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from mxinspect.ops.shapes import format_shape
 from mxinspect.types import Array, Shape, ShapeOption
 
 _CHUNK = 2**18
+# Trained weights stay below about 1e4, and variances below about 1e6.
+_ABSURD = 1e10
 _ABNORMAL = {"nan": "NaN", "infinity": "infinite", "denormal": "denormal, which slows a CPU down"}
 
 
@@ -52,25 +55,28 @@ class Weights:
     warnings: list[Problem]
 
 
-def check_weights(checkpoint: Checkpoint, shape: ShapeOption = None) -> Weights:
-    """Return statistics for every stored array, and the problems found in them."""
-    if checkpoint.params_path is None:
+def check_weights(
+    checkpoint: Checkpoint, shape: ShapeOption = None, match: str | None = None
+) -> Weights:
+    """Return the statistics and problems of every stored array, or of those that fit a glob."""
+    if checkpoint.params_path is None and not checkpoint.weights:
         raise CheckpointError(
             f"There is no .params file for {checkpoint.symbol_path}. Name one with --params."
         )
     reports: list[ArrayReport] = []
     problems: list[Problem] = []
-    uses = _find_batchnorm_roles(checkpoint)
-    for name, record in checkpoint.weights.records.items():
+    uses, arrays = _find_batchnorm_roles(checkpoint), checkpoint.select_arrays(match)
+    for name, record in arrays.records.items():
         kind = "aux" if name in checkpoint.aux_params else "arg"
-        statistics, abnormal = _measure_array(checkpoint.weights[name])
+        statistics, abnormal = _measure_array(arrays[name])
         report = ArrayReport(name, kind, record.shape, record.dtype, record.storage, *statistics)
         reports.append(report)
         problems += _find_value_problems(report, abnormal, uses[name])
     if mismatch := checkpoint.mismatch:
         log.warning("%s", mismatch)
     else:
-        problems += _find_graph_mismatches(checkpoint, shape)
+        found = _find_graph_mismatches(checkpoint, shape)
+        problems += (x for x in found if x.name in arrays or fnmatchcase(x.name, match or "*"))
     return Weights(reports, problems)
 
 
@@ -135,6 +141,9 @@ def _find_value_problems(
             yield Problem(name, kind, f"{counts[kind]:,} of {size:,} values are {what}")
     if extremes == (0, 0) and not counts.total():
         yield Problem(name, "all_zero", "every value is zero")
+    largest = max(report.min or 0, report.max or 0, key=abs)
+    if "float" in report.dtype and abs(largest) > _ABSURD ** (2 if "moving_var" in uses else 1):
+        yield Problem(name, "huge", f"it holds {largest:.3g}, far more than training gives")
     if "moving_var" in uses and report.min is not None and report.min < 0:
         yield Problem(name, "negative_variance", f"a variance is negative ({report.min:.3g})")
     if "gamma" in uses and extremes != (1, 1):

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from mxinspect.errors import CheckpointError
+from mxinspect.signatures import has_safetensors_signature
 
 # Files that are often given in place of a model file, recognised by their first bytes.
 _WRONG_FORMATS = {
@@ -86,7 +87,8 @@ def reading(file: File) -> Iterator[memoryview]:
         content = file.content()
         head = bytes(content[:512])
         for pattern, explanation in _WRONG_FORMATS.items():
-            if re.match(pattern, head):
+            # A safetensors file starts with a length, which may equal another format's signature.
+            if re.match(pattern, head) and not has_safetensors_signature(head):
                 raise CheckpointError(explanation)
         yield content
     except CheckpointError as error:

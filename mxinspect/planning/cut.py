@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -18,6 +19,7 @@ from mxinspect.findings.pixels.preprocessing import (
     choose_preprocessing,
     find_input_size,
 )
+from mxinspect.findings.shape.misshapen import describe_misfit, find_misshapen_weights
 from mxinspect.findings.shape.model_inputs import ModelInput, Origin, find_inputs
 from mxinspect.graph.node import Entry
 from mxinspect.graph.roles import Role
@@ -30,7 +32,7 @@ from mxinspect.planning.fixed_batch import find_fixed_batch
 from mxinspect.program.builder import get_compute_dtype
 from mxinspect.types import Arrays, Layers, Shape, ShapeOption
 
-_INTEGER_FLAGS = {"3": np.uint8, "4": np.int32, "5": np.int8, "6": np.int64}
+INTEGER_FLAGS = {"3": np.uint8, "4": np.int32, "5": np.int8, "6": np.int64}
 
 
 @dataclass(frozen=True)
@@ -193,6 +195,10 @@ class Cut:
         try:
             return network.check_shapes()
         except ShapeError as error:
+            if len(misfits := self._describe_misshapen_weights()) > 1:
+                raise ShapeError(
+                    "\n  ".join([f"{error} These weights do not fit:", *misfits])
+                ) from None
             for found in self.required:
                 fed = network.feeds[found.name].shape if found.name in network.feeds else None
                 if found.origin is Origin.GUESSED and fed == found.shape:
@@ -202,6 +208,13 @@ class Cut:
                         f"Pass {flag}. With the guess: {error}"
                     ) from None
             raise
+
+    def _describe_misshapen_weights(self) -> list[str]:
+        with suppress(ShapeError):
+            needed = find_misshapen_weights(self.checkpoint, self.inputs)
+            stored = self.checkpoint.shapes
+            return [describe_misfit(x, stored[x], needed[x]) for x in needed if x in self.weights]
+        return []
 
     def _build_network(self, shapes: Mapping[str, Shape] | None) -> Network:
         feeds = {}
@@ -214,7 +227,7 @@ class Cut:
             if len(shape) <= found.batch_axis:
                 raise ShapeError(f"{found.name} has no batch axis in the shape {shape}.")
             flag = self._variables[found.name].attrs.get("__dtype__", "")
-            dtype = np.dtype(_INTEGER_FLAGS.get(flag, np.float32))
+            dtype = np.dtype(INTEGER_FLAGS.get(flag, np.float32))
             feeds[found.name] = Feed(shape, found.batch_axis, dtype)
         weights = {
             name: array.astype(get_compute_dtype(array.dtype), copy=False)

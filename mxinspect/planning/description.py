@@ -104,9 +104,10 @@ def _describe_model_location(cut: Cut, recipe: Recipe) -> ModelLocation:
     checkpoint, mean = cut.checkpoint, recipe.preprocess and recipe.preprocess.mean
     given = {x.name: list(x.shape or ()) for x in cut.inputs if x.origin is Origin.GIVEN}
     location = ModelLocation(shape=given, network=find_zoo_network(checkpoint.graph))
-    if checkpoint.symbol_path:
-        location["symbol"] = str(checkpoint.symbol_path.absolute())
-    if checkpoint.params_path:
+    # Naming the model by its own weights file keeps the epoch that `params` was applied over.
+    if (model := checkpoint.base_path or checkpoint.symbol_path) and not checkpoint.is_edited:
+        location["symbol"] = str(model.absolute())
+    if checkpoint.params_path and not checkpoint.is_edited:
         location["params"] = str(checkpoint.params_path.absolute())
     if checkpoint.constants:
         location["constants"] = {name: x.tolist() for name, x in checkpoint.constants.items()}

@@ -4,6 +4,7 @@ Both are ordinary MXNet nodes, so every engine does them on its own device: only
 to a GPU, and only pooled rows travel back.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,35 +15,34 @@ from mxinspect.findings.shape.channels import find_channel_axis
 from mxinspect.graph.node import Entry, Node
 from mxinspect.media.transform import Transform
 from mxinspect.planning.row_layout import RowLayout
+from mxinspect.types import Array
 
 _POOLS = {"avg": "mean", "max": "max"}
 
 
 def add_normalisation(network: Network, transform: Transform, channels_first: bool) -> Network:
-    """Return a network that takes uint8 images or clips, channels last, and normalises them."""
+    """Return a network that takes uint8 images or clips, channels last, and normalises them.
+
+    If the input is one of the outputs too, that is the normalised one, and the feed is renamed.
+    """
     ((name, feed),) = network.feeds.items()
     rank = len(feed.shape)
     frames = feed.shape[2:-2]  # only a clip has any
     weights = dict(network.weights)
-    value = Entry(Node(name))
+    feed_name = f"{name}_pixels" if name in network.names else name
+    value = Entry(Node(feed_name))
     if channels_first:
         axes = (0, rank - 1, *range(1, rank - 1))
         value = Node.apply("transpose", "pixels_transposed", value, axes=axes)
     dtype = "float32" if transform.normalises else feed.dtype.name
     value = Node.apply("Cast", "pixels_cast", value, dtype=dtype)
+    mean, scale = _place_factors(transform, channels_first, bool(frames))
     for op, role, numbers, neutral in (
-        ("broadcast_sub", "pixels_mean", transform.get_mean_array(), 0),
-        (
-            "broadcast_mul",
-            "pixels_scale",
-            transform.scale / np.reshape(transform.std, (-1, 1, 1)),
-            1,
-        ),
+        ("broadcast_sub", "pixels_mean", mean, 0),
+        ("broadcast_mul", "pixels_scale", scale, 1),
     ):
         if (numbers != neutral).any():
-            placed = numbers if channels_first else np.moveaxis(numbers, 0, -1)
-            placed = placed[:, None] if frames else placed
-            weights[role] = np.ascontiguousarray(placed[None], np.float32)
+            weights[role] = numbers
             value = Node.apply(op, f"{role}_applied", value, Entry(Node(role)))
 
     shape = (feed.rows, *frames, transform.height, transform.width, transform.channels)
@@ -50,7 +50,22 @@ def add_normalisation(network: Network, transform: Transform, channels_first: bo
     graph = network.graph.rewrite_nodes(
         lambda node: value.node if node.is_variable and node.name == name else node
     )
-    return replace(network, graph=graph, weights=weights, feeds={name: pixels})
+    return replace(network, graph=graph, weights=weights, feeds={feed_name: pixels})
+
+
+def normalise_pixels(pixels: Array, transform: Transform, channels_first: bool) -> Array:
+    """Return what the nodes of `add_normalisation` compute for a batch of images or clips."""
+    values = np.moveaxis(pixels, -1, 1) if channels_first else pixels
+    mean, scale = _place_factors(transform, channels_first, is_clip=pixels.ndim == 5)
+    return np.ascontiguousarray((values - mean) * scale)
+
+
+def _place_factors(transform: Transform, channels_first: bool, is_clip: bool) -> Iterator[Array]:
+    """Yield the mean and then the scale, in shapes that broadcast over a batch."""
+    scale = transform.scale / np.reshape(transform.std, (-1, 1, 1))
+    for numbers in (transform.get_mean_array(), scale):
+        placed = numbers if channels_first else np.moveaxis(numbers, 0, -1)
+        yield np.ascontiguousarray((placed[:, None] if is_clip else placed)[None], np.float32)
 
 
 def add_pooling(

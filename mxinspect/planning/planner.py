@@ -170,12 +170,13 @@ def _bind_images(cut: Cut, recipe: Recipe, overrides: Preprocess, engine: str) -
     transform, layout = choice.transform, image.layout or "NCHW"
     network = cut.bind_rows({image.name: transform.input_shape(layout, image.sizes.get("N", 1))})
     network = add_normalisation(network, transform, layout == "NCHW")
+    (feed,) = network.feeds
     if not detector:
-        crops = CropSplitter(image.name, transform, takes_aligned_faces(cut.checkpoint))
+        crops = CropSplitter(feed, transform, takes_aligned_faces(cut.checkpoint))
         return _Binding(network, crops, choice.origins)
     if transform.channels == 4:
         raise UsageError(f"{image.name} takes 4 channels, which aligned faces do not have.")
-    faces = FaceSplitter(image.name, detector, transform.exif, transform)
+    faces = FaceSplitter(feed, detector, transform.exif, transform)
     return _Binding(network, faces, choice.origins)
 
 
@@ -191,7 +192,8 @@ def _bind_clips(cut: Cut, recipe: Recipe, overrides: Preprocess) -> _Binding:
     sampling = choose_clip_sampling(cut, recipe, transform)
     shape = rows, channels, sampling.length or 1, transform.height, transform.width
     network = add_normalisation(cut.bind_rows({clip.name: shape}), transform, channels_first=True)
-    return _Binding(network, ClipSplitter(clip.name, transform, sampling), choice.origins)
+    (feed,) = network.feeds
+    return _Binding(network, ClipSplitter(feed, transform, sampling), choice.origins)
 
 
 def _allow_any_image_size(network: Network) -> ElasticNetwork:

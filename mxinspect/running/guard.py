@@ -57,7 +57,8 @@ def _list_input_files(read: Readable, with_images: bool) -> Iterator[Path]:
         case Path():
             yield read
         case Checkpoint():
-            yield from filter(None, (read.symbol_path, read.params_path, read.sidecar_path))
+            paths = read.symbol_path, read.params_path, read.base_path, read.sidecar_path
+            yield from filter(None, paths)
         case Recipe(preprocess=given, faces=detector):
             if given and isinstance(given.mean, MeanImage):
                 yield from filter(None, [given.mean.path])

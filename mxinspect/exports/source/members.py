@@ -93,7 +93,8 @@ def _list_tensors(member: Module | LooseTensor) -> Iterable[Stored]:
 
 def _name_after_weights(module: Module) -> str:
     """Return a name for a module from the name of its first weight, without the suffix."""
-    source = next((x.source for x in module.state.values() if x.source), "")
-    return next(
-        (source.removesuffix(role) for role in _WEIGHT_SUFFIXES if source.endswith(role)), source
-    )
+    return strip_weight_suffix(next((x.source for x in module.state.values() if x.source), ""))
+
+
+def strip_weight_suffix(name: str) -> str:
+    return next((name.removesuffix(role) for role in _WEIGHT_SUFFIXES if name.endswith(role)), name)

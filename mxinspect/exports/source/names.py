@@ -8,6 +8,11 @@ from collections.abc import Iterable
 _LONGEST = 60
 
 
+def make_identifier(text: str) -> str:
+    stem = re.sub("[^A-Za-z0-9_]+", "_", text)[-_LONGEST:].strip("_")
+    return stem if stem[:1].isalpha() else f"layer_{stem}".rstrip("_")
+
+
 class Names:
     """Gives out each identifier once."""
 
@@ -17,8 +22,7 @@ class Names:
 
     def take(self, text: str) -> str:
         """Return a new identifier like `text`. Unlike a placeholder, it starts with a letter."""
-        stem = re.sub("[^A-Za-z0-9_]+", "_", text)[-_LONGEST:].strip("_")
-        name = stem = stem if stem[:1].isalpha() else f"layer_{stem}".rstrip("_")
+        name = stem = make_identifier(text)
         while name in self._taken:
             self._repeats[stem] += 1
             name = f"{stem}_{self._repeats[stem] + 1}"

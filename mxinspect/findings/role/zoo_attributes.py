@@ -8,6 +8,8 @@ EMBEDDING_ATTRIBUTE = "__embedding__"
 """Marks the embedding layer where it cannot be inferred from the layers after it."""
 CUT_ATTRIBUTE = "__cut__"
 """`export` sets this on the layers that it was asked to cut at."""
+START_ATTRIBUTE = "__start__"
+"""Marks an input that was an inner layer, and so is no image. It holds the batch axis, if known."""
 
 
 def find_zoo_network(graph: Graph) -> str | None:

@@ -6,8 +6,12 @@ from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.findings.shape.model_inputs import ModelInput, Origin
 from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry, Node
-from mxinspect.ops.shapes import is_known
+from mxinspect.ops.shapes import format_shape, is_known
 from mxinspect.types import Shape
+
+
+def describe_misfit(name: str, found: Shape, needed: Shape) -> str:
+    return f"{name} is {format_shape(found)}, but the model needs {format_shape(needed)}."
 
 
 def find_misshapen_weights(

@@ -7,6 +7,7 @@ from enum import StrEnum
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import UsageError, abridge
 from mxinspect.findings.role.family import guess_family_side
+from mxinspect.findings.role.zoo_attributes import START_ATTRIBUTE
 from mxinspect.findings.shape.last_map import propose_dense_sizes, propose_single_result_sizes
 from mxinspect.findings.shape.solver import ShapeSolver
 from mxinspect.findings.shape.stem import (
@@ -76,7 +77,12 @@ def find_inputs(checkpoint: Checkpoint, shape: ShapeOption = None) -> list[Model
     # Inputs that feed a weighted layer come first, because the other shapes may follow from them.
     for name in sorted(names, key=lambda name: (name in checkpoint.states, not stems.get(name))):
         variable, role, stem = variables[name], checkpoint.roles[name], stems.get(name)
-        axis = find_batch_axis(checkpoint.graph, variable)
+        start = variable.attrs.get(START_ATTRIBUTE)
+        axis = (
+            int(start)
+            if start and start.isdecimal()
+            else find_batch_axis(checkpoint.graph, variable)
+        )
         size: Shape | None
         if name in given:
             size, origin = given[name], Origin.GIVEN
@@ -88,7 +94,7 @@ def find_inputs(checkpoint: Checkpoint, shape: ShapeOption = None) -> list[Model
         guessing |= origin is Origin.GUESSED
         if guessing and origin is Origin.SOLVED:  # it follows from a guess
             origin = Origin.GUESSED
-        layout = _infer_image_layout(stem, size) if role is Role.DATA else None
+        layout = _infer_image_layout(stem, size) if role is Role.DATA and start is None else None
         found[name] = ModelInput(name, role, size, origin, axis, layout)
     return [found[name] for name in names]
 

@@ -1,0 +1,201 @@
+"""Replacing some of a checkpoint's arrays, for `Model.with_params` and `--params`."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint, split_args_and_aux
+from mxinspect.checkpoint.gates import join_gates
+from mxinspect.checkpoint.params import read_params
+from mxinspect.errors import CheckpointError, ShapeError, abridge, did_you_mean, install_hint
+from mxinspect.exports.source.names import make_identifier
+from mxinspect.findings.shape.misshapen import describe_misfit, find_misshapen_weights
+from mxinspect.findings.shape.model_inputs import find_inputs
+from mxinspect.graph.roles import Role
+from mxinspect.ndarrays.contents import File
+from mxinspect.ndarrays.stored import Stored, StoredArrays
+from mxinspect.notices import log
+from mxinspect.types import Array, Arrays
+
+_PREFIXES = ("arg:", "aux:")
+_TORCH_WRAPPERS = ("module.", "_orig_mod.")  # of DataParallel and torch.compile
+_MOST_HINTS = 20  # each takes a search through all the names
+
+
+def is_update(params: Path | None) -> bool:
+    """Return whether a `--params` file is applied over the model's own weights."""
+    return params is not None and params.suffix.lower() in (".safetensors", ".npz")
+
+
+def read_base_checkpoint(model: str, epoch: int | None, params: Path | None) -> Checkpoint:
+    """Read a model's files, but leave a `params` that is an update for `apply_update`."""
+    if not is_update(params):
+        return read_checkpoint(model, epoch, params)
+    with suppress(CheckpointError):
+        own = read_checkpoint(model, epoch)
+        if own.params_path and not (own.graph.heads and own.mismatch):
+            return own
+    return read_checkpoint(model, epoch, params)  # it has no usable weights of its own
+
+
+def apply_update(checkpoint: Checkpoint, path: Path | None) -> Checkpoint:
+    """Return the checkpoint with the arrays of a `--params` file, if that is an update."""
+    if path is None or not is_update(path):
+        return checkpoint
+    if checkpoint.params_path == path:
+        _check_without_base(checkpoint)
+        return checkpoint
+    file = File(path)
+    stored = read_params(file)
+    arguments, auxiliary = split_args_and_aux(stored, checkpoint.graph)
+    records = join_gates(arguments | auxiliary, checkpoint.graph)
+    needed = _list_needed_weights(checkpoint)
+    if all(key.startswith(_PREFIXES) for key in stored) and needed and records.keys() >= {*needed}:
+        # This is a whole MXNet checkpoint, which may hold more than the graph uses.
+        records = {name: x for name, x in records.items() if _is_replaceable(checkpoint, name)}
+    if not records:
+        raise CheckpointError(f"{path} holds no arrays.")
+    old = checkpoint.weights.records
+    updated = _replace_arrays(checkpoint, dict(StoredArrays(records, file)), str(path))
+    kept = {name for name, record in updated.weights.records.items() if record is old.get(name)}
+    if lacking := [name for name in needed if name in kept]:
+        log.warning(
+            "Taking %s from %s, as %s lacks them.",
+            abridge(lacking, 3),
+            checkpoint.params_path,
+            path,
+        )
+    return replace(updated, params_path=path, base_path=checkpoint.params_path if kept else None)
+
+
+def replace_in_memory(checkpoint: Checkpoint, given: Mapping[str, Any]) -> Checkpoint:
+    """Return the checkpoint with copies of these arrays, which may be MXNet's or PyTorch's."""
+    arrays = {
+        key[4:] if key.startswith(_PREFIXES) else key: _copy_to_numpy(key, value)
+        for key, value in given.items()
+    }
+    return replace(_replace_arrays(checkpoint, arrays, "these arrays"), is_edited=True)
+
+
+def _replace_arrays(checkpoint: Checkpoint, arrays: Arrays, source: str) -> Checkpoint:
+    """Return the checkpoint with these arrays, each in the type of the one that it replaces.
+
+    Raise a CheckpointError that lists every array with a wrong name, shape or values.
+    """
+    arrays, problems = _rename_torch_weights(checkpoint, arrays)
+    old, new = checkpoint.weights.records, dict[str, Stored]()
+    for name, array in arrays.items():
+        if not _is_replaceable(checkpoint, name):
+            hint = did_you_mean(name, old) if len(problems) < _MOST_HINTS else ""
+            problems.append(f"{name} is not a weight of the model.{hint}")
+        elif name in old and array.shape != old[name].shape:
+            problems.append(describe_misfit(name, array.shape, old[name].shape))
+        elif (cast := _cast(array, old[name].dtype if name in old else "float32")) is None:
+            problems.append(f"{name} has values that do not fit the model's type for it.")
+        else:
+            new[name] = Stored.of(cast)
+    updated = checkpoint.with_records({**old, **new})
+    _refuse_problems(source, problems + _list_misfits(updated, new.keys() - old.keys()))
+    rounded = [n for n, x in new.items() if x.dtype == "float16" and (x.array != arrays[n]).any()]
+    if rounded:
+        log.warning("Rounded %s to float16, the type that the model stores.", abridge(rounded, 3))
+    return updated
+
+
+def _refuse_problems(source: str, problems: Collection[str]) -> None:
+    if problems:
+        raise CheckpointError("\n  ".join([f"The model cannot take {source}:", *problems]))
+
+
+def _is_replaceable(checkpoint: Checkpoint, name: str) -> bool:
+    return name in checkpoint.weights or checkpoint.roles.get(name) is Role.WEIGHT
+
+
+def _list_needed_weights(checkpoint: Checkpoint) -> list[str]:
+    """Return the names of the graph's weights, apart from constants and ignored gammas."""
+    fixed = (node for node in checkpoint.graph.nodes if node.setting("fix_gamma"))
+    ignored = {entry.name for node in fixed for entry in node.inputs_named(["gamma"]).values()}
+    ignored |= {f"{name}_constant" for name in checkpoint.constants}
+    return [name for name in checkpoint.list_variables(Role.WEIGHT) if name not in ignored]
+
+
+def _check_without_base(checkpoint: Checkpoint) -> None:
+    """Raise an error that lists what is wrong with a file that is a model's only weights."""
+    problems = _list_misfits(checkpoint, checkpoint.weights)
+    missing = [name for name in _list_needed_weights(checkpoint) if name not in checkpoint.weights]
+    if missing and (unknown := [x for x in checkpoint.weights if x not in checkpoint.roles]):
+        problems += [f"{name} is not a weight of the model." for name in unknown]
+        problems.append(
+            f"It lacks {abridge(missing)}. A file with PyTorch's names "
+            "needs the model's own .params file as well."
+        )
+    _refuse_problems(str(checkpoint.params_path), problems)
+
+
+def _list_misfits(checkpoint: Checkpoint, names: Collection[str]) -> list[str]:
+    """Describe those of these arrays whose shapes the graph does not allow."""
+    needed = {}
+    if names and checkpoint.graph.heads:
+        with suppress(ShapeError):  # a run reports this, and can say which flag fixes it
+            needed = find_misshapen_weights(checkpoint, find_inputs(checkpoint))
+    return [describe_misfit(x, checkpoint.shapes[x], needed[x]) for x in needed if x in names]
+
+
+@np.errstate(all="ignore")
+def _cast(array: Array, dtype: str) -> Array | None:
+    """Convert an array, or return None if that would change it by more than rounding."""
+    cast = array.astype("float32" if dtype == "bfloat16" else dtype, copy=False)
+    is_kept = np.isinf(cast) == np.isinf(array) if cast.dtype.kind == "f" else cast == array
+    return cast if is_kept.all() else None
+
+
+def _copy_to_numpy(name: str, value: Any) -> Array:
+    if hasattr(value, "detach") and hasattr(value, "cpu"):  # PyTorch's
+        is_bfloat16 = str(value.dtype) == "torch.bfloat16"  # which NumPy lacks
+        value = (value.float() if is_bfloat16 else value).detach().cpu().numpy()
+    with suppress(TypeError, ValueError):
+        array = np.array(value.asnumpy() if hasattr(value, "asnumpy") else value)
+        if array.dtype.kind in "biuf":
+            return array
+    raise CheckpointError(f"{name} must be an array of numbers, not {value!r:.80}.")
+
+
+def _rename_torch_weights(checkpoint: Checkpoint, given: Arrays) -> tuple[Arrays, list[str]]:
+    """Return the arrays of `to_torch` or exported source under MXNet's names, and any problems."""
+    arrays = dict(given)
+    for wrapper in _TORCH_WRAPPERS * 2:  # in either order
+        if all(x.startswith(wrapper) and not _is_replaceable(checkpoint, x) for x in arrays):
+            arrays = {name.removeprefix(wrapper): array for name, array in arrays.items()}
+
+    # `to_torch` adds underscores to any part of a name that torch would refuse.
+    for key in [x for x in arrays if "_." in f"{x}." and not _is_replaceable(checkpoint, x)]:
+        names = [x for x in checkpoint.weights if _strip_underscores(x) == _strip_underscores(key)]
+        if len(names) == 1 and names[0] not in arrays:
+            arrays[names[0]] = arrays.pop(key)
+
+    unknown = [name for name in arrays if not _is_replaceable(checkpoint, name)]
+    if not unknown or not checkpoint.graph.heads or not _may_be_source(checkpoint, unknown):
+        return arrays, []
+    if not find_spec("torch"):
+        raise CheckpointError(
+            f"The model has no weight {abridge(unknown)}. If these are the names in exported "
+            f"PyTorch source, reading them needs torch; {install_hint('torch')}."
+        )
+    from mxinspect.exports.source.restoring import restore_weights
+
+    return restore_weights(checkpoint, arrays)
+
+
+def _may_be_source(checkpoint: Checkpoint, keys: Collection[str]) -> bool:
+    """Return whether any key is like those of exported source: a module's, or a lone tensor's."""
+    lone = set(map(make_identifier, checkpoint.weights))
+    return any("." in key or "_constant" in key or key in lone for key in keys)
+
+
+def _strip_underscores(name: str) -> list[str]:
+    return [part.rstrip("_") for part in name.split(".")]
