@@ -13,9 +13,9 @@ _LONGEST_SCOPE, _LONGEST_ENDING = 6, 4
 
 # These patterns are written in the letters of `_classify`.
 _UNIT = re.compile(
-    r"""NAB | NA[WG](?=NA[WGB]|[^NA]|$)  # with pre-activation
-    | [WG](NA|AN|N|A)?D? | NA
-    | B(?!NA)(?P<ending>[NAD-]+) | .""",
+    r"""NAB | NA[WGF](?=NA[WGFB]|[^NA]|$)  # with pre-activation
+    | [WGF](NA|AN|N|A)?D? | NA
+    | S?B(?!NA)(?P<ending>[NAD-]+) | SB | .""",
     re.VERBOSE,
 )
 _INVERTED_BOTTLENECK = re.compile(r"WN?A GN?A? WN? ")
@@ -34,10 +34,11 @@ def split_chains(graph: PartGraph, parts: Sequence[Part]) -> list[list[Part]]:
 
 def fold_chain(graph: PartGraph, names: Names, chain: Sequence[Part]) -> list[Part]:
     """Merge the units of a chain, then the blocks that names suggest, and then the runs."""
-    parts = []
-    for scope, found in groupby(_fold_units(graph, chain), names.find_scope):
+    parts, units = [], _fold_units(graph, chain)
+    for scope, found in groupby(units, names.find_scope):
         members = list(found)
-        if scope and len(members) <= _LONGEST_SCOPE and names.is_whole_scope(scope, members):
+        is_short = len(members) <= min(_LONGEST_SCOPE, len(units) - 1)
+        if scope and is_short and names.is_whole_scope(scope, members):
             members = [_merge_sequence(graph, members)]
         parts += members
     return _fold_sequence(graph, parts)
@@ -67,16 +68,13 @@ def _fold_units(graph: PartGraph, chain: Sequence[Part]) -> list[Part]:
     while match := _UNIT.match(letters, start):
         end = match.end()
         if match["ending"]:
-            most = max(1, endings[ops[start : start + 1]] // 2)
-            shortest = start + 1 + (letters[start + 1] == "A")
-            end = min(end, start + 1 + _LONGEST_ENDING)
-            while end > shortest and endings[ops[start:end]] <= most:
+            block = match.start("ending") - 1
+            most = max(1, endings[ops[block : block + 1]] // 2)
+            shortest = block + 1 + (letters[block + 1] == "A")
+            end = min(end, block + 1 + _LONGEST_ENDING)
+            while end > shortest and endings[ops[block:end]] <= most:
                 end -= 1
-        kind: Kind = "block" if "B" in match[0] else "unit"
-        members = chain[start:end]
-        if len(members) > 1:  # a block takes its activation in, without one more level
-            members = [x for m in members for x in (m.children if m.kind == kind else [m])]
-        units.append(graph.merge(kind, members))
+        units.append(_merge_unit(graph, chain[start:end], "block" if "B" in match[0] else "unit"))
         spellings.append(f"{letters[start:end]} ")
         is_whole_chain = len(units) == 3 and end == len(chain)
         if _INVERTED_BOTTLENECK.fullmatch("".join(spellings[-3:])) and not is_whole_chain:
@@ -85,11 +83,19 @@ def _fold_units(graph: PartGraph, chain: Sequence[Part]) -> list[Part]:
     return units
 
 
+def _merge_unit(graph: PartGraph, parts: Sequence[Part], kind: Kind) -> Part:
+    """Merge parts. A block takes in its activation, for example, without one more level."""
+    if len(parts) == 1:
+        return parts[0]
+    members = [x for part in parts for x in (part.children if part.kind == kind else [part])]
+    return graph.merge(kind, members, has_fork=any(part.has_fork for part in parts))
+
+
 def _classify(part: Part) -> str:
     """Return a letter for what a part does, or `-`.
 
-    They are Block, Weighted layer, Grouped convolution, Normalisation, Activation, Dropout and
-    Pooling.
+    They are Block, Fully connected layer, Grouped convolution, other Weighted layer,
+    Normalisation, Activation, Dropout, Pooling and Split.
     """
     node = part.nodes[-1]
     if part.kind not in ("layer", "unit"):
@@ -100,6 +106,10 @@ def _classify(part: Part) -> str:
         return "A"
     if letter := {"normalisation": "N", "activation": "A", "pooling": "P"}.get(get_family(node)):
         return letter
+    if get_family(node) == "dense":
+        return "F"
+    if len(node.visible) > 1 and not part.has_weights:
+        return "S"
     if (node.setting("num_group") or 1) > 1:
         return "G"
     return "W" if node.operator and node.operator.weights else "-"
@@ -118,10 +128,14 @@ def fold_stages(graph: PartGraph, chain: Sequence[Part]) -> list[Part]:
         stages[-1].append(part)
         has_weights |= part.has_weights
 
-    # The plain layers before the first block, and after the last, stand apart from the blocks.
+    # The plain layers before the first block are the stem. The head follows the last block, or else
+    # starts at a global pooling.
     forks = [index for index, part in enumerate(stages[-1]) if part.has_fork]
     if forks and not _is_pooling(stages[-1][-1]):
         stages[-1:] = stages[-1][: forks[-1] + 1], stages[-1][forks[-1] + 1 :]
+    elif stages[-1][0].is_strided:
+        pools = [at for at, part in enumerate(stages[-1]) if part.nodes[-1].setting("global_pool")]
+        stages[-1:] = [stages[-1][: pools[0]], stages[-1][pools[0] :]] if pools else stages[-1:]
     first = next((index for index, part in enumerate(stages[0]) if part.has_fork), 0)
     if stages[0][0].kind != "block":
         stages[:1] = stages[0][:first], stages[0][first:]
@@ -140,7 +154,8 @@ def _choose_kind(graph: PartGraph, stage: Sequence[Part], has_neighbours: bool) 
         return "head"
     if not any(part.has_weights for part in stage):
         return "part"
-    is_first = any(source.nodes[0].is_variable for source in graph.get_sources(stage[0]))
-    if is_first and has_neighbours:
+    sources = graph.get_sources(stage[0])
+    if any(source.nodes[0].is_variable for source in sources):
         return "stem"
-    return "stage" if has_neighbours or any(part.is_strided for part in stage) else "branch"
+    is_trunk = has_neighbours or len(sources) > 1 or any(part.is_strided for part in stage)
+    return "stage" if is_trunk else "branch"

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from math import ceil
 
 from mxinspect.findings.blocks.forks import add_feeders
@@ -19,7 +19,17 @@ def thin_out(graph: PartGraph, parts: list[Part]) -> list[Part]:
     for wanted, largest in (FEW_PARTS, 6), (_MANY_PARTS, 24), (_MANY_PARTS, 96):
         if len(parts) > wanted:
             parts = _fold_heads(graph, _fold_joins(graph, parts, largest))
+        if len(parts) > _MANY_PARTS:
+            parts = _fold_copies(graph, parts)
     return parts
+
+
+def _fold_copies(graph: PartGraph, parts: list[Part]) -> list[Part]:
+    """Merge many alike parts that follow each other, such as one for each class or time step."""
+    series = [list(alike) for _, alike in groupby(parts, lambda part: part.key)]
+    if len(series) == 1:
+        return parts
+    return [x for s in series for x in ([graph.merge("part", s)] if len(s) > FEW_PARTS else s)]
 
 
 def _fold_joins(graph: PartGraph, parts: list[Part], largest: int) -> list[Part]:
@@ -35,8 +45,9 @@ def _fold_joins(graph: PartGraph, parts: list[Part], largest: int) -> list[Part]
         if 1 < len(members) < len(level):
             level.difference_update(members)
             # A join and the layers after it take their feeders in, without one more level.
-            own = part.children if part.kind in ("branch", "head", "part") else [part]
-            level.add(graph.merge("head" if part.kind == "head" else "part", [*members[:-1], *own]))
+            is_plain = part.kind in ("branch", "stage", "head", "part") and not part.has_fork
+            own = part.children if is_plain else [part]
+            level.add(graph.merge("head" if part.kind == "head" else "join", [*members[:-1], *own]))
     return graph.sort(level)
 
 

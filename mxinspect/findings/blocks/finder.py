@@ -9,7 +9,7 @@ from mxinspect.findings.blocks.chains import fold_chain, fold_stages, split_chai
 from mxinspect.findings.blocks.crowding import FEW_PARTS, thin_out
 from mxinspect.findings.blocks.forks import add_feeders, find_fork_and_join
 from mxinspect.findings.blocks.grouping import GroupBuilder
-from mxinspect.findings.blocks.names import Names
+from mxinspect.findings.blocks.names import Names, index_weighted_layers
 from mxinspect.findings.blocks.parts import Part, PartGraph
 from mxinspect.findings.blocks.runs import fold_time_steps
 from mxinspect.findings.blocks.tree import Group
@@ -22,8 +22,7 @@ def find_structure(graph: Graph, shapes: Mapping[Entry, Shape]) -> Group:
     """Return the tree of a graph's operators. `shapes` may be empty or partial."""
     nodes = [node for node in graph.nodes if node.operator]
     parts = PartGraph(graph, shapes)
-    # Layers without weights often have automatic names, such as `_plus3`, which give no hint.
-    names = Names([node for node in nodes if node.operator and node.operator.weights])
+    names = index_weighted_layers(nodes)
 
     def add_side_branches(members: list[Part]) -> list[Part]:
         return add_feeders(parts, members, lambda part: not parts.is_main(part))

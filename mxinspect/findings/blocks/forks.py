@@ -1,5 +1,6 @@
 """Finding the parts between a fork and the node at which its branches join."""
 
+from collections import Counter
 from collections.abc import Callable
 from heapq import heappop, heappush
 
@@ -28,8 +29,9 @@ def find_fork_and_join(graph: PartGraph, join: Part) -> list[Part]:
             is_local = _measure_stride_gap(graph, block) <= (0 if taps else 1)
             return block if len(block) > 1 and is_local else []
         if not graph.feeds_only(part, inside):
-            readers = {graph.owners[node] for _, node in part.outgoing} - inside
-            if taps or any(graph.get_position(x) < graph.get_position(join) for x in readers):
+            readers = (graph.owners[node] for _, node in part.outgoing)
+            end = graph.get_position(join)
+            if taps or any(x not in inside and graph.get_position(x) < end for x in readers):
                 break
             taps.append(part)
         inside.add(part)
@@ -54,10 +56,17 @@ def _measure_stride_gap(graph: PartGraph, block: list[Part]) -> int:
 def add_feeders(graph: PartGraph, parts: list[Part], may_add: Callable[[Part], bool]) -> list[Part]:
     """Return these parts, with those that are computed only for them and that `may_add` accepts."""
     found, inside = list(parts), set(parts)
+    reads = Counter[Part]()
     for part in found:  # the list grows meanwhile
-        for source in dict.fromkeys(graph.owners[node] for node, _ in part.incoming):
-            is_allowed = source not in inside and source.depth <= _MOST_LEVELS and may_add(source)
-            if is_allowed and graph.feeds_only(source, inside):
+        for source in (graph.owners[node] for node, _ in part.incoming):
+            reads[source] += 1
+            if source in inside or reads[source] < len(source.outgoing):
+                continue
+            if (
+                source.depth <= _MOST_LEVELS
+                and may_add(source)
+                and graph.feeds_only(source, inside)
+            ):
                 inside.add(source)
                 found.append(source)
     return graph.sort(found)

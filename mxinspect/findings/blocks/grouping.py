@@ -9,66 +9,68 @@ from mxinspect.findings.blocks.parts import Part, PartGraph
 from mxinspect.findings.blocks.tree import Group
 from mxinspect.graph.node import Node
 
+_LARGEST_UNIT = 6
+
 
 class GroupBuilder:
     """Names a part after its layers if they suggest a name, or else by its kind and a number."""
 
     def __init__(self, graph: PartGraph, names: Names, nodes: Sequence[Node]) -> None:
-        self._graph, self._names, self._all_names = graph, names, Names(nodes)
+        self._graph, self._weighted_names = graph, names
+        self._all_names = Names({node: node.name for node in nodes})
         self._uses = Counter[str]()
         # Our numbers could contradict the model's own.
         self._has_own_stages = any("stage" in node.name for node in nodes)
 
     def build_root(self, parts: Sequence[Part]) -> Group:
-        name = self._reserve("model")
-        if len(parts) == 1 and parts[0].children:
-            return self._build_group(parts[0], name, "", Counter())
-        return Group(name, self._build_children(parts, name, ""), 1, self._graph.positions)
+        name, whole = self._reserve("model"), len(parts) == 1 and parts[0].children
+        if whole and parts[0].kind == "run":
+            return self._build_run(parts[0], name, "", Counter())
+        return self._build_group(whole or parts, name, "")
 
-    def _build_group(self, part: Part, name: str, prefix: str, counts: Counter[str]) -> Group:
-        """Convert a part. The blocks of a run are numbered on from `counts`, like its siblings."""
-        if part.kind != "run":
-            children = self._build_children(part.children, name, prefix)
-            return Group(name, children, 1, self._graph.positions)
-        blocks = tuple(self._build_child(block, name, prefix, counts) for block in part.children)
+    def _build_group(self, parts: Sequence[Part], name: str, prefix: str) -> Group:
+        """Convert the parts of one level. `prefix` starts the names that we make up."""
+        counts = Counter[str]()
+        children = tuple(
+            self._build_child(part, prefix, counts) if part.children else part.nodes[0]
+            for part in split_evenly(self._graph, parts)
+        )
+        return Group(name, children, 1, self._graph.positions)
+
+    def _build_run(self, run: Part, name: str, prefix: str, counts: Counter[str]) -> Group:
+        """Convert a run. Its blocks are numbered on from `counts`, like the blocks beside it."""
+        blocks = tuple(self._build_child(block, prefix, counts) for block in run.children)
         name = name or self._reserve(_join_range(blocks[0].name, blocks[-1].name))
         return Group(name, blocks, len(blocks), self._graph.positions)
 
-    def _build_children(
-        self, parts: Sequence[Part], parent: str, prefix: str
-    ) -> tuple[Group | Node, ...]:
-        # A unit that gave its name to the parent, and holds all its weights, needs no own level.
-        weighted = [part for part in parts if part.has_weights]
-        if len(weighted) == 1 and weighted[0].kind == "unit" and prefix:
-            parts = self._graph.sort({*parts, *weighted[0].children} - {weighted[0]})
-        counts = Counter[str]()
-        return tuple(
-            self._build_child(part, parent, prefix, counts) if part.children else part.nodes[0]
-            for part in split_evenly(self._graph, parts)
-        )
-
-    def _build_child(self, part: Part, parent: str, prefix: str, counts: Counter[str]) -> Group:
-        name = self._suggest_name(part)
+    def _build_child(self, part: Part, prefix: str, counts: Counter[str]) -> Group:
+        name = self._suggest_name(part, is_nested=bool(prefix))
+        if name in self._uses:
+            name = ""
         if part.kind == "run":
-            name = "" if not name or name in self._uses else self._reserve(name)
-            return self._build_group(part, name, f"{name}_" if name else prefix, counts)
-        kind = "part" if part.kind == "stage" and self._has_own_stages else part.kind
-        counts[kind] += 1
-        if not name or name in self._uses:
-            number = "" if kind in ("stem", "head") and counts[kind] == 1 else counts[kind]
-            name = f"{prefix}{kind}{number}"
-        name = self._reserve(name)
-        return self._build_group(part, name, f"{name}_", counts)
+            name = name and self._reserve(name)
+            return self._build_run(part, name, f"{name}_" if name else prefix, counts)
+        kind = "part" if part.kind == "stage" and (prefix or self._has_own_stages) else part.kind
+        if not name or kind == "stage":
+            counts[kind] += 1
+        number = "" if kind in ("stem", "head") and counts[kind] == 1 else counts[kind]
+        name = self._reserve(name or f"{prefix}{kind}{number}")
+        return self._build_group(_unwrap_only_unit(part.children), name, f"{name}_")
 
-    def _suggest_name(self, part: Part) -> str:
-        if part.kind == "step":
+    def _suggest_name(self, part: Part, is_nested: bool) -> str:
+        """Return a name from the names of a part's layers, or "" if they suggest none."""
+        weighted = [node for node in part.nodes if node.inputs_named(["weight"])]
+        is_small_end = part.kind in ("stem", "head") and len(weighted) < 2 and not is_nested
+        if part.kind == "step" or is_small_end:
             return ""
-        if not part.has_weights:
-            return self._all_names.suggest_name(part) or self._names.shorten_name(part.nodes[-1])
-        weighted = [n for n in part.nodes if n.inputs_named(["weight"])]
-        if name := self._names.suggest_name(part):
-            return name
-        return self._names.shorten_name(weighted[0]) if len(weighted) == 1 else ""
+        if len(weighted) == 1 and len(part.nodes) <= _LARGEST_UNIT:
+            own = self._all_names.shorten_name(weighted[0])
+            return self._weighted_names.suggest_name(part) or own
+        name = self._weighted_names.suggest_name(part) if len(weighted) > 1 else ""
+        name = name or self._all_names.suggest_name(part)
+        if not name and part.kind != "run" and (part.kind in ("join", "unit") or not weighted):
+            return self._all_names.shorten_name(part.nodes[-1])
+        return name
 
     def _reserve(self, name: str) -> str:
         """Return `name`, with a number added if it is in use."""
@@ -80,9 +82,15 @@ class GroupBuilder:
         return unique
 
 
+def _unwrap_only_unit(parts: Sequence[Part]) -> Sequence[Part]:
+    """Replace a unit by its layers if it is the only part here that is not a plain layer."""
+    inner = [part for part in parts if part.children or part.has_weights]
+    if len(inner) == 1 and inner[0].kind == "unit":
+        return [layer for part in parts for layer in part.children or [part]]
+    return parts
+
+
 def _join_range(first: str, last: str) -> str:
     """Return a name for a run, such as `stage3_unit2-30`."""
     stem = first.rstrip(DIGITS)
-    return (
-        f"{first}-{last.removeprefix(stem)}" if last.rstrip(DIGITS) == stem else f"{first}-{last}"
-    )
+    return f"{first}-{last.removeprefix(stem) if last.rstrip(DIGITS) == stem else last}"

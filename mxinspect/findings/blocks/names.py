@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from typing import TypeAlias
 
@@ -13,14 +13,15 @@ Words: TypeAlias = tuple[str, ...]
 """A name, split at its separators: `("stage1", "unit2", "conv1")`."""
 
 _MOST_WORDS = 12
+_NUMBERED = re.compile(r"\D*\d+[a-z]?")  # such as `unit3` or `4a`, but not `1x1`
 DIGITS = "0123456789"
 
 
 class Names:
     """The names of some layers, indexed by their prefixes."""
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self._words = {node: _split_name(node.name) for node in nodes}
+    def __init__(self, names: Mapping[Node, str]) -> None:
+        self._words = {node: _split_name(name) for node, name in names.items()}
         self._counts = Counter(
             words[:end] for words in self._words.values() for end in range(1, len(words) + 1)
         )
@@ -30,13 +31,13 @@ class Names:
         self._redundant = {
             prefix
             for prefix, count in self._counts.items()
-            if count == len(nodes) or (prefix[-1][-1] == "0" and kinds[_drop_number(prefix)] == 1)
+            if count == len(names) or (prefix[-1][-1] == "0" and kinds[_drop_number(prefix)] == 1)
         }
 
     def find_scope(self, part: Part) -> Words:
         """Return the prefix that the names in a part share, up to its last number."""
         prefix, _ = self._find_prefix(part)
-        while prefix and not any(map(str.isdigit, prefix[-1])):
+        while prefix and not _NUMBERED.fullmatch(prefix[-1]):
             prefix = prefix[:-1]
         return prefix
 
@@ -71,6 +72,19 @@ class Names:
         while start < len(words) - 1 and words[: start + 1] in self._redundant:
             start += 1
         return "_".join(words[start:])
+
+
+def index_weighted_layers(nodes: Iterable[Node]) -> Names:
+    """Index the layers that have weights, since the others often have automatic names.
+
+    A weight's name is preferred, because it survives tools that rename or fuse layers.
+    """
+    names = {}
+    for node in nodes:
+        if node.operator and (weights := node.inputs_named(node.operator.weights)):
+            found = re.fullmatch(r"(.+)[_.](weight|gamma)(_quantize)?", weights[min(weights)].name)
+            names[node] = found[1] if found else node.name
+    return Names(names)
 
 
 def _split_name(name: str) -> Words:

@@ -5,14 +5,14 @@ from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from mxinspect.findings.blocks.equality import number_equal_nodes
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role, find_roles
-from mxinspect.ops.base import HINTS, Unknown
 from mxinspect.types import Shape
 
 Kind: TypeAlias = Literal[
-    "layer", "unit", "block", "branch", "run", "step", "stem", "stage", "head", "part"
+    "layer", "unit", "block", "branch", "join", "run", "step", "stem", "stage", "head", "part"
 ]
 Edge: TypeAlias = tuple[Node, Node]
 """A node, and a node that reads it."""
@@ -59,12 +59,12 @@ class PartGraph:
         self.positions = {node: index for index, node in enumerate(graph.nodes)}
         self.outputs = {entry.node for entry in graph.heads}
         self._keys: dict[Hashable, int] = {}
-        self.node_keys = {node: self._number(_describe_node(node, shapes)) for node in graph.nodes}
+        self.node_keys = number_equal_nodes(graph, shapes)
         self.owners = {
             node: Part(
                 "layer",
                 [node],
-                self.node_keys[node],
+                self._number(self.node_keys[node]),
                 [(source, node) for source in dict.fromkeys(e.node for e in node.inputs)],
                 [(node, reader) for reader in graph.readers[node]],
                 bool(node.operator and node.operator.weights)
@@ -105,15 +105,16 @@ class PartGraph:
         return sorted(parts, key=self.get_position)
 
     def merge(self, kind: Kind, parts: Iterable[Part], has_fork: bool = False) -> Part:
-        """Replace some parts by one that has them as its children. A single part stays as it is."""
-        children = self.sort(parts)
+        """Replace parts, given in a topological order, by one. A single part stays as it is."""
+        children = list(parts)
         if len(children) == 1:
             return children[0]
         inside = {node for child in children for node in child.nodes}
+        nodes = sorted(inside, key=self.positions.__getitem__)
         merged = Part(
             kind,
-            sorted(inside, key=self.positions.__getitem__),
-            self._number(tuple(child.key for child in children)),
+            nodes,
+            self._number(tuple(self.node_keys[node] for node in nodes)),
             [edge for child in children for edge in child.incoming if edge[0] not in inside],
             [edge for child in children for edge in child.outgoing if edge[1] not in inside],
             any(child.has_weights for child in children),
@@ -157,32 +158,6 @@ class PartGraph:
                 if len({route.depth for route in readers.values() if route.is_shorter}) > 1:
                     side_edges.update((node, reader) for reader in readers)
         return side_edges
-
-
-def _describe_node(node: Node, shapes: Mapping[Entry, Shape]) -> Hashable:
-    """Return what must be the same in two equal nodes."""
-    if node.operator is None:
-        return None
-    unparsed = node.operator.unrecognised_attrs
-    if isinstance(node.operator, Unknown) or node.op == "Custom":
-        unparsed = [key for key in node.attrs if not key.startswith("__") and key not in HINTS]
-    return (
-        node.op,
-        repr(node.operator.settings),
-        frozenset((key, node.attrs[key]) for key in unparsed),
-        tuple(_describe_subgraph(subgraph) for subgraph in node.subgraphs),
-        tuple(shapes.get(entry) for entry in (*node.inputs, *node.visible)),
-    )
-
-
-def _describe_subgraph(graph: Graph) -> Hashable:
-    places = {node: index for index, node in enumerate(graph.nodes)}
-    wiring = [graph.heads, *(node.inputs for node in graph.nodes)]
-    return (
-        tuple(_describe_node(node, {}) for node in graph.nodes),
-        tuple(tuple((places[node], output) for node, output in entries) for entries in wiring),
-        tuple(node.name.rpartition("#")[2] for node in graph.variables),
-    )
 
 
 def get_family(node: Node) -> str:

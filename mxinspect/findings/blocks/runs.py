@@ -39,7 +39,9 @@ def fold_time_steps(graph: PartGraph) -> None:
     for start, period, end in _find_periodic_stretches(keys):
         if any(weights[start : start + period]):
             parts = [graph.owners[node] for node in nodes[start:end]]
-            _fold_stretch(graph, parts, period, lambda body: graph.merge("step", body))
+            _fold_stretch(
+                graph, parts, period, lambda body: graph.merge("step", body, has_fork=True)
+            )
 
 
 def _fold_stretch(
