@@ -12,7 +12,15 @@ from mxinspect import signatures
 from mxinspect.cli.flags import Text, option
 from mxinspect.cli.options import MODEL_HELP, Json, LoadedModel, Loader, Shapes
 from mxinspect.cli.output import print_json, print_lines, print_table
+from mxinspect.inspection.blocks import (
+    BLOCK_COLUMNS,
+    Block,
+    format_block_rows,
+    list_blocks,
+    select_blocks,
+)
 from mxinspect.inspection.layers import COLUMNS, Totals, format_layer_row
+from mxinspect.model import view_of
 
 
 def layers(
@@ -27,18 +35,37 @@ def layers(
             metavar="GLOB",
         ),
     ] = None,
+    blocks: Annotated[
+        bool,
+        option(
+            "Output", "List stages and repeated blocks. --match opens some by name.", "--blocks"
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """List the layers, with their shapes, parameters, multiply-adds and receptive fields.
 
     Example: mxinspect layers model-0000 --match 'fc*'
     """
+    if blocks:
+        _print_blocks(list_blocks(view_of(model), shape), match, as_json)
+        return
     rows = model.layers(shape, match=match)
     if as_json:
         print_json({"layers": rows, "totals": Totals.of(rows)})
     else:
         print_table(COLUMNS, map(format_layer_row, rows), right=(3, 4, 5))
         print(f"\nTotal: {Totals.of(rows)}")
+
+
+def _print_blocks(blocks: Sequence[Block], match: str | None, as_json: bool) -> None:
+    if match is not None:
+        blocks = select_blocks(blocks, match)
+    if as_json:
+        print_json({"blocks": blocks})
+    else:
+        rows = format_block_rows(blocks, is_open=match is not None)
+        print_table(BLOCK_COLUMNS, rows, right=(1, 3, 4))
 
 
 def info(

@@ -92,8 +92,12 @@ def _matches_pattern(layer: Layer, pattern: str, fold: Callable[[str], str]) -> 
 
 def describe_layers(view: View, inputs: Sequence[ModelInput]) -> list[Layer]:
     """Return a Layer, with its shape and costs, for each output of each operator."""
+    return describe_layers_at(view, infer_layer_shapes(view, inputs))
+
+
+def describe_layers_at(view: View, inferred: Mapping[Entry, Shape]) -> list[Layer]:
+    """Return what `describe_layers` does, for shapes that were already inferred."""
     checkpoint, graph = view.checkpoint, view.graph
-    inferred = infer_layer_shapes(view, inputs)
     shapes = {entry: shape for entry, shape in inferred.items() if is_known(shape)}
     fields = find_receptive_fields(graph, shapes, checkpoint.input_dependent_nodes)
     uncounted = {n.name for n in graph.arguments if checkpoint.roles[n.name] is Role.WEIGHT}
@@ -118,9 +122,13 @@ def describe_layers(view: View, inputs: Sequence[ModelInput]) -> list[Layer]:
 
 def format_layer_row(layer: Layer) -> list[str]:
     operator = describe_operator(layer.operator, layer.settings)
-    shape = "?" if layer.shape is None else "x".join(map(str, layer.shape)) or "scalar"
-    counts = map(_abbreviate_count, (layer.parameters, layer.multiply_adds))
-    return [layer.name, operator, shape, *counts, _abbreviate_sizes(layer.receptive_field or ())]
+    numbers = format_shape_and_costs(layer.shape, layer.parameters, layer.multiply_adds)
+    return [layer.name, operator, *numbers, _abbreviate_sizes(layer.receptive_field or ())]
+
+
+def format_shape_and_costs(shape: Shape | None, *counts: int | None) -> list[str]:
+    sizes = "?" if shape is None else "x".join(map(str, shape)) or "scalar"
+    return [sizes, *map(_abbreviate_count, counts)]
 
 
 def get_main_settings(node: Node) -> dict[str, Any]:
