@@ -64,8 +64,6 @@ def check_needs(text):
     for pattern, module in NEEDS.items():
         if re.search(pattern, text):
             need_module(module)
-    if "mxinspect graph" in text:
-        need(shutil.which("dot"), "dot")
 
 
 def shell(script, **variables):

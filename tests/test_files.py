@@ -17,7 +17,7 @@ from mxinspect.files import write_together
 from mxinspect.graph.graph import Graph
 from mxinspect.seals import is_sealed, write_sealed
 from tests.networks import apply, variable
-from tests.support import ROOT, SAMPLES, need, need_module
+from tests.support import ROOT, SAMPLES, need_module
 
 MODEL, IMAGE = ROOT / "models/model-0000", SAMPLES / "0/002.png"
 DRAWING = {
@@ -38,7 +38,6 @@ def folder(cli, demo, tmp_path, monkeypatch):
 @pytest.mark.parametrize("command", DRAWING)
 def test_picture_replaces_only_an_unchanged_picture_of_ours(cli, folder, command):
     need_module("matplotlib")
-    need(shutil.which("dot"), "Graphviz")
     line, photo = [*DRAWING[command], "me.png"], Path(shutil.copy(IMAGE, "me.png"))
     photo.chmod(0o600)
     outcome = cli(*line)
@@ -69,7 +68,6 @@ def test_seal_leaves_an_image_as_it_was(tmp_path, kind):
 
 @pytest.mark.parametrize("suffix", [".svg", ".pdf", ".dot"])
 def test_other_formats_are_sealed(demo, tmp_path, suffix):
-    need(shutil.which("dot"), "Graphviz")
     path = mxinspect.draw_graph(demo, tmp_path / f"g{suffix}", last="conv1_1")
     assert is_sealed(path)
     if suffix == ".svg":

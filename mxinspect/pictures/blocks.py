@@ -1,71 +1,57 @@
-"""Grouping a graph's layers into blocks, and runs of equal blocks into one."""
+"""Choosing the blocks that a collapsed diagram draws as boxes."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import groupby
+from typing import TypeAlias
 
+from mxinspect.findings.blocks.tree import Group
 from mxinspect.graph.node import Node
 
-_SMALLEST, _LARGEST_BLOCK, _LONGEST_PERIOD = 4, 40, 120
+_MOST_BOXES = 40
+
+_GetLook: TypeAlias = Callable[[Group], Hashable | None]
+"""Returns how all layers of a group are drawn, or None if the group must be opened."""
 
 
-@dataclass(frozen=True, eq=False)
-class Block:
-    nodes: Sequence[Node]
-    repeats: int = 1
+def choose_boxes(root: Group, get_look: _GetLook) -> list[Group | Node]:
+    """Return the outermost blocks. While they fit on a page, stages open to show their blocks."""
+    boxes: list[Group | Node] = [root] if root.repeats > 1 else list(root.children)
+    for should_open in _holds_blocks, _holds_run, _holds_run:
+        opened = [
+            part
+            for box in boxes
+            for part in (box.children if isinstance(box, Group) and should_open(box) else [box])
+        ]
+        if len(opened) <= _MOST_BOXES:
+            boxes = opened
+    return list(_open_as_needed(boxes, get_look))
 
 
-def find_blocks(kinds: Mapping[Node, Hashable | None]) -> list[Block]:
-    """Group nodes, given in graph order, into blocks. Nodes of the same kind count as equal.
-
-    A node whose kind is None stays alone. A block is a contiguous stretch of the order, so drawing
-    it as one box can never make a cycle.
-    """
-    nodes = list(kinds)
-    codes: dict[Hashable, int] = {}
-    sequence = [codes.setdefault(kinds[node] or node, len(codes)) for node in nodes]
-    widths = _count_live_values(nodes)
-    blocks, start = [], 0
-    while start < len(nodes):
-        length, repeats = _find_repetition(start, sequence, widths)
-        if repeats == 1:
-            length = _find_branch_length(start, widths)
-            if any(kinds[node] is None for node in nodes[start : start + length]):
-                length = 1
-        blocks.append(Block(nodes[start : start + length], repeats))
-        start += length
-    return blocks
+def _holds_blocks(group: Group) -> bool:
+    """Return whether a group is not a run, and has more levels than units of a few layers."""
+    inner = (x for child in group.children if isinstance(child, Group) for x in child.children)
+    return group.repeats == 1 and any(isinstance(part, Group) for part in inner)
 
 
-def _count_live_values(nodes: Sequence[Node]) -> list[int]:
-    """Return how many values are still to be read before each node, and after the last."""
-    positions = {node: index for index, node in enumerate(nodes)}
-    last_read = {entry.node: positions[node] for node in nodes for entry in node.inputs}
-    changes = [0] * (len(nodes) + 1)
-    for node, position in positions.items():
-        if node in last_read:
-            changes[position + 1] += 1
-            changes[last_read[node] + 1] -= 1
-    return list(accumulate(changes))
+def _holds_run(group: Group) -> bool:
+    inner = (child for child in group.children if isinstance(child, Group))
+    return group.repeats == 1 and any(child.repeats > 1 or _holds_run(child) for child in inner)
 
 
-def _find_repetition(start: int, sequence: list[int], widths: list[int]) -> tuple[int, int]:
-    """Return the length and repeat count of the longest pattern that repeats from `start`."""
-    best = (1, 1)
-    for period in range(1, min(_LONGEST_PERIOD, (len(sequence) - start) // 2) + 1):
-        if widths[start + period - 1] < widths[start]:  # a pattern begins at its narrowest point
-            break
-        unit, end = sequence[start : start + period], start + period
-        while sequence[end : end + period] == unit and widths[end] == widths[start]:
-            end += period
-        if end - start > max(period, best[0], _SMALLEST - 1):
-            best = (end - start, (end - start) // period)
-    return best
+def _open_as_needed(parts: Sequence[Group | Node], get_look: _GetLook) -> Iterator[Group | Node]:
+    """Open groups from the outside in. The closed blocks of an opened run form shorter runs."""
+    for part in parts:
+        if isinstance(part, Node) or get_look(part) is not None:
+            yield part
+            continue
+        inner = part.children if part.repeats == 1 else list(_split_run(part, get_look))
+        yield from _open_as_needed(inner, get_look)
 
 
-def _find_branch_length(start: int, widths: list[int]) -> int:
-    """Return the length of the block that forks at `start` and rejoins, or 1 if there is none."""
-    for length in range(1, min(_LARGEST_BLOCK, len(widths) - start - 1) + 1):
-        if widths[start + length] <= widths[start]:
-            return length if length >= _SMALLEST else 1
-    return 1
+def _split_run(run: Group, get_look: _GetLook) -> Iterator[Group]:
+    for look, found in groupby((x for x in run.children if isinstance(x, Group)), get_look):
+        blocks = tuple(found)
+        if look is None or len(blocks) == 1:
+            yield from blocks
+        else:
+            yield Group(f"{blocks[0].name} … {blocks[-1].name}", blocks, len(blocks), run.positions)

@@ -2,27 +2,39 @@
 
 import html
 import subprocess
+import sys
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from pathlib import Path
-
-import graphviz
 
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import LayerError, OutputError, UsageError
+from mxinspect.findings.blocks.finder import find_structure
+from mxinspect.findings.blocks.parts import get_family
+from mxinspect.findings.blocks.tree import Group
 from mxinspect.findings.shape.model_inputs import find_inputs, warn_of_inferred_shapes
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role
 from mxinspect.inspection.layers import describe_operator, get_main_settings, infer_layer_shapes
 from mxinspect.notices import log
-from mxinspect.pictures.blocks import Block, find_blocks
+from mxinspect.pictures.blocks import choose_boxes
 from mxinspect.seals import write_sealed
 from mxinspect.text import escape_controls
 from mxinspect.types import Shape, ShapeOption
 
 _FORMATS = {".svg": "svg", ".png": "png", ".pdf": "pdf", ".dot": None, ".gv": None}
 _QUICK_PARTS = 2500
+_MOST_BOXES_WITH_LABELLED_ARROWS = 150  # labels on arrows take most of the time of a large layout
+_MANY_BOXES = 1500
+_QUICK_LAYOUT = {"nslimit": "2", "mclimit": "0.3"}
+_ROUGH_LAYOUT = {"nslimit": "0.05", "nslimit1": "1", "mclimit": "0.01", "splines": "line"}
+_LONGEST_LINE = 200
+_RENDERER = """
+import sys, pygraphviz
+diagram = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
+sys.stdout.buffer.write(diagram.draw(format=sys.argv[1], prog="dot"))
+"""
 
 # Fill colours, by the module in ops/ that defines the operator.
 _FILLS = {
@@ -47,8 +59,8 @@ def build_diagram(
     collapse: bool,
     weights: bool,
     shape: ShapeOption,
-) -> graphviz.Digraph:
-    """Build a model's diagram, marking `layers` and dimming the nodes that they do not need."""
+) -> str:
+    """Return a model's diagram as DOT, marking `layers` and dimming what they do not need."""
     graph = view.graph
     cut = graph.cut(graph.find_all(layers))
     marked = {entry.node for entry in cut.heads}
@@ -59,22 +71,26 @@ def build_diagram(
     warn_of_inferred_shapes(inputs)
     shapes = infer_layer_shapes(view, inputs)
 
-    def get_grouping_key(node: Node) -> Hashable | None:
-        """Return what must be equal for two nodes to be repeats, or None for one to stay alone.
+    drawn = set(nodes) - stored
 
-        The map size separates stages. Channels are ignored, as they grow within a DenseNet stage.
-        """
-        if node in marked or node.is_variable:
-            return None
-        return _describe_node(node), shapes.get(Entry(node), ())[2:], node in dimmed
+    def get_look(group: Group) -> Hashable | None:
+        looks = frozenset((n in drawn, n in dimmed) for n in group.nodes if n not in stored)
+        return looks if len(looks) < 2 and marked.isdisjoint(group.nodes) else None
 
-    kinds = {node: get_grouping_key(node) for node in nodes if node not in stored}
-    blocks = find_blocks(kinds) if collapse else [Block([node]) for node in kinds]
+    boxes: list[Group | Node] = [n for n in nodes if n in drawn and (n.is_variable or not collapse)]
+    if collapse:
+        chosen = choose_boxes(find_structure(graph, shapes), get_look)
+        boxes += [box for box in chosen if not drawn.isdisjoint(_get_members(box))]
     if weights:
-        alone = {block.nodes[0] for block in blocks if len(block.nodes) == 1}
+        alone = (box for box in boxes if isinstance(box, Node))
         used = graph.cut(e for node in alone for e in node.inputs if e.node in stored)
-        blocks += [Block([node]) for node in used.nodes]
-    return _draw_boxes_and_arrows(graph, blocks, shapes, marked, dimmed)
+        boxed = {node for box in boxes for node in _get_members(box)}
+        boxes += [node for node in used.nodes if node not in boxed]
+    return _draw_boxes_and_arrows(graph, boxes, shapes, marked, dimmed)
+
+
+def _get_members(box: Group | Node) -> list[Node]:
+    return box.nodes if isinstance(box, Group) else [box]
 
 
 def _find_nodes_between(graph: Graph, first: str | None, last: str | None) -> list[Node]:
@@ -98,89 +114,113 @@ def _find_weight_nodes(graph: Graph, roles: dict[str, Role]) -> set[Node]:
 
 def _draw_boxes_and_arrows(
     graph: Graph,
-    blocks: Sequence[Block],
+    boxes: Sequence[Group | Node],
     shapes: dict[Entry, Shape],
     marked: Collection[Node],
     dimmed: Collection[Node],
-) -> graphviz.Digraph:
+) -> str:
+    """Return DOT source. In a large diagram, shapes are in the boxes and the layout is rougher."""
+    is_large = len(boxes) > _MOST_BOXES_WITH_LABELLED_ARROWS
     font = {"fontname": "Helvetica", "fontsize": "10"}
-    diagram = graphviz.Digraph(
-        graph_attr={"ranksep": "0.2", "nodesep": "0.25"},
-        node_attr={**font, "shape": "box", "style": "rounded,filled", "height": "0.3"},
-        edge_attr={**font, "fontsize": "9", "color": "#555555", "arrowsize": "0.6"},
-    )
-    boxes = {node: f"n{index}" for index, block in enumerate(blocks) for node in block.nodes}
-    for block in blocks:
-        node, style = block.nodes[0], _choose_box_label_and_style(block, graph)
-        if node in marked:
+    effort = _ROUGH_LAYOUT if len(boxes) > _MANY_BOXES else _QUICK_LAYOUT if is_large else {}
+    statements = [
+        ("graph", {"ranksep": "0.25" if is_large else "0.2", "nodesep": "0.25", **effort}),
+        ("node", {**font, "shape": "box", "style": "rounded,filled", "height": "0.3"}),
+        ("edge", {**font, "fontsize": "9", "color": "#555555", "arrowsize": "0.6"}),
+    ]
+    ids = {node: f"n{index}" for index, box in enumerate(boxes) for node in _get_members(box)}
+    for box in boxes:
+        members = _get_members(box)
+        own, last = ids[members[0]], Entry(members[-1])
+        lines, style = _choose_box_text_and_style(box, graph)
+        if is_large and last in shapes:
+            lines.append(_format_shape(shapes[last]))
+        faded = _DIMMED if all(member in dimmed for member in members) else {}
+        if box in marked:
             style |= {"color": _MARK, "penwidth": "3"}
-        elif all(member in dimmed for member in block.nodes):
-            style |= _DIMMED | {"fillcolor": "#f7f7f7"}
-        diagram.node(boxes[node], **style)
+        elif faded:
+            style |= faded | {"fillcolor": "#f7f7f7"}
+        statements.append((own, {"label": _escape_label(*lines), **style}))
 
-        for entry in dict.fromkeys(entry for member in block.nodes for entry in member.inputs):
-            if boxes.get(entry.node, boxes[node]) != boxes[node]:
-                sizes = _format_shape(shapes.get(entry, ()))
-                faded = _DIMMED if node in dimmed else {}
-                diagram.edge(boxes[entry.node], boxes[node], f" {sizes}", **faded)
+        # Values of one shape that pass between the same two boxes share an arrow.
+        arrows = dict.fromkeys(
+            (ids[entry.node], "" if is_large else _format_shape(shapes.get(entry, ())))
+            for member in members
+            for entry in member.inputs
+            if ids.get(entry.node, own) != own
+        )
+        for source, sizes in arrows:
+            label = {"label": f" {sizes}"} if sizes else {}
+            statements.append((f"{source} -> {own}", label | faded))
     for index, entry in enumerate(graph.heads):
-        if entry.node in boxes and entry in shapes:
-            end = f"output{index}"
+        if entry.node in ids and entry in shapes:
             faded = _DIMMED if entry.node in dimmed else {}
-            diagram.node(end, _format_shape(shapes[entry]), shape="plain", style="", **faded)
-            diagram.edge(boxes[entry.node], end, **faded)
-    return diagram
+            style = {"label": _format_shape(shapes[entry]), "shape": "plain", "style": ""}
+            statements.append((f"output{index}", style | faded))
+            statements.append((f"{ids[entry.node]} -> output{index}", faded))
+    return "digraph {\n" + "".join(_format_statement(*x) for x in statements) + "}\n"
 
 
-def _choose_box_label_and_style(block: Block, graph: Graph) -> dict[str, str]:
-    first, last = (graph.labels[Entry(block.nodes[end])] for end in (0, -1))
-    if len(block.nodes) > 1:
-        unit = Counter(node.op for node in block.nodes[: len(block.nodes) // block.repeats])
-        content = ", ".join(f"{count} {op}" for op, count in unit.most_common(4))
-        content += ", …" if len(unit) > 4 else ""
-        title = f"{block.repeats} × ({content})" if block.repeats > 1 else content
-        shape = "box3d" if block.repeats > 1 else "box"
-        label = _escape_label(title, f"{first} … {last}")
-        return {"label": label, "fillcolor": _BLOCK_FILL, "shape": shape, "style": "filled"}
-    (node,) = block.nodes
-    if node.is_variable:
-        return {"label": _escape_label(first), "fillcolor": "white"}
-    family = type(node.operator).__module__.rpartition(".")[2]
-    label = _escape_label(first, _describe_node(node))
-    return {"label": label, "fillcolor": _FAMILY_FILLS.get(family, _PLAIN_FILL)}
+def _format_statement(subject: str, attributes: Mapping[str, str]) -> str:
+    listed = " ".join(f'{key}="{value}"' for key, value in attributes.items())
+    return f"\t{subject} [{listed}]\n" if listed else f"\t{subject}\n"
+
+
+def _choose_box_text_and_style(box: Group | Node, graph: Graph) -> tuple[list[str], dict[str, str]]:
+    if isinstance(box, Group):
+        counts = Counter(
+            node.op for node in _get_members(box.children[0] if box.repeats > 1 else box)
+        )
+        content = ", ".join(f"{count} {op}" for op, count in counts.most_common(3))
+        content += ", …" if len(counts) > 3 else ""
+        lines = [box.name, f"{box.repeats} × ({content})" if box.repeats > 1 else content]
+        lines.append(f"ends at {graph.labels[Entry(box.nodes[-1])]}")
+        shape = "box3d" if box.repeats > 1 else "box"
+        return lines, {
+            "fillcolor": _BLOCK_FILL,
+            "shape": shape,
+            "style": "filled",
+            "margin": "0.2,0.1",
+        }
+    name = graph.labels[Entry(box)]
+    if box.is_variable:
+        return [name], {"fillcolor": "white"}
+    lines = [name, describe_operator(box.op, get_main_settings(box))]
+    return lines, {"fillcolor": _FAMILY_FILLS.get(get_family(box), _PLAIN_FILL)}
 
 
 def _format_shape(shape: Shape) -> str:
     return "×".join(str(size) if size >= 0 else "?" for size in shape)
 
 
-def _describe_node(node: Node) -> str:
-    return describe_operator(node.op, get_main_settings(node))
-
-
 def _escape_label(*lines: str) -> str:
-    """Join lines into a Graphviz label, escaping backslashes, entities and angle brackets."""
-    return "\\n".join(html.escape(escape_controls(line)).replace("\\", "\\\\") for line in lines)
+    """Join lines into a label, escaping quotes, backslashes, entities and angle brackets."""
+    short = (line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…" for line in lines)
+    return "\\n".join(html.escape(escape_controls(line)).replace("\\", "\\\\") for line in short)
 
 
-def write_diagram(diagram: graphviz.Digraph, path: Path) -> None:
-    """Write a diagram in the format that the path's suffix names."""
+def write_diagram(source: str, path: Path) -> None:
+    """Write a diagram, given as DOT, in the format that the path's suffix names."""
     if path.suffix.lower() not in _FORMATS:
         raise UsageError(f"The output must end in one of {', '.join(_FORMATS)}, unlike {path}.")
     kind = _FORMATS[path.suffix.lower()]
-    if kind and len(diagram.body) > _QUICK_PARTS:
+    write_sealed(path, _render(source, kind) if kind else source.encode())
+
+
+def _render(source: str, kind: str) -> bytes:
+    """Run Graphviz in a child process, since Ctrl-C could not stop it in this one."""
+    if (parts := source.count("\n")) > _QUICK_PARTS:
         log.warning(
-            "Waiting for Graphviz to lay out %s boxes and arrows, which can take minutes. "
+            "Waiting for Graphviz to lay out about %s boxes and arrows, which can take minutes. "
             "--collapse, --from and --to draw fewer.",
-            f"{len(diagram.body):,}",
+            f"{parts:,}",
         )
-    try:
-        content = diagram.pipe(format=kind) if kind else diagram.source.encode()
-    except graphviz.ExecutableNotFound:
-        raise OutputError(
-            f"Writing {path} needs Graphviz's dot program: apt install graphviz, brew install "
-            f"graphviz or conda install graphviz. {path.with_suffix('.dot')} works without it."
-        ) from None
-    except subprocess.CalledProcessError as error:
-        raise OutputError(f"Graphviz failed ({error}). Try --collapse, --from or --to.") from None
-    write_sealed(path, content)
+    command = [sys.executable, "-P", "-c", _RENDERER, kind]
+    done = subprocess.run(command, input=source.encode(), capture_output=True, check=False)
+    messages = done.stderr.decode(errors="replace").splitlines()
+    if done.returncode or not done.stdout:
+        reason = messages[-1] if messages else f"status {done.returncode}"
+        raise OutputError(f"Graphviz failed ({reason}). Try --collapse, --from or --to.")
+    if any("too large for cairo" in message for message in messages):
+        log.warning("The picture was scaled down to fit a PNG. Try an .svg, or --collapse.")
+    return done.stdout

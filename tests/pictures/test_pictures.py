@@ -14,14 +14,16 @@ from mxinspect.checkpoint.write import write_checkpoint
 from mxinspect.engines.resources import Resources
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
+from mxinspect.inspection.blocks import list_blocks
 from mxinspect.model import view_of
 from mxinspect.pictures.activations import compute_maps
-from mxinspect.pictures.blocks import find_blocks
+from mxinspect.pictures.diagram import write_diagram
 from mxinspect.pictures.embedding_map import measure_map_accuracy, read_sample
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.recipe import Recipe
 from mxinspect.running.run import open_run
-from tests.support import SAMPLES, assert_close, need, need_module
+from tests.networks import apply, dense, model_of, variable
+from tests.support import SAMPLES, assert_close, need_module
 
 DIGIT = SAMPLES / "0/002.png"
 AWKWARD = [
@@ -74,14 +76,32 @@ def test_only_the_part_between_two_layers_is_drawn(dot, cli, tmp_path):
     assert "No path leads" in backwards.err
 
 
-def test_a_resnets_repeated_blocks_are_found():
-    graph = Graph((resnet50(Net(), Entry(Node("data"))),))
-    layers = {
-        node: (node.op, node.attrs.get("num_filter")) for node in graph.nodes if node.operator
-    }
-    blocks = find_blocks(layers)
-    assert [node for block in blocks for node in block.nodes] == list(layers)
-    assert [block.repeats for block in blocks if block.repeats > 1] == [2, 3, 5, 2]
+@pytest.fixture(scope="module")
+def resnet(tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("resnet") / "net"
+    write_checkpoint(prefix, Graph((resnet50(Net(), Entry(Node("data"))),)), {})
+    return prefix
+
+
+def count_repeats(source):
+    return [int(count) for count in re.findall(r"(\d+) × \(", source)]
+
+
+def test_collapsing_opens_only_the_block_that_is_marked_or_cut(dot, resnet):
+    assert count_repeats(dot("--collapse", model=resnet)) == [2, 3, 5, 2]
+    blocks = list_blocks(view_of(mxinspect.load(resnet)), None)
+    inner = blocks[3].blocks[1].blocks[2].first
+    marked = dot("--collapse", "--layer", inner, model=resnet)
+    assert count_repeats(marked) == [2, 3, 2, 2, 2]
+    assert "penwidth" in node_line(marked, inner)
+    assert count_repeats(dot("--collapse", "--to", inner, model=resnet)) == [2, 3, 2]
+    assert count_repeats(dot("--collapse", "--from", inner, "--weights", model=resnet)) == [3, 2]
+
+
+def test_a_large_diagram_has_its_shapes_in_the_boxes(dot, resnet):
+    lines = dot(model=resnet).splitlines()
+    assert not any("label" in line for line in lines if "->" in line)
+    assert any("\\n1×2048×7×7" in line for line in lines)
 
 
 def test_resnet_152_collapses_to_a_page(corpus, dot):
@@ -95,31 +115,41 @@ def test_resnet_152_collapses_to_a_page(corpus, dot):
 
 
 def test_names_stay_plain_text(cli, tmp_path):
-    need(shutil.which("dot"), "dot")
     entry = Entry(Node("data"))
-    for name in [*AWKWARD, "bell\a\x1b[31m"]:
+    for name in [*AWKWARD, "bell\a\x1b[31m\n\0", "long" * 9000]:
         entry = Node.apply("relu", name, entry)
     write_checkpoint(tmp_path / "odd", Graph((entry,)), {})
     assert cli("graph", tmp_path / "odd", "-o", tmp_path / "odd.svg").status == 0
-    shown = [*AWKWARD, r"bell\x07\x1b[31m"]
+    shown = [*AWKWARD, r"bell\x07\x1b[31m\n\x00"]
     assert {f"{name}_output" for name in shown} <= set(texts(tmp_path / "odd.svg"))
     listing = cli("layers", tmp_path / "odd").out
     assert all(f"{name}_output" in listing for name in shown)
 
 
+@pytest.mark.parametrize("name", ["<b>", 'a"] b [c="\\'])
+def test_the_names_of_inputs_and_blocks_stay_plain_text(tmp_path, name):
+    model = model_of(
+        apply(
+            "relu",
+            "last",
+            apply("tanh", "t", apply("relu", "r", dense(f"{name}1", variable(name), 2))),
+        )
+    )
+    shown = texts(mxinspect.draw_graph(model, tmp_path / "odd.svg", collapse=True, shape=(1, 2)))
+    assert {name, f"{name}1"} <= set(shown)
+
+
 @pytest.mark.parametrize(("suffix", "magic"), [("png", b"\x89PNG"), ("pdf", b"%PDF")])
-def test_other_formats(cli, tmp_path, suffix, magic):
-    need(shutil.which("dot"), "dot")
+def test_other_formats_need_no_dot_program(cli, tmp_path, monkeypatch, suffix, magic):
+    monkeypatch.setenv("PATH", "")
     assert cli("graph", "model", "-o", tmp_path / f"net.{suffix}").status == 0
     assert (tmp_path / f"net.{suffix}").read_bytes().startswith(magic)
 
 
-def test_without_the_dot_program_only_dot_output_works(cli, dot, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", "")
-    outcome = cli("graph", "model", "-o", tmp_path / "net.svg")
-    assert outcome.status == 1
-    assert "apt install graphviz" in outcome.err
-    assert dot().startswith("digraph")
+def test_a_failure_of_graphviz_is_reported_and_writes_nothing(tmp_path):
+    with pytest.raises(mxinspect.MxinspectError, match="Graphviz failed"):
+        write_diagram("digraph { -> }", tmp_path / "net.svg")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Very large graphs are opened in stages, and drawn with a warning."""
 
-import graphviz
+from subprocess import CompletedProcess
+
 import numpy as np
 import pytest
 
@@ -51,6 +52,8 @@ def test_wait_for_graphviz_is_announced_beforehand(tmp_path, caplog, monkeypatch
     x = variable("data")
     for step in range(1500):
         x = apply("relu", f"relu{step}", x)
-    monkeypatch.setattr(graphviz.Digraph, "pipe", lambda *_, **__: caplog.text.encode())
+    monkeypatch.setattr(
+        "subprocess.run", lambda *_, **__: CompletedProcess([], 0, caplog.text.encode(), b"")
+    )
     drawn = mxinspect.draw_graph(model_of(x), tmp_path / "x.svg", shape=(1, 2))
     assert "Waiting for Graphviz" in drawn.read_text()
