@@ -27,6 +27,10 @@ def recognise_network(checkpoint: Checkpoint, network: str | None = None) -> Che
     found = list(find_fits(candidates, keys, Leeway.NONE))
     found = found or list(find_fits(candidates, keys, Leeway.SIZES))
     if not found:
+        if (
+            network is None and checkpoint.is_safetensors
+        ):  # Gluon writes none, so it is no near miss
+            return checkpoint
         if miss := describe_nearest_network(candidates, keys, is_named=network is not None):
             raise CheckpointError(f"{path} has weights but no graph, and {miss}")
         return checkpoint

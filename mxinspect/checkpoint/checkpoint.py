@@ -112,10 +112,14 @@ class Checkpoint:
         return [name for name, found in self.roles.items() if found is role]
 
     @property
+    def is_safetensors(self) -> bool:
+        return self.params_path is not None and self.params_path.suffix.lower() == ".safetensors"
+
+    @property
     def mismatch(self) -> str | None:
         """A message on why the graph and weights do not form a model, or None if they do."""
         stored, path = list(self.weights), self.params_path
-        if not self.graph.heads and path and path.suffix == ".safetensors":
+        if not self.graph.heads and self.is_safetensors:
             return (
                 f"{path} has weights but no graph. To run them, name the MXNet checkpoint that "
                 "they come from as the model, and this file with --params."

@@ -24,8 +24,8 @@ _FLOAT16_FLAG = "2"
 def halve_weights(graph: Graph, weights: Arrays) -> Arrays:
     """Return those of the weights that can be stored as float16, in that type.
 
-    The arrays of BatchNorm and of quantised layers stay as they are. They are small and sensitive,
-    and MXNet allows no Cast before a running statistic.
+    Biases, and the arrays of BatchNorm and of quantised layers, stay as they are. They are small,
+    a model's task is inferred from its biases, and MXNet allows no Cast before a running statistic.
     """
     kept = {
         entry.name
@@ -33,6 +33,7 @@ def halve_weights(graph: Graph, weights: Arrays) -> Arrays:
         if (op := node.operator) and (op.auxiliary_inputs or op.is_quantised or node.subgraphs)
         for entry in node.inputs
     }
+    kept |= {x.name for node in graph.nodes for x in node.inputs_named(["bias"]).values()}
     kept |= {x.name for x in graph.variables if x.attrs.get("__storage_type__", "0") in ("1", "2")}
     floats = {name: x for name, x in weights.items() if x.dtype == np.float32 and name not in kept}
     halves = {name: half for name, x in floats.items() if (half := _halve(x)) is not None}

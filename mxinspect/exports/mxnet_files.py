@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint
+from mxinspect.checkpoint.view import View
 from mxinspect.checkpoint.write import get_symbol_and_params_paths, write_checkpoint
 from mxinspect.engines.network import Network, detach_loss_labels
 from mxinspect.engines.trials import make_seeded_inputs, make_seeded_pixels, run_in_onnxruntime
@@ -21,6 +22,7 @@ from mxinspect.exports.halving import (
 from mxinspect.files import write_together
 from mxinspect.findings.pixels.evidence import RECORD_ATTRIBUTE
 from mxinspect.findings.role.family import FAMILY_ATTRIBUTE, find_family
+from mxinspect.findings.role.outputs import find_result_layers
 from mxinspect.findings.role.zoo_attributes import CUT_ATTRIBUTE
 from mxinspect.graph.node import Node
 from mxinspect.graph.roles import Role
@@ -57,6 +59,8 @@ def export_checkpoint(
     learned = stored.keys() & cut.checkpoint.list_variables(Role.WEIGHT)
     weights = {node.name: stored[node.name] for node in cut.graph.variables if node.name in learned}
     halves = halve_weights(cut.graph, weights) if is_halved else {}
+    if halves:
+        _measure_rounding(cut, paths[0], halves)
     weights |= halves
     graph = add_casts_to_graph(cut.graph.rewrite_nodes(add_attributes), halves)
     with write_together(paths) as folder:
@@ -69,12 +73,27 @@ def export_checkpoint(
     return paths
 
 
+def _measure_rounding(cut: Cut, path: Path, halves: Arrays) -> None:
+    """Report the error of float16 in those of the cut's outputs that need no label."""
+    heads = find_result_layers(View(cut.checkpoint, cut.graph.heads))
+    shapes = {found.name: found.shape for found in cut.inputs if found.shape}
+    try:
+        results = Cut(View(cut.checkpoint, tuple(heads)), None, shapes)
+        network = results.bind()
+        report_rounding(path, network, halves, _make_inputs(cut, network))
+    except OutputError:
+        raise
+    except MxinspectError as error:
+        log.warning("The error of float16 was not measured. %s", error)
+
+
 def _make_inputs(cut: Cut, network: Network) -> Arrays:
     """Return random inputs. An image gets values in the range that the model was trained on."""
     fed = make_seeded_inputs(network)
     for name, evidence in cut.evidence.items():
-        levels = np.linspace(*evidence.value_range, 256).astype(fed[name].dtype)
-        fed[name] = levels[make_seeded_pixels(fed[name].shape)]
+        if name in fed:
+            levels = np.linspace(*evidence.value_range, 256).astype(fed[name].dtype)
+            fed[name] = levels[make_seeded_pixels(fed[name].shape)]
     return fed
 
 
@@ -87,11 +106,8 @@ def _check_checkpoint(
             raise checking.build_mismatch_error(path, f"its {name} differs from the source's")
     check_weights_are_usable(cut.graph, weights)
     try:
-        network = replace(cut.bind(), pinned=True)
+        network = round_network(replace(cut.bind(), pinned=True), halves)
         fed = _make_inputs(cut, network)
-        if halves:
-            report_rounding(path, network, halves, fed)
-            network = round_network(network, halves)
         expected = checking.compute_expected(path, network, fed)
     except OutputError:
         raise

@@ -19,6 +19,7 @@ from mxinspect.findings.pixels.preprocessing import (
     choose_preprocessing,
     find_input_size,
 )
+from mxinspect.findings.role.zoo_attributes import START_ATTRIBUTE
 from mxinspect.findings.shape.misshapen import describe_misfit, find_misshapen_weights
 from mxinspect.findings.shape.model_inputs import ModelInput, Origin, find_inputs
 from mxinspect.graph.node import Entry
@@ -115,11 +116,16 @@ class Cut:
         }
 
     @property
+    def inner_inputs(self) -> list[str]:
+        """The inputs that stand for inner layers of another model."""
+        return [name for name, node in self._variables.items() if START_ATTRIBUTE in node.attrs]
+
+    @property
     def takes_images(self) -> bool:
         """Whether its only input is laid out as images, or has an unknown shape."""
-        return len(self.required) == 1 and bool(
-            self.required[0].layout or not self.required[0].shape
-        )
+        if len(self.required) != 1 or self.inner_inputs:
+            return False
+        return bool(self.required[0].layout or not self.required[0].shape)
 
     @property
     def takes_clips(self) -> bool:

@@ -101,6 +101,11 @@ def bind_network(cut: Cut, recipe: Recipe, shapes: TensorShapes, engine: str = "
         _refuse_image_options_for_tensors(recipe, overrides)
         network = bind_tensors(cut, dict(shapes))
         splitter = TensorSplitter(list(network.feeds), find_pixel_range(cut))
+    elif cut.inner_inputs:
+        raise InputError(
+            f"This model starts from {abridge(cut.inner_inputs)}, so it takes no images. "
+            "Pass the values that `extract --layer` stores for the whole model."
+        )
     elif len(cut.required) > 1:
         image, *others = list_images_first(cut.required)
         raise InputError(

@@ -172,6 +172,12 @@ def test_safetensors_is_a_model_for_params_and_names_the_fix_for_other_commands(
     assert "this file with --params" in cli("info", path).err
 
 
+def test_safetensors_that_resemble_a_zoo_network_are_not_called_one(cli, corpus, tmp_path):
+    path = tmp_path / "w.safetensors"
+    mxinspect.params(corpus / "gluon/cifar_resnet20_v1.params", match="features*", output=path)
+    assert "this file with --params" in cli("info", path).err
+
+
 def test_a_damaged_safetensors_file_is_an_error(tmp_path):
     save_file({"w": noise(4)}, path := tmp_path / "w.safetensors")
     content = path.read_bytes()

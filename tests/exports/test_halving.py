@@ -31,6 +31,16 @@ def test_a_halved_checkpoint_runs_in_module_gluon_and_here(mx, demo, cli, tmp_pa
         assert_close(ours.embed(SAMPLES / "7")["fc7"], source.embed(SAMPLES / "7")["fc7"], 2e-3)
 
 
+def test_a_halved_checkpoint_keeps_the_task_that_its_weights_show(corpus, tmp_path):
+    mxinspect.export(mxinspect.load(corpus / "wild/lmk21"), tmp_path / "net", dtype="float16")
+    assert mxinspect.load(tmp_path / "net").info().task == "regression"
+
+
+def test_the_error_is_measured_although_a_loss_needs_labels(corpus, cli, tmp_path):
+    model = corpus / "trained/cnocr-densenet-gru"
+    assert "an error of" in cli("export", model, "--dtype", "float16", "-o", tmp_path / "net").err
+
+
 @pytest.mark.parametrize("options", [{}, {"raw_images": True, "l2": True}, {"dynamic": True}])
 def test_halved_onnx_is_half_the_size_and_takes_the_same_input(demo, tmp_path, caplog, options):
     caplog.set_level("INFO", "mxinspect")

@@ -59,8 +59,14 @@ def test_stored_maps_give_the_full_models_rows(cli, tmp_path, name, layers):
     outcome = cli("extract", head, maps, "-o", rows)
     assert outcome.status == 0, outcome.err
     assert_close(read_output(rows)[0], read_output(full)[0])
-    # These maps are 3 wide, as an image with its channels last is.
-    assert cli("extract", head, SEVENS, "-o", tmp_path / "images.h5").status
+
+
+@pytest.mark.parametrize("layer", ["scale", "pool3"])
+def test_a_head_takes_no_images_even_if_its_input_has_their_shape(demo, layer):
+    with Extractor(demo.start_from(layer), "fc7") as head:
+        assert head.preprocess is None
+        with pytest.raises(mxinspect.InputError, match="takes no images"):
+            head.embed(SEVENS)
 
 
 @pytest.fixture
