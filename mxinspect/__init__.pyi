@@ -1,6 +1,7 @@
 from .api.batches import Batch as Batch
 from .api.checks import evaluate as evaluate
 from .api.checks import verify as verify
+from .api.diff import diff as diff
 from .api.export import export as export
 from .api.extract import extract as extract
 from .api.extractor import Extractor as Extractor
@@ -15,7 +16,6 @@ from .api.predict import PredictOptions as PredictOptions
 from .api.predict import iter_predictions as iter_predictions
 from .api.predict import predict as predict
 from .api.probe import probe as probe
-from .api.weights import diff as diff
 from .api.weights import params as params
 from .checks.evaluate import Verification as Verification
 from .checks.probe.results import LayerStatistics as LayerStatistics

@@ -1,19 +1,25 @@
 """`verify` and `evaluate`."""
 
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from mxinspect.api.options import ExtractOptions, parse_options
 from mxinspect.checks.evaluate import Verification, score_pairs
+from mxinspect.checks.ports.comparing import compare_with_port
+from mxinspect.checks.ports.opening import is_port, open_port
 from mxinspect.checks.verify import Comparison, compare_engines
 from mxinspect.engines.placement import build_resources
 from mxinspect.engines.resources import EngineName, PrecisionName
+from mxinspect.errors import UsageError
 from mxinspect.inputs.opening import Inputs
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
 from mxinspect.planning.defaults import choose_cut
 from mxinspect.planning.recipe import Recipe
 from mxinspect.types import Layers, PathLike, ShapeOption
+
+if TYPE_CHECKING:
+    import torch
 
 
 def verify(
@@ -24,7 +30,7 @@ def verify(
     engine: EngineName = "auto",
     device: str = "cpu",
     precision: PrecisionName = "fp32",
-    against: EngineName = "auto",
+    against: "EngineName | PathLike | torch.nn.Module" = "auto",
     against_device: str = "cpu",
     tolerance: float | None = None,
     shape: ShapeOption = None,
@@ -34,13 +40,20 @@ def verify(
     """Compare `layers`, and all that leads to them, with an fp32 reference.
 
     It runs the first few `inputs`, or seeded ones. The reference is MXNet where that is installed.
+    `against` may also be your own port of the model: an `.onnx` file, a `torch.nn.Module`, or a
+    `.py` file that has one. That file is run. The port is then compared with the model.
     """
     recipe = Recipe(shape=shape, preset=preset, preprocess=preprocess, precision=precision)
-    sides = (
-        build_resources(None, [device], engine=engine),
-        build_resources(None, [against_device], engine=against),
-    )
-    return compare_engines(view_of(model), inputs, layers, recipe, *sides, tolerance)
+    view, ours = view_of(model), build_resources(None, [device], engine=engine)
+    if is_port(against):
+        if precision != "fp32" or against_device != "cpu":
+            raise UsageError(
+                "A port runs in its own precision and on its own device, and is compared with "
+                "fp32. --tolerance allows for a lower precision."
+            )
+        return compare_with_port(view, inputs, layers, recipe, ours, open_port(against), tolerance)
+    theirs = build_resources(None, [against_device], engine=str(against))
+    return compare_engines(view, inputs, layers, recipe, ours, theirs, tolerance)
 
 
 def evaluate(

@@ -1,4 +1,4 @@
-"""`params` and `diff`, which also accept weights that have no graph."""
+"""`params`, which also accepts weights that have no graph."""
 
 import os
 from contextlib import suppress
@@ -8,7 +8,6 @@ from mxinspect.architectures.recognise import recognise_network
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import CheckpointError
 from mxinspect.exports.replacing import apply_update, read_base_checkpoint
-from mxinspect.inspection.diff import Diff, compare_checkpoints
 from mxinspect.inspection.health import Weights, check_weights
 from mxinspect.model import Model, view_of
 from mxinspect.types import PathLike, ShapeOption
@@ -30,7 +29,7 @@ def params(
     `.safetensors`, `.npz` or `.params` file, or a `.npy` file for one array.
     """
     path = Path(params) if params else None
-    (checkpoint,) = _attach_zoo_graphs([_open_checkpoint(model, path)], network)
+    (checkpoint,) = attach_zoo_graphs([open_checkpoint(model, path)], network)
     checkpoint = apply_update(checkpoint, path)
     found = check_weights(checkpoint, shape, match)
     if output is not None:
@@ -40,19 +39,13 @@ def params(
     return found
 
 
-def diff(model: Model | PathLike, other: Model | PathLike, *, network: str | None = None) -> Diff:
-    """Return the layers that differ between two checkpoints, and how much each weight changed."""
-    old, new = _attach_zoo_graphs([_open_checkpoint(model), _open_checkpoint(other)], network)
-    return compare_checkpoints(old, new)
-
-
-def _open_checkpoint(model: Model | PathLike, params: Path | None = None) -> Checkpoint:
+def open_checkpoint(model: Model | PathLike, params: Path | None = None) -> Checkpoint:
     if isinstance(model, str | os.PathLike):
         return read_base_checkpoint(os.fspath(model), None, params)
     return view_of(model).checkpoint
 
 
-def _attach_zoo_graphs(checkpoints: list[Checkpoint], network: str | None) -> list[Checkpoint]:
+def attach_zoo_graphs(checkpoints: list[Checkpoint], network: str | None) -> list[Checkpoint]:
     """Give weights that have no graph that of `network`, or of any network that is recognised."""
     is_misplaced = network is not None and not any(each.mismatch for each in checkpoints)
 

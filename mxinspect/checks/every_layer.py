@@ -43,6 +43,7 @@ class ExposedCut(Cut):
         entries = [e for x in nodes if x.operator or x.name in required for e in x.visible]
         heads = dict.fromkeys([*entries, *final.outputs.values()])
         super().__init__(View(view.checkpoint, tuple(heads)), None, shape)
+        self.view = view
         self.final = list(final.outputs)
         """The names of the layers that were asked for, or else of the model's outputs."""
         self.names = {entry: name for name, entry in self.outputs.items()}
@@ -81,6 +82,11 @@ class LayerValues:
         if is_own_choice and plan.precision.name == "fp32" and not network.unsupported_reason:
             self._resources = replace(resources, engine="onnxruntime")  # OpenVINO can hide NaN
 
+    @cached_property
+    def shapes(self) -> dict[str, Shape]:
+        """The shape of each layer, for pieces like the first."""
+        return {name: self.network.shapes.get(x, ()) for name, x in self.network.outputs.items()}
+
     def feed(self, piece: Piece) -> Arrays:
         """Return the network's inputs for a piece."""
         return self.plan.stack_pieces([piece] * self.rows)
@@ -101,7 +107,7 @@ class LayerValues:
         self, function: Callable[[Piece], _Result], pieces: Iterable[Piece]
     ) -> Iterator[_Result]:
         """Yield `function` of each piece in order. As many run at once as memory allows."""
-        size = sum(abs(math.prod(self.network.shapes.get(x, ()))) for x in self.network.graph.heads)
+        size = sum(abs(math.prod(shape)) for shape in self.shapes.values())
         count = max(1, min(self._resources.cpus, _VALUES_IN_FLIGHT // max(1, size)))
         pending = deque[Future[_Result]]()
         with ThreadPoolExecutor(count, "mxinspect") as threads:

@@ -1,6 +1,6 @@
 """Running two engines, devices or precisions on the same inputs, and comparing every layer."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from mxinspect.checkpoint.view import View
 from mxinspect.checks.decisions import feed_decisions, is_quantised, make_comparable
 from mxinspect.checks.every_layer import find_last_computable
+from mxinspect.checks.trial_inputs import TRIAL_INPUTS, choose_trial_inputs
 from mxinspect.engines.base import Goal
 from mxinspect.engines.network import FP32, Network, Precision
 from mxinspect.engines.not_finite import trace_not_finite
@@ -15,11 +16,8 @@ from mxinspect.engines.placement import choose_engine
 from mxinspect.engines.resources import Resources
 from mxinspect.engines.trials import make_seeded_inputs, open_engine, run_once
 from mxinspect.errors import DeviceError, InputError, LayerError, UsageError
-from mxinspect.findings.pixels.preprocessing import choose_preprocessing
-from mxinspect.findings.shape.model_inputs import warn_of_inferred_shapes
 from mxinspect.graph.node import Entry
 from mxinspect.inputs.opening import Inputs
-from mxinspect.inputs.types import Sample
 from mxinspect.notices import log
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.int8.calibration import calibrate_ranges, find_fp32_layers, leave_in_fp32
@@ -31,7 +29,6 @@ from mxinspect.similarity import cosine, finite_values, relative_error
 from mxinspect.types import Array, Arrays, Layers
 
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 2e-2, "bf16": 1e-1, "int8": 3e-1}
-_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -45,6 +42,8 @@ class Difference:
     """The largest difference, as a share of the reference's largest value."""
     cosine: float
     diverges: bool
+    counterpart: str | None = None
+    """For a port: its own name for the value that this layer was compared with."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,9 @@ class Comparison:
     """Whether another input gave the very same numbers, in which both sides may well agree."""
     first_not_finite: str | None = None
     """The layer in which NaN or infinity first arises, if it reaches a final layer."""
+    last_agreeing: str | None = None
+    """For a port that diverges: the last layer before that whose values the port has too."""
+    notes: list[str] = field(default_factory=list)
 
     @property
     def first_divergence(self) -> Difference | None:
@@ -101,16 +103,9 @@ def compare_engines(
     on_the_way = [e for node in final.graph.computed if node.operator for e in node.visible]
     cut = Cut(view, [*(view.graph.labels[e] for e in on_the_way), *final.outputs], recipe.shape)
     cut.reported = final.reported
-    given = _make_seeded_inputs(cut) if inputs is None else inputs
-    if inputs is None and final.image_shape:
-        # Random images have no right range, so the likeliest will do if it is unknown.
-        choice = choose_preprocessing(
-            view.checkpoint, final.required[0], recipe.preset, recipe.preprocess
-        )
-        if choice.candidates:
-            recipe = replace(recipe, preprocess=choice.transform.as_preprocess())
+    given, recipe = choose_trial_inputs(cut, recipe, inputs)
     with open_run(final, recipe, subject, given) as run:
-        sample = run.peek_inputs(_ROWS)
+        sample = run.peek_inputs(TRIAL_INPUTS)
         plan = Planner(cut, recipe).plan_feeding(sample[0].sample)
         pieces, batch = run.split_inputs(plan, sample)
         if failed := next(iter(batch.failures.items()), None):
@@ -187,16 +182,6 @@ def _ignores_input(side: _Side, network: Network, fed: Arrays) -> bool:
     with open_engine(probe, precision, side.resources) as engine:
         first, second = engine.run(fed), engine.run(others)
     return all(np.array_equal(first[name], second[name]) for name in first)
-
-
-def _make_seeded_inputs(cut: Cut) -> list[Sample]:
-    """Return a few random images, or else tensors of the inferred shapes."""
-    if len(cut.required) == 1 and cut.required[0].layout:
-        return list(np.random.default_rng(0).integers(0, 256, (_ROWS, 256, 256, 3), np.uint8))
-    warn_of_inferred_shapes(cut.inputs)
-    network = cut.bind()
-    arrays, feeds = make_seeded_inputs(network, _ROWS), network.feeds
-    return [{n: arrays[n].take(row, feeds[n].batch_axis) for n in feeds} for row in range(_ROWS)]
 
 
 def _run_reference(

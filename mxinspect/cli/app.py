@@ -15,6 +15,7 @@ import typer
 from mxinspect.cli import (
     checks,
     devices,
+    diff,
     export,
     extract,
     features,
@@ -42,7 +43,7 @@ _PANELS: dict[str, list[Any]] = {
         pictures.graph,
         pictures.activations,
         weights.params,
-        weights.diff,
+        diff.diff,
     ],
     "Run it on your data": [extract.extract, predict.predict, devices.devices],
     "Use the embeddings": [features.search, features.score, pictures.plot],

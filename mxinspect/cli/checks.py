@@ -11,6 +11,10 @@ from mxinspect.cli.options import Json, LayerNames, LoadedModel
 from mxinspect.cli.output import print_json, print_lines, print_table
 from mxinspect.cli.run_options import DeviceFlags, EngineName, ImageFlags, Keywords, PrecisionName
 
+_AGAINST_HELP = (
+    "An engine; auto is MXNet, if installed. Or your own port: net.onnx, or net.py, which is run."
+)
+
 
 def verify(
     model: LoadedModel,
@@ -24,9 +28,7 @@ def verify(
     engine: EngineName = "auto",
     device: Annotated[str, option("Devices", "cpu, cuda:0 or mps.", metavar="NAME")] = "cpu",
     precision: PrecisionName = "fp32",
-    against: Annotated[
-        str, option("Reference", "Its engine; auto is MXNet, if installed.", metavar="ENGINE")
-    ] = "auto",
+    against: Annotated[str, option("Reference", _AGAINST_HELP, metavar="ENGINE|FILE")] = "auto",
     against_device: Annotated[str, option("Reference", "Its device.", metavar="NAME")] = "cpu",
     tolerance: Annotated[
         float | None,
@@ -34,7 +36,7 @@ def verify(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Compare every layer between two engines, devices or precisions. Exit 1 if one diverges.
+    """Compare every layer with another engine, or with your own port. Exit 1 if one diverges.
 
     Example: mxinspect verify model-0000 models/samples
     """
@@ -49,6 +51,7 @@ def verify(
         for found in result.differences:
             notes = {"as extract runs it": found.optimised, "DIVERGES": found.diverges}
             note = ", ".join(text for text, applies in notes.items() if applies)
+            note = f"{note} {found.counterpart or ''}".strip()
             rows.append((found.layer, f"{found.error:.1e}", f"{found.cosine:.6f}", note))
         print_table(("Layer", "Error", "Cosine", ""), rows, right=(1, 2))
         verdict = f"{first.layer} is the first layer" if first else "No layer is"
@@ -56,7 +59,7 @@ def verify(
         verdict += f" beyond {result.tolerance:g} of its largest value."
         if first and first.layer == result.first_not_finite:
             verdict = f"{first.layer} is the first layer that holds NaN or infinity."
-        print_lines(["", sides, verdict])
+        print_lines(["", sides, verdict, *result.notes])
         if result.ignores_input:
             print("But the model IGNORES ITS INPUT: another one gave the same numbers.")
     if first or result.ignores_input:

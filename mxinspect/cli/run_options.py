@@ -139,6 +139,12 @@ ImageFlags = Annotated[Keywords, Group(_parse_image_flags)]
 DeviceFlags = Annotated[Keywords, Group(_parse_device_flags)]
 
 
+def drop_defaults(keywords: Keywords) -> Keywords:
+    """Return those of the groups' keywords that the user has set."""
+    defaults = _parse_image_flags(None) | _parse_device_flags() | _parse_face_and_video_flags()
+    return {name: value for name, value in keywords.items() if value != defaults[name]}
+
+
 def _parse_mean(text: Text) -> Any:
     try:
         return _parse_numbers("--mean", text, float)

@@ -16,13 +16,13 @@ from mxinspect.engines.onnx_session import open_onnx_file
 from mxinspect.engines.trials import run_in_onnxruntime
 from mxinspect.exports.checking import check_outputs, check_resizing, make_inputs
 from mxinspect.exports.halving import add_casts_to_program, report_rounding, round_network
-from mxinspect.exports.onnx_images import get_resized_name, prepend_resizing
+from mxinspect.exports.onnx_images import prepend_resizing
 from mxinspect.exports.spec import ExportSpec, require_any_size
 from mxinspect.files import write_together
 from mxinspect.graph.node import Entry
 from mxinspect.notices import log
 from mxinspect.program.passes.sigmoid import expand_sigmoid
-from mxinspect.program.to_onnx import INLINE_BYTES, to_onnx
+from mxinspect.program.to_onnx import INLINE_BYTES, get_resized_name, to_onnx
 from mxinspect.running.guard import guard_outputs
 from mxinspect.types import Array, Shape
 

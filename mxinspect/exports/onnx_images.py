@@ -8,15 +8,11 @@ import numpy as np
 from mxinspect.media.transform import Transform
 from mxinspect.program.builder import Builder, Value
 from mxinspect.program.program import Program, TensorType
+from mxinspect.program.to_onnx import get_resized_name
 
 LUMA = (9798, 19235, 3735)
 """OpenCV's weights of red, green and blue in grey, out of 2**15."""
 _DOUBLE = np.dtype(np.float64)
-
-
-def get_resized_name(image: str) -> str:
-    """Return the name of the value that holds the resized and cropped pixels."""
-    return f"{image}/fitted"
 
 
 def prepend_resizing(program: Program, transform: Transform) -> Program:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,17 @@ from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.inspection.health import iter_chunks
+from mxinspect.inspection.matching import match_layers
 from mxinspect.ops.base import Unknown
 from mxinspect.types import Array
+
+_COMMUTATIVE = "elemwise_add", "elemwise_mul", "broadcast_add", "broadcast_mul", "add_n"
+_SLIDING = "Convolution", "Deconvolution", "Pooling"
+_NEUTRAL = {"stride": 1, "dilate": 1, "pad": 0, "adj": 0}
+_MATCHED_BY_STRUCTURE = (
+    "The models name their layers differently, so these were matched by structure. "
+    "The names are those of the first model."
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,27 @@ class WeightChange:
 
 
 @dataclass(frozen=True)
+class ActivationChange:
+    name: str
+    other: str
+    """The layer's name on the second side."""
+    error: float
+    """The largest difference, as a share of the first side's largest value."""
+    cosine: float
+    diverges: bool
+
+
+@dataclass(frozen=True)
+class AnswerChange:
+    id: str
+    cosine: float
+    """Between the two outputs for this input. With several outputs, the lowest."""
+    before: int | None = None
+    """For a classifier: the top class of the first model."""
+    after: int | None = None
+
+
+@dataclass(frozen=True)
 class Diff:
     """The result of `diff`."""
 
@@ -47,19 +77,76 @@ class Diff:
     weights: list[WeightChange] | None
     """None unless both sides have weights."""
     unchanged_weights: int
+    _: KW_ONLY
+    activations: list[ActivationChange] | None = None
+    """None unless there are inputs, or both sides are feature files."""
+    answers: list[AnswerChange] | None = None
+    """The inputs whose top class changed, or else whose outputs did. The lowest cosine is first."""
+    compared_inputs: int = 0
+    removed_rows: list[str] | None = None
+    """For feature files: the ids that have a finished row in the first file alone."""
+    added_rows: list[str] | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def first_divergence(self) -> str | None:
+        """The first layer whose values differ by more than rounding."""
+        return next((found.name for found in self.activations or () if found.diverges), None)
+
+    @property
+    def changed_inputs(self) -> list[str] | None:
+        """The ids of `answers`."""
+        return None if self.answers is None else [found.id for found in self.answers]
 
 
 def compare_checkpoints(old: Checkpoint, new: Checkpoint) -> Diff:
-    """Compare the layers and the weights of two checkpoints, matching them by name."""
-    layers = _compare_layers(old.graph, new.graph) if old.graph.heads and new.graph.heads else None
-    if not (old.params_path and new.params_path):
-        return Diff(layers, None, 0)
-    found = [_compare_weight(name, old, new) for name in old.shapes | new.shapes]
-    return Diff(layers, [change for change in found if change], found.count(None))
+    """Compare the layers and the weights of two checkpoints, matching them by name if possible."""
+    layers, counterparts = None, {}
+    if old.graph.heads and new.graph.heads:
+        counterparts = _find_renamed_nodes(old, new)
+        names = _name_nodes(old.graph)
+        taken = set(names.values()) if counterparts else set()
+        renamed = {
+            node: names[counterparts[node]]
+            if node in counterparts
+            else f"{x}'"
+            if x in taken
+            else x
+            for node, x in _name_nodes(new.graph).items()
+        }
+        layers = _compare_layers(
+            _collect_layer_definitions(old.graph, names),
+            _collect_layer_definitions(new.graph, renamed),
+        )
+    notes = [_MATCHED_BY_STRUCTURE] if counterparts else []
+    if not (_has_weights(old) and _has_weights(new)):
+        return Diff(layers, None, 0, notes=notes)
+    old_names = {node.name: x.name for node, x in counterparts.items() if node.is_variable}
+    stored_as = {old_names.get(name, name): name for name in new.shapes}
+    found = [
+        _compare_weight(old, name, new, stored_as.get(name)) for name in old.shapes | stored_as
+    ]
+    return Diff(layers, [change for change in found if change], found.count(None), notes=notes)
 
 
-def _compare_layers(old: Graph, new: Graph) -> list[LayerChange]:
-    before, after = _collect_layer_definitions(old), _collect_layer_definitions(new)
+def _has_weights(checkpoint: Checkpoint) -> bool:
+    return bool(checkpoint.params_path or checkpoint.shapes)
+
+
+def _find_renamed_nodes(old: Checkpoint, new: Checkpoint) -> dict[Node, Node]:
+    """If the models name their layers differently, return the old node for each new one."""
+    matching, found = match_layers(old, new), {}
+    for before, after in matching.pairs.items() if matching.is_by_structure else ():
+        found[after] = before
+        for first, second in zip(before.inputs, after.inputs, strict=False):
+            if first.node.is_variable and second.node.is_variable:
+                found[second.node] = first.node
+    return found
+
+
+def _compare_layers(
+    before: dict[str, dict[str, Any]], after: dict[str, dict[str, Any]]
+) -> list[LayerChange]:
     found = []
     for name, layer in (before | after).items():
         if name not in before or name not in after:
@@ -70,15 +157,22 @@ def _compare_layers(old: Graph, new: Graph) -> list[LayerChange]:
     return found
 
 
-def _collect_layer_definitions(graph: Graph) -> dict[str, dict[str, Any]]:
-    """Return each layer's operator, settings and inputs by name, with `#n` on repeated names."""
-    seen, heads = Counter[str](), {head.node for head in graph.heads}
-    names: dict[Node, str] = {}
+def _name_nodes(graph: Graph) -> dict[Node, str]:
+    """Return each node's name, with `#n` where a layer repeats one."""
+    seen, names = Counter[str](), {}
     for node in graph.nodes:
         if not node.is_variable:
             seen[node.name] += 1
         repeated = seen[node.name] > 1 and not node.is_variable
         names[node] = f"{node.name}#{seen[node.name]}" if repeated else node.name
+    return names
+
+
+def _collect_layer_definitions(
+    graph: Graph, names: Mapping[Node, str]
+) -> dict[str, dict[str, Any]]:
+    """Return each layer's operator, settings and inputs, by its name in `names`."""
+    heads = {head.node for head in graph.heads}
 
     def name_entry(entry: Entry) -> str:
         return f"{names[entry.node]}[{entry.output}]" if entry.output else names[entry.node]
@@ -103,17 +197,36 @@ def _find_changed_values(
     old: Mapping[str, Any], new: Mapping[str, Any]
 ) -> dict[str, tuple[Any, Any]]:
     pairs = {key: (old.get(key), new.get(key)) for key in {**old, **new}}
-    return {key: (a, b) for key, (a, b) in pairs.items() if repr(a) != repr(b)}  # NaN equals NaN
+    return {
+        key: pair
+        for key, pair in pairs.items()
+        if repr(_normalise_value(old, key)) != repr(_normalise_value(new, key))  # NaN equals NaN
+    }
 
 
-def _compare_weight(name: str, old: Checkpoint, new: Checkpoint) -> WeightChange | None:
-    first, second = old.weights.records.get(name), new.weights.records.get(name)
-    if first is None or second is None:
-        return WeightChange(name, "added" if second else "removed", {})
+def _normalise_value(layer: Mapping[str, Any], key: str) -> Any:
+    """Return one form for the ways of writing a setting that have the same effect."""
+    value = layer.get(key)
+    if key == "inputs" and layer["operator"] in _COMMUTATIVE:
+        return sorted(layer[key])
+    if layer.get("operator") not in _SLIDING:
+        return value
+    is_unused = layer.get("global_pool") and key in ("kernel", "pooling_convention", *_NEUTRAL)
+    is_neutral = key in _NEUTRAL and set(value or ()) <= {_NEUTRAL[key]}
+    is_usual_layout = key == "layout" and str(value).startswith("NC")
+    return None if is_unused or is_neutral or is_usual_layout else value
+
+
+def _compare_weight(
+    old: Checkpoint, name: str, new: Checkpoint, other: str | None
+) -> WeightChange | None:
+    if name not in old.weights or other is None:
+        return WeightChange(name, "removed" if other is None else "added", {})
+    first, second = old.weights.records[name], new.weights.records[other]
     changes = _find_changed_values(*({"shape": r.shape, "dtype": r.dtype} for r in (first, second)))
     if "shape" in changes:
         return WeightChange(name, "reshaped", changes)
-    largest, relative = _measure_weight_change(old.weights[name], new.weights[name])
+    largest, relative = _measure_weight_change(old.weights[name], new.weights[other])
     return WeightChange(name, "changed", changes, largest, relative) if largest or changes else None
 
 

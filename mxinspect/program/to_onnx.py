@@ -61,6 +61,11 @@ def infer_types(program: Program) -> dict[str, TensorType]:
     return types | dict(program.types)
 
 
+def get_resized_name(image: str) -> str:
+    """Return the name of an export's resized and cropped pixels, given that of its input."""
+    return f"{image}/fitted"
+
+
 def _make_node(step: Step, rename: Callable[[str], str]) -> onnx.NodeProto:
     attrs: dict[str, Any] = {
         key: helper.np_dtype_to_tensor_dtype(value) if isinstance(value, np.dtype) else value

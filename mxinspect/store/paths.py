@@ -107,5 +107,11 @@ def _refuse_record_of_other_output(path: Path) -> None:
             raise UsageError(f"{path} is a part of the output {other}. Name that instead.")
 
 
+def may_be_output(path: Path) -> bool:
+    """Tell a feature file from a model without importing h5py. Weights in a .npy have no record."""
+    paths = OutputPaths.for_reading(path)
+    return paths.is_table or _holds_hdf5(paths.record)
+
+
 def _holds_hdf5(path: Path) -> bool:
     return read_head(path).startswith(signatures.HDF5)

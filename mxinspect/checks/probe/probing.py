@@ -87,10 +87,8 @@ def _summarise(
     misfit = None
     if (stored := read_stored_moments(cut.checkpoint, node)) and node.inputs[0] in cut.names:
         read = measured.statistics[cut.names[node.inputs[0]]]
-        if (
-            read.count.shape == stored.mean.shape
-            and read.count.min() >= _VALUES_FOR_MISFIT * copies
-        ):
+        has_enough = read.count.min() >= _VALUES_FOR_MISFIT * copies
+        if has_enough and read.count.shape == stored.mean.shape:
             misfit = compute_misfit(read.moments, stored)
     lowest, highest, mean, std = (x.item() if whole.count.any() else None for x in numbers)
     return LayerStatistics(

@@ -1,0 +1,247 @@
+"""Running two models on the same inputs, and comparing their layers and their answers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mxinspect.checkpoint.view import View
+from mxinspect.checks.every_layer import ExposedCut, LayerValues, open_layer_values
+from mxinspect.engines.resources import Resources
+from mxinspect.errors import CheckpointError, ShapeError, abridge
+from mxinspect.findings.pixels.graph_normalisation import find_normalisers
+from mxinspect.findings.role.meanings import Meaning
+from mxinspect.findings.role.task import infer_task
+from mxinspect.graph.node import Entry, Node
+from mxinspect.inputs.opening import Inputs
+from mxinspect.inspection.diff import ActivationChange, AnswerChange, Diff, compare_checkpoints
+from mxinspect.inspection.distance import TOLERANCE, Distance
+from mxinspect.inspection.matching import match_layers
+from mxinspect.media.preprocess import Preprocess
+from mxinspect.ops.shapes import format_shape
+from mxinspect.planning.planner import bind_network
+from mxinspect.planning.recipe import Recipe
+from mxinspect.planning.splitters import Piece
+from mxinspect.running.run import Run, open_run
+from mxinspect.types import Arrays, Layers, PathLike
+
+
+def compare_on_inputs(
+    old: View,
+    new: View,
+    inputs: Inputs,
+    layers: Layers,
+    recipe: Recipe,
+    resources: Resources,
+    root: PathLike | None = None,
+) -> Diff:
+    """Compare two checkpoints, and the values of `layers` and of all that leads to them."""
+    for view in (old, new):
+        if mismatch := view.checkpoint.mismatch:
+            raise CheckpointError(mismatch)
+    nodes = match_layers(old.checkpoint, new.checkpoint).pairs
+    cut = ExposedCut(old, layers, recipe.shape)
+    other_cut = ExposedCut(
+        new, _find_counterparts(cut, new, nodes) if layers else None, recipe.shape
+    )
+    with open_run(cut, recipe, resources, inputs, root) as run:
+        first, pieces = open_layer_values(run)
+        second = _bind_alike(cut, first, other_cut, run)
+        pair = _Pair(cut, first, other_cut, second, nodes)
+        totals, answers = dict.fromkeys(pair.layers, Distance()), dict[str, AnswerChange]()
+        channels: dict[str, set[int]] = {}
+        for found in first.map_pieces(pair.compare, pieces):
+            totals = {name: totals[name] + x for name, x in found.distances.items()}
+            for name, numbers in found.channels.items():
+                channels.setdefault(name, set()).update(numbers)
+            if answer := found.answer:  # of an input's faces or frames, the most changed one counts
+                known = answers.get(answer.id, answer)
+                answers[answer.id] = min(answer, known, key=lambda each: each.cosine)
+    result = replace(
+        compare_checkpoints(old.checkpoint, new.checkpoint),
+        activations=[
+            ActivationChange(name, pair.layers[name], x.error, x.cosine, x.diverges)
+            for name, x in totals.items()
+        ],
+        answers=sorted(answers.values(), key=lambda each: each.cosine),
+        compared_inputs=pieces.inputs - pieces.failed,
+    )
+    notes = pair.describe_limits(result.first_divergence, channels)
+    return replace(result, notes=[*result.notes, *notes])
+
+
+class _Compared(NamedTuple):
+    """How the two models differ on one piece."""
+
+    distances: dict[str, Distance]
+    channels: dict[str, list[int]]
+    """The channels that differ in the first layer that does."""
+    answer: AnswerChange | None
+
+
+@dataclass
+class _Pair:
+    """Two models that are fed the same pieces."""
+
+    cut: ExposedCut
+    first: LayerValues
+    other_cut: ExposedCut
+    second: LayerValues
+    nodes: dict[Node, Node]
+
+    def __post_init__(self) -> None:
+        self.layers = self._match_layers()
+        """The name in the second model of each layer that is compared."""
+        self._outputs = [name for name in self.cut.final if name in self.layers]
+        # Where the models end differently, the last layer that they share stands for the answer.
+        self._answers = self._outputs or list(self.layers)[-1:]
+        meanings = {x.ending.entry: x.meaning for x in infer_task(self.cut.view).outputs}
+        entries = [self.cut.outputs[name] for name in self._answers]
+        self._has_classes = [meanings.get(entry) for entry in entries] == [Meaning.CLASSES]
+
+    def compare(self, piece: Piece) -> _Compared:
+        old, new = self.first.compute(piece), self.second.compute(self._convert(piece))
+        distances = {name: Distance.measure(old[name], new[x]) for name, x in self.layers.items()}
+        diverging = next((name for name, found in distances.items() if found.diverges), None)
+        channels = {diverging: self._list_channels(diverging, old, new)} if diverging else {}
+        cosine = min(distances[name].cosine for name in self._answers)
+        answer = AnswerChange(piece.input_id, cosine)
+        if not any(distances[name].diverges for name in self._answers):
+            return _Compared(distances, channels, None)
+        scores = old[self._answers[0]][0], new[self.layers[self._answers[0]]][0]
+        if self._has_classes and scores[0].size > 1 and np.isfinite(scores).all():
+            answer = replace(answer, before=int(scores[0].argmax()), after=int(scores[1].argmax()))
+            return _Compared(distances, channels, None if answer.before == answer.after else answer)
+        return _Compared(distances, channels, answer)
+
+    def describe_limits(
+        self, diverging: str | None, channels: dict[str, set[int]]
+    ) -> Iterator[str]:
+        """Say which channels of the first diverging layer differ, and what was not compared."""
+        if diverging and (numbers := sorted(channels.get(diverging, ()))):
+            listed = abridge(map(str, numbers), 8)
+            if len(numbers) < (total := self._count_channels(diverging)):
+                yield f"In {diverging}, {len(numbers)} of {total} channels differ: {listed}."
+        if left := [name for name in self.cut.final if name not in self.layers]:
+            yield (
+                f"The second model has nothing of the same shape as {abridge(left)}, so the "
+                f"answers are those of {abridge(self._answers)}."
+            )
+
+    def _match_layers(self) -> dict[str, str]:
+        """Match the layers that have the same shape. Outputs that are left go by position."""
+        cut, other = self.cut, self.other_cut
+        found = {
+            name: other.names.get(Entry(self.nodes[entry.node], entry.output))
+            for name, entry in cut.outputs.items()
+            if entry.node in self.nodes
+        }
+        if not _normalise_alike(cut, other):  # the values then differ until both are normalised
+            steps = [x for x in find_normalisers(cut.checkpoint) if "Norm" not in x.op]
+            found = {name: x for name, x in found.items() if cut.outputs[name].node not in steps}
+        if len(cut.final) == len(other.final):
+            ends = zip(cut.final, other.final, strict=True)
+            found |= {name: x for name, x in ends if name not in found and x not in found.values()}
+        shapes, other_shapes = self.first.shapes, self.second.shapes
+        layers = {
+            name: counterpart
+            for name in cut.outputs
+            if (counterpart := found.get(name)) and shapes[name] == other_shapes[counterpart]
+        }
+        if not layers:
+            first, second = (
+                abridge(f"{name} ({format_shape(known[name])})" for name in each.final)
+                for each, known in ((cut, shapes), (other, other_shapes))
+            )
+            raise CheckpointError(
+                "The models cannot be compared on inputs. They have no layers in common, and one "
+                f"gives {first} where the other gives {second}."
+            )
+        return layers
+
+    def _convert(self, piece: Piece) -> Piece:
+        """Return a piece of the first model as the second takes it."""
+        ours, theirs = self.first.plan.splitter.transform, self.second.plan.splitter.transform
+        arrays = list(piece.arrays.values())
+        if ours and theirs and ours.bgr != theirs.bgr:
+            arrays = [x[..., [2, 1, 0, 3][: ours.channels]] for x in arrays]
+        names = _rename_inputs(list(piece.arrays), self.other_cut)
+        return replace(piece, arrays=dict(zip(names, arrays, strict=True)))
+
+    def _count_channels(self, name: str) -> int:
+        axis = self.first.find_channel_axis(name)
+        return 0 if axis is None else self.first.shapes[name][axis]
+
+    @np.errstate(all="ignore")
+    def _list_channels(self, name: str, old: Arrays, new: Arrays) -> list[int]:
+        axis, before, after = self.first.find_channel_axis(name), old[name], new[self.layers[name]]
+        if axis is None or before.shape != after.shape:
+            return []
+        limit = TOLERANCE * np.abs(before).max(where=np.isfinite(before), initial=0)
+        differs = ~np.isclose(before, after, rtol=0, atol=limit, equal_nan=True)
+        return [int(x) for x in np.unique(np.nonzero(differs)[axis])]
+
+
+def _find_counterparts(cut: ExposedCut, new: View, nodes: dict[Node, Node]) -> list[str]:
+    """Return the second model's names for the layers that the user named in the first."""
+    entries = {name: cut.outputs[name] for name in cut.final}
+    if missing := [name for name, entry in entries.items() if entry.node not in nodes]:
+        raise CheckpointError(f"The second model has no layer that matches {abridge(missing)}.")
+    labels = new.checkpoint.graph.labels
+    return [labels[Entry(nodes[entry.node], entry.output)] for entry in entries.values()]
+
+
+def _normalise_alike(cut: ExposedCut, other: ExposedCut) -> bool:
+    """Tell whether both graphs do the same kind of arithmetic on their input."""
+    first, second = (
+        [node.op for node in find_normalisers(each.checkpoint) if "Norm" not in node.op]
+        for each in (cut, other)
+    )
+    return first == second
+
+
+def _rename_inputs(names: list[str], other: ExposedCut) -> list[str]:
+    """Return the second model's name for each input: the same one, or else by position."""
+    wanted = [found.name for found in other.find_fed_inputs(names)]
+    if len(wanted) != len(names):
+        raise CheckpointError(
+            f"The models cannot be compared on inputs. One takes {abridge(names)}, and the other "
+            f"takes {abridge(wanted)}."
+        )
+    return names if set(names) == set(wanted) else wanted
+
+
+def _bind_alike(cut: ExposedCut, first: LayerValues, other: ExposedCut, run: Run) -> LayerValues:
+    """Bind the second model to the pieces of the first.
+
+    Images get the same preprocessing, unless one graph normalises them itself and the other does
+    not. Then the second keeps its own range of pixels.
+    """
+    feeds, shapes = first.network.feeds, None
+    recipe = Recipe(shape=run.recipe.shape, precision=run.recipe.precision)
+    names = _rename_inputs(list(feeds), other)
+    if transform := first.plan.splitter.transform:
+        if (theirs := other.image_shape) and theirs.channels != transform.channels:
+            raise CheckpointError(
+                f"The models cannot be compared on inputs. One takes {transform.channels} "
+                f"channels, and the other takes {theirs.channels}."
+            )
+        preprocess = transform.as_preprocess()
+        if _normalise_alike(cut, other):
+            recipe = replace(recipe, preprocess=preprocess)
+        else:
+            flags = replace(run.recipe.preprocess or Preprocess(), size=preprocess.size)
+            recipe = replace(recipe, preset=run.recipe.preset, preprocess=flags)
+    else:
+        shapes = tuple(zip(names, (feed.shape for feed in feeds.values()), strict=True))
+    try:
+        second = LayerValues(bind_network(other, recipe, shapes), run.session)
+    except ShapeError as error:
+        raise ShapeError(f"The second model cannot take the inputs of the first. {error}") from None
+    if first.rows != second.rows:
+        raise ShapeError(
+            f"One model runs batches of {first.rows}, and the other of {second.rows}. "
+            "Pass --shape with a batch size that both take."
+        )
+    return second

@@ -1,0 +1,1 @@
+"""`verify --against`: checking a port of a model to ONNX or PyTorch."""

@@ -1,0 +1,63 @@
+"""Adding up how far a layer's values in one model, or one file, are from those in another."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mxinspect.types import Array
+
+TOLERANCE = 1e-4
+"""The share of a layer's largest value by which rounding alone may move it."""
+
+
+@dataclass(frozen=True)
+class Distance:
+    """The distance between two sets of values. Add two to get that of both sets."""
+
+    largest_change: float = 0
+    """Infinite if the shapes differ, or if only one side is finite somewhere."""
+    largest_value: float = 0
+    """Of the first side."""
+    product: float = 0
+    first_squares: float = 0
+    second_squares: float = 0
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def measure(cls, first: Array, second: Array) -> "Distance":
+        if first.shape != second.shape:
+            return cls(math.inf)
+        old, new = first.astype(float).ravel(), second.astype(float).ravel()
+        change = np.abs(new - old).max(initial=0)
+        if not np.isfinite(change):
+            finite = np.isfinite(old) & np.isfinite(new)
+            is_alike = np.array_equal(old[~finite], new[~finite], equal_nan=True)
+            old, new = old[finite], new[finite]
+            change = np.abs(new - old).max(initial=0) if is_alike else math.inf
+        # einsum starts no threads, which would cost more than they save here.
+        products = (np.einsum("i,i", a, b) for a, b in ((old, new), (old, old), (new, new)))
+        return cls(float(change), float(np.abs(old).max(initial=0)), *map(float, products))
+
+    def __add__(self, other: "Distance") -> "Distance":
+        return Distance(
+            max(self.largest_change, other.largest_change),
+            max(self.largest_value, other.largest_value),
+            self.product + other.product,
+            self.first_squares + other.first_squares,
+            self.second_squares + other.second_squares,
+        )
+
+    @property
+    def error(self) -> float:
+        """The largest difference, as a share of the first side's largest value."""
+        return self.largest_change / (self.largest_value or 1)
+
+    @property
+    def cosine(self) -> float:
+        lengths = math.sqrt(self.first_squares) * math.sqrt(self.second_squares)
+        return self.product / lengths if lengths else float(not self.largest_change)
+
+    @property
+    def diverges(self) -> bool:
+        return self.error > TOLERANCE
