@@ -9,6 +9,7 @@ from mxinspect.types import Array
 
 TOLERANCE = 1e-4
 """The share of a layer's largest value by which rounding alone may move it."""
+_CHUNK = 2**15  # values; their float64 copies then stay in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,17 @@ class Distance:
     second_squares: float = 0
 
     @classmethod
-    @np.errstate(all="ignore")
     def measure(cls, first: Array, second: Array) -> "Distance":
         if first.shape != second.shape:
             return cls(math.inf)
-        old, new = first.astype(float).ravel(), second.astype(float).ravel()
+        old, new = first.ravel(), second.ravel()
+        chunks = (slice(start, start + _CHUNK) for start in range(0, old.size, _CHUNK))
+        return sum((cls._measure_chunk(old[x], new[x]) for x in chunks), cls())
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def _measure_chunk(cls, first: Array, second: Array) -> "Distance":
+        old, new = first.astype(float), second.astype(float)
         change = np.abs(new - old).max(initial=0)
         if not np.isfinite(change):
             finite = np.isfinite(old) & np.isfinite(new)

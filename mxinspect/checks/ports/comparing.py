@@ -1,5 +1,6 @@
 """Comparing a port with its model, and finding the last layer in which they agree."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -63,8 +64,10 @@ def _list_endings(cut: ExposedCut) -> Iterator[list[str]]:
 
 
 def _find_logits(cut: ExposedCut, name: str) -> str | None:
+    """Return what a final softmax or sigmoid reads, or None if the layer is neither."""
     node = skip_back_over(cut.outputs[name], PASS_THROUGH_OPS).node
-    return cut.names.get(node.inputs[0]) if "softmax" in node.op.lower() else None
+    is_squashed = re.search("softmax|sigmoid|logistic", node.setting("act_type") or node.op.lower())
+    return cut.names.get(node.inputs[0]) if is_squashed else None
 
 
 @dataclass
