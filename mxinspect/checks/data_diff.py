@@ -163,10 +163,9 @@ class _Pair:
     def _convert(self, piece: Piece) -> Piece:
         """Return a piece of the first model as the second takes it."""
         ours, theirs = self.first.plan.splitter.transform, self.second.plan.splitter.transform
-        arrays = list(piece.arrays.values())
+        arrays, names = list(piece.arrays.values()), list(self.second.network.feeds)
         if ours and theirs and ours.bgr != theirs.bgr:
             arrays = [x[..., [2, 1, 0, 3][: ours.channels]] for x in arrays]
-        names = _rename_inputs(list(piece.arrays), self.other_cut)
         return replace(piece, arrays=dict(zip(names, arrays, strict=True)))
 
     def _count_channels(self, name: str) -> int:

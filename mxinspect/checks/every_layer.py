@@ -100,8 +100,7 @@ class LayerValues:
         fed = self.feed(piece)
         network, precision, resources = self.bind(fed), self.plan.precision, self._resources
         with self._session.lease_engines(network, precision, resources, Goal.REFERENCE) as pool:
-            results = pool.run(fed)
-        return dict(zip(self.network.names, (results[x] for x in network.names), strict=True))
+            return pool.run(fed)
 
     def map_pieces(
         self, function: Callable[[Piece], _Result], pieces: Iterable[Piece]
@@ -128,10 +127,8 @@ class LayerValues:
         return find_channel_axis(entry, network.shapes, 0)
 
     def _bind_shapes(self, shapes: tuple[Shape, ...]) -> Network:
-        network = self.network.with_shapes(dict(zip(self.network.feeds, shapes, strict=True)))
-        # An input is among the results, and an engine needs another name for it there.
-        names = tuple(f"{name}/exposed" for name in network.names)
-        return replace(network, names=names).check_shapes()
+        by_name = dict(zip(self.network.feeds, shapes, strict=True))
+        return self.network.with_shapes(by_name).check_shapes()
 
 
 class UsablePieces:

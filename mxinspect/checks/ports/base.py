@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mxinspect.types import Arrays
+from mxinspect.types import Array, Arrays
 
 
 class PortValues(NamedTuple):
@@ -20,7 +20,7 @@ class Port(ABC):
     """The names that it gives its outputs, if it has any. They may be the model's."""
 
     @abstractmethod
-    def run(self, tensors: Arrays, pixels: Arrays) -> PortValues:
+    def run(self, tensors: Arrays, pixels: Array | None) -> PortValues:
         """Run one pass on the model's inputs.
 
         `tensors` are what the model's graph is fed. For images, `pixels` are the same before they

@@ -46,8 +46,11 @@ def compare_with_port(
         values, pieces = open_layer_values(run)
         for piece in islice(pieces, TRIAL_INPUTS):
             ours, fed = values.compute(piece), values.feed(piece)
-            tensors = {name: ours.get(name, array) for name, array in fed.items()}
-            passes.append((ours, port.run(tensors, fed if values.plan.splitter.transform else {})))
+            if values.plan.splitter.transform:
+                name, (pixels,) = cut.required[0].name, fed.values()
+                passes.append((ours, port.run({name: ours[name]}, pixels)))
+            else:
+                passes.append((ours, port.run(fed, None)))
     if pieces.failed:
         raise InputError(f"{pieces.failed} of the first inputs failed.")
     limit = TOLERANCES["fp32"] if tolerance is None else tolerance

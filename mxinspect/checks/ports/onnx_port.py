@@ -39,7 +39,7 @@ class OnnxPort(Port):
             cause = error.__cause__ or error
             raise CheckpointError(f"Cannot open {path} as an ONNX model: {cause}") from None
 
-    def run(self, tensors: Arrays, pixels: Arrays) -> PortValues:
+    def run(self, tensors: Arrays, pixels: Array | None) -> PortValues:
         wanted = [value.name for value in self._inputs]
         if len(wanted) != len(tensors):
             raise ShapeError(
@@ -47,7 +47,7 @@ class OnnxPort(Port):
             )
         names = wanted if set(wanted) == set(tensors) else list(tensors)
         fed = {
-            value.name: self._fit_input(value, tensors[name], pixels.get(name))
+            value.name: self._fit_input(value, tensors[name], pixels)
             for value, name in zip(self._inputs, names, strict=True)
         }
         try:

@@ -48,7 +48,7 @@ class TorchPort(Port):
         outputs = names.get("OUTPUTS")  # as in our own exports
         return cls(modules[0], str(path), outputs if isinstance(outputs, list) else ())
 
-    def run(self, tensors: Arrays, pixels: Arrays) -> PortValues:
+    def run(self, tensors: Arrays, pixels: Array | None) -> PortValues:
         module, recorder = self._module, _Recorder(self._module)
         stored = chain(module.parameters(), module.buffers())
         like = next((x for x in stored if x.is_floating_point()), torch.empty(0))

@@ -36,7 +36,9 @@ def find_better_convention(
     (image,), checkpoint = cut.required, cut.checkpoint
     computed = set(cut.graph.computed)
     norms = {x: y for x, y in find_trained_norms(checkpoint, image).items() if x in computed}
-    crops = [piece.arrays[image.name] for piece in pieces if piece.shapes == pieces[0].shapes]
+    crops = [
+        x for piece in pieces if piece.shapes == pieces[0].shapes for x in piece.arrays.values()
+    ]
     pixels = np.moveaxis(np.reshape(crops, (len(crops), -1, *crops[0].shape[-3:]))[:, 0], -1, 1)
     if not norms:
         return None

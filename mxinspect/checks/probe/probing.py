@@ -15,6 +15,7 @@ from mxinspect.findings.pixels.misfit import compute_misfit, read_stored_moments
 from mxinspect.findings.pixels.preprocessing import choose_preprocessing
 from mxinspect.findings.pixels.statistics import find_trained_norms
 from mxinspect.inputs.opening import Inputs
+from mxinspect.inspection.health import check_weights
 from mxinspect.notices import log
 from mxinspect.planning.recipe import Recipe
 from mxinspect.planning.splitters import Piece
@@ -22,6 +23,8 @@ from mxinspect.running.run import open_run
 from mxinspect.types import Layers, PathLike
 
 _VALUES_FOR_MISFIT = 8  # of each channel
+_HARMFUL = "nan", "infinity", "huge", "negative_variance"
+_WEIGHTS_NAMED = 3
 
 
 def probe_layers(
@@ -71,8 +74,9 @@ def _time_layers(values: LayerValues, piece: Piece) -> dict[str, float]:
     if network.unsupported_reason:
         return {}
     seconds = time_layers(network, fed)
-    pairs = zip(values.network.names, network.graph.heads, strict=True)
-    return {name: seconds.pop(entry.node, 0) / values.rows for name, entry in pairs}
+    return {
+        name: seconds.pop(entry.node, 0) / values.rows for name, entry in network.outputs.items()
+    }
 
 
 def _summarise(
@@ -107,4 +111,10 @@ def _summarise(
 
 def _describe_weights(cut: ExposedCut) -> Iterator[str]:
     """Yield what is wrong with the values of the weights that the layers use."""
-    yield from ()
+    used = cut.weights
+    problems = check_weights(cut.checkpoint).warnings if used else []
+    harmful = [x for x in problems if x.name in used and x.kind in _HARMFUL]
+    for problem in harmful[:_WEIGHTS_NAMED]:
+        yield f"The weight {problem.name} is damaged: {problem.message}."
+    if harmful[_WEIGHTS_NAMED:]:
+        yield f"{len(harmful):,} such faults were found in all. `mxinspect params` lists them."
