@@ -164,6 +164,8 @@ class _Pair:
         """Return a piece of the first model as the second takes it."""
         ours, theirs = self.first.plan.splitter.transform, self.second.plan.splitter.transform
         arrays, names = list(piece.arrays.values()), list(self.second.network.feeds)
+        if piece.arrays.keys() == set(names):
+            names = list(piece.arrays)
         if ours and theirs and ours.bgr != theirs.bgr:
             arrays = [x[..., [2, 1, 0, 3][: ours.channels]] for x in arrays]
         return replace(piece, arrays=dict(zip(names, arrays, strict=True)))
