@@ -26,8 +26,7 @@ from mxinspect.types import Shape, ShapeOption
 _FORMATS = {".svg": "svg", ".png": "png", ".pdf": "pdf", ".dot": None, ".gv": None}
 _QUICK_PARTS = 2500
 _MOST_BOXES_WITH_LABELLED_ARROWS = 150  # labels on arrows take most of the time of a large layout
-_MANY_BOXES = 1500
-_QUICK_LAYOUT = {"nslimit": "2", "mclimit": "0.3"}
+_MANY_BOXES = 1200
 _ROUGH_LAYOUT = {"nslimit": "0.05", "nslimit1": "1", "mclimit": "0.01", "splines": "line"}
 _LONGEST_LINE = 200
 _RENDERER = """
@@ -119,10 +118,10 @@ def _draw_boxes_and_arrows(
     marked: Collection[Node],
     dimmed: Collection[Node],
 ) -> str:
-    """Return DOT source. In a large diagram, shapes are in the boxes and the layout is rougher."""
+    """Return DOT source. A large diagram has its shapes in the boxes, and not on the arrows."""
     is_large = len(boxes) > _MOST_BOXES_WITH_LABELLED_ARROWS
     font = {"fontname": "Helvetica", "fontsize": "10"}
-    effort = _ROUGH_LAYOUT if len(boxes) > _MANY_BOXES else _QUICK_LAYOUT if is_large else {}
+    effort = _ROUGH_LAYOUT if len(boxes) > _MANY_BOXES else {}
     statements = [
         ("graph", {"ranksep": "0.25" if is_large else "0.2", "nodesep": "0.25", **effort}),
         ("node", {**font, "shape": "box", "style": "rounded,filled", "height": "0.3"}),

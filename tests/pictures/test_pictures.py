@@ -128,13 +128,8 @@ def test_names_stay_plain_text(cli, tmp_path):
 
 @pytest.mark.parametrize("name", ["<b>", 'a"] b [c="\\'])
 def test_the_names_of_inputs_and_blocks_stay_plain_text(tmp_path, name):
-    model = model_of(
-        apply(
-            "relu",
-            "last",
-            apply("tanh", "t", apply("relu", "r", dense(f"{name}1", variable(name), 2))),
-        )
-    )
+    unit = apply("relu", "relu", dense(f"{name}1", variable(name), 2))
+    model = model_of(unit, apply("abs", "other", unit))
     shown = texts(mxinspect.draw_graph(model, tmp_path / "odd.svg", collapse=True, shape=(1, 2)))
     assert {name, f"{name}1"} <= set(shown)
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby, pairwise
+from itertools import groupby
 
 from mxinspect.findings.blocks.names import Names
 from mxinspect.findings.blocks.parts import Kind, Part, PartGraph, get_family
@@ -14,11 +14,11 @@ _LONGEST_SCOPE, _LONGEST_ENDING = 6, 4
 # These patterns are written in the letters of `_classify`.
 _UNIT = re.compile(
     r"""NAB | NA[WGF](?=NA[WGFB]|[^NA]|$)  # with pre-activation
-    | [WGF](NA|AN|N|A)?D? | NA
+    | [WGF](NA+|A+N?|N)?D? | NA
     | S?B(?!NA)(?P<ending>[NAD-]+) | SB | .""",
     re.VERBOSE,
 )
-_INVERTED_BOTTLENECK = re.compile(r"WN?A GN?A? WN? ")
+_INVERTED_BOTTLENECK = re.compile(r"WN?A+ GN?A* WN? ")
 
 
 def split_chains(graph: PartGraph, parts: Sequence[Part]) -> list[list[Part]]:
@@ -102,7 +102,7 @@ def _classify(part: Part) -> str:
         return "B"
     if node.op == "Dropout":
         return "D"
-    if node.op in ("relu", "sigmoid", "tanh", "clip"):
+    if node.op in ("relu", "sigmoid", "tanh", "clip", "_maximum_scalar", "_minimum_scalar"):
         return "A"
     if letter := {"normalisation": "N", "activation": "A", "pooling": "P"}.get(get_family(node)):
         return letter
@@ -117,11 +117,13 @@ def _classify(part: Part) -> str:
 
 def fold_stages(graph: PartGraph, chain: Sequence[Part]) -> list[Part]:
     """Merge a chain into stages that each work at one resolution, a stem and a head."""
-    stages: list[list[Part]] = [[chain[0]]]
-    has_weights = chain[0].has_weights
-    for before, part in pairwise(chain):
-        # A pooling layer ends a stage, and any other stride starts one.
-        is_boundary = _is_pooling(before) or (part.is_strided and not _is_pooling(part))
+    stages: list[list[Part]] = [[]]
+    has_weights = is_pooled = False
+    for part in chain:
+        # A pooling layer ends a stage, with any normalisation after it. Other strides start one.
+        is_trailing = is_pooled and _classify(part) in "ND" and len(part.nodes) == 1
+        is_boundary = (is_pooled and not is_trailing) or (part.is_strided and not _is_pooling(part))
+        is_pooled = is_trailing or _is_pooling(part)
         if is_boundary and has_weights:
             stages.append([])
             has_weights = False

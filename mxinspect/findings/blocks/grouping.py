@@ -48,6 +48,8 @@ class GroupBuilder:
         if name in self._uses:
             name = ""
         if part.kind == "run":
+            if name and not prefix:  # it is a whole stage, which the numbers of the others skip
+                counts["stage"] += 1
             name = name and self._reserve(name)
             return self._build_run(part, name, f"{name}_" if name else prefix, counts)
         kind = "part" if part.kind == "stage" and (prefix or self._has_own_stages) else part.kind
