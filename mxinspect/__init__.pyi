@@ -12,6 +12,7 @@ from .api.options import ExtractOptions as ExtractOptions
 from .api.options import Options as Options
 from .api.pictures import draw_activations as draw_activations
 from .api.pictures import draw_graph as draw_graph
+from .api.pictures import draw_map as draw_map
 from .api.predict import PredictOptions as PredictOptions
 from .api.predict import iter_predictions as iter_predictions
 from .api.predict import predict as predict
@@ -36,6 +37,7 @@ from .errors import UnsupportedError as UnsupportedError
 from .errors import UsageError as UsageError
 from .findings.pixels.preprocessing import Preprocessing as Preprocessing
 from .findings.role.cuts import SuggestedCut as SuggestedCut
+from .inspection.blocks import Block as Block
 from .inspection.diff import Diff as Diff
 from .inspection.health import Weights as Weights
 from .inspection.info import Info as Info
@@ -46,7 +48,6 @@ from .model import load as load
 from .neighbours.scoring import LayerScore as LayerScore
 from .neighbours.searching import Match as Match
 from .neighbours.searching import Neighbours as Neighbours
-from .pictures.embedding_map import draw_map as draw_map
 from .predictions.results import Detection as Detection
 from .predictions.results import Face as Face
 from .predictions.results import GenderAge as GenderAge

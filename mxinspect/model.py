@@ -17,6 +17,7 @@ from mxinspect.findings.shape.model_inputs import Origin, find_inputs, warn_of_i
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry
+from mxinspect.inspection.blocks import Block, list_blocks
 from mxinspect.inspection.layers import Layer, list_layers
 from mxinspect.ndarrays.stored import StoredArrays
 from mxinspect.ops.shapes import as_shape, from_legacy, is_known
@@ -143,6 +144,10 @@ class Model:
     def layers(self, shape: ShapeOption = None, *, match: str | None = None) -> list[Layer]:
         """Return the rows of `mxinspect layers`, or those whose name or operator fits a glob."""
         return list_layers(self._view, shape, match)
+
+    def blocks(self, shape: ShapeOption = None) -> list[Block]:
+        """Return the stages, repeated blocks and units of `mxinspect layers --blocks`, nested."""
+        return list_blocks(self._view, shape)
 
     def attrs(
         self, node: str | None = None, *, defaults: bool = False

@@ -9,6 +9,7 @@ from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.sources.memory import HeldSamples
 from mxinspect.model import Model, view_of
 from mxinspect.pictures.diagram import build_diagram, write_diagram
+from mxinspect.pictures.embedding_map import draw_map as draw_map
 from mxinspect.planning.defaults import choose_cut
 from mxinspect.running.guard import guard_outputs
 from mxinspect.running.run import list_inputs, open_run

@@ -151,7 +151,7 @@ class _Pair:
         }
         if not layers:
             first, second = (
-                abridge(f"{name} ({format_shape(known[name])})" for name in each.final)
+                abridge(f"{name} {format_shape(known[name])}" for name in each.final)
                 for each, known in ((cut, shapes), (other, other_shapes))
             )
             raise CheckpointError(

@@ -8,7 +8,6 @@ from typing import Annotated
 from typer import Argument
 
 import mxinspect
-from mxinspect import signatures
 from mxinspect.cli.flags import Text, option
 from mxinspect.cli.options import MODEL_HELP, Json, LoadedModel, Loader, Shapes
 from mxinspect.cli.output import print_json, print_lines, print_table
@@ -16,11 +15,9 @@ from mxinspect.inspection.blocks import (
     BLOCK_COLUMNS,
     Block,
     format_block_rows,
-    list_blocks,
     select_blocks,
 )
 from mxinspect.inspection.layers import COLUMNS, Totals, format_layer_row
-from mxinspect.model import view_of
 
 
 def layers(
@@ -48,7 +45,7 @@ def layers(
     Example: mxinspect layers model-0000 --match 'fc*'
     """
     if blocks:
-        _print_blocks(list_blocks(view_of(model), shape), match, as_json)
+        _print_blocks(model.blocks(shape), match, as_json)
         return
     rows = model.layers(shape, match=match)
     if as_json:
@@ -92,16 +89,10 @@ def info(
 
 
 def _read_feature_overview(path: Path) -> "mxinspect.Overview | None":
-    """Return the overview of a feature file, or None if the path is not one.
+    """Return the overview of a feature file, or None if the path is not one."""
+    from mxinspect.store.paths import may_be_output
 
-    The first check avoids importing h5py for a model. Weights in a .npy have no run file beside
-    them.
-    """
-    from mxinspect.inputs.sources.folders import read_head
-    from mxinspect.store.paths import OutputPaths
-
-    paths = OutputPaths.for_reading(path)
-    if not (paths.is_table or read_head(paths.record).startswith(signatures.HDF5)):
+    if not may_be_output(path):
         return None
     from mxinspect.store.record import ForeignFile
 

@@ -35,7 +35,7 @@ def test_eight_flipped_filters_are_located(face_model, faces):
 
 
 def test_errors_and_changed_classes_are_those_of_the_extracted_rows(demo):
-    other = plant(demo, "fc7_weight", slice(20), np.negative)
+    other = plant(demo, "fc7_weight", slice(40), np.negative)
     with mxinspect.Extractor(demo, "fc8") as old, mxinspect.Extractor(other, "fc8") as new:
         ids = [name for batch in old.batches(SAMPLES) for name in batch.ids]
         before, after = old.embed(SAMPLES)["fc8"], new.embed(SAMPLES)["fc8"]
@@ -120,7 +120,7 @@ def test_models_that_cannot_be_compared_say_why():
     longer = model_of(dense("a", variable("data"), 2), a_weight=noise(2, 5))
     both = model_of(apply("elemwise_add", "sum", variable("left"), variable("right")))
     for other, reason in (
-        (wider, r"one gives a_output \(1x2\) where the other gives b_output \(1x3\)"),
+        (wider, r"one gives a_output \(1, 2\) where the other gives b_output \(1, 3\)"),
         (longer, "second model cannot take the inputs of the first"),
         (both, "One takes data, and the other takes left, right"),
     ):
@@ -129,7 +129,7 @@ def test_models_that_cannot_be_compared_say_why():
 
 
 def test_the_command_names_the_first_divergence(cli, demo, tmp_path):
-    mxinspect.export(plant(demo, "fc7_weight", slice(20), np.negative), tmp_path / "tuned")
+    mxinspect.export(plant(demo, "fc7_weight", slice(40), np.negative), tmp_path / "tuned")
     arguments = "diff", "model-0000", tmp_path / "tuned"
     assert "fc7_output is the first layer whose values differ." in cli(*arguments, SAMPLES).out
     found = json.loads(cli(*arguments, SAMPLES, "--json").out)

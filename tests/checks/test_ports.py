@@ -193,5 +193,5 @@ def test_an_unusable_port_gets_a_clear_error(cli, tmp_path, torch, name, text, r
 
 def test_another_models_onnx_file_says_what_it_takes(demo, tmp_path):
     other = model_of(dense("fc", variable("data"), 2), fc_weight=noise(2, 4))
-    with pytest.raises(mxinspect.ShapeError, match=r"takes data as \?x4, but .* 1x1x28x28"):
+    with pytest.raises(mxinspect.ShapeError, match=r"as \(\?, 4\), but .* \(1, 1, 28, 28\)"):
         mxinspect.verify(demo, against=write_onnx(other, tmp_path / "net.onnx"))

@@ -9,7 +9,7 @@ from google.protobuf.message import Error as ProtobufError
 from mxinspect.checks.ports.base import Port, PortValues
 from mxinspect.engines.onnx_session import open_onnx_file
 from mxinspect.errors import CheckpointError, DeviceError, ShapeError, abridge
-from mxinspect.ops.shapes import format_shape
+from mxinspect.ops.shapes import UNKNOWN, format_shape
 from mxinspect.program.to_onnx import get_resized_name
 from mxinspect.types import Array, Arrays
 
@@ -75,7 +75,7 @@ class OnnxPort(Port):
             fits = len(sizes) == array.ndim and all(size <= 0 or size == x for size, x in pairs)
             if fits or not kind.HasField("shape"):
                 return np.ascontiguousarray(array, dtype)
-        taken = "x".join(str(size) if size > 0 else "?" for size in sizes)
+        taken = format_shape(tuple(size if size > 0 else UNKNOWN for size in sizes))
         raise ShapeError(
             f"{self.name} takes {value.name} as {taken}, but the model is fed "
             f"{format_shape(tensor.shape)}. --shape changes the model's input."
