@@ -17,6 +17,8 @@ from .api.predict import PredictOptions as PredictOptions
 from .api.predict import iter_predictions as iter_predictions
 from .api.predict import predict as predict
 from .api.probe import probe as probe
+from .api.view import ModelPage as ModelPage
+from .api.view import view as view
 from .api.weights import params as params
 from .checks.evaluate import Verification as Verification
 from .checks.probe.results import LayerStatistics as LayerStatistics

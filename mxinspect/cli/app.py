@@ -23,6 +23,7 @@ from mxinspect.cli import (
     pictures,
     predict,
     probe,
+    view,
     weights,
 )
 from mxinspect.cli.flags import expand_flag_groups
@@ -39,6 +40,7 @@ app = typer.Typer(
 _PANELS: dict[str, list[Any]] = {
     "Look inside a model": [
         listings.info,
+        view.view,
         listings.layers,
         pictures.graph,
         pictures.activations,

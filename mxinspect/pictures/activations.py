@@ -8,7 +8,9 @@ import numpy as np
 
 from mxinspect.errors import InputError, LayerError
 from mxinspect.findings.shape.channels import find_channel_axis
+from mxinspect.media.transform import Transform
 from mxinspect.pictures.figures import open_figure
+from mxinspect.planning.splitters import Piece
 from mxinspect.running.run import Run
 from mxinspect.text import escape_controls
 from mxinspect.types import Array
@@ -26,7 +28,7 @@ def draw_maps(found: FeatureMaps, channels: int, path: Path) -> None:
     """Draw the image, its heat map, and the maps of the strongest channels."""
     name, pixels, maps = found
     with open_figure(path, (12, 6.4)) as figure:
-        strongest = np.argsort(-maps.mean(axis=(1, 2)), kind="stable")[:channels]
+        strongest = find_strongest_channels(maps, channels)
         size = "×".join(map(str, maps.shape))
         figure.suptitle(
             f"{escape_controls(name)} ({size}): the {len(strongest)} strongest channels"
@@ -73,6 +75,16 @@ def compute_maps(run: Run, input_id: str) -> FeatureMaps:
 
     axis = find_channel_axis(entry, plan.network.shapes, layout.axis) or 1
     maps = np.moveaxis(row.reshape(layout.shape), axis - (axis > layout.axis), 0)
-    (pixels,) = pieces[0].arrays.values()
+    return FeatureMaps(name, get_fed_pixels(pieces[0], transform), maps)
+
+
+def find_strongest_channels(maps: Array, count: int) -> Array:
+    """Return the numbers of the channels that have the highest mean, the highest first."""
+    return np.argsort(-maps.mean(axis=(1, 2)), kind="stable")[:count]
+
+
+def get_fed_pixels(piece: Piece, transform: Transform) -> Array:
+    """Return the image that a piece feeds to the network, in RGB or grey."""
+    (pixels,) = piece.arrays.values()
     pixels = pixels[..., :3]  # a fourth band would be drawn as transparency
-    return FeatureMaps(name, pixels[..., ::-1] if transform.bgr else pixels, maps)
+    return pixels[..., ::-1] if transform.bgr else pixels

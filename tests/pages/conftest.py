@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import need, need_module
 
+LAPTOP = {"width": 1366, "height": 768}
 # Without these, Chromium itself calls its maker's servers.
 OFFLINE_FLAGS = [
     "--disable-background-networking",
@@ -38,10 +39,9 @@ def open_page(browser):
     contexts, problems = [], []
 
     def open_file(path, fragment="", **options):
-        laptop = {"width": 1366, "height": 768}
         clipboard = ["clipboard-read", "clipboard-write"]
         context = browser.new_context(
-            **{"viewport": laptop, "permissions": clipboard, "offline": True, **options}
+            **{"viewport": LAPTOP, "permissions": clipboard, "offline": True, **options}
         )
         contexts.append(context)
         page, address = context.new_page(), path.resolve().as_uri()
