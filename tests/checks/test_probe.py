@@ -111,6 +111,11 @@ def test_photos_of_other_things_do_not_get_other_flags(corpus, face_model):
     assert mxinspect.probe(face_model, corpus / "images/photos").better_flags is None
 
 
+def test_one_unusual_image_does_not_get_other_flags(corpus, faces):
+    model = mxinspect.load(corpus / "wild/imagenet-zq")
+    assert mxinspect.probe(model, faces[:1]).better_flags is None
+
+
 def test_a_layer_that_forgets_the_input_is_named(demo):
     found = mxinspect.probe(plant(demo, "fc6_bias", slice(None), -1e3), SAMPLES / "3")
     assert found.first_constant == "relu6_output"

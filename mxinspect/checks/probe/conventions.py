@@ -18,8 +18,9 @@ from mxinspect.planning.cut import Cut
 from mxinspect.planning.splitters import Piece
 from mxinspect.types import Array
 
-# Unusual images, such as close-ups for an ImageNet model, fit a wrong range somewhat better.
-_FAR_BETTER = 1.5
+# Unusual images, such as close-ups for an ImageNet model, fit a wrong range somewhat better. A
+# single image is more often unusual than several are, so it needs a wider margin.
+_FAR_BETTER, _MARGIN_FOR_ONE_IMAGE = 1.4, 1.0
 _WORST_FIT = 1.0
 
 
@@ -63,5 +64,6 @@ def find_better_convention(
         for x in dict.fromkeys(x.with_channel_order(transform.bgr) for x in presets)
     }
     best = min(misfits, key=misfits.__getitem__)
-    is_better = misfits[best] < min(_WORST_FIT, present / _FAR_BETTER)
+    factor = _FAR_BETTER + _MARGIN_FOR_ONE_IMAGE / len(pixels)
+    is_better = misfits[best] < min(_WORST_FIT, present / factor)
     return BetterConvention(best, misfits[best], present) if is_better else None
