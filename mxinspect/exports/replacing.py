@@ -12,7 +12,14 @@ import numpy as np
 from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint, split_args_and_aux
 from mxinspect.checkpoint.gates import join_gates
 from mxinspect.checkpoint.params import read_params
-from mxinspect.errors import CheckpointError, ShapeError, abridge, did_you_mean, install_hint
+from mxinspect.errors import (
+    CheckpointError,
+    ShapeError,
+    abridge,
+    did_you_mean,
+    install_hint,
+    refuse_url,
+)
 from mxinspect.exports.source.names import make_identifier
 from mxinspect.findings.shape.misshapen import describe_misfit, find_misshapen_weights
 from mxinspect.findings.shape.model_inputs import find_inputs
@@ -36,6 +43,7 @@ def read_base_checkpoint(model: str, epoch: int | None, params: Path | None) -> 
     """Read a model's files, but leave a `params` that is an update for `apply_update`."""
     if not is_update(params):
         return read_checkpoint(model, epoch, params)
+    refuse_url(params)
     with suppress(CheckpointError):
         own = read_checkpoint(model, epoch)
         if own.params_path and not (own.graph.heads and own.mismatch):

@@ -147,7 +147,7 @@ def test_size_sets_the_input_without_adding_preprocessing(demo, tmp_path):
         ("net.onnx -l pool1 --dynamic --preprocess --size 30", "Drop --size"),
         ("net.onnx --preprocess --interpolation area", "Only OpenCV has"),
         ("net.py --preprocess", "is for ONNX"),
-        ("cut --l2", "takes only --layer and --shape"),
+        ("cut --l2", "takes only --layer, --from"),
         ("net.pt", "writes .py, .onnx or"),
     ],
 )

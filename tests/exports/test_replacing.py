@@ -221,6 +221,18 @@ def test_copies_of_one_weight_that_training_has_parted_are_refused(torch, tmp_pa
         model.with_params(module.state_dict())
 
 
+def test_a_model_of_unknown_input_shape_takes_weights_through_a_copy(torch, tmp_path):
+    x = apply("transpose", "turned", variable("data"), axes=(0, 5, 4, 3, 2, 1))
+    model, shape = model_of(dense("fc", x, 2), fc_weight=noise(2, 35)), (1, 1, 5, 1, 7, 1)
+    state = exported(model, tmp_path, shape=shape)["load"]().state_dict()
+    state["fc.weight"] += 1
+    with pytest.raises(mxinspect.CheckpointError, match="-o copy"):
+        model.with_params(state)
+    mxinspect.export(model, tmp_path / "copy", shape=shape)
+    arguments, _ = mxinspect.load(tmp_path / "copy").with_params(state).get_params()
+    assert np.array_equal(arguments["fc_weight"], noise(2, 35) + 1)
+
+
 def test_layers_that_differ_only_in_punctuation_are_not_guessed(torch, tmp_path):
     data = variable("data", __shape__="(2, 4)")
     both = apply("elemwise_add", "sum", dense("a-b", data, 4), dense("a+b", data, 4))

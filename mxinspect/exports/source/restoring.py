@@ -15,7 +15,7 @@ from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checkpoint.view import View
 from mxinspect.engines.network import Network
 from mxinspect.engines.pytorch.layer_modules import mark_layers
-from mxinspect.errors import CheckpointError, MxinspectError, did_you_mean
+from mxinspect.errors import CheckpointError, MxinspectError, ShapeError, did_you_mean
 from mxinspect.exports.source.forward import translate_program
 from mxinspect.exports.source.members import strip_weight_suffix
 from mxinspect.exports.source.names import make_identifier
@@ -32,6 +32,10 @@ _FIRST_SERIAL = 0x1000_0000
 _CONSTANT = re.compile(r"(.*?)_?constant(_\d+)?|mean_image")
 _NUMBER = re.compile(r"_\d+$")
 _MOST_HINTS = 20
+_NO_SHAPE = (
+    "The model's files do not show an input shape that fits. Write a copy that does, with "
+    "`mxinspect export MODEL --shape ... -o copy`, and name that as the model."
+)
 
 
 def restore_weights(checkpoint: Checkpoint, given: Arrays) -> tuple[Arrays, list[str]]:
@@ -101,10 +105,8 @@ def _bind_named_layers(checkpoint: Checkpoint, members: Collection[str]) -> Netw
         if reason := network.unsupported_reason:
             raise reason
     except MxinspectError as error:
-        raise CheckpointError(
-            f"Cannot match PyTorch's names to the weights of {checkpoint.symbol_path}. {error} "
-            "An MXNet checkpoint that `export` wrote with the same flags has what is needed."
-        ) from None
+        cause = _NO_SHAPE if isinstance(error, ShapeError) else error
+        raise CheckpointError(f"Cannot match PyTorch's names to the weights. {cause}") from None
     return network
 
 
