@@ -60,7 +60,8 @@ function drawBox(item, isOpen) {
 /** Leave out the start of a name where a frame around it already shows that. */
 function shortenName(item) {
   const rests = listAncestors(item).map(({ name }) => `_${item.name}`.split(`_${name}_`));
-  const rest = rests.findLast((parts) => parts.length === 2 && /\D/.test(parts[1]));
+  // A number alone, or Gluon's suffix, says nothing.
+  const rest = rests.findLast((parts) => parts.length === 2 && !/^(\d*|fwd)$/.test(parts[1]));
   return rest?.[1] ?? item.name;
 }
 
