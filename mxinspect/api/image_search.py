@@ -9,9 +9,8 @@ import numpy as np
 
 from mxinspect.errors import CheckpointError, UsageError
 from mxinspect.inputs.batches import RowBatch, with_row_ids
-from mxinspect.inputs.names import Names
 from mxinspect.inputs.opening import Inputs
-from mxinspect.inputs.sources.folders import ImageFiles, exists
+from mxinspect.inputs.sources.folders import exists
 from mxinspect.model import Model, load, view_of
 from mxinspect.neighbours.searching import Neighbours, Searcher
 from mxinspect.notices import log
@@ -22,8 +21,8 @@ from mxinspect.pictures.sheet import (
     Tile,
     check_sheet_name,
     draw_sheet,
-    make_sample_finder,
 )
+from mxinspect.pictures.stored_inputs import find_samples, list_input_files, read_origins
 from mxinspect.running.guard import guard_outputs
 from mxinspect.running.queries import embed_queries
 from mxinspect.store.reader import RowReader
@@ -86,39 +85,45 @@ def add_sheet(
     """Pass the results on, and draw them on a sheet at the end. Those for `asked` come first."""
     check_sheet_name(sheet)
     base = Path(root or file.info.inputs_root)
-    find, details = make_sample_finder(base), file.details
-
-    def make_tile(name: str, row: int, caption: str) -> Tile:
-        sample = find(file.to_input_id(name))
-        return Tile(name, caption, sample, {detail: x[row] for detail, x in details.items()})
-
     read = [file.path, *(asked.read if asked else ())]
     if sheet.exists():  # it may be any of the stored images, drawn or not
-        names = map(file.to_input_id, file.read_ids(np.arange(len(file.status))))
-        read.append(ImageFiles(base, Names(names)))
+        read.append(list_input_files(file, base))
     guard_outputs([sheet], *read, overwrite=overwrite)
 
-    lines, undrawn = list[Line](), 0
+    drawn, undrawn = dict[int, Neighbours](), 0
     for number, each in enumerate(found):
         yield each
-        if each.matches and len(lines) == MOST_QUERIES:
+        if each.matches and len(drawn) == MOST_QUERIES:
             undrawn += 1
         elif each.matches:
-            if each.row is not None:
-                query = make_tile(each.query, each.row, "query")
-            elif asked and number < len(asked.queries):
-                query = asked.make_tile(number)
-            else:
-                query = Tile(each.query, "query", None, {})
-            shown = each.matches[:MOST_MATCHES]
-            tiles = [query, *(make_tile(x.id, x.row, f"{x.score:.3f}") for x in shown)]
-            lines.append(Line(tiles, len(each.matches) - len(shown)))
+            drawn[number] = each
+    lines = list(_make_lines(drawn, file, asked, base))
     draw_sheet(lines, undrawn, sheet, file.info.preprocessing.get("exif", True))
     log.info(
         "Drew %d of %d queries that have matches in %s.", len(lines), len(lines) + undrawn, sheet
     )
     if left_out := sum(line.undrawn for line in lines):
         log.info("It shows %d matches for a query, and leaves out %d.", MOST_MATCHES, left_out)
+
+
+def _make_lines(
+    drawn: Mapping[int, Neighbours], file: RowReader, asked: ImageQueries | None, root: Path
+) -> Iterator[Line]:
+    """Yield the sheet's line for each query. The queries are keyed by their number."""
+    matched = {match.row for each in drawn.values() for match in each.matches[:MOST_MATCHES]}
+    rows = sorted(matched | {each.row for each in drawn.values() if each.row is not None})
+    origins = read_origins(file, np.array(rows, int)) if rows else []
+    found = zip(rows, find_samples(origins, root), origins, strict=True)
+    stored = {row: (sample, origin.details) for row, sample, origin in found}
+    for number, each in drawn.items():
+        if each.row is not None:
+            query = Tile(each.query, "query", *stored[each.row])
+        elif asked and number < len(asked.queries):
+            query = asked.make_tile(number)
+        else:
+            query = Tile(each.query, "query", None, {})
+        tiles = [Tile(x.id, f"{x.score:.3f}", *stored[x.row]) for x in each.matches[:MOST_MATCHES]]
+        yield Line([query, *tiles], len(each.matches) - len(tiles))
 
 
 def _load_stored_model(

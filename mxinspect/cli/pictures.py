@@ -82,13 +82,19 @@ def plot(
     sample: Annotated[
         int, Option(help="The most rows to draw.", metavar="N", min=10, rich_help_panel="Rows")
     ] = 2000,
-    output: Picture = Path("map.png"),
+    output: Annotated[
+        Path, output_option("A .png, .jpg, .svg or .pdf, or an interactive .html.")
+    ] = Path("map.png"),
+    root: Annotated[
+        Path | None, option("Output", "For thumbnails: where the ids start now.", metavar="DIR")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw a two-dimensional map of stored embeddings, coloured by label.
 
     Example: mxinspect plot features.h5 -o map.png
     """
-    print_lines(
-        [str(mxinspect.draw_map(features, output, layer, sample=sample, overwrite=overwrite))]
+    drawn = mxinspect.draw_map(
+        features, output, layer, sample=sample, root=root, overwrite=overwrite
     )
+    print_lines([str(drawn)])

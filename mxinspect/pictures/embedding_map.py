@@ -12,12 +12,14 @@ from mxinspect.neighbours.pairs import find_pairs
 from mxinspect.neighbours.scoring import measure_nearest_accuracy
 from mxinspect.neighbours.vectors import Vectors
 from mxinspect.pictures.figures import import_plotting, open_figure
-from mxinspect.running.guard import guard_outputs
+from mxinspect.pictures.stored_inputs import RowOrigin, read_origins
 from mxinspect.similarity import unit_length
 from mxinspect.store.formats import open_output
+from mxinspect.store.reader import Progress
 from mxinspect.store.record import Status
+from mxinspect.store.run_info import RunInfo
 from mxinspect.text import escape_controls
-from mxinspect.types import Array, PathLike
+from mxinspect.types import Array
 
 _MOST_VALUES = 2**27
 _ROWS_PER_CLASS = 10
@@ -27,28 +29,32 @@ _MOST_IN_LEGEND = 20
 
 @dataclass(frozen=True)
 class Embeddings:
+    """The rows of an output that a map shows, in their stored order."""
+
     layer: str
     rows: Array
     """Flattened, with length 1."""
     labels: Array
     """NaN where a row has none."""
     classes: list[str]
+    numeric_labels: Array | None
+    """The labels as they are stored, if they are numbers rather than names."""
     total: int
+    """The number of finished rows in the file."""
+    progress: Progress
+    ids: list[str]
+    origins: list[RowOrigin]
+    info: RunInfo
+
+    def name_class(self, label: float) -> str:
+        """Return the printable name of a label's class, or else its number."""
+        return escape_controls(self.classes[int(label)]) if self.classes else f"{label:.0f}"
 
 
-def draw_map(
-    features: PathLike,
-    output: PathLike = "map.png",
-    layer: str | None = None,
-    *,
-    sample: int = 2000,
-    overwrite: bool = False,
-) -> Path:
-    """Draw up to `sample` rows of an output file in two dimensions, coloured by label."""
-    guard_outputs([Path(output)], Path(features), overwrite=overwrite)
-    with open_figure(Path(output), (8.5, 7)) as figure:
-        found = read_sample(Path(features), layer, sample)
-        method, points = _project_rows(found.rows)
+def draw_map_picture(found: Embeddings, output: Path) -> None:
+    """Draw the rows in two dimensions, coloured by label."""
+    with open_figure(output, (8.5, 7)) as figure:
+        method, points = project_rows(found.rows)
         count = f"{len(points):,}" + (f" of {found.total:,}" if len(points) < found.total else "")
         title = f"{escape_controls(found.layer)}: {method} of {count} rows"
         if (accuracy := measure_map_accuracy(found.rows, found.labels)) is not None:
@@ -56,7 +62,6 @@ def draw_map(
         axes = figure.subplots()
         axes.set(title=title, xticks=[], yticks=[])
         _draw_points_and_legend(axes, points, found)
-    return Path(output)
 
 
 def read_sample(path: Path, layer: str | None, most: int) -> Embeddings:
@@ -81,10 +86,24 @@ def read_sample(path: Path, layer: str | None, most: int) -> Embeddings:
         chosen = np.sort(random.permutation(chosen)[:most])
         rows = np.array([stored[row].ravel() for row in chosen], np.float32, ndmin=2)
 
-    finite = np.isfinite(rows).all(axis=1)
-    if finite.sum() < 2:
-        raise InputError(f"{path} has fewer than two finished rows, so there is nothing to map.")
-    return Embeddings(name, unit_length(rows[finite]), labels[chosen[finite]], classes, len(done))
+        finite = np.isfinite(rows).all(axis=1)
+        if finite.sum() < 2:
+            raise InputError(
+                f"{path} has fewer than two finished rows, so there is nothing to map."
+            )
+        chosen, numbers = chosen[finite], None if classes else file.labels
+        return Embeddings(
+            layer=name,
+            rows=unit_length(rows[finite]),
+            labels=labels[chosen],
+            classes=classes,
+            numeric_labels=None if numbers is None else numbers[chosen],
+            total=len(done),
+            progress=file.count_progress(),
+            ids=file.read_ids(chosen),
+            origins=read_origins(file, chosen),
+            info=file.info,
+        )
 
 
 def measure_map_accuracy(units: Array, labels: Array) -> float | None:
@@ -95,7 +114,7 @@ def measure_map_accuracy(units: Array, labels: Array) -> float | None:
     return measure_nearest_accuracy(Vectors(units, known), labels, np.flatnonzero(known))
 
 
-def _project_rows(units: Array) -> tuple[str, Array]:
+def project_rows(units: Array) -> tuple[str, Array]:
     """Project rows to two dimensions by t-SNE, or by PCA if they are few. Also name the method."""
     padded = np.pad(units, ((0, 0), (0, max(0, 2 - units.shape[1]))))
     pca = import_plotting("sklearn.decomposition").PCA(min(50, *padded.shape), random_state=0)
@@ -117,8 +136,7 @@ def _draw_points_and_legend(axes: Any, points: Array, sample: Embeddings) -> Non
     axes.scatter(*points[~known].T, color="grey", **dots)
     axes.scatter(*points[known].T, color=palette(codes % palette.N), **dots)
     if 0 < len(kinds) <= _MOST_IN_LEGEND:
-        names = [sample.classes[int(kind)] if sample.classes else f"{kind:.0f}" for kind in kinds]
         keys = [axes.scatter([], [], color=palette(code)) for code in range(len(kinds))]
         legend = axes.figure.legend(keys, ["label"] * len(keys), loc="outside right center")
-        for text, name in zip(legend.get_texts(), names, strict=True):
-            text.set_text(escape_controls(name)[:40])  # passed directly, "_name" would be hidden
+        for text, kind in zip(legend.get_texts(), kinds, strict=True):
+            text.set_text(sample.name_class(kind)[:40])  # passed directly, "_name" would be hidden
