@@ -16,12 +16,13 @@ export function drawLabel({ name, colour }) {
   return html("span", { class: "label", title: name, style: { "--colour": colour } }, name);
 }
 
-/** Create a row's id, its label, and its time if it is from a video. */
+/** Create a row's id, its label, and remarks such as its time in a video. */
 export function drawCaption(point, idTag = "div") {
+  const breakableId = point.id.split(/(?<=\/)/).map((part) => [part, html("wbr")]);
   return html(
     "div",
     { class: "text" },
-    html(idTag, { class: "id" }, point.id),
+    html(idTag, { class: "id" }, breakableId),
     html(
       "div",
       { class: "muted" },
