@@ -1,5 +1,6 @@
 """`verify` and `evaluate`."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
@@ -43,6 +44,8 @@ def verify(
     `against` may also be your own port of the model: an `.onnx` file, a `torch.nn.Module`, or a
     `.py` file that has one. That file is run. The port is then compared with the model.
     """
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise UsageError(f"--tolerance must be a finite number from 0, not {tolerance}.")
     recipe = Recipe(shape=shape, preset=preset, preprocess=preprocess, precision=precision)
     view, ours = view_of(model), build_resources(None, [device], engine=engine)
     if is_port(against):

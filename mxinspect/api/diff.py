@@ -56,7 +56,7 @@ def _compare_files(files: list[Path], has_inputs: bool) -> Diff:
     if len(files) == 1 or has_inputs:
         raise UsageError(
             f"{files[0]} is a feature file, which can be compared only with another feature file, "
-            "and without inputs."
+            "and without inputs. Check that the other name is of an existing one."
         )
     with open_output(files[0]) as old, open_output(files[1]) as new:
         return compare_feature_files(old, new)

@@ -40,7 +40,8 @@ def compare_on_inputs(
     for view in (old, new):
         if mismatch := view.checkpoint.mismatch:
             raise CheckpointError(mismatch)
-    nodes = match_layers(old.checkpoint, new.checkpoint).pairs
+    matching = match_layers(old.checkpoint, new.checkpoint)
+    nodes = matching.pairs
     cut = ExposedCut(old, layers, recipe.shape)
     other_cut = ExposedCut(
         new, _find_counterparts(cut, new, nodes) if layers else None, recipe.shape
@@ -59,7 +60,7 @@ def compare_on_inputs(
                 known = answers.get(answer.id, answer)
                 answers[answer.id] = min(answer, known, key=lambda each: each.cosine)
     result = replace(
-        compare_checkpoints(old.checkpoint, new.checkpoint),
+        compare_checkpoints(old.checkpoint, new.checkpoint, matching),
         activations=[
             ActivationChange(name, pair.layers[name], x.error, x.cosine, x.diverges)
             for name, x in totals.items()
@@ -91,11 +92,20 @@ class _Pair:
     nodes: dict[Node, Node]
 
     def __post_init__(self) -> None:
-        self.layers = self._match_layers()
+        self._inner, self._outputs = self._match_layers(), self._match_outputs()
+        self.layers = {
+            name: other
+            for name in self.cut.outputs
+            if (other := self._outputs.get(name) or self._inner.get(name))
+        }
         """The name in the second model of each layer that is compared."""
-        self._outputs = [name for name in self.cut.final if name in self.layers]
-        # Where the models end differently, the last layer that they share stands for the answer.
-        self._answers = self._outputs or list(self.layers)[-1:]
+        if not self.layers:
+            raise CheckpointError(
+                "The models cannot be compared on inputs. They have no layers in common, and "
+                f"{self._describe_outputs()}."
+            )
+        # If the outputs cannot be compared, the last layer that both models have is the answer.
+        self._answers = list(self._outputs) or list(self.layers)[-1:]
         meanings = {x.ending.entry: x.meaning for x in infer_task(self.cut.view).outputs}
         entries = [self.cut.outputs[name] for name in self._answers]
         self._has_classes = [meanings.get(entry) for entry in entries] == [Meaning.CLASSES]
@@ -123,42 +133,37 @@ class _Pair:
             listed = abridge(map(str, numbers), 8)
             if len(numbers) < (total := self._count_channels(diverging)):
                 yield f"In {diverging}, {len(numbers)} of {total} channels differ: {listed}."
-        if left := [name for name in self.cut.final if name not in self.layers]:
-            yield (
-                f"The second model has nothing of the same shape as {abridge(left)}, so the "
-                f"answers are those of {abridge(self._answers)}."
-            )
+        for name, other in self._outputs.items():
+            if self._inner.get(name) != other:
+                yield f"{name} is compared with {other}, which is the second model's output."
+        if not self._outputs:
+            answers = abridge(self._answers)
+            yield f"The answers are those of {answers}, because {self._describe_outputs()}."
 
     def _match_layers(self) -> dict[str, str]:
-        """Match the layers that have the same shape. Outputs that are left go by position."""
-        cut, other = self.cut, self.other_cut
-        found = {
-            name: other.names.get(Entry(self.nodes[entry.node], entry.output))
-            for name, entry in cut.outputs.items()
-            if entry.node in self.nodes
-        }
-        if not _normalise_alike(cut, other):  # the values then differ until both are normalised
-            steps = [x for x in find_normalisers(cut.checkpoint) if "Norm" not in x.op]
-            found = {name: x for name, x in found.items() if cut.outputs[name].node not in steps}
-        if len(cut.final) == len(other.final):
-            ends = zip(cut.final, other.final, strict=True)
-            found |= {name: x for name, x in ends if name not in found and x not in found.values()}
-        shapes, other_shapes = self.first.shapes, self.second.shapes
-        layers = {
-            name: counterpart
-            for name in cut.outputs
-            if (counterpart := found.get(name)) and shapes[name] == other_shapes[counterpart]
-        }
-        if not layers:
-            first, second = (
-                abridge(f"{name} {format_shape(known[name])}" for name in each.final)
-                for each, known in ((cut, shapes), (other, other_shapes))
-            )
-            raise CheckpointError(
-                "The models cannot be compared on inputs. They have no layers in common, and one "
-                f"gives {first} where the other gives {second}."
-            )
-        return layers
+        """Return the counterpart of each layer that has one of the same shape."""
+        cut, other, found = self.cut, self.other_cut, {}
+        # If only one graph normalises its input, the values differ until it has done so.
+        skipped = [] if _normalise_alike(cut, other) else _list_input_arithmetic(cut)
+        for name, (node, output) in cut.outputs.items():
+            if node in self.nodes and node not in skipped:
+                counterpart = other.names.get(Entry(self.nodes[node], output))
+                if counterpart and self.first.shapes[name] == self.second.shapes[counterpart]:
+                    found[name] = counterpart
+        return found
+
+    def _match_outputs(self) -> dict[str, str]:
+        """Match the outputs by position, or return nothing if their numbers or shapes differ."""
+        first, second = self.cut.final, self.other_cut.final
+        is_alike = [self.first.shapes[x] for x in first] == [self.second.shapes[x] for x in second]
+        return dict(zip(first, second, strict=True)) if is_alike else {}
+
+    def _describe_outputs(self) -> str:
+        first, second = (
+            abridge(f"{name} {format_shape(values.shapes[name])}" for name in cut.final)
+            for cut, values in ((self.cut, self.first), (self.other_cut, self.second))
+        )
+        return f"one gives {first} where the other gives {second}"
 
     def _convert(self, piece: Piece) -> Piece:
         """Return a piece of the first model as the second takes it."""
@@ -193,12 +198,14 @@ def _find_counterparts(cut: ExposedCut, new: View, nodes: dict[Node, Node]) -> l
     return [labels[Entry(nodes[entry.node], entry.output)] for entry in entries.values()]
 
 
+def _list_input_arithmetic(cut: ExposedCut) -> list[Node]:
+    """Return the layers that shift or scale the input by fixed numbers."""
+    return [node for node in find_normalisers(cut.checkpoint) if "Norm" not in node.op]
+
+
 def _normalise_alike(cut: ExposedCut, other: ExposedCut) -> bool:
     """Tell whether both graphs do the same kind of arithmetic on their input."""
-    first, second = (
-        [node.op for node in find_normalisers(each.checkpoint) if "Norm" not in node.op]
-        for each in (cut, other)
-    )
+    first, second = ([node.op for node in _list_input_arithmetic(x)] for x in (cut, other))
     return first == second
 
 

@@ -78,8 +78,8 @@ class LayerValues:
         self.network = network.with_shapes(network.get_input_shapes(self.rows))
         self._bind = lru_cache(_SHAPES_KEPT)(self._bind_shapes)
         self._resources = resources = session.resources
-        is_own_choice = resources.engine == "auto" and set(resources.devices) == {"cpu"}
-        if is_own_choice and plan.precision.name == "fp32" and not network.unsupported_reason:
+        is_default = resources.engine == "auto" and set(resources.devices) == {"cpu"}
+        if is_default and plan.precision.name == "fp32" and not network.unsupported_reason:
             self._resources = replace(resources, engine="onnxruntime")  # OpenVINO can hide NaN
 
     @cached_property
@@ -97,7 +97,10 @@ class LayerValues:
 
     def compute(self, piece: Piece) -> Arrays:
         """Return the value of each layer, with its batch axis."""
-        fed = self.feed(piece)
+        return self.run(self.feed(piece))
+
+    def run(self, fed: Arrays) -> Arrays:
+        """Return the value of each layer for a batch."""
         network, precision, resources = self.bind(fed), self.plan.precision, self._resources
         with self._session.lease_engines(network, precision, resources, Goal.REFERENCE) as pool:
             return pool.run(fed)
@@ -140,9 +143,9 @@ class UsablePieces:
         self.failed = 0
 
     def __iter__(self) -> Iterator[Piece]:
-        splits, echoed = tee(self._run.split_all(self._plan))
+        splits, copies = tee(self._run.split_all(self._plan))
         last_seen, last_failed, is_empty = -1, -1, True
-        for batch, (pieces, _) in zip(log_warnings(x.batch for x in splits), echoed, strict=True):
+        for batch, (pieces, _) in zip(log_warnings(x.batch for x in splits), copies, strict=True):
             ((position, name),) = batch.inputs.items()
             self.inputs, last_seen = self.inputs + (position != last_seen), position
             if any(piece.warning is InputWarning.NOT_FINITE for piece in pieces):

@@ -19,14 +19,20 @@ def choose_trial_inputs(cut: Cut, recipe: Recipe, inputs: Inputs | None) -> tupl
     """Return the given inputs or else seeded ones, with a recipe that can run them."""
     if inputs is not None:
         return inputs, recipe
-    if cut.image_shape:
-        # Random images have no right range, so the likeliest will do if it is unknown.
-        choice = choose_preprocessing(
-            cut.checkpoint, cut.required[0], recipe.preset, recipe.preprocess
-        )
-        if choice.candidates:
-            recipe = replace(recipe, preprocess=choice.transform.as_preprocess())
-    return _make_seeded_inputs(cut), recipe
+    # Random images have no right range, so the likeliest will do.
+    return _make_seeded_inputs(cut), assume_likeliest_range(
+        cut, recipe
+    ) if cut.image_shape else recipe
+
+
+def assume_likeliest_range(cut: Cut, recipe: Recipe) -> Recipe:
+    """Return the recipe with the likeliest range of pixels, if the range is unknown."""
+    choice = choose_preprocessing(cut.checkpoint, cut.required[0], recipe.preset, recipe.preprocess)
+    return (
+        replace(recipe, preprocess=choice.transform.as_preprocess())
+        if choice.candidates
+        else recipe
+    )
 
 
 def _make_seeded_inputs(cut: Cut) -> list[Sample]:

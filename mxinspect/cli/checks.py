@@ -54,9 +54,9 @@ def verify(
             note = f"{note} {found.counterpart or ''}".strip()
             rows.append((found.layer, f"{found.error:.1e}", f"{found.cosine:.6f}", note))
         print_table(("Layer", "Error", "Cosine", ""), rows, right=(1, 2))
-        verdict = f"{first.layer} is the first layer" if first else "No layer is"
+        verdict = f"{first.layer} is the first layer that" if first else "No layer"
         sides = f"Compared {result.subject} with {result.reference}."
-        verdict += f" beyond {result.tolerance:g} of its largest value."
+        verdict += f" differs by more than {result.tolerance:g} of its largest value."
         if first and first.layer == result.first_not_finite:
             verdict = f"{first.layer} is the first layer that holds NaN or infinity."
         print_lines(["", sides, verdict, *result.notes])

@@ -31,7 +31,6 @@ def probe(
     if as_json:
         print_json(found)
         return
-    total = sum(each.seconds or 0 for each in found.layers)
     rows = (
         [
             each.name,
@@ -39,7 +38,7 @@ def probe(
             f"{each.not_finite:,}" if each.not_finite else "",
             f"{each.dead_channels}/{each.channels}" if each.dead_channels else "",
             format_number(each.batchnorm_misfit),
-            f"{each.seconds / total:.1%}" if each.seconds else "",
+            f"{each.seconds / found.seconds:.1%}" if each.seconds else "",
         ]
         for each in found.layers
     )

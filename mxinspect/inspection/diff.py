@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -12,7 +12,7 @@ from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.inspection.health import iter_chunks
-from mxinspect.inspection.matching import match_layers
+from mxinspect.inspection.matching import Matching, match_arrays, match_layers
 from mxinspect.ops.base import Unknown
 from mxinspect.types import Array
 
@@ -99,30 +99,21 @@ class Diff:
         return None if self.answers is None else [found.id for found in self.answers]
 
 
-def compare_checkpoints(old: Checkpoint, new: Checkpoint) -> Diff:
+def compare_checkpoints(old: Checkpoint, new: Checkpoint, matching: Matching | None = None) -> Diff:
     """Compare the layers and the weights of two checkpoints, matching them by name if possible."""
-    layers, counterparts = None, {}
     if old.graph.heads and new.graph.heads:
-        counterparts = _find_renamed_nodes(old, new)
-        names = _name_nodes(old.graph)
-        taken = set(names.values()) if counterparts else set()
-        renamed = {
-            node: names[counterparts[node]]
-            if node in counterparts
-            else f"{x}'"
-            if x in taken
-            else x
-            for node, x in _name_nodes(new.graph).items()
-        }
-        layers = _compare_layers(
-            _collect_layer_definitions(old.graph, names),
-            _collect_layer_definitions(new.graph, renamed),
-        )
-    notes = [_MATCHED_BY_STRUCTURE] if counterparts else []
+        counterparts = _find_renamed_nodes(matching or match_layers(old, new))
+        layers = _compare_layers(old.graph, new.graph, counterparts)
+        old_names = {node.name: x.name for node, x in counterparts.items() if node.is_variable}
+    else:
+        layers, old_names = None, match_arrays(old, new)
+    notes = [_MATCHED_BY_STRUCTURE] if old_names else []
     if not (_has_weights(old) and _has_weights(new)):
         return Diff(layers, None, 0, notes=notes)
-    old_names = {node.name: x.name for node, x in counterparts.items() if node.is_variable}
-    stored_as = {old_names.get(name, name): name for name in new.shapes}
+    stored_as = {
+        _rename(name, old_names.get(name), old.shapes if old_names else ()): name
+        for name in new.shapes
+    }
     found = [
         _compare_weight(old, name, new, stored_as.get(name)) for name in old.shapes | stored_as
     ]
@@ -133,9 +124,14 @@ def _has_weights(checkpoint: Checkpoint) -> bool:
     return bool(checkpoint.params_path or checkpoint.shapes)
 
 
-def _find_renamed_nodes(old: Checkpoint, new: Checkpoint) -> dict[Node, Node]:
+def _rename(name: str, old_name: str | None, taken: Collection[str]) -> str:
+    """Return the first model's name for something of the second, or else mark a clash with '."""
+    return old_name or (f"{name}'" if name in taken else name)
+
+
+def _find_renamed_nodes(matching: Matching) -> dict[Node, Node]:
     """If the models name their layers differently, return the old node for each new one."""
-    matching, found = match_layers(old, new), {}
+    found = {}
     for before, after in matching.pairs.items() if matching.is_by_structure else ():
         found[after] = before
         for first, second in zip(before.inputs, after.inputs, strict=False):
@@ -144,9 +140,14 @@ def _find_renamed_nodes(old: Checkpoint, new: Checkpoint) -> dict[Node, Node]:
     return found
 
 
-def _compare_layers(
-    before: dict[str, dict[str, Any]], after: dict[str, dict[str, Any]]
-) -> list[LayerChange]:
+def _compare_layers(old: Graph, new: Graph, counterparts: Mapping[Node, Node]) -> list[LayerChange]:
+    names = _name_nodes(old)
+    old_names, taken = {x: names[y] for x, y in counterparts.items()}, set(names.values())
+    renamed = {
+        node: _rename(name, old_names.get(node), taken if counterparts else ())
+        for node, name in _name_nodes(new).items()
+    }
+    before, after = _collect_layer_definitions(old, names), _collect_layer_definitions(new, renamed)
     found = []
     for name, layer in (before | after).items():
         if name not in before or name not in after:
@@ -213,8 +214,10 @@ def _normalise_value(layer: Mapping[str, Any], key: str) -> Any:
         return value
     is_unused = layer.get("global_pool") and key in ("kernel", "pooling_convention", *_NEUTRAL)
     is_neutral = key in _NEUTRAL and set(value or ()) <= {_NEUTRAL[key]}
-    is_usual_layout = key == "layout" and str(value).startswith("NC")
-    return None if is_unused or is_neutral or is_usual_layout else value
+    is_default = (key, value) == ("count_include_pad", True) or (
+        key == "layout" and str(value).startswith("NC")
+    )
+    return None if is_unused or is_neutral or is_default else value
 
 
 def _compare_weight(

@@ -89,6 +89,52 @@ def test_automatic_names_that_have_shifted_do_not_mislead():
     assert (found.first_divergence, len(found.activations)) == (None, 6)
 
 
+def build_chain(names, seeds):
+    x = variable("data")
+    for name in names:
+        x = apply("tanh", f"{name}_tanh", dense(name, x, 64))
+    weights = {f"{x}_weight": noise(64, 64, seed=y) for x, y in zip(names, seeds, strict=True)}
+    return model_of(x, **weights)
+
+
+def test_shifted_names_of_layers_with_weights_do_not_mislead():
+    found = mxinspect.diff(
+        build_chain("abcd", range(4)), build_chain("bcde", range(4)), noise(3, 64)
+    )
+    assert (found.layers, found.weights, found.changed_inputs) == ([], [], [])
+
+
+def test_an_inserted_layer_leaves_the_later_ones_matched():
+    short, long = build_chain("abc", [0, 1, 2]), build_chain("wxyz", [0, 9, 1, 2])
+    found = mxinspect.diff(short, long, noise(3, 64))
+    assert [(x.name, x.status) for x in found.weights] == [("x_weight", "added")]
+    assert found.first_divergence == "b_output"
+    assert [(x.name, x.status) for x in mxinspect.diff(long, short).weights] == [
+        ("x_weight", "removed")
+    ]
+
+
+def test_a_layer_added_at_the_end_changes_the_answers():
+    logits = dense("fc", variable("data"), 5)
+    first, second = (
+        model_of(x, fc_weight=noise(5, 4)) for x in (logits, apply("negative", "neg", logits))
+    )
+    for found in (
+        mxinspect.diff(*pair, noise(3, 4)) for pair in ((first, second), (second, first))
+    ):
+        assert len(found.changed_inputs) == 3
+        assert "which is the second model's output" in found.notes[-1]
+
+
+def test_arrays_with_no_graph_are_matched_by_shape_and_value(tmp_path):
+    arrays = [noise(4, 4, seed=seed) for seed in range(3)]
+    np.savez(tmp_path / "a.npz", **{f"{n}.weight": x for n, x in enumerate(arrays)})
+    changed = [arrays[2], arrays[0], arrays[1] * 1.5]
+    np.savez(tmp_path / "b.npz", **{f"dense{n}_weight": x for n, x in enumerate(changed)})
+    found = mxinspect.diff(tmp_path / "a.npz", tmp_path / "b.npz")
+    assert [(x.name, x.status) for x in found.weights] == [("1.weight", "changed")]
+
+
 def test_gluon_weights_equal_their_export(corpus):
     weights, export = "gluon/cifar_resnet20_v1.params", "trained/gluoncv-cifar-resnet20-v1"
     found = mxinspect.diff(corpus / weights, corpus / export, corpus / "images/photos")

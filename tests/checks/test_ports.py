@@ -53,8 +53,10 @@ def hand_port(demo, torch):
         return module
 
     class Net(nn.Sequential):
+        normalisation = centre, scale if is_product else 1 / scale
+
         def forward(self, x):
-            return super().forward((x - centre) * (scale if is_product else 1 / scale))
+            return super().forward((x - centre) * self.normalisation[1])
 
     layers = []
     for name in ("1_1", "1_2", "2_1", "2_2", "3_1", "3_2"):
@@ -164,6 +166,84 @@ def test_a_fault_that_only_a_later_input_shows_is_found(tmp_path):
     assert mxinspect.verify(model, rows, against=path).last_agreeing == "fc_output"
 
 
+@pytest.fixture
+def wrap(torch):
+    """Makes a module of a function."""
+
+    def make(function):
+        module = torch.nn.Module().eval()
+        module.forward = function
+        return module
+
+    return make
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_confident_probabilities_do_not_hide_a_fault(demo, hand_port, torch, wrap, is_traced):
+    def verify():
+        port = torch.nn.Sequential(hand_port, torch.nn.Softmax(1)).eval()
+        inner = torch.jit.trace(port, torch.zeros(1, 1, 28, 28)) if is_traced else port
+        return mxinspect.verify(demo, SAMPLES, against=wrap(lambda x: inner(x.float())))
+
+    assert not verify().first_divergence
+    hand_port[1].eps = 1e-2
+    assert verify().first_divergence.layer == ("centre_output" if is_traced else "bn1_1_output")
+
+
+def test_a_right_embedding_does_not_excuse_wrong_logits(demo, hand_port, torch, wrap):
+    layers, (centre, scale) = list(hand_port), hand_port.normalisation
+    body = torch.nn.Sequential(*layers[:-2])
+
+    def port(head):
+        return wrap(lambda x: (head((embedding := body((x - centre) * scale)).relu()), embedding))
+
+    assert not mxinspect.verify(demo, SAMPLES, against=port(layers[-1])).first_divergence
+    found = mxinspect.verify(demo, SAMPLES, against=port(torch.nn.Linear(64, 10)))
+    assert found.first_divergence.layer == "fc8_output"
+
+
+def test_outputs_go_by_name_or_else_by_order(wrap):
+    data = variable("data", __shape__="(1, 4)")
+    model = model_of(apply("sin", "mu", data), apply("cos", "sd", data))
+
+    def passes(function, layers=None):
+        return not mxinspect.verify(model, None, layers, against=wrap(function)).first_divergence
+
+    assert passes(lambda x: (x.sin(), x.cos()))
+    assert not passes(lambda x: (x.cos(), x.sin()))
+    assert passes(lambda x: (x.cos(), x.sin()), ["sd", "mu"])
+    assert passes(lambda x: {"sd": x.cos(), "mu": x.sin()})
+    assert not passes(lambda x: {"sd": x.sin(), "mu": x.cos()})
+    assert not passes(lambda x: x.sin())
+
+
+def test_a_port_that_mixes_the_rows_of_a_batch_fails(wrap):
+    model, rows = model_of(apply("L2Normalization", "unit", variable("data"))), noise(3, 4)
+    by_row, whole = wrap(lambda x: x / x.norm(dim=1, keepdim=True)), wrap(lambda x: x / x.norm())
+    assert not mxinspect.verify(model, rows, against=by_row).first_divergence
+    assert mxinspect.verify(model, rows, against=whole).first_divergence
+
+
+def test_inputs_go_by_name_and_token_ids_are_integers(torch, wrap):
+    table = noise(5, 3)
+    words = apply(
+        "Embedding", "words", variable("ids"), variable("table"), input_dim=5, output_dim=3
+    )
+    model = model_of(apply("elemwise_sub", "out", words, variable("offset")), table=table)
+    port = wrap(
+        lambda offset, ids: torch.nn.functional.embedding(ids, torch.tensor(table)) - offset
+    )
+    inputs = {"ids": np.array([[1, 2], [3, 0], [4, 4]], "f"), "offset": noise(3, 2, 3)}
+    assert not mxinspect.verify(model, inputs, against=port).first_divergence
+
+
+def test_an_onnx_file_of_one_batch_size_is_run_at_that_size(demo, tmp_path):
+    port = onnx.load(path := write_onnx(demo, tmp_path / "net.onnx"))
+    port.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 4
+    onnx.save(port, path)
+    assert not mxinspect.verify(demo, against=path).first_divergence
+
+
 def test_agreeing_on_nan_or_on_a_constant_is_no_success(torch):
     linear = torch.nn.Linear(4, 2, bias=False).eval().requires_grad_(False)
     for value, field in ((np.nan, "first_divergence"), (0, "ignores_input")):
@@ -193,5 +273,5 @@ def test_an_unusable_port_gets_a_clear_error(cli, tmp_path, torch, name, text, r
 
 def test_another_models_onnx_file_says_what_it_takes(demo, tmp_path):
     other = model_of(dense("fc", variable("data"), 2), fc_weight=noise(2, 4))
-    with pytest.raises(mxinspect.ShapeError, match=r"as \(\?, 4\), but .* \(1, 1, 28, 28\)"):
+    with pytest.raises(mxinspect.ShapeError, match=r"as \(\?, 4\), but .* \(2, 1, 28, 28\)"):
         mxinspect.verify(demo, against=write_onnx(other, tmp_path / "net.onnx"))

@@ -67,13 +67,13 @@ def test_an_overflow_is_located(face_model, faces):
     assert found.first_not_finite == f"{CONV}_output"
 
 
-def test_values_that_overflow_only_later_are_traced_to_their_leap(face_model, faces):
+def test_values_that_overflow_only_later_are_traced_to_their_jump(face_model, faces):
     model = plant(face_model, f"{NORM}_gamma", slice(None), 1e9)
     for block in (3, 4, 5):
         model = plant(model, f"{NORM.replace('2', str(block))}_gamma", slice(None), 1e10)
     found = mxinspect.probe(model, faces)
     assert found.first_not_finite.startswith("res_4_block5")
-    assert any("leap" in line and line.endswith(f"in {NORM}_output.") for line in found.verdict)
+    assert any("jump" in line and line.endswith(f"in {NORM}_output.") for line in found.verdict)
 
 
 @pytest.mark.parametrize("channels", [5, slice(None)])
@@ -114,6 +114,17 @@ def test_photos_of_other_things_do_not_get_other_flags(corpus, face_model):
 def test_one_unusual_image_does_not_get_other_flags(corpus, faces):
     model = mxinspect.load(corpus / "wild/imagenet-zq")
     assert mxinspect.probe(model, faces[:1]).better_flags is None
+
+
+def test_the_inferred_range_is_advised_for_a_folder_that_is_sorted_by_class(demo):
+    assert mxinspect.probe(demo, SAMPLES, "bn1*", preset="0-1").better_flags == "--preset raw"
+
+
+def test_the_inputs_are_not_blamed_for_a_damaged_weight(demo):
+    found = mxinspect.probe(plant(demo, "conv2_1_weight", slice(None), 1e20), SAMPLES / "3")
+    assert found.batchnorm_misfit < 0.5
+    found = mxinspect.probe(plant(demo, "conv1_1_weight", slice(None), np.nan), SAMPLES / "3")
+    assert found.verdict[-1].startswith("No BatchNorm before the fault")
 
 
 def test_a_layer_that_forgets_the_input_is_named(demo):

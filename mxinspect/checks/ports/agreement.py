@@ -11,6 +11,7 @@ from mxinspect.inspection.distance import Distance
 from mxinspect.types import Array, Arrays
 
 _SAMPLES = 64
+_MOVES = (-1, 1), (1, -1), (0, 1)  # of the channels to the front or back, and of the batch
 
 
 @dataclass
@@ -24,7 +25,7 @@ class Agreement:
     matches: dict[str, dict[str, Distance]] = field(default_factory=dict)
 
     @np.errstate(all="ignore")
-    def add_input(self, ours: Arrays, theirs: Arrays) -> None:
+    def add_batch(self, ours: Arrays, theirs: Arrays) -> None:
         by_size = defaultdict[int, Arrays](dict)
         for name, array in theirs.items():
             by_size[array.size][name] = array
@@ -58,9 +59,9 @@ def find_nearest(layer: list[Array], values: list[Arrays]) -> tuple[str | None, 
 
 
 def _list_candidates(layer: Array, values: Arrays) -> Iterator[tuple[str, Array]]:
-    """Yield the numeric values of a layer's size, in its shape. Channels may come first or last."""
+    """Yield the numeric values of a layer's size, in its shape."""
     for name, array in values.items():
         if array.size == layer.size and array.dtype.kind in "biuf":
-            moved = (np.moveaxis(array, *axes) for axes in ((-1, 1), (1, -1)) if array.ndim > 2)
+            moved = (np.moveaxis(array, *axes) for axes in _MOVES if array.ndim > 2)
             fitting = (view for view in (array, *moved) if view.shape == layer.shape)
             yield name, next(fitting, array.reshape(layer.shape))

@@ -19,6 +19,10 @@ class Port(ABC):
     output_names: Sequence[str] = ()
     """The names that it gives its outputs, if it has any. They may be the model's."""
 
+    def get_batch_size(self, axis: int) -> int | None:
+        """Return the size that it fixes for this axis of its first input, if any."""
+        return None
+
     @abstractmethod
     def run(self, tensors: Arrays, pixels: Array | None) -> PortValues:
         """Run one pass on the model's inputs.

@@ -39,6 +39,12 @@ class OnnxPort(Port):
             cause = error.__cause__ or error
             raise CheckpointError(f"Cannot open {path} as an ONNX model: {cause}") from None
 
+    def get_batch_size(self, axis: int) -> int | None:
+        sizes = [
+            x.dim_value for value in self._inputs[:1] for x in value.type.tensor_type.shape.dim
+        ]
+        return sizes[axis] if axis < len(sizes) and sizes[axis] > 0 else None
+
     def run(self, tensors: Arrays, pixels: Array | None) -> PortValues:
         wanted = [value.name for value in self._inputs]
         if len(wanted) != len(tensors):
@@ -92,5 +98,5 @@ def _skip_resizing(model: onnx.ModelProto) -> None:
         if list(node.output) == [get_resized_name(graph.input[0].name)]:
             del graph.node[: place + 1]
             graph.input[0].name = node.output[0]
-            graph.input[0].type.tensor_type.ClearField("shape")
+            graph.input[0].type.tensor_type.shape.dim[-1].dim_param = "channels"
             return

@@ -1,5 +1,6 @@
 """A port in PyTorch, run with the result of every torch function recorded."""
 
+import inspect
 import runpy
 import sys
 import traceback
@@ -34,9 +35,11 @@ class TorchPort(Port):
     @classmethod
     def from_file(cls, path: Path) -> Self:
         """Run a Python file, and take what its `load()` returns, or else its only module."""
-        with _blame_port(str(path)), ExitStack() as stack:
+        with _report_errors_in(str(path)), ExitStack() as stack:
             sys.path.insert(0, folder := str(path.resolve().parent))  # as when Python runs a script
             stack.callback(sys.path.remove, folder)
+            stack.callback(setattr, sys, "argv", sys.argv)
+            sys.argv = [str(path)]
             names = runpy.run_path(str(path))
             has_load = getattr(names.get("load"), "__module__", None) == names["__name__"]
             modules = [names["load"]()] if has_load else _list_whole_modules(names)
@@ -52,18 +55,22 @@ class TorchPort(Port):
         module, recorder = self._module, _Recorder(self._module)
         stored = chain(module.parameters(), module.buffers())
         like = next((x for x in stored if x.is_floating_point()), torch.empty(0))
-        inputs = [torch.tensor(x, device=like.device) for x in tensors.values()]
+        parameters = _list_parameter_names(module)[: len(tensors)]
+        order = parameters if set(parameters) == set(tensors) else tensors
+        inputs = [torch.tensor(tensors[name], device=like.device) for name in order]
         inputs = [x.to(like.dtype) if x.is_floating_point() else x for x in inputs]
         with ExitStack() as stack:
             for part in module.modules():
                 stack.callback(setattr, part, "training", part.training)
             module.eval()
             stack.enter_context(set_math_flags(tf32=False, autotune=False))
-            with _blame_port(self.name), torch.no_grad(), recorder.record():
-                outputs = _list_tensors(module(*inputs))
-        return PortValues(
-            {f"output {number}": _to_array(x) for number, x in enumerate(outputs)}, recorder.values
-        )
+            with _report_errors_in(self.name), torch.no_grad(), recorder.record():
+                result = module(*inputs)
+        outputs = _list_tensors(result)
+        names = list(map(str, result)) if isinstance(result, Mapping) else self.output_names
+        if len(names) != len(outputs):
+            names = [f"output {number}" for number in range(len(outputs))]
+        return PortValues(dict(zip(names, map(_to_array, outputs), strict=True)), recorder.values)
 
 
 class _Recorder(TorchFunctionMode):
@@ -117,6 +124,13 @@ def _list_whole_modules(names: Mapping[str, object]) -> list[nn.Module]:
     return [module for module in modules if module not in parts]
 
 
+def _list_parameter_names(module: nn.Module) -> list[str]:
+    try:
+        return list(inspect.signature(module.forward).parameters)
+    except ValueError:  # TorchScript has no Python signature
+        return []
+
+
 def _list_tensors(result: object) -> list[Tensor]:
     if isinstance(result, Mapping):
         result = list(result.values())
@@ -132,7 +146,7 @@ def _to_array(tensor: Tensor) -> Array:
 
 
 @contextmanager
-def _blame_port(name: str) -> Iterator[None]:
+def _report_errors_in(name: str) -> Iterator[None]:
     """Turn any failure of the user's code into an error that says where it arose."""
     try:
         yield

@@ -56,14 +56,19 @@ def find_better_convention(
         return combine_misfits(map(compute_misfit, (x.moments for x in totals), norms.values()))
 
     present = measure(transform.get_mean_array(), transform.std, transform.scale)
-    inferred = choose_preprocessing(checkpoint, image).transform
+    choice = choose_preprocessing(checkpoint, image)
+    inferred = choice.transform
     own = Preset(mean=inferred.mean, std=inferred.std, scale=inferred.scale, bgr=inferred.bgr)
     presets = (own, *list_common_presets(transform.channels, transform.height))
     misfits = {
         x: measure(np.reshape(x.mean, (-1, 1, 1)), x.std, x.scale)
         for x in dict.fromkeys(x.with_channel_order(transform.bgr) for x in presets)
     }
-    best = min(misfits, key=misfits.__getitem__)
     factor = _FAR_BETTER + _MARGIN_FOR_ONE_IMAGE / len(pixels)
-    is_better = misfits[best] < min(_WORST_FIT, present / factor)
-    return BetterConvention(best, misfits[best], present) if is_better else None
+    better = [x for x in misfits if misfits[x] < min(_WORST_FIT, present / factor)]
+    if not better:
+        return None
+    # What the checkpoint itself shows is preferred, as the images may be unusual.
+    is_own_better = not choice.candidates and better[0].is_similar(own, levels=1)
+    best = better[0] if is_own_better else min(better, key=misfits.__getitem__)
+    return BetterConvention(best, misfits[best], present)

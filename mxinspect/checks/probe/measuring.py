@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from random import Random
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -26,7 +27,7 @@ class Measured:
     """The first input for which the layer was not finite."""
     pieces: int = 0
     examples: list[Piece] = field(default_factory=list)
-    """The first few pieces."""
+    """A few of the pieces, sampled evenly. The first ones may all be of one class."""
 
 
 def measure_layers(values: LayerValues, pieces: Iterable[Piece]) -> Measured:
@@ -42,7 +43,7 @@ def measure_layers(values: LayerValues, pieces: Iterable[Piece]) -> Measured:
                 checksums[name] = xxh3_64_intdigest(np.ascontiguousarray(array).reshape(-1).data)
         return piece, statistics, checksums
 
-    first_checksums: dict[str, int] = {}
+    first_checksums, random = dict[str, int](), Random(0)
     for piece, statistics, checksums in values.map_pieces(measure, pieces):
         first_checksums = first_checksums or checksums
         found.varying.update(name for name, x in checksums.items() if x != first_checksums[name])
@@ -53,4 +54,6 @@ def measure_layers(values: LayerValues, pieces: Iterable[Piece]) -> Measured:
         found.pieces += 1
         if len(found.examples) < _PIECES_KEPT:
             found.examples.append(piece)
+        elif (place := random.randrange(found.pieces)) < _PIECES_KEPT:  # reservoir sampling
+            found.examples[place] = piece
     return found

@@ -1,7 +1,6 @@
 """Running a model on inputs, and reporting on every layer."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 
 from mxinspect.checkpoint.view import View
 from mxinspect.checks.every_layer import ExposedCut, LayerValues, open_layer_values
@@ -9,13 +8,12 @@ from mxinspect.checks.probe.conventions import find_better_convention
 from mxinspect.checks.probe.measuring import Measured, measure_layers
 from mxinspect.checks.probe.results import LayerStatistics, Probe
 from mxinspect.checks.probe.verdict import Diagnosis
+from mxinspect.checks.trial_inputs import assume_likeliest_range
 from mxinspect.engines.profiling import time_layers
 from mxinspect.engines.resources import Resources
 from mxinspect.findings.pixels.misfit import compute_misfit, read_stored_moments
-from mxinspect.findings.pixels.preprocessing import choose_preprocessing
 from mxinspect.findings.pixels.statistics import find_trained_norms
 from mxinspect.inputs.opening import Inputs
-from mxinspect.inspection.health import check_weights
 from mxinspect.notices import log
 from mxinspect.planning.recipe import Recipe
 from mxinspect.planning.splitters import Piece
@@ -23,8 +21,6 @@ from mxinspect.running.run import open_run
 from mxinspect.types import Layers, PathLike
 
 _VALUES_FOR_MISFIT = 8  # of each channel
-_HARMFUL = "nan", "infinity", "huge", "negative_variance"
-_WEIGHTS_NAMED = 3
 
 
 def probe_layers(
@@ -37,7 +33,12 @@ def probe_layers(
 ) -> Probe:
     """Measure `layers`, or all of them. The verdict also covers the layers that lead to them."""
     cut = ExposedCut(view, layers, recipe.shape)
-    with open_run(cut, _try_likeliest_range(cut, recipe), resources, inputs, root) as run:
+    if cut.image_shape and find_trained_norms(cut.checkpoint, cut.required[0]):
+        # The verdict can judge the range, so it need not be known.
+        given, recipe = recipe, assume_likeliest_range(cut, recipe)
+        if recipe is not given:
+            log.warning("The range of the pixels is unknown, so this tries the likeliest one.")
+    with open_run(cut, recipe, resources, inputs, root) as run:
         values, pieces = open_layer_values(run)
         measured = measure_layers(values, pieces)
     seconds = _time_layers(values, measured.examples[0])
@@ -45,26 +46,16 @@ def probe_layers(
     diagnosis, transform = Diagnosis(cut, measured, found), values.plan.splitter.transform
     better = find_better_convention(cut, transform, measured.examples) if transform else None
     return Probe(
-        [*diagnosis.describe_faults(), *_describe_weights(cut), *diagnosis.describe_fit(better)],
+        [*diagnosis.describe_faults(), *diagnosis.describe_fit(better)],
         diagnosis.first_not_finite,
         diagnosis.first_constant,
         diagnosis.misfit,
         better.preset.format_flags() if better else None,
         pieces.inputs,
         pieces.failed,
+        sum(seconds.values()),
         [layer for name, layer in found.items() if not layers or name in cut.final],
     )
-
-
-def _try_likeliest_range(cut: ExposedCut, recipe: Recipe) -> Recipe:
-    """Where the range of the pixels is unknown but the verdict can judge it, take the likeliest."""
-    if not cut.image_shape:
-        return recipe
-    choice = choose_preprocessing(cut.checkpoint, cut.required[0], recipe.preset, recipe.preprocess)
-    if not (choice.candidates and find_trained_norms(cut.checkpoint, cut.required[0])):
-        return recipe
-    log.warning("The range of the pixels is unknown, so this tries the likeliest one.")
-    return replace(recipe, preprocess=choice.transform.as_preprocess())
 
 
 def _time_layers(values: LayerValues, piece: Piece) -> dict[str, float]:
@@ -107,14 +98,3 @@ def _summarise(
         batchnorm_misfit=misfit,
         seconds=seconds.get(name),
     )
-
-
-def _describe_weights(cut: ExposedCut) -> Iterator[str]:
-    """Yield what is wrong with the values of the weights that the layers use."""
-    used = cut.weights
-    problems = check_weights(cut.checkpoint).warnings if used else []
-    harmful = [x for x in problems if x.name in used and x.kind in _HARMFUL]
-    for problem in harmful[:_WEIGHTS_NAMED]:
-        yield f"The weight {problem.name} is damaged: {problem.message}."
-    if harmful[_WEIGHTS_NAMED:]:
-        yield f"{len(harmful):,} such faults were found in all. `mxinspect params` lists them."

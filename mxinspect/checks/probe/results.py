@@ -28,7 +28,7 @@ class Probe:
     """What `probe` finds."""
 
     verdict: list[str]
-    """The findings in plain words, the most serious first."""
+    """The findings in plain words."""
     first_not_finite: str | None
     first_constant: str | None
     """The first layer that is the same for every input, although what it reads is not."""
@@ -38,4 +38,6 @@ class Probe:
     """The flags of a preprocessing that fits the BatchNorm statistics far better."""
     inputs: int
     failed: int
+    seconds: float
+    """The sum over all the layers that were computed, whether they are listed or not."""
     layers: list[LayerStatistics]

@@ -12,12 +12,16 @@ from mxinspect.checks.probe.results import LayerStatistics
 from mxinspect.errors import abridge
 from mxinspect.findings.pixels.misfit import combine_misfits
 from mxinspect.graph.graph import walk
+from mxinspect.graph.node import Node
+from mxinspect.inspection.health import check_weights
 
-# A layer's largest value rarely grows a thousandfold in a sound network.
-_LEAP = 1e6
+# A layer's largest value rarely grows a thousandfold in a healthy network.
+_JUMP = 1e6
+_HARMFUL = "nan", "infinity", "huge", "negative_variance"
+_WEIGHTS_NAMED = 3
 _GOOD_FIT, _POOR_FIT = 0.5, 1.0
-_HIGH_MISFIT, _MISFIT_LEAP = 3, 4
-_VALUES_TO_JUDGE = 32  # with fewer, a sound channel behind a ReLU may well be 0 in all of them
+_HIGH_MISFIT, _MISFIT_JUMP = 3, 4
+_VALUES_TO_JUDGE = 32  # with fewer, a healthy channel behind a ReLU may well be 0 in all of them
 
 
 class Diagnosis:
@@ -30,27 +34,35 @@ class Diagnosis:
         self._inputs_differ = any(x.name in measured.varying for x in cut.required)
         self.first_not_finite = self._find_first_not_finite()
         self.first_constant = self._find_first_constant()
-        faults = (cut.outputs[x].node for x in (self.first_not_finite, self.first_constant) if x)
-        spoilt = cut.graph.downstream(faults)
-        # What follows a fault only repeats it.
-        self._sound = [x for x in layers.values() if cut.outputs[x.name].node not in spoilt]
-        self._misfits = {
-            x.name: x.batchnorm_misfit for x in self._sound if x.batchnorm_misfit is not None
-        }
-        self.misfit = combine_misfits(self._misfits.values()) if self._misfits else None
+        faults = [cut.outputs[x].node for x in (self.first_not_finite, self.first_constant) if x]
+        self._before_faults = self._list_layers_before(faults)
+        problems = check_weights(cut.checkpoint).warnings if cut.weights else []
+        self._damage = [x for x in problems if x.name in cut.weights and x.kind in _HARMFUL]
+        damaged = {problem.name for problem in self._damage}
+        # A damaged weight spoils the misfit of all later layers, whatever the inputs are like.
+        faults += [node for node in cut.graph.variables if node.name in damaged]
+        misfits = [x.batchnorm_misfit for x in self._list_layers_before(faults)]
+        known = [misfit for misfit in misfits if misfit is not None]
+        self.misfit = combine_misfits(known) if known else None
+        self._has_faults = bool(faults)
 
     def describe_faults(self) -> Iterator[str]:
         """Yield a sentence or two for each kind of fault, also where there is none."""
         yield self._describe_not_finite()
-        yield from self._describe_leap()
+        for problem in self._damage[:_WEIGHTS_NAMED]:
+            yield f"The weight {problem.name} is damaged: {problem.message}."
+        if self._damage[_WEIGHTS_NAMED:]:
+            yield f"There are {len(self._damage):,} such faults. `mxinspect params` lists them all."
+        yield from self._describe_jump()
         yield self._describe_constant()
         yield from self._describe_dead_channels()
-        yield from self._describe_misfit_leap()
+        yield from self._describe_misfit_jump()
 
     def describe_fit(self, better: BetterConvention | None) -> Iterator[str]:
         """Say whether the inputs resemble the training data, and which flags would fit better."""
         if self.misfit is None:
-            yield "No BatchNorm statistics show whether these inputs resemble the training data."
+            where = " before the fault" if self._has_faults else ""
+            yield f"No BatchNorm{where} shows whether these inputs resemble the training data."
         else:
             fit = "resemble" if self.misfit < _GOOD_FIT else "partly resemble"
             fit = "do not resemble" if self.misfit >= _POOR_FIT else fit
@@ -64,6 +76,11 @@ class Diagnosis:
                 f"The misfit of the first layers then falls from {better.present_misfit:.3g} to "
                 f"{better.misfit:.3g}."
             )
+
+    def _list_layers_before(self, faults: list[Node]) -> list[LayerStatistics]:
+        """Return the layers that depend on none of these nodes. The others only repeat a fault."""
+        after = self._cut.graph.downstream(faults)
+        return [x for x in self._layers.values() if self._cut.outputs[x.name].node not in after]
 
     def _find_first_not_finite(self) -> str | None:
         """Return the first layer that is not finite, preferring one that spoils an output."""
@@ -80,7 +97,7 @@ class Diagnosis:
         cut, measured = self._cut, self._measured
         for name, layer in self._layers.items():
             is_lost = not measured.varying.isdisjoint(cut.list_sources(name))
-            # A sound argmax or comparison may give the same answer for every input.
+            # A healthy argmax or comparison may give the same answer for every input.
             is_exempt = layer.not_finite or makes_decision(cut.outputs[name].node)
             if is_lost and name not in measured.varying and not is_exempt:
                 return name
@@ -90,17 +107,17 @@ class Diagnosis:
         if not (name := self.first_not_finite):
             return "Every layer is finite."
         bad = self._measured.first_bad_input
-        text = f"{name} is the first layer that holds NaN or infinity, as for input {bad[name]}."
+        text = f"{name} is the first layer that holds NaN or infinity, for example for {bad[name]}."
         return text if bad.keys() & self._cut.final else f"{text} The outputs are finite, though."
 
-    def _describe_leap(self) -> Iterator[str]:
+    def _describe_jump(self) -> Iterator[str]:
         """Name the first layer whose values are absurdly larger than those that it reads."""
         sizes = {x.name: max(-(x.min or 0), x.max or 0) for x in self._layers.values()}
-        for layer in self._sound:
+        for layer in self._before_faults:
             before = max((sizes[name] for name in self._cut.list_sources(layer.name)), default=None)
             # Only positive values count, as an attention mask is hugely negative on purpose.
-            if before is not None and (layer.max or 0) > _LEAP * max(before, 1):
-                yield f"The values leap from {before:.3g} to {layer.max:.3g} in {layer.name}."
+            if before is not None and (layer.max or 0) > _JUMP * max(before, 1):
+                yield f"The values jump from {before:.3g} to {layer.max:.3g} in {layer.name}."
                 return
 
     def _describe_constant(self) -> str:
@@ -118,7 +135,7 @@ class Diagnosis:
         statistics, cut = self._measured.statistics, self._cut
         shares = {
             x.name: x.dead_channels / x.channels
-            for x in self._sound
+            for x in self._before_faults
             if x.dead_channels and x.channels and cut.outputs[x.name].node.operator
             if statistics[x.name].count.min() >= _VALUES_TO_JUDGE
         }
@@ -134,14 +151,16 @@ class Diagnosis:
         largest = "" if worst == first else f" The largest share is in {count(worst)}."
         yield f"Dead channels first appear in {count(first)}.{largest}"
 
-    def _describe_misfit_leap(self) -> Iterator[str]:
+    def _describe_misfit_jump(self) -> Iterator[str]:
         """Name the first BatchNorm that fits far worse than all those before it."""
         worst = None
-        for name, misfit in self._misfits.items():
-            if worst is not None and misfit > max(_HIGH_MISFIT, _MISFIT_LEAP * worst):
+        for layer in self._before_faults:
+            if (misfit := layer.batchnorm_misfit) is None:
+                continue
+            if worst is not None and misfit > max(_HIGH_MISFIT, _MISFIT_JUMP * worst):
                 yield (
-                    f"The BatchNorm misfit leaps from at most {worst:.3g} to {misfit:.3g} in "
-                    f"{name}. Check its stored statistics, and the weights just before it."
+                    f"The BatchNorm misfit jumps from at most {worst:.3g} to {misfit:.3g} in "
+                    f"{layer.name}. Check its stored statistics, and the weights just before it."
                 )
                 return
             worst = max(worst or 0, misfit)
