@@ -81,8 +81,8 @@ def match_layers(old: Checkpoint, new: Checkpoint) -> Matching:
         )
         return sum(_measure_relation(*each) > 0 for each in starts)
 
-    fewest, is_by_structure = min(len(first.weighted), len(second.weighted)), False
-    if len(pairs) < fewest and len(found := _match_by_structure(first, second)) >= fewest / 2:
+    (fewest, most), is_by_structure = sorted([len(first.weighted), len(second.weighted)]), False
+    if len(pairs) < most and len(found := _match_by_structure(first, second)) >= fewest / 2:
         # Automatic names may be shared and still mean other layers, if their counter has shifted.
         is_by_structure = len(pairs) < fewest / 2 or count_related(found) > count_related(pairs)
         pairs = found if is_by_structure else pairs

@@ -106,6 +106,8 @@ def test_shifted_names_of_layers_with_weights_do_not_mislead():
 
 def test_an_inserted_layer_leaves_the_later_ones_matched():
     short, long = build_chain("abc", [0, 1, 2]), build_chain("wxyz", [0, 9, 1, 2])
+    renumbered = build_chain("abcd", [0, 9, 1, 2])
+    assert [x.name for x in mxinspect.diff(short, renumbered).weights] == ["b_weight'"]
     found = mxinspect.diff(short, long, noise(3, 64))
     assert [(x.name, x.status) for x in found.weights] == [("x_weight", "added")]
     assert found.first_divergence == "b_output"

@@ -180,14 +180,16 @@ def wrap(torch):
 
 @pytest.mark.parametrize("is_traced", [False, True])
 def test_confident_probabilities_do_not_hide_a_fault(demo, hand_port, torch, wrap, is_traced):
-    def verify():
+    def make_port():
         port = torch.nn.Sequential(hand_port, torch.nn.Softmax(1)).eval()
-        inner = torch.jit.trace(port, torch.zeros(1, 1, 28, 28)) if is_traced else port
-        return mxinspect.verify(demo, SAMPLES, against=wrap(lambda x: inner(x.float())))
+        return torch.jit.trace(port, torch.zeros(1, 1, 28, 28)) if is_traced else port
 
-    assert not verify().first_divergence
+    right = make_port()
+    wrapped = wrap(lambda x: right(x.float()))
+    assert not mxinspect.verify(demo, SAMPLES, against=wrapped).first_divergence
     hand_port[1].eps = 1e-2
-    assert verify().first_divergence.layer == ("centre_output" if is_traced else "bn1_1_output")
+    first = mxinspect.verify(demo, SAMPLES, against=make_port()).first_divergence
+    assert first.layer == ("fc8_output" if is_traced else "bn1_1_output")
 
 
 def test_a_right_embedding_does_not_excuse_wrong_logits(demo, hand_port, torch, wrap):

@@ -144,7 +144,7 @@ class Trials:
         An earlier layer that has no match was merely fused with its neighbours.
         """
         right = set(self._list_up_to(agreeing))
-        candidates = self._list_up_to(wrong)
+        candidates = self._list_up_to(wrong) if self._theirs.inner else wrong
         return next(
             (x for x in candidates if x in wrong or (x not in right and self._varies(x))), None
         )
