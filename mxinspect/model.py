@@ -212,8 +212,8 @@ def load(
     `.npz` file replace the model's own, as in `with_params`. Weights from Gluon's zoos need no
     symbol: their network is recognised, or named by `network`.
 
-    `constants` gives numbers, by name, for inputs that are the same for every sample. They then
-    count as weights.
+    `constants` gives numbers or a `.npy` file, by name, for inputs that are the same for every
+    sample. They then count as weights.
     """
     path = Path(params) if params else None
     checkpoint = read_base_checkpoint(os.fspath(model), epoch, path)

@@ -2,7 +2,7 @@
 
 import html
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,14 +51,12 @@ def view(
     shape: ShapeOption = None,
     preset: str | None = None,
     preprocess: Preprocess | None = None,
-    constant_files: Mapping[str, PathLike] | None = None,
     overwrite: bool = False,
 ) -> ModelPage:
     """Write one offline HTML page on which to explore a model. With no `output`, only return it.
 
     `inputs` add the findings of `probe`, and the feature maps of the first image. `shape`, `preset`
-    and `preprocess` are those of `Extractor`. `constant_files` names the .npy files that the
-    model's constants came from, so that the commands on the page can refer to them.
+    and `preprocess` are those of `Extractor`.
     """
     path, part = None if output is None else Path(output), view_of(model)
     if path and path.suffix.lower() != ".html":
@@ -72,7 +70,7 @@ def view(
         source = list_inputs(cut, recipe, inputs)
         protect_inputs(outputs, source)
         samples = measure_samples(part, cut, source, recipe, resources)
-    loading = find_loading(part.checkpoint, constant_files or {}, _load_checkpoint)
+    loading = find_loading(part.checkpoint, _load_checkpoint)
     page = render_model_page(part, Request(loading, recipe, _list_paths(inputs), samples))
     if path:
         write_sealed(path, page.encode())

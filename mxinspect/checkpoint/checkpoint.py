@@ -40,6 +40,8 @@ class Checkpoint:
     synset: Synset | None = None
     constants: Mapping[str, Array] = field(default_factory=dict)
     """The values that the user gave for inputs, which are now among the weights."""
+    constant_paths: Mapping[str, Path] = field(default_factory=dict)
+    """The .npy files that some of the constants came from, as the user wrote them."""
     has_prefixes: bool = True
     """Whether the names in the weights file start with `arg:` and `aux:`."""
     base_path: Path | None = None

@@ -1,8 +1,10 @@
 """Turning an input that never changes into a stored array, so that nobody has to feed it."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +26,9 @@ def store_constants(
         raise UsageError(f"The model has no input {unknown[0]}. It has {abridge(inputs)}.")
     if constants.keys() >= set(inputs):
         raise UsageError("--constant names every input, which leaves none for your data.")
-    arrays = {name: _shape_constant(name, x, shapes.get(name)) for name, x in constants.items()}
+    paths = {name: Path(x) for name, x in constants.items() if is_array_file(x)}
+    values = {**constants, **{name: _read_constant(name, path) for name, path in paths.items()}}
+    arrays = {name: _shape_constant(name, x, shapes.get(name)) for name, x in values.items()}
     # A stored array with a name such as data1 would be taken for a batch that training left.
     names = {name: f"{name}_constant" for name in arrays}
 
@@ -38,7 +42,20 @@ def store_constants(
         graph=checkpoint.graph.rewrite_nodes(rename_input),
         arg_params=StoredArrays({**stored.records, **added}, stored.file),
         constants=arrays,
+        constant_paths=paths,
     )
+
+
+def is_array_file(value: object) -> bool:
+    """Return whether a constant's value is the path of a .npy file."""
+    return isinstance(value, str | os.PathLike) and str(value).lower().endswith(".npy")
+
+
+def _read_constant(name: str, path: Path) -> Any:
+    try:
+        return np.load(os.path.expanduser(path), allow_pickle=False)
+    except (OSError, ValueError, EOFError):
+        raise UsageError(f"The constant {name} names {path}, not a readable .npy file.") from None
 
 
 def _shape_constant(name: str, values: Any, shape: Shape | None) -> Array:

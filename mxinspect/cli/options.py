@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 from typer import Argument
 
 import mxinspect
+from mxinspect.checkpoint.constants import is_array_file
 from mxinspect.cli.flags import Group, Text, option
 from mxinspect.errors import UsageError
 from mxinspect.model import Model
@@ -70,11 +70,11 @@ def _make_loader(
 
 def _parse_constant(text: str) -> tuple[str, object]:
     name, _, values = text.partition("=")
+    if is_array_file(values):
+        return name, values
     try:
-        if values.lower().endswith(".npy"):
-            return name, np.load(Path(values).expanduser(), allow_pickle=False)
         return name, [float(part) for part in values.strip("()[], ").split(",")]
-    except (OSError, ValueError, EOFError):
+    except ValueError:
         raise UsageError(
             f"--constant {text} must be an input's name, '=' and then numbers or a readable .npy "
             "file, such as stage_num0=0,1,2."

@@ -6,7 +6,7 @@ import webbrowser
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Context
+from typer import Argument
 
 import mxinspect
 from mxinspect.cli.options import LoadedModel, Overwrite, output_option
@@ -17,7 +17,6 @@ _INPUT_HELP = "Inputs as for extract. They add probe's findings, and an image ad
 
 
 def view(
-    context: Context,
     model: LoadedModel,
     inputs: Annotated[list[str] | None, Argument(metavar="[INPUT]...", help=_INPUT_HELP)] = None,
     *,
@@ -29,11 +28,7 @@ def view(
 
     Example: mxinspect view model-0000 models/samples -o model.html
     """
-    constants = dict(text.split("=", 1) for text in context.params["constant"] or ())
-    files = {name: text for name, text in constants.items() if text.lower().endswith(".npy")}
-    mxinspect.view(
-        model, inputs or None, output, constant_files=files, overwrite=overwrite, **images
-    )
+    mxinspect.view(model, inputs or None, output, overwrite=overwrite, **images)
     print_lines([str(output)])
     if sys.stdout.isatty() and _has_desktop():
         webbrowser.open(output.resolve().as_uri())

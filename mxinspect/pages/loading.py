@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -40,36 +39,24 @@ class Loading:
         """Return the Python expression that loads the model."""
         arguments = [repr(self.model)]
         arguments += [f"{k}={x!r}" for k in ("params", "network") if (x := getattr(self, k))]
-        constants = [
-            f"{name!r}: {f'numpy.load({x!r})' if isinstance(x, str) else x}"
-            for name, x in self.constants.items()
-        ]
-        arguments += [f"constants={{{', '.join(constants)}}}"] if constants else []
+        arguments += [f"constants={self.constants!r}"] if self.constants else []
         return f"mxinspect.load({', '.join(arguments)})"
 
-    @property
-    def needs_numpy(self) -> bool:
-        return any(isinstance(x, str) for x in self.constants.values())
 
-
-def find_loading(
-    checkpoint: Checkpoint, constant_files: Mapping[str, PathLike], load: Callable[..., Checkpoint]
-) -> Loading | None:
+def find_loading(checkpoint: Checkpoint, load: Callable[..., Checkpoint]) -> Loading | None:
     """Return the shortest arguments with which `load` gives this checkpoint, or None if none do.
 
     Each is tried, because a name that leads to another epoch would give wrong rows unnoticed.
     """
+    paths = checkpoint.constant_paths
     constants = {
-        name: format_path(Path(constant_files[name]).expanduser())
-        if name in constant_files
-        else _list_numbers(array)
+        name: str(paths[name]) if name in paths else _list_numbers(array)
         for name, array in checkpoint.constants.items()
     }
     for loading in _list_spellings(checkpoint):
         with mute_notices(), suppress(MxinspectError, OSError, ValueError):
-            values = {k: np.load(x) if isinstance(x, str) else x for k, x in constants.items()}
             keywords = {"params": loading.params, "network": loading.network}
-            found = load(loading.model, **keywords, constants=values)
+            found = load(loading.model, **keywords, constants=constants)
             if _identify(found) == _identify(checkpoint):
                 return replace(loading, constants=constants)
     return None

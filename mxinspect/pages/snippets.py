@@ -103,10 +103,9 @@ class Snippets:
 
         flags, keywords = _format_recipe(recipe)
         words = [loading.model, *paths, *loading.list_flags(), *flags]
-        imports = "import numpy\n" if loading.needs_numpy else ""
         return {
             "command": _join_words(["mxinspect", "extract", *words]),
-            "python": f"{imports}import mxinspect\n\nmodel = {loading.format_call()}\n"
+            "python": f"import mxinspect\n\nmodel = {loading.format_call()}\n"
             f"mxinspect.extract(model, {paths[0] if len(paths) == 1 else paths!r}",
             "keywords": keywords,
             "betterFlags": request.samples.better_flags,

@@ -89,6 +89,19 @@ def test_constants_and_shapes_are_kept(cli, given):
     assert_both_give(cli, "b", expected)
 
 
+def test_a_constant_from_a_file_is_named_without_the_home_folder(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    gain = Node.apply("Reshape", "gain", Entry(Node("data1")), shape=(1, 8, 1, 1))
+    prefix = save_model(Path("net"), [Node.apply("broadcast_mul", "b", convolve("a", DATA), gain)])
+    with pytest.raises(mxinspect.UsageError, match=r"names ~/gain\.npy, not a readable"):
+        mxinspect.load(prefix, constants={"data1": "~/gain.npy"})
+    np.save("gain.npy", np.arange(8)[None])
+    model = mxinspect.load(prefix, constants={"data1": Path("~/gain.npy")})
+    assert str(tmp_path) not in mxinspect.view(model, preset="raw").html
+    expected = mxinspect.load(prefix, constants={"data1": range(8)})
+    assert_both_give(cli, "b", compute(expected, "b", preset="raw"))
+
+
 def test_a_zoo_network_is_named(cli, corpus):
     weights = corpus / "gluon/cifar_resnet20_v1.params"
     assert cli("view", weights, "--network", "cifar_resnet20_v1").status == 0
