@@ -10,6 +10,7 @@ from benchmarks.networks import Net, seeded_weights
 from mxinspect import Preprocess
 from mxinspect.checkpoint.write import write_checkpoint
 from mxinspect.graph.graph import Graph
+from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry, Node
 from tests.networks import apply, dense, model_of, noise, variable
 from tests.support import SAMPLES, assert_close
@@ -129,3 +130,22 @@ def test_a_guess_that_does_not_fit_stops_no_listing_and_blames_no_weight(cli, tm
 def test_corpus_models_get_their_authors_shapes(corpus, path, shapes):
     inputs = mxinspect.load(corpus / path).info().inputs
     assert {x.name: x.shape for x in inputs if x.name in shapes} == shapes
+
+
+def test_shapes_that_an_input_rejects_at_once_do_not_walk_the_other_inputs(monkeypatch):
+    def convolve(name, x):
+        return apply(
+            "Convolution", name, x, variable(f"{name}_weight"), kernel=(1, 1), num_filter=2
+        )
+
+    first = convolve("a", DATA)
+    second = convolve("b", apply("Reshape", "fixed", variable("data1"), shape=(7, 3, 5, 5)))
+    model, walks = model_of(first, second), []
+
+    def infer_and_count(graph, given):
+        walks.append(first.node in graph.nodes)
+        return infer_shapes(graph, given)
+
+    monkeypatch.setattr("mxinspect.findings.shape.solver.infer_shapes", infer_and_count)
+    model.layers()
+    assert sum(walks) < 10 < len(walks)

@@ -50,7 +50,8 @@ class ShapeSolver:
 
     def accepts(self, name: str, shape: Shape) -> bool:
         """Return whether the graph and its weights allow this shape for the named input."""
-        return self._infer_shapes({**self.chosen, name: shape}) is not None
+        inputs = {**self.chosen, name: shape}
+        return self._fits_first_layers(name, shape) and self._infer_shapes(inputs) is not None
 
     def determines_outputs(self, name: str, shape: Shape) -> bool:
         """Return whether this input shape fits and makes the shape of every output known."""
@@ -203,8 +204,23 @@ class ShapeSolver:
         rounded = dict.fromkeys(largest - largest % step for step in (32, 16, 8, 10, 4, 2, 1))
         return (shape_at(size) for size in rounded if size and largest < _LARGEST_SIZE)
 
+    def _fits_first_layers(self, name: str, shape: Shape) -> bool:
+        """Return whether the layers that read only this input allow a shape.
+
+        The whole graph would reach them only after the branches of all earlier inputs.
+        """
+        graph = self._checkpoint.graph
+        readers = (x for node in graph.variables if node.name == name for x in graph.readers[node])
+        try:
+            infer_shapes(graph.cut(Entry(x) for x in readers if len(x.inputs) == 1), {name: shape})
+        except ShapeError:
+            return False
+        return True
+
     def _infer_weight_shapes(self, name: str, shape: Shape) -> dict[Node, Shape] | None:
         """Return the shape that this input requires of each weight, or else its stored shape."""
+        if not self._fits_first_layers(name, shape):
+            return None
         hidden = {node.name: None for node in self._weights}
         try:
             found = infer_shapes(self._checkpoint.graph, {**hidden, **self.chosen, name: shape})
