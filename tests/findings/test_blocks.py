@@ -318,3 +318,48 @@ def test_blocks_are_named_after_their_layers(corpus):
     assert [x.name for x in root.children[3].children] == ["stage3_unit1", "stage3_unit2-30"]
     bert = find_structure(*load_with_shapes(corpus, "symbols/bert-qa"))
     assert {f"transformer{index}" for index in range(12)} <= {x.name for x in groups(bert)}
+
+
+@pytest.mark.parametrize(
+    ("model", "names"),
+    [
+        ("symbols/ssd512-vgg16-gluoncv", "convpredictor0-12 ssdanchorgenerator0-6 box_nms0"),
+        ("symbols/ssd512-vgg16-gluoncv", "multiperclassdecoder0 normalizedboxcenterdecoder0"),
+        ("symbols/ssd-resnet50-sagemaker-train", "multi_feat_2 multibox_cls_pred"),
+        ("symbols/bert-qa", "position transformer0_multiheadattentioncell0_query-key"),
+        ("trained/cnocr-densenet-gru/cnocr-v1.2.0-densenet-lite-gru", "stage1-conv1 gru0"),
+    ],
+)
+def test_groups_are_named_after_what_matters_in_them(corpus, model, names):
+    root = find_structure(*load_with_shapes(corpus, model))
+    assert set(names.split()) <= {group.name for group in groups(root)}
+
+
+def test_layers_that_prepare_weights_are_one_group():
+    pieces = [layer("abs", new_variable()) for _ in range(4)]
+    weight = layer("add_n", *pieces, layer("_zeros", shape=(1,)), num_args=5)
+    reader = conv(variable("data"), weight=weight)
+    constant, prepared, last = structure_of(reader).children
+    assert (constant.op, prepared.name, len(prepared.nodes)) == ("_zeros", "weights", 5)
+    assert last is reader.node
+
+
+def test_a_relu6_of_two_scalar_operators_is_in_its_unit():
+    def build_unit(x, width):
+        clipped = layer("_maximum_scalar", conv(x, width), scalar=0)
+        return layer("_minimum_scalar", clipped, scalar=6)
+
+    root = structure_of(build_unit(build_unit(variable("data"), 4), 8))
+    assert [len(child.nodes) for child in root.children] == [3, 3]
+
+
+def test_a_tap_in_the_first_block_does_not_divide_its_stage():
+    x = unit(variable("data"))
+    tap = unit(x)
+    first = layer("elemwise_add", conv(tap, stride=2), conv(x, stride=2))
+    end, head = repeat(3, residual, first), conv(tap)
+    stage = structure_of(end, head).children[1]
+    assert {first.node, end.node} <= set(stage.nodes)
+    # The head is computed before the rest of the stage here, so it would come before its source.
+    structure_of(first, head, end)
+    structure_of(head, end)

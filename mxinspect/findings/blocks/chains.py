@@ -145,6 +145,28 @@ def fold_stages(graph: PartGraph, chain: Sequence[Part]) -> list[Part]:
     return [graph.merge(_choose_kind(graph, stage, len(stages) > 1), stage) for stage in stages]
 
 
+def rejoin_tapped_stages(graph: PartGraph, parts: Sequence[Part]) -> list[Part]:
+    """Merge a stage's first block with the rest of the stage, where a tap in it ended the chain."""
+    level = set(parts)
+    for rest in parts:
+        sources = graph.get_sources(rest)
+        if rest.is_strided or not rest.has_fork or len(sources) != 1:
+            continue
+        first = sources[0]
+        is_first_block = first.kind == "block" and first.is_strided and first in level
+        # The stage takes the place of `rest` in the order, so the tap's readers must come later.
+        if is_first_block and all(
+            graph.owners[reader] is rest
+            if node is first.nodes[-1]
+            else graph.get_position(graph.owners[reader]) > graph.get_position(rest)
+            for node, reader in first.outgoing
+        ):
+            level -= {first, rest}
+            inner = rest.children if rest.kind == "stage" else [rest]
+            level.add(graph.merge("stage", [first, *inner]))
+    return graph.sort(level)
+
+
 def _is_pooling(part: Part) -> bool:
     return part.is_strided and _classify(part) == "P"
 

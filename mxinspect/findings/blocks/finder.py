@@ -5,7 +5,12 @@ Nodes are merged from the inside out: first each fork with its join, then the ch
 
 from collections.abc import Mapping, Sequence
 
-from mxinspect.findings.blocks.chains import fold_chain, fold_stages, split_chains
+from mxinspect.findings.blocks.chains import (
+    fold_chain,
+    fold_stages,
+    rejoin_tapped_stages,
+    split_chains,
+)
 from mxinspect.findings.blocks.crowding import FEW_PARTS, thin_out
 from mxinspect.findings.blocks.forks import add_feeders, find_fork_and_join
 from mxinspect.findings.blocks.grouping import GroupBuilder
@@ -30,7 +35,7 @@ def find_structure(graph: Graph, shapes: Mapping[Entry, Shape]) -> Group:
     fold_time_steps(parts)
     for node in reversed(nodes):
         if (part := parts.owners[node]).kind == "layer":
-            parts.merge("unit", add_side_branches([part]))
+            parts.merge("unit", _fold_weights(parts, add_side_branches([part])))
     for node in nodes:
         part = parts.owners[node]
         is_end = part.kind in ("layer", "unit") and part.nodes[-1] is node
@@ -40,6 +45,18 @@ def find_structure(graph: Graph, shapes: Mapping[Entry, Shape]) -> Group:
     return GroupBuilder(parts, names, nodes).build_root(top)
 
 
+def _fold_weights(graph: PartGraph, unit: list[Part]) -> list[Part]:
+    """Merge the layers that only prepare the weights of a unit's last layer, if they are many."""
+    preparing = [part for part in unit if part.nodes[-1] in graph.weight_nodes]
+    if len(preparing) < 3 or unit[-1] in preparing:
+        return unit
+    # Only constants can feed the weights, so this order is topological.
+    others = [part for part in unit if part.nodes[-1] not in graph.weight_nodes]
+    constants = [part for part in others if part.nodes[-1] not in graph.variable_nodes]
+    fed = [part for part in others if part.nodes[-1] in graph.variable_nodes]
+    return [*constants, graph.merge("weights", preparing), *fed]
+
+
 def _arrange(
     graph: PartGraph, names: Names, parts: Sequence[Part], is_root: bool = False
 ) -> list[Part]:
@@ -47,4 +64,5 @@ def _arrange(
     chains = [fold_chain(graph, names, chain) for chain in split_chains(graph, parts)]
     if is_root or sum(map(len, chains)) > FEW_PARTS:
         chains = [fold_stages(graph, chain) for chain in chains]
-    return thin_out(graph, graph.sort(part for chain in chains for part in chain))
+    level = graph.sort(part for chain in chains for part in chain)
+    return thin_out(graph, rejoin_tapped_stages(graph, level) if is_root else level)

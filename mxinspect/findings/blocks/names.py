@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import TypeAlias
 
@@ -14,7 +14,7 @@ Words: TypeAlias = tuple[str, ...]
 
 _MOST_WORDS = 12
 _NUMBERED = re.compile(r"\D*\d+[a-z]?")  # such as `unit3` or `4a`, but not `1x1`
-DIGITS = "0123456789"
+_DIGITS = "0123456789"
 
 
 class Names:
@@ -57,9 +57,42 @@ class Names:
                 return self._join((*prefix[:end], *numbers))
         return ""
 
+    def suggest_scope(self, part: Part, required: Sequence[Node]) -> str:
+        """Return a numbered scope that is nearly the same set of layers as a part, or ""."""
+        names = [self._words[node] for node in part.nodes]
+        inside = Counter(words[:end] for words in names for end in range(1, len(words)))
+        scopes = [
+            prefix
+            for prefix, count in inside.items()
+            if 2 * count > max(len(names), self._counts[prefix])
+            and self._is_local(prefix)
+            and _NUMBERED.fullmatch(prefix[-1])
+            and all(self._words[node][: len(prefix)] == prefix for node in required)
+        ]
+        return self._join(max(scopes, key=len, default=()))
+
+    def suggest_range(self, first: Node, last: Node) -> str:
+        """Return a name for the layers from one to another, such as `attention0_query-key`."""
+        a, b = self._words[first], self._words[last]
+        shared = len(list(takewhile(lambda x: x[0] == x[1], zip(a[:-1], b[:-1], strict=False))))
+        start, end = (self._find_own_words(words, shared) for words in (a, b))
+        if not start or not end or start == end:
+            return ""
+        return self._join((*a[:shared], join_range(start, end)))
+
+    def _find_own_words(self, words: Words, start: int) -> str:
+        """Return the words from `start` up to a number, without a prefix of most of the model."""
+        while start < len(words) - 1 and not self._is_local(words[: start + 1]):
+            start += 1
+        ends = (at for at in range(start, len(words)) if _NUMBERED.fullmatch(words[at]))
+        return "_".join(words[start : next(ends, len(words)) + 1])
+
+    def _is_local(self, prefix: Words) -> bool:
+        return 2 * self._counts[prefix] <= len(self._words)
+
     def shorten_name(self, node: Node) -> str:
         """Return a layer's name without the words that say nothing."""
-        return self._join(_split_name(node.name))
+        return self._join(self._words[node])
 
     def _find_prefix(self, part: Part) -> tuple[Words, int]:
         """Return the words that start all known names in a part, and the number of those names."""
@@ -87,9 +120,15 @@ def index_weighted_layers(nodes: Iterable[Node]) -> Names:
     return Names(names)
 
 
+def join_range(first: str, last: str) -> str:
+    """Return a name for everything from one name to another, such as `stage3_unit2-30`."""
+    stem = first.rstrip(_DIGITS)
+    return f"{first}-{last.removeprefix(stem) if last.rstrip(_DIGITS) == stem else last}"
+
+
 def _split_name(name: str) -> Words:
     return tuple(re.findall(r"[^_./-]+", name.removesuffix("_fwd"))[:_MOST_WORDS])
 
 
 def _drop_number(prefix: Words) -> Words:
-    return (*prefix[:-1], prefix[-1].rstrip(DIGITS))
+    return (*prefix[:-1], prefix[-1].rstrip(_DIGITS))

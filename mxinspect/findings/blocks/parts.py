@@ -12,8 +12,9 @@ from mxinspect.graph.roles import Role, find_roles
 from mxinspect.types import Shape
 
 Kind: TypeAlias = Literal[
-    "layer", "unit", "block", "branch", "join", "run", "step", "stem", "stage", "head", "part"
-]
+    "layer", "unit", "weights", "block", "branch", "join", "run", "step", "stem", "stage", "head",
+    "part",
+]  # fmt: skip
 Edge: TypeAlias = tuple[Node, Node]
 """A node, and a node that reads it."""
 
@@ -74,9 +75,16 @@ class PartGraph:
             for node in graph.nodes
         }
         roles = find_roles(graph, {})
-        data = {node for node in graph.variables if roles[node.name] is Role.DATA}
+        data, labels = (
+            {node for node in graph.variables if roles[node.name] is role}
+            for role in (Role.DATA, Role.LABEL)
+        )
         self.data_nodes = graph.downstream(data) if data else set(graph.nodes)
         """The nodes that depend on the model's inputs."""
+        self.variable_nodes = graph.downstream(graph.variables)
+        """The nodes that depend on any variable. The others are constants."""
+        self.weight_nodes = self.variable_nodes - self.data_nodes - graph.downstream(labels)
+        """The weights, and the nodes that are computed from them without any input or label."""
         self.main_nodes = set(self.data_nodes)
         self._side_edges = self._find_side_edges(graph)
         for node in graph.nodes:
