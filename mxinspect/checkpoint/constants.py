@@ -53,8 +53,8 @@ def is_array_file(value: object) -> bool:
 
 def _read_constant(name: str, path: Path) -> Any:
     try:
-        return np.load(os.path.expanduser(path), allow_pickle=False)
-    except (OSError, ValueError, EOFError):
+        return np.load(path.expanduser(), allow_pickle=False)
+    except (OSError, ValueError, EOFError, RuntimeError):
         raise UsageError(f"The constant {name} names {path}, not a readable .npy file.") from None
 
 
