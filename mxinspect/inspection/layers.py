@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import LayerError, ShapeError, abridge
 from mxinspect.findings.shape.misshapen import find_misshapen_weights
@@ -21,6 +22,8 @@ from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role
 from mxinspect.inspection.receptive import find_receptive_fields
 from mxinspect.notices import log
+from mxinspect.ops.base import Operator, Unknown
+from mxinspect.ops.control import ControlFlow
 from mxinspect.ops.shapes import format_shape, is_known
 from mxinspect.types import Shape, ShapeOption
 
@@ -42,7 +45,10 @@ class Layer:
     """The main settings, with their effective values."""
     shape: Shape | None
     parameters: int | None
-    """Learned values, without running statistics. A shared weight counts where it is first used."""
+    """Learned values, without running statistics. A shared weight counts where it is first used.
+
+    A weight that other layers only prepare, as for a Gluon RNN, counts at the layer that uses it.
+    """
     multiply_adds: int | None
     """The count for the whole batch."""
     receptive_field: Shape | None
@@ -101,12 +107,16 @@ def describe_layers_at(view: View, inferred: Mapping[Entry, Shape]) -> list[Laye
     shapes = {entry: shape for entry, shape in inferred.items() if is_known(shape)}
     fields = find_receptive_fields(graph, shapes, checkpoint.input_dependent_nodes)
     uncounted = {n.name for n in graph.arguments if checkpoint.roles[n.name] is Role.WEIGHT}
+    prepared = {node: find_prepared_weights(checkpoint, node) for node in graph.nodes}
+    postponed = {entry for entries in prepared.values() for entry in entries}
 
     rows = []
     for node in graph.nodes:
         if node.operator is None:
             continue
-        weights = {e.name: e for e in node.inputs if e.node.is_variable and e.name in uncounted}
+        is_on_data = node in checkpoint.input_dependent_nodes
+        used = [*(e for e in node.inputs if is_on_data or e not in postponed), *prepared[node]]
+        weights = {e.name: e for e in used if e.node.is_variable and e.name in uncounted}
         uncounted.difference_update(weights)
         parameters = _sum_if_known(
             math.prod(shapes[e]) if e in shapes else None for e in weights.values()
@@ -118,6 +128,16 @@ def describe_layers_at(view: View, inferred: Mapping[Entry, Shape]) -> list[Laye
             rows.append(Layer(name, node.op, settings, shape, *costs, fields.get(entry)))
             costs = 0, 0
     return rows
+
+
+def find_prepared_weights(checkpoint: Checkpoint, node: Node) -> list[Entry]:
+    """Return the variables that reach a layer as its weights through layers such as reshapes."""
+    dependent = checkpoint.input_dependent_nodes
+    if node.operator is None or node not in dependent:
+        return []
+    weights = node.inputs_named([*node.operator.weights, "bias"]).values()
+    computed = [e for e in weights if e.node.operator and e.node not in dependent]
+    return [Entry(variable) for variable in checkpoint.graph.cut(computed).variables]
 
 
 def format_layer_row(layer: Layer) -> list[str]:
@@ -185,7 +205,15 @@ def _has_misshapen_weights(view: View, inputs: Sequence[ModelInput]) -> bool:
 
 
 def _count_multiply_adds(node: Node, shapes: Mapping[Entry, Shape]) -> int | None:
-    if node.operator is None or not all(e in shapes for e in (*node.read_inputs, Entry(node))):
+    """Return a layer's multiply-adds, or None if they depend on something unknown."""
+    if node.operator is None or isinstance(node.operator, Unknown):
+        return None
+    if isinstance(node.operator, ControlFlow):  # its bodies run an unknown number of times
+        inner = (x for body in node.subgraphs for x in body.nodes if x.operator)
+        return None if any(_count_multiply_adds(x, {}) is None for x in inner) else 0
+    if type(node.operator).multiply_adds is Operator.multiply_adds and node.op != "Custom":
+        return 0  # at any shape
+    if not all(e in shapes for e in (*node.read_inputs, Entry(node))):
         return None
     inputs = [shapes.get(entry, ()) for entry in node.inputs]
     return node.operator.multiply_adds(inputs, shapes[Entry(node)])

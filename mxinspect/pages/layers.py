@@ -8,7 +8,7 @@ from mxinspect.findings.blocks.parts import get_family
 from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role
 from mxinspect.inspection.info import Info
-from mxinspect.inspection.layers import describe_operator, get_main_settings
+from mxinspect.inspection.layers import describe_operator, find_prepared_weights, get_main_settings
 from mxinspect.ops.base import Unknown
 from mxinspect.pages.outline import Json, Outline
 from mxinspect.pages.snippets import Snippets
@@ -55,19 +55,29 @@ class LayerFacts:
             "parameters": row.parameters if row else 0,
             "multiplyAdds": row.multiply_adds if row else 0,
             "attributes": _list_attributes(node),
-            "inputs": [self._describe_input(node, index) for index in range(len(node.inputs))],
+            "inputs": self._list_sources(node),
+            "weights": self._list_weights(node),
             "outputs": [self._describe_output(entry) for entry in node.visible],
         }
 
-    def _describe_input(self, node: Node, index: int) -> Json:
-        entry, slots = node.inputs[index], node.operator.inputs if node.operator else ()
-        found: Json = {"slot": slots[index] if index < len(slots) else f"input {index}"}
-        if entry not in node.read_inputs:
-            found["unread"] = True
-        if (place := self._outline.find_place(entry.node)) is None:
-            return found | {"weight": entry.name, "shape": self._shapes.get(entry)}
-        is_visible = entry in entry.node.visible
-        return found | {"source": place, "output": entry.output if is_visible else 0}
+    def _list_sources(self, node: Node) -> list[Json]:
+        """Return the inputs that are drawn as boxes."""
+        slots, read = node.operator.inputs if node.operator else (), set(node.read_inputs)
+        return [
+            {
+                "slot": slots[index] if index < len(slots) else f"input {index}",
+                "source": place,
+                "output": entry.output if entry in entry.node.visible else 0,
+                **({} if entry in read else {"unread": True}),
+            }
+            for index, entry in enumerate(node.inputs)
+            if (place := self._outline.find_place(entry.node)) is not None
+        ]
+
+    def _list_weights(self, node: Node) -> list[Json]:
+        entries = (*node.inputs, *find_prepared_weights(self._view.checkpoint, node))
+        weights = dict.fromkeys(x for x in entries if self._outline.find_place(x.node) is None)
+        return [{"name": entry.name, "shape": self._shapes.get(entry)} for entry in weights]
 
     def _describe_output(self, entry: Entry) -> Json:
         name, shape = self._view.graph.labels[entry], self._shapes.get(entry)

@@ -56,3 +56,11 @@ def test_numbers_after_an_unknown_operator_are_unknown():
     x = dense("fc", apply("Mystery", "odd", variable("data")), 4)
     last = list_blocks(view_of(model_of(x)), (1, 4))[-1]
     assert (last.parameters, last.multiply_adds) == (None, None)
+
+
+def test_a_loss_of_unknown_shape_hides_no_multiply_adds():
+    scores = apply("Reshape", "scores", dense("fc", variable("data"), 4), shape=(2, -1, 2))
+    loss = apply("CTCLoss", "loss", scores, variable("label"))
+    layers = model_of(loss).layers(shape=(1, 3))
+    assert layers[2].shape is None
+    assert [layer.multiply_adds for layer in layers[:3]] == [12, 0, 0]

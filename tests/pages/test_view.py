@@ -297,3 +297,14 @@ def test_bert_shows_twelve_equal_blocks(open_page, corpus, tmp_path):
     page = open_page(mxinspect.view(model, output=tmp_path / "bert.html").path)
     assert page.locator(".box").count() <= 40
     assert page.locator(".box", has_text="12 equal blocks").count() == 1
+
+
+def test_a_layer_shows_the_weights_that_others_prepare_for_it(open_page, tmp_path):
+    stored = Entry(Node("fc_weight", attrs={"__shape__": "(1536,)"}))
+    weight = Node.apply("Reshape", "matrix", stored, shape=(2, 768))
+    dense = Node.apply("FullyConnected", "fc", Entry(Node("data")), weight, num_hidden=2, no_bias=1)
+    model = mxinspect.load(save_model(tmp_path, [dense]))
+    assert [layer.parameters for layer in model.layers()] == [0, 1536]
+    page = open_page(mxinspect.view(model, output=tmp_path / "model.html").path, "#fc")
+    assert fact(page, "Parameters").startswith("1,536")
+    assert "fc_weight" in page.inner_text(".weight:has(.histogram)")

@@ -12,11 +12,10 @@ import { breakName, copyButton, linkTo, note, section } from "./widgets.js";
 
 export function drawLayer(layer, index) {
   const output = layer.outputs[index];
-  const sources = layer.inputs.filter((input) => "source" in input);
   const readers = layer.readers.filter(({ input }) => input.output === index);
   const siblings = layer.outputs.length > 1 && layer.outputs.map((_, x) => drawEnd(layer, x));
   const connections = [
-    ...sources.map(({ slot, source, output }) => [slot, drawEnd(items[source], output)]),
+    ...layer.inputs.map(({ slot, source, output }) => [slot, drawEnd(items[source], output)]),
     ["Read by", readers.length > 0 && readers.map((reader) => drawEnd(reader.layer, 0))],
     ["Outputs", siblings],
   ];

@@ -13,9 +13,7 @@ for (const [id, item] of items.entries()) {
   for (const child of item.children ?? []) child.parent = item;
 }
 for (const layer of layers) {
-  for (const input of layer.inputs.filter((each) => "source" in each)) {
-    items[input.source].readers.push({ layer, input });
-  }
+  for (const input of layer.inputs) items[input.source].readers.push({ layer, input });
 }
 
 export function contains(outer, inner) {
@@ -46,7 +44,7 @@ export function findNeeded(layer) {
   for (const each of needed) {
     if (each.parent) needed.add(each.parent);
     for (const input of each.inputs ?? []) {
-      if ("source" in input && !input.unread) needed.add(items[input.source]);
+      if (!input.unread) needed.add(items[input.source]);
     }
   }
   return needed;

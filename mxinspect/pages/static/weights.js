@@ -8,12 +8,11 @@ import { note, section } from "./widgets.js";
 const HISTOGRAM_HEIGHT = 36;
 const storedWeights = new Map(Object.entries(data.weights));
 
-export function drawWeights(layer) {
-  const weights = layer.inputs.filter((input) => "weight" in input);
+export function drawWeights({ weights }) {
   return weights.length > 0 && section("Weights", weights.map(drawWeight));
 }
 
-function drawWeight({ weight: name, shape }) {
+function drawWeight({ name, shape }) {
   const stored = storedWeights.get(name);
   const kind = `${formatShape(shape)} ${stored?.dtype ?? ""}`;
   return html(
