@@ -113,6 +113,7 @@ def test_shapes_flow_through_the_body_of_a_loop(mx):
     data, start = mx.sym.var("data"), mx.sym.var("start")
     sequence, finals = mx.sym.contrib.foreach(step, data, [start])
     assert_described_as_by_mxnet(mx.sym.Group([sequence, *finals]), data=STEPS)
+    assert model_of(sequence).layers(shape={"data": STEPS})[0].multiply_adds is None  # and not 0
 
 
 def test_branches_and_open_loops_are_listed_as_by_mxnet(mx):

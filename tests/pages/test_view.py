@@ -16,7 +16,7 @@ from PIL import Image
 
 import mxinspect
 from mxinspect.graph.node import Entry, Node
-from tests.pages.models import save_model, save_residual_network
+from tests.pages.models import convolve, save_model, save_residual_network
 from tests.support import ROOT, SAMPLES, assert_close, read_output
 
 HOSTILE = [
@@ -308,3 +308,16 @@ def test_a_layer_shows_the_weights_that_others_prepare_for_it(open_page, tmp_pat
     page = open_page(mxinspect.view(model, output=tmp_path / "model.html").path, "#fc")
     assert fact(page, "Parameters").startswith("1,536")
     assert "fc_weight" in page.inner_text(".weight:has(.histogram)")
+
+
+def test_a_block_names_the_very_outputs_that_it_reads_and_gives(open_page, tmp_path):
+    split = Node.apply("SliceChannel", "split", Entry(Node("data")), num_outputs=3).node
+    heads = [
+        Node.apply("relu", f"relu{index}", convolve(f"conv{index}", Entry(split, index)))
+        for index in (1, 2)
+    ]
+    model = mxinspect.load(save_model(tmp_path, heads))
+    page = open_page(mxinspect.view(model, output=tmp_path / "model.html").path, "#conv2")
+    page.click("#panel nav button >> nth=-1")
+    assert fact(page, "Reads").startswith("split_output2")
+    assert fact(page, "Ends at").startswith("relu2_output")

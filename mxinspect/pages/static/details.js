@@ -6,7 +6,7 @@ import { factList, html } from "./dom.js";
 import { drawExtract } from "./extract.js";
 import { formatCount, formatShape, formatShare } from "./format.js";
 import { drawFindings, drawMaps } from "./samples.js";
-import { items, listAncestors, listEnds, listLayers, root, sumOver } from "./tree.js";
+import { contains, items, listAncestors, listEnds, listLayers, root, sumOver } from "./tree.js";
 import { drawWeights } from "./weights.js";
 import { breakName, copyButton, linkTo, note, section } from "./widgets.js";
 
@@ -43,9 +43,11 @@ export function drawBlock(block) {
     .sort(([, a], [, b]) => b.length - a.length)
     .map(([op, members]) => [op, formatCount(members.length)]);
   const ends = listEnds(block);
+  const sources = block.ports.inputs.map((source) => items[source]);
+  const isInside = (layer) => contains(block, layer);
   const connections = [
-    ["Reads", block.ports.inputs.map((source) => drawEnd(items[source], 0))],
-    ["Ends at", ends.map((layer) => drawEnd(layer, 0))],
+    ["Reads", sources.flatMap((layer) => drawReadOutputs(layer, isInside))],
+    ["Ends at", ends.flatMap((layer) => drawReadOutputs(layer, (reader) => !isInside(reader)))],
   ];
   return [
     drawHeading(block, block.name, describeBlock(block)),
@@ -81,6 +83,13 @@ function listCosts(item) {
 function drawEnd(layer, index) {
   const shape = html("span", { class: "muted" }, ` ${formatShape(layer.outputs[index].shape)}`);
   return html("div", {}, linkTo(layer, index), shape);
+}
+
+/** Draw the outputs of a layer that the accepted readers take, or all if the layer has no reader. */
+function drawReadOutputs(layer, accepts) {
+  const read = layer.readers.filter((x) => accepts(x.layer)).map(({ input }) => input.output);
+  const indices = [...layer.outputs.keys()].filter((x) => !read.length || read.includes(x));
+  return indices.map((index) => drawEnd(layer, index));
 }
 
 function drawAttributes({ given, defaults }) {

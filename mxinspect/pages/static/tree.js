@@ -31,10 +31,12 @@ export function listAncestors(item) {
   return item.parent?.parent ? [...listAncestors(item.parent), item.parent] : [];
 }
 
-/** Return the layers whose values leave a block, or a layer itself. */
+/** Return the layers whose values leave a block or the model, or a layer itself. */
 export function listEnds(item) {
-  const leaves = ({ readers }) =>
-    !readers.length || readers.some(({ layer }) => !contains(item, layer));
+  const leaves = ({ readers, outputs }) =>
+    !readers.length ||
+    outputs.some((output) => "result" in output) ||
+    readers.some(({ layer }) => !contains(item, layer));
   return listLayers(item).filter(leaves);
 }
 
