@@ -18,7 +18,6 @@ from mxinspect.errors import (
     abridge,
     did_you_mean,
     install_hint,
-    refuse_url,
 )
 from mxinspect.exports.source.names import make_identifier
 from mxinspect.findings.shape.misshapen import describe_misfit, find_misshapen_weights
@@ -35,20 +34,24 @@ _MOST_HINTS = 20  # each takes a search through all the names
 
 
 def is_update(params: Path | None) -> bool:
-    """Return whether a `--params` file is applied over the model's own weights."""
+    """Return whether a `--params` file may be applied over the model's own weights."""
     return params is not None and params.suffix.lower() in (".safetensors", ".npz")
 
 
 def read_base_checkpoint(model: str, epoch: int | None, params: Path | None) -> Checkpoint:
     """Read a model's files, but leave a `params` that is an update for `apply_update`."""
+    given = read_checkpoint(model, epoch, params)
     if not is_update(params):
-        return read_checkpoint(model, epoch, params)
-    refuse_url(params)
-    with suppress(CheckpointError):
+        return given
+    try:
         own = read_checkpoint(model, epoch)
-        if own.params_path and not (own.graph.heads and own.mismatch):
-            return own
-    return read_checkpoint(model, epoch, params)  # it has no usable weights of its own
+    except CheckpointError:
+        return given
+    has_own_weights = own.params_path and not (own.graph.heads and own.mismatch)
+    # MXNet 2 saves checkpoints as .npz, so a complete one is read as a .params file is.
+    names = own.list_variables(Role.WEIGHT) or own.weights
+    is_checkpoint = not given.is_safetensors and all(name in given.weights for name in names)
+    return own if has_own_weights and not is_checkpoint else given
 
 
 def apply_update(checkpoint: Checkpoint, path: Path | None) -> Checkpoint:
@@ -134,8 +137,10 @@ def _list_needed_weights(checkpoint: Checkpoint) -> list[str]:
 
 def _check_without_base(checkpoint: Checkpoint) -> None:
     """Raise an error that lists what is wrong with a file that is a model's only weights."""
-    problems = _list_misfits(checkpoint, checkpoint.weights)
     missing = [name for name in _list_needed_weights(checkpoint) if name not in checkpoint.weights]
+    if not (missing or checkpoint.is_safetensors):
+        return  # as with a .params file, only the layers that are run need to fit
+    problems = _list_misfits(checkpoint, checkpoint.weights)
     if missing and (unknown := [x for x in checkpoint.weights if x not in checkpoint.roles]):
         problems += [f"{name} is not a weight of the model." for name in unknown]
         problems.append(

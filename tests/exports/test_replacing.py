@@ -73,6 +73,18 @@ def test_a_whole_file_needs_only_the_symbol(demo, tmp_path):
     assert np.array_equal(forward(loaded, IMAGES)[0], forward(demo, IMAGES)[0])
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_a_complete_npz_is_read_as_a_params_file_is(demo, tmp_path, dtype):
+    arguments, auxiliary = demo.get_params()
+    others = {"step": noise(1), "fc8_weight": noise(3, 64)}
+    arrays = {name: x.astype(dtype) for name, x in (arguments | auxiliary | others).items()}
+    np.savez(tmp_path / "w.npz", **arrays)
+    (tmp_path / "w.params").write_bytes(params_bytes(arrays))
+    models = (mxinspect.load(DEMO, params=tmp_path / name) for name in ("w.npz", "w.params"))
+    first, second = (Cut(view_of(model), "fc7").hashes for model in models)
+    assert first == second
+
+
 def test_an_output_never_confuses_the_new_weights_with_the_old(demo, cli, tmp_path):
     for name in ("model-symbol.json", "model-0000.params"):
         shutil.copy(ROOT / "models" / name, tmp_path)
