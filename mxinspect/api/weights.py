@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mxinspect.architectures.recognise import recognise_network
 from mxinspect.checkpoint.checkpoint import Checkpoint
-from mxinspect.errors import CheckpointError
-from mxinspect.exports.replacing import apply_update, read_base_checkpoint
+from mxinspect.errors import CheckpointError, UsageError
+from mxinspect.exports.replacing import apply_update, is_update, read_base_checkpoint
 from mxinspect.inspection.health import Weights, check_weights
 from mxinspect.model import Model, view_of
 from mxinspect.types import PathLike, ShapeOption
@@ -42,6 +42,8 @@ def params(
 def open_checkpoint(model: Model | PathLike, params: Path | None = None) -> Checkpoint:
     if isinstance(model, str | os.PathLike):
         return read_base_checkpoint(os.fspath(model), None, params)
+    if params and not is_update(params):
+        raise UsageError("A Model has its weights already. Pass `params` to mxinspect.load.")
     return view_of(model).checkpoint
 
 

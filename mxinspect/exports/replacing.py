@@ -73,23 +73,24 @@ def apply_update(checkpoint: Checkpoint, path: Path | None) -> Checkpoint:
         raise CheckpointError(f"{path} holds no arrays.")
     old = checkpoint.weights.records
     updated = _replace_arrays(checkpoint, dict(StoredArrays(records, file)), str(path))
-    kept = {name for name, record in updated.weights.records.items() if record is old.get(name)}
-    if lacking := [name for name in needed if name in kept]:
+    if lacking := [x for x in needed if x in old and updated.weights.records[x] is old[x]]:
         log.warning(
             "Taking %s from %s, as %s lacks them.",
             abridge(lacking, 3),
             checkpoint.params_path,
             path,
         )
-    return replace(updated, params_path=path, base_path=checkpoint.params_path if kept else None)
+    return replace(updated, params_path=path, base_path=checkpoint.params_path)
 
 
 def replace_in_memory(checkpoint: Checkpoint, given: Mapping[str, Any]) -> Checkpoint:
     """Return the checkpoint with copies of these arrays, which may be MXNet's or PyTorch's."""
-    arrays = {
-        key[4:] if key.startswith(_PREFIXES) else key: _copy_to_numpy(key, value)
-        for key, value in given.items()
-    }
+    arrays = {}
+    for key, value in given.items():
+        name = key[4:] if key.startswith(_PREFIXES) else key
+        if name in arrays:
+            raise CheckpointError(f"{name} is given twice, with different prefixes.")
+        arrays[name] = _copy_to_numpy(key, value)
     return replace(_replace_arrays(checkpoint, arrays, "these arrays"), is_edited=True)
 
 

@@ -85,6 +85,20 @@ def test_a_complete_npz_is_read_as_a_params_file_is(demo, tmp_path, dtype):
     assert first == second
 
 
+def test_new_weights_never_overwrite_the_file_that_they_are_applied_over(demo, tmp_path):
+    _, own, _ = mxinspect.export(demo, tmp_path / "net")
+    mxinspect.params(demo, output=(whole := tmp_path / "w.safetensors"))
+    with pytest.raises(mxinspect.UsageError, match="one of the inputs"):
+        mxinspect.params(tmp_path / "net", params=whole, output=own, overwrite=True)
+
+
+def test_weights_that_would_be_ignored_are_an_error(demo):
+    with pytest.raises(mxinspect.UsageError, match="has its weights already"):
+        mxinspect.params(demo, params=f"{DEMO}.params")
+    with pytest.raises(mxinspect.CheckpointError, match="twice"):
+        demo.with_params(SHIFTED | {"arg:fc7_bias": noise(64)})
+
+
 def test_an_output_never_confuses_the_new_weights_with_the_old(demo, cli, tmp_path):
     for name in ("model-symbol.json", "model-0000.params"):
         shutil.copy(ROOT / "models" / name, tmp_path)
