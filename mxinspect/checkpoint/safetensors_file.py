@@ -34,11 +34,17 @@ def read_safetensors(content: memoryview) -> dict[str, Stored]:
             expect(isinstance(prefixes, dict), f"its {_PREFIXES} is damaged")
         case _:
             prefixes = {}
-    return {
+    arrays = {
         f"{prefixes.get(name, '')}{name}": _read_array(name, header[name], content, start)
         for name in prefixes | header
         if name in header
     }
+    position = 0
+    for first, end in sorted(entry["data_offsets"] for entry in header.values()):
+        expect(first == position, "its header is damaged: the arrays overlap or leave a gap")
+        position = end
+    expect(start + position == len(content), "it is damaged: bytes follow its last array")
+    return arrays
 
 
 def _read_array(name: str, entry: Any, content: memoryview, start: int) -> Stored:

@@ -186,3 +186,13 @@ def test_a_damaged_safetensors_file_is_an_error(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(mxinspect.CheckpointError, match="Cannot read"):
             mxinspect.params(path)
+
+
+@pytest.mark.parametrize(("offsets", "size"), [([4, 12], 12), ([12, 20], 20), ([8, 16], 20)])
+def test_safetensors_arrays_must_fill_the_file_exactly(tmp_path, offsets, size):
+    spans = {"a": [0, 8], "b": offsets}
+    entries = {name: {"dtype": "F32", "shape": [2], "data_offsets": x} for name, x in spans.items()}
+    header, path = json.dumps(entries).encode(), tmp_path / "w.safetensors"
+    path.write_bytes(struct.pack("<Q", len(header)) + header + bytes(size))
+    with pytest.raises(mxinspect.CheckpointError, match="damaged"):
+        mxinspect.params(path)
