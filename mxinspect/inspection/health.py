@@ -72,7 +72,9 @@ def check_weights(
         report = ArrayReport(name, kind, record.shape, record.dtype, record.storage, *statistics)
         reports.append(report)
         problems += _find_value_problems(report, abnormal, uses[name])
-    if mismatch := checkpoint.mismatch:
+    if not checkpoint.graph.heads:
+        log.info("%s has no graph, so only its values are checked.", checkpoint.params_path)
+    elif mismatch := checkpoint.mismatch:
         log.warning("%s", mismatch)
     else:
         found = _find_graph_mismatches(checkpoint, shape)

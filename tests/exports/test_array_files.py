@@ -101,7 +101,9 @@ def test_nameless_arrays_come_out_of_an_archive_and_go_back_as_a_list(mx, cli, t
     mx.nd.save(str(tmp_path / "list"), [mx.nd.array(x) for x in arrays])
     archive = tmp_path / "model.tar.gz"
     archive.write_bytes(tar_bytes({"model_algo-1": (tmp_path / "list").read_bytes()}))
-    assert cli("params", archive, "--match", "arr_3", "-o", tmp_path / "one.npy").status == 0
+    outcome = cli("params", archive, "--match", "arr_3", "-o", tmp_path / "one.npy")
+    assert outcome.status == 0
+    assert "Gluon" not in outcome.err
     assert np.array_equal(np.load(tmp_path / "one.npy"), arrays[3])
     mxinspect.params(archive, output=tmp_path / "w.safetensors")
     mxinspect.params(tmp_path / "w.safetensors", output=tmp_path / "back.params")
