@@ -165,10 +165,12 @@ class Cut:
         """Return those of the arrays that this cut takes as inputs, in its own order."""
         names = [found.name for found in self.find_fed_inputs(arrays)]
         if missing := [name for name in names if name not in arrays]:
+            advice = f"If its values never change, pass --constant {missing[0]}=X,Y,..."
+            if missing[0] in self.inner_inputs:
+                advice = f"Store it with `extract --layer {missing[0]}` on the whole model."
             raise InputError(
                 f"{abridge(self.outputs)} needs the input {abridge(missing)}, "
-                f"but was given {abridge(arrays) or 'none'}. "
-                f"If its values never change, pass --constant {missing[0]}=X,Y,..."
+                f"but was given {abridge(arrays) or 'none'}. {advice}"
             )
         if unused := [name for name in self._weight_names if name in arrays]:
             self.warn_once(f"{abridge(unused)} comes from the checkpoint, not from the inputs.")

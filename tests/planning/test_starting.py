@@ -7,10 +7,11 @@ import pytest
 
 import mxinspect
 from mxinspect import Extractor, Preprocess
+from mxinspect.inputs.sources.hdf5 import Hdf5File
 from tests.exports.source.written import exported, results_of
 from tests.exports.test_export import onnxruntime
 from tests.networks import apply, dense, forward, model_of, noise, variable
-from tests.support import SAMPLES, assert_close, need_module, read_output
+from tests.support import ROOT, SAMPLES, assert_close, need_module, read_output
 
 IMAGES, SEVENS = {"data": noise(3, 1, 28, 28) * 80}, SAMPLES / "7"
 
@@ -59,6 +60,30 @@ def test_stored_maps_give_the_full_models_rows(cli, tmp_path, name, layers):
     outcome = cli("extract", head, maps, "-o", rows)
     assert outcome.status == 0, outcome.err
     assert_close(read_output(rows)[0], read_output(full)[0])
+
+
+@pytest.mark.parametrize(
+    ("layer", "options", "words"),
+    [
+        ("relu6", {"flip": True}, "made with --flip"),
+        ("relu6", {"l2": True}, "made with --l2"),
+        ("fc6", {}, "extract --layer relu6_output"),
+    ],
+)
+def test_a_head_refuses_rows_that_are_not_its_layers_values(demo, tmp_path, layer, options, words):
+    mxinspect.extract(demo, SEVENS, layer, maps := tmp_path / "maps.h5", **options)
+    with Extractor(demo.start_from("relu6"), "fc7") as head:
+        with pytest.raises(mxinspect.InputError, match=words):
+            head.embed(maps)
+        assert len(head.embed(f"{maps}:features/{layer}_output")["fc7"]) == 10
+
+
+def test_an_output_is_an_input_once_it_is_finished_also_with_faces():
+    release = ROOT / "tests/fixtures/86ae135"
+    for name in ("images.h5", "faces.h5"):
+        with pytest.raises(mxinspect.InputError, match="unfinished"):
+            Hdf5File(release / "unfinished" / name)
+    assert len(Hdf5File(release / "finished/faces.h5")) == 7
 
 
 @pytest.mark.parametrize("layer", ["scale", "pool3"])

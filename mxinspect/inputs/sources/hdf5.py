@@ -1,5 +1,6 @@
 """Arrays in an HDF5 file, or linked from it."""
 
+import json
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from mxinspect.inputs.source import sample_file_content
 from mxinspect.inputs.sources.arrays import NUMERIC, ArrayFile, Table
 from mxinspect.inputs.stamps import NO_STAT
 from mxinspect.inputs.types import is_label_name
+from mxinspect.notices import log
 
 
 class Hdf5File(ArrayFile):
@@ -23,6 +25,14 @@ class Hdf5File(ArrayFile):
         with self._use_arrays() as tables:
             files = {Path(table.file.filename).absolute() for table in tables.values()}
             is_elsewhere = any(table.is_virtual or table.external for table in tables.values())
+            problem = _find_output_problem(next(iter(tables.values())).file)
+        if problem and not name:
+            raise InputError(
+                f"{path} {problem}. Extract them again. To feed the rows as they are, "
+                f"name the array, as in {path}:features/LAYER."
+            )
+        if problem:
+            log.warning("%s %s.", path, problem)
         self._linked = sorted(files - {self.path})
         if self._linked or is_elsewhere:  # the rows can change while this file stays as it is
             self._stat = NO_STAT
@@ -46,7 +56,26 @@ class Hdf5File(ArrayFile):
             broken = [name for name, each in found.items() if each is None]
             if broken and all(map(is_label_name, tables)):
                 raise InputError(f"In {self.path}, the link {abridge(broken)} leads nowhere.")
+            if _is_output(file):  # with faces or video, this group has no entry for each row
+                tables = {name: x for name, x in tables.items() if not name.startswith("inputs/")}
             yield tables
+
+
+def _is_output(file: Any) -> bool:
+    """Return whether `extract` wrote this file."""
+    return "mxinspect_version" in file.attrs and "status" in file
+
+
+def _find_output_problem(file: Any) -> str | None:
+    """Return why an output of `extract` does not hold its layers' values, or None if it does."""
+    if not _is_output(file):
+        return None
+    if not np.all(file.get("inputs/status", file["status"])[:]):  # 0 is pending
+        return "is unfinished, so it lacks some of its layers' values"
+    steps = json.loads(file.attrs.get("postprocessing", "{}"))
+    if flags := [f"--{name}" for name, value in steps.items() if value]:
+        return f"was made with {' and '.join(flags)}, which changed its layers' values"
+    return None
 
 
 def _is_usable_dataset(found: Any) -> bool:
