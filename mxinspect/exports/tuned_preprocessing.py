@@ -1,0 +1,45 @@
+"""Noticing that new weights would change the preprocessing that is inferred for a model.
+
+The range of the pixels is inferred from BatchNorm's statistics. Fine-tuning on unusual images moves
+those just as another range would, so the new weights alone cannot show which happened.
+"""
+
+from dataclasses import replace
+
+from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.checkpoint.view import View
+from mxinspect.errors import MxinspectError
+from mxinspect.findings.pixels.evidence import RECORD_ATTRIBUTE, Basis, Evidence
+from mxinspect.graph.node import Node
+from mxinspect.planning.cut import Cut
+
+
+def find_range_conflicts(original: Checkpoint, tuned: Checkpoint) -> dict[str, Evidence]:
+    """Return evidence of an unknown range for each input on which the two checkpoints disagree."""
+    try:
+        before, after = (Cut(View(each), None).evidence for each in (original, tuned))
+    except MxinspectError:  # a run reports this
+        return {}
+    conflicts = {}
+    for name in before.keys() & after.keys():
+        old, new = before[name].preset, after[name].preset
+        are_known = before[name].values is Basis.WEIGHTS and not after[name].candidates
+        if are_known and not (old.is_similar(new) and old.bgr == new.bgr):
+            reason = (
+                f"The new weights suggest `{new.format_flags()}`, "
+                f"but the model's own weights suggest `{old.format_flags()}`."
+            )
+            conflicts[name] = replace(before[name], values=Basis.UNKNOWN, reason=reason)
+    return conflicts
+
+
+def record_range_conflicts(original: Checkpoint, tuned: Checkpoint) -> Checkpoint:
+    """Return `tuned`, marked so that a run on images needs flags if the two disagree."""
+    conflicts = find_range_conflicts(original, tuned)
+
+    def add_record(node: Node) -> Node:
+        if not (node.is_variable and node.name in conflicts):
+            return node
+        return replace(node, attrs={**node.attrs, RECORD_ATTRIBUTE: conflicts[node.name].to_json()})
+
+    return replace(tuned, graph=tuned.graph.rewrite_nodes(add_record)) if conflicts else tuned
