@@ -83,12 +83,8 @@ def export(
         recipe = with_native_size(cut, recipe, raw_images) if dynamic else recipe
         spec = make_export_spec(cut, recipe, raw_images, Path(classes) if classes else None)
         if is_halved:
-            spec = replace(
-                spec,
-                halves=halve_weights(
-                    spec.network.graph, {x: spec.network.weights[x] for x in cut.weights}
-                ),
-            )
+            weights = {name: spec.network.weights[name] for name in cut.weights}
+            spec = replace(spec, halves=halve_weights(spec.network.graph, weights))
         return write(spec, path, dynamic or flags.is_native, overwrite)
 
     if any((raw_images, dynamic, preset, pool, flip, l2, classes, flags != Preprocess())):

@@ -153,7 +153,7 @@ class Extractor:
         """
         run = Run(self._planner, self._session, inputs)
         pieces, batch = run.split_inputs(run.plan, run.peek_inputs(sys.maxsize), sys.maxsize)
-        next(_raise_at_failure([batch]))
+        _refuse_failures(batch)
         if len(shapes := {piece.shapes for piece in pieces}) != 1:
             problem = "differ in size. Prepare them one at a time" if shapes else "hold no face"
             raise InputError(f"The inputs {problem}.")
@@ -186,7 +186,7 @@ class Extractor:
             run.precision = self._calibration
         elif self._precision.needs_calibration and len(run.calibration_inputs) == SAMPLE_SIZE:
             self._calibration = run.precision  # fewer inputs may not represent those of later calls
-        computed = _raise_at_failure(run.compute_batches()) if strict else run.compute_batches()
+        computed = map(_refuse_failures, run.compute_batches()) if strict else run.compute_batches()
         batches: Iterator[Batch] = starmap(_make_batch, with_row_ids(computed))
         if (size := self._session.resources.batch_size) and not run.plan.splitter.columns:
             batches = regroup_batches(batches, size)
@@ -254,12 +254,12 @@ class Extractor:
         return self._networks[-1]
 
 
-def _raise_at_failure(batches: Iterable[RowBatch]) -> Iterator[RowBatch]:
-    for batch in batches:
-        if batch.failures:
-            position, reason = min(batch.failures.items())
-            raise InputError(f"Input {batch.inputs[position]} failed ({reason}).")
-        yield batch
+def _refuse_failures(batch: RowBatch) -> RowBatch:
+    """Return the batch, or raise an InputError for the first of its inputs that failed."""
+    if batch.failures:
+        position, reason = min(batch.failures.items())
+        raise InputError(f"Input {batch.inputs[position]} failed ({reason}).")
+    return batch
 
 
 def _make_batch(found: RowBatch, ids: list[str]) -> Batch:

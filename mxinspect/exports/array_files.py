@@ -62,7 +62,8 @@ def save_tensors(path: Path, arrays: Mapping[str, Array], metadata: dict[str, st
 
 
 def _choose_prefix(checkpoint: Checkpoint, name: str) -> str:
-    if not checkpoint.has_prefixes or name not in checkpoint.weights:  # the second has it already
+    """Return the prefix that an array's name has in a `.params` file."""
+    if not checkpoint.has_prefixes or name not in checkpoint.weights:  # `arg:NAME` has one already
         return ""
     return "aux:" if name in checkpoint.aux_params else "arg:"
 

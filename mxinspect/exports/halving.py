@@ -49,7 +49,7 @@ def halve_weights(graph: Graph, weights: Arrays) -> Arrays:
 
 @np.errstate(all="ignore")
 def _halve(array: Array) -> Array | None:
-    """Return an array as float16, or None if it would overflow, vanish, or change its ids."""
+    """Return it as float16, or None if it would overflow, vanish, or change whole numbers."""
     half, finite = array.astype(np.float16), np.isfinite(array)
     limit = 0 if (array == np.round(array)).all() else _ROUNDING
     return half if relative_error(half[finite], array[finite]) <= limit else None
@@ -71,11 +71,14 @@ def report_rounding(path: Path, exact: Network, halves: Arrays, fed: Arrays) -> 
             raise OutputError(f"{path} was not written: float16 makes {name} NaN or infinite.")
         errors.append((relative_error(*values), cosine(*values), name))
     error, similarity, name = max(errors)
-    is_small = error <= _TOLERANCE
-    (log.info if is_small else log.warning)(
-        "On seeded input, float16 gives an error of %.1e against float32 in %s (cosine %.6f).%s",
-        *(error, name, similarity, "" if is_small else " That is large: check it on your data."),
+    message = (
+        f"On seeded input, float16 gives an error of {error:.1e} against float32 in {name} "
+        f"(cosine {similarity:.6f})."
     )
+    if error <= _TOLERANCE:
+        log.info("%s", message)
+    else:
+        log.warning("%s That is large: check it on your data.", message)
 
 
 def add_casts_to_graph(graph: Graph, names: Collection[str]) -> Graph:
