@@ -225,7 +225,7 @@ def test_weights_without_a_graph_are_listed_and_explained(cli, tmp_path):
         0,
         ["conv_weight", "4x3x3x3"],
     )
-    assert "net.export" in outcome.err
+    assert "has no graph" in outcome.err
 
 
 def test_weights_that_share_names_but_not_shapes_are_blamed(cli, tmp_path):
