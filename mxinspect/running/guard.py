@@ -59,6 +59,7 @@ def _list_input_files(read: Readable, with_images: bool) -> Iterator[Path]:
         case Checkpoint():
             paths = read.symbol_path, read.params_path, read.base_path, read.sidecar_path
             yield from filter(None, paths)
+            yield from (path.expanduser() for path in read.constant_paths.values())
         case Recipe(preprocess=given, faces=detector):
             if given and isinstance(given.mean, MeanImage):
                 yield from filter(None, [given.mean.path])

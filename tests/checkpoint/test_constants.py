@@ -76,3 +76,10 @@ def test_the_error_never_offers_to_make_the_image_a_constant(inputs):
     model = model_of(apply("elemwise_mul", "out", variable("data0"), scores), fc_weight=WEIGHT)
     with pytest.raises(mxinspect.InputError, match="--constant data0="):
         mxinspect.predict(model, inputs, preset="raw")
+
+
+def test_the_file_of_a_constant_is_never_replaced(tmp_path):
+    np.save(path := tmp_path / "c.npy", [[3, 1, 2]])
+    model = mxinspect.load(save_model(tmp_path), constants={"data1": path})
+    with pytest.raises(mxinspect.UsageError, match="would replace one of the inputs"):
+        mxinspect.params(model, match="fc_weight", output=path, overwrite=True)

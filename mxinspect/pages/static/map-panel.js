@@ -24,7 +24,7 @@ function drawSummary() {
   return [
     html(
       "div",
-      { class: "figures" },
+      { class: "totals" },
       drawFigure(formatInteger(points.length), isSample ? "sampled rows" : "rows"),
       classCount > 0 && drawFigure(formatInteger(classCount), classCount > 1 ? "classes" : "class"),
       hasAccuracy && drawFigure(`${(100 * data.accuracy).toFixed(1)}%`, "accuracy"),
