@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -119,9 +118,10 @@ class Model:
         """
         if not (isinstance(arrays, Mapping) and all(isinstance(name, str) for name in arrays)):
             raise UsageError('Pass the arrays by name, as in with_params({"fc8_bias": array}).')
-        return wrap_view(
-            replace(self._view, checkpoint=replace_in_memory(self._view.checkpoint, arrays))
-        )
+        old = self._view.checkpoint
+        new = replace_in_memory(old, arrays)  # its graph may be a copy
+        heads = [new.graph.find(old.graph.labels[entry]) for entry in self._view.heads or ()]
+        return Model(new, new.graph.cut(heads) if heads else None)
 
     def start_from(self, layers: str | Sequence[str], shape: ShapeOption = None) -> Model:
         """Return the Model that follows one or more layers, and takes their values as inputs.
@@ -131,7 +131,8 @@ class Model:
         """
         from mxinspect.planning.starting import start_from  # slow to import
 
-        return wrap_view(start_from(self._view, layers, shape))
+        head = start_from(self._view, layers, shape)
+        return Model(head.checkpoint, head.graph if head.heads else None)
 
     def info(self, shape: ShapeOption = None) -> Info:
         """Return what `mxinspect info` reports. `shape` is the input's, or a dict by name."""
@@ -191,10 +192,6 @@ def view_of(model: Model) -> View:
         case Model(view):
             return view
     raise UsageError(f"Pass a Model, such as mxinspect.load({model!r:.80}).")
-
-
-def wrap_view(view: View) -> Model:
-    return Model(view.checkpoint, view.graph if view.heads else None)
 
 
 def load(

@@ -45,7 +45,7 @@ class Checkpoint:
     has_prefixes: bool = True
     """Whether the names in the weights file start with `arg:` and `aux:`."""
     base_path: Path | None = None
-    """The model's own weights file, if it supplies the arrays that `params_path` lacks."""
+    """The model's own weights file, if `params_path` was applied over it."""
     is_edited: bool = False
     """Whether it was changed in memory, so that loading its files would give another model."""
 
@@ -129,7 +129,8 @@ class Checkpoint:
         if not self.graph.heads:
             return (
                 f"{path} has weights but no graph. If there is a symbol file, name that as the "
-                f"model and these with --params. If not, {_EXPORT}."
+                f"model and these with --params. If they are a Gluon network's, {_EXPORT}. "
+                "To get just the arrays, use `mxinspect params` with -o."
             )
         wanted = self.list_variables(Role.WEIGHT)
         if not stored or not wanted or any(name in self.weights for name in wanted):

@@ -80,10 +80,7 @@ def apply_update(checkpoint: Checkpoint, path: Path | None) -> Checkpoint:
             checkpoint.params_path,
             path,
         )
-    if _has_new_statistics(checkpoint, updated):
-        from mxinspect.exports.tuned_preprocessing import record_range_conflicts  # slow to import
-
-        updated = record_range_conflicts(checkpoint, updated)
+    updated = _guard_preprocessing(checkpoint, updated)
     return replace(updated, params_path=path, base_path=checkpoint.params_path)
 
 
@@ -96,19 +93,17 @@ def replace_in_memory(checkpoint: Checkpoint, given: Mapping[str, Any]) -> Check
             raise CheckpointError(f"{name} is given twice, with different prefixes.")
         arrays[name] = _copy_to_numpy(key, value)
     updated = _replace_arrays(checkpoint, arrays, "these arrays")
-    if _has_new_statistics(checkpoint, updated):
-        from mxinspect.exports.tuned_preprocessing import find_range_conflicts  # slow to import
-
-        # The graph must stay as it is, because a cut Model refers to its nodes.
-        for conflict in find_range_conflicts(checkpoint, updated).values():
-            log.warning("%s Pass the preprocessing that you trained with.", conflict.reason)
-    return replace(updated, is_edited=True)
+    return replace(_guard_preprocessing(checkpoint, updated), is_edited=True)
 
 
-def _has_new_statistics(original: Checkpoint, updated: Checkpoint) -> bool:
-    """Return whether any running mean or variance differs between the two."""
+def _guard_preprocessing(original: Checkpoint, updated: Checkpoint) -> Checkpoint:
+    """Return `updated`, marked as needing flags if its statistics suggest another pixel range."""
     old, new = original.weights, updated.weights
-    return any(not np.array_equal(old[name], new[name]) for name in original.aux_params)
+    if all(np.array_equal(old[name], new[name]) for name in original.aux_params):
+        return updated
+    from mxinspect.exports.tuned_preprocessing import record_range_conflicts  # slow to import
+
+    return record_range_conflicts(original, updated)
 
 
 def _replace_arrays(checkpoint: Checkpoint, arrays: Arrays, source: str) -> Checkpoint:

@@ -14,7 +14,7 @@ from mxinspect.graph.node import Node
 from mxinspect.planning.cut import Cut
 
 
-def find_range_conflicts(original: Checkpoint, tuned: Checkpoint) -> dict[str, Evidence]:
+def _find_range_conflicts(original: Checkpoint, tuned: Checkpoint) -> dict[str, Evidence]:
     """Return evidence of an unknown range for each input on which the two checkpoints disagree."""
     try:
         before, after = (Cut(View(each), None).evidence for each in (original, tuned))
@@ -35,7 +35,7 @@ def find_range_conflicts(original: Checkpoint, tuned: Checkpoint) -> dict[str, E
 
 def record_range_conflicts(original: Checkpoint, tuned: Checkpoint) -> Checkpoint:
     """Return `tuned`, marked so that a run on images needs flags if the two disagree."""
-    conflicts = find_range_conflicts(original, tuned)
+    conflicts = _find_range_conflicts(original, tuned)
 
     def add_record(node: Node) -> Node:
         if not (node.is_variable and node.name in conflicts):

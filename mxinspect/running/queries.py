@@ -69,6 +69,6 @@ def _cut_matching_model(file: RowReader, view: View, recipe: Recipe) -> Cut:
         if (found := cut.hashes[name]) != (wanted := file.info.hashes[name]):
             raise CheckpointError(
                 f"{refusal}: the hash of its {part} is {found:.12}, not {wanted:.12}. "
-                "Name the right one with --model."
+                "Name the right one with --model, and any other weights with --params."
             )
     return cut

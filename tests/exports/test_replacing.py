@@ -119,17 +119,15 @@ def test_an_output_never_confuses_the_new_weights_with_the_old(demo, cli, tmp_pa
     assert "Name the model with --model" in cli("search", out, query).err
 
 
-def test_tuning_on_unusual_images_does_not_change_the_range_unnoticed(
-    corpus, cli, torch, tmp_path, caplog
-):
+def test_tuning_on_unusual_images_does_not_change_the_range_unnoticed(corpus, cli, torch, tmp_path):
     model = mxinspect.load(path := corpus / "trained/gluoncv-cifar-resnet20-v1")
     source = exported(model, tmp_path)
     digits = np.stack([cv2.imread(str(x)) for x in sorted(SAMPLES.glob("*/*.png"))[::10]])
     module, faint = source["load"]().train(), source["preprocess"](digits // 8 + 110)
     torch.optim.swa_utils.update_bn([faint], module)
     tuned = {name: x.numpy() for name, x in module.state_dict().items()}
-    model.with_params(tuned)
-    assert "The new weights suggest" in caplog.text
+    with pytest.raises(mxinspect.UsageError, match="The new weights suggest"):
+        mxinspect.Extractor(model[model.layers()[-2].name].with_params(tuned)).embed(SAMPLES / "7")
     save_file(tuned, weights := tmp_path / "w.safetensors")
     command = "extract", path, SAMPLES / "7", "--params", weights, "-o", tmp_path / "rows.h5"
     refused = cli(*command)
