@@ -9,6 +9,7 @@ import numpy as np
 from mxinspect.engines.network import Network
 from mxinspect.engines.trials import run_in_onnxruntime
 from mxinspect.errors import OutputError, abridge
+from mxinspect.findings.role.final_layers import find_logits
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.notices import log
@@ -63,6 +64,10 @@ def round_network(network: Network, halves: Arrays) -> Network:
 
 def report_rounding(path: Path, exact: Network, halves: Arrays, fed: Arrays) -> None:
     """Log how far float16 moves the outputs, or raise if it makes them NaN or infinite."""
+    # On random input a softmax is often nearly 0 or 1, which would hide the error.
+    logits = {x.name: x for x in map(find_logits, exact.graph.heads) if x and x.node.operator}
+    layers = logits | exact.outputs
+    exact = replace(exact, graph=exact.graph.cut(layers.values()), names=tuple(layers))
     exact = exact.with_shapes({name: array.shape for name, array in fed.items()})
     expected, results = (run_in_onnxruntime(x, fed) for x in (exact, round_network(exact, halves)))
     errors = []

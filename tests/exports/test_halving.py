@@ -88,3 +88,10 @@ def test_other_formats_and_types_are_refused(cli, tmp_path, name, dtype, words):
     assert outcome.status
     assert words in outcome.err
     assert not [*tmp_path.iterdir()]
+
+
+def test_a_confident_softmax_does_not_hide_the_error(cli, tmp_path):
+    err = cli("export", "model-0000", "--dtype", "float16", "-o", tmp_path / "half").err
+    error, layer = re.search(r"an error of (\S+) against float32 in (\S+)", err).groups()
+    assert layer == "fc8_output"
+    assert 1e-5 < float(error) < 1e-2

@@ -1,6 +1,5 @@
 """Deciding whether a port's outputs are right, and finding the last layer in which it agrees."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,7 +11,7 @@ from mxinspect.checks.ports.base import PortValues
 from mxinspect.checks.verify import Comparison, Difference
 from mxinspect.errors import abridge
 from mxinspect.findings.role.embedding import suggest_embedding
-from mxinspect.findings.role.final_layers import PASS_THROUGH_OPS, skip_back_over
+from mxinspect.findings.role.final_layers import find_logits
 from mxinspect.graph.graph import walk
 from mxinspect.ops.shapes import format_shape
 from mxinspect.types import Arrays
@@ -79,11 +78,8 @@ class Trials:
             yield [cut.names[embedding.entry]]
 
     def _find_logits(self, name: str) -> str | None:
-        """Return what a softmax or sigmoid reads, or None if the layer is neither."""
-        node = skip_back_over(self._cut.outputs[name], PASS_THROUGH_OPS).node
-        kind = node.setting("act_type") or node.op.lower()
-        is_squashed = re.search("(?<!log_)softmax|sigmoid|logistic", kind)
-        return self._cut.names.get(node.inputs[0]) if is_squashed else None
+        logits = find_logits(self._cut.outputs[name])
+        return self._cut.names.get(logits) if logits else None
 
     def _list_wrong(self, ending: list[str]) -> list[str]:
         """Return the layers that the port does not return under their names, or else in order."""
@@ -179,7 +175,7 @@ class Trials:
         if left := self._list_unmatched_outputs():
             yield f"Not checked, because the model has no such layer: the port's {abridge(left)}."
         graph = self._cut.view.graph
-        own = {graph.labels[entry] for entry in graph.heads}
+        own = {graph.labels[entry] for entry in graph.heads if entry.node.operator}
         if own.issuperset(ending) and (missing := sorted(own.difference(ending))):
             yield f"Not checked: the model's {abridge(missing)}."
 

@@ -1,5 +1,6 @@
 """Recognising the layers that end a network."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 
 from mxinspect.graph.graph import walk
@@ -37,6 +38,13 @@ def find_last_layers(output: Entry, varying: Collection[Node]) -> list[Node]:
         return is_dense(node) or is_final_pool(node) or is_convolution(node)
 
     return list(filter(is_last, walk_back(output.node, is_last, varying)))
+
+
+def find_logits(output: Entry) -> Entry | None:
+    """Return what a softmax or sigmoid reads, or None if the output is neither."""
+    node = skip_back_over(output, PASS_THROUGH_OPS).node
+    kind = node.setting("act_type") or node.op.lower()
+    return node.inputs[0] if re.search("(?<!log_)softmax|sigmoid|logistic", kind) else None
 
 
 def is_dense(node: Node) -> bool:
