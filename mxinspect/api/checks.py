@@ -12,6 +12,7 @@ from mxinspect.checks.verify import Comparison, compare_engines
 from mxinspect.engines.placement import build_resources
 from mxinspect.engines.resources import EngineName, PrecisionName
 from mxinspect.errors import UsageError
+from mxinspect.graph.graph import list_layer_names
 from mxinspect.inputs.opening import Inputs
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
@@ -48,15 +49,16 @@ def verify(
         raise UsageError(f"--tolerance must be a finite number from 0, not {tolerance}.")
     recipe = Recipe(shape=shape, preset=preset, preprocess=preprocess, precision=precision)
     view, ours = view_of(model), build_resources(None, [device], engine=engine)
+    names = list_layer_names(layers)
     if is_port(against):
         if precision != "fp32" or against_device != "cpu":
             raise UsageError(
                 "A port runs in its own precision and on its own device, and is compared with "
                 "fp32. --tolerance allows for a lower precision."
             )
-        return compare_with_port(view, inputs, layers, recipe, ours, open_port(against), tolerance)
+        return compare_with_port(view, inputs, names, recipe, ours, open_port(against), tolerance)
     theirs = build_resources(None, [against_device], engine=str(against))
-    return compare_engines(view, inputs, layers, recipe, ours, theirs, tolerance)
+    return compare_engines(view, inputs, names, recipe, ours, theirs, tolerance)
 
 
 def evaluate(

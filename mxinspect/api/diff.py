@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Unpack
 from mxinspect.api.weights import attach_zoo_graphs, open_checkpoint
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import UsageError
+from mxinspect.graph.graph import list_layer_names
 from mxinspect.inspection.diff import Diff, compare_checkpoints
 from mxinspect.model import Model, view_of
 from mxinspect.store.paths import may_be_output
@@ -31,6 +32,7 @@ def diff(
     With `inputs`, also compare the values of `layers` and of all that leads to them. `options` are
     those of `probe`. Given two feature files instead, compare their rows by id.
     """
+    layers = list_layer_names(layers)
     if inputs is None and (layers or root or options):
         raise UsageError("Layers, and options for images and devices, need inputs to run on.")
     paths = (Path(x).expanduser() for x in (model, other) if not isinstance(x, Model))

@@ -15,6 +15,7 @@ from mxinspect.exports.spec import ExportSpec, make_export_spec, with_native_siz
 from mxinspect.files import FORMAT_SUFFIXES
 from mxinspect.findings.role.outputs import find_result_layers
 from mxinspect.findings.shape.model_inputs import find_inputs, warn_of_inferred_shapes
+from mxinspect.graph.graph import list_layer_names
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
 from mxinspect.planning.cut import Cut
@@ -57,6 +58,7 @@ def export(
     refuse_url(output)
     path, view = Path(output).expanduser(), view_of(model)
     suffix = path.suffix.lower()
+    layers, start = list_layer_names(layers), list_layer_names(start)
     if suffix in (".onnx", ".py") and not (layers or view.heads):  # labels and losses are left out
         layers = [view.graph.labels[entry] for entry in find_result_layers(view)]
     check_choice("dtype", dtype, ("float32", "float16"))
@@ -64,7 +66,7 @@ def export(
         raise UsageError("--dtype is for ONNX and MXNet checkpoints. In PyTorch, call net.half().")
     is_chosen = bool(layers)
     if start:
-        heads = view.graph.find_all([layers] if isinstance(layers, str) else layers or ())
+        heads = view.graph.find_all(layers)
         if not shape:
             warn_of_inferred_shapes(find_inputs(view.checkpoint))
         view = start_from(View(view.checkpoint, tuple(heads) or view.heads), start, shape)

@@ -8,7 +8,7 @@ from itertools import starmap
 from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from mxinspect.api.batches import Batch, LayerArrays, regroup_batches
 from mxinspect.api.options import ExtractOptions, parse_options
@@ -19,6 +19,7 @@ from mxinspect.errors import InputError, UsageError, abridge
 from mxinspect.graph.roles import Role
 from mxinspect.inputs.batches import RowBatch, concatenate, with_row_ids
 from mxinspect.inputs.opening import Inputs, NoInputs
+from mxinspect.inputs.sources.memory import as_array
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
 from mxinspect.notices import log
@@ -31,7 +32,7 @@ from mxinspect.planning.recipe import Recipe
 from mxinspect.planning.starting import start_from
 from mxinspect.running.run import Run
 from mxinspect.running.session import Session
-from mxinspect.types import Arrays, Layers, PathLike, Shape, ShapeOption
+from mxinspect.types import Array, Arrays, Layers, PathLike, Shape, ShapeOption
 
 _SHAPES_KEPT = 4
 
@@ -132,15 +133,16 @@ class Extractor:
         """
         if not isinstance(inputs, Mapping):
             raise UsageError('Pass the tensors by input name, as in forward({"data": tensor}).')
-        given = {self._resolve_input_name(name): np.asarray(x) for name, x in inputs.items()}
+        given = {
+            self._resolve_input_name(name): as_array(x, "numeric arrays")
+            for name, x in inputs.items()
+        }
         if len(given) < len(inputs):
             raise InputError(f"{abridge(inputs)} name one value twice.")
         cut = self._choose_cut_for(given)
         arrays = cut.select_inputs(given)
         network = self._bind_network(cut, {name: array.shape for name, array in arrays.items()})
-        fed = {
-            name: np.ascontiguousarray(arrays[name], f.dtype) for name, f in network.feeds.items()
-        }
+        fed = {name: _cast(name, arrays[name], feed.dtype) for name, feed in network.feeds.items()}
         precision = calibrate_ranges(self._precision, network, [fed])  # anew for each pass
         results = self._session.forward(network, precision, fed)
         named = {name: results[own] for name, own in zip(self.layers, cut.outputs, strict=True)}
@@ -269,3 +271,11 @@ def _make_batch(found: RowBatch, ids: list[str]) -> Batch:
         log.warning("Input %s failed (%s)%s.", found.inputs[position], reason, outcome)
     positions = found.owners if found.details else list(found.inputs)
     return Batch(positions, ids, found.padded_features(), found.failures, **found.details)
+
+
+@np.errstate(over="raise", invalid="raise")
+def _cast(name: str, array: Array, dtype: DTypeLike) -> Array:
+    try:
+        return np.ascontiguousarray(array, dtype)
+    except FloatingPointError:
+        raise InputError(f"{name} has values that {np.dtype(dtype)} cannot hold.") from None

@@ -5,6 +5,7 @@ from typing import Unpack
 
 from mxinspect.api.options import Options, parse_options
 from mxinspect.errors import UsageError
+from mxinspect.graph.graph import list_layer_names
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.sources.memory import HeldSamples
 from mxinspect.model import Model, view_of
@@ -32,7 +33,7 @@ def draw_graph(
 ) -> Path:
     """Draw from `first` to `last`, marking `layers` and dimming what they do not need."""
     guard_outputs([Path(output)], view_of(model).checkpoint, overwrite=overwrite)
-    marked = [layers] if isinstance(layers, str) else layers or ()
+    marked = list_layer_names(layers)
     write_diagram(
         build_diagram(view_of(model), marked, (first, last), collapse, weights, shape), Path(output)
     )

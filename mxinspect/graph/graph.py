@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from mxinspect.errors import LayerError, abridge, did_you_mean
 from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.base import HINTS
+from mxinspect.types import Layers
 
 _Item = TypeVar("_Item")
 
@@ -195,3 +196,13 @@ def walk(starts: Sequence[_Item], children: Callable[[_Item], list[_Item]]) -> l
             stack.append((node, True))
             stack.extend((child, False) for child in reversed(children(node)))
     return order
+
+
+def list_layer_names(layers: Layers) -> list[str]:
+    """Return the names in a caller's choice of one layer, of several or of none."""
+    if layers is None:
+        return []
+    names = [layers] if isinstance(layers, str) or not isinstance(layers, Iterable) else [*layers]
+    if not all(isinstance(name, str) for name in names):
+        raise LayerError(f'Choose layers by name, such as "fc7_output", and not as {layers!r}.')
+    return names

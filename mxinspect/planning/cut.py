@@ -22,6 +22,7 @@ from mxinspect.findings.pixels.preprocessing import (
 from mxinspect.findings.role.zoo_attributes import START_ATTRIBUTE
 from mxinspect.findings.shape.misshapen import describe_misfit, find_misshapen_weights
 from mxinspect.findings.shape.model_inputs import ModelInput, Origin, find_inputs
+from mxinspect.graph.graph import list_layer_names
 from mxinspect.graph.node import Entry
 from mxinspect.graph.roles import Role
 from mxinspect.graph.states import with_zero_states
@@ -58,14 +59,14 @@ class Cut:
 
     def __init__(self, view: View, layers: Layers, shape: ShapeOption = None) -> None:
         checkpoint, graph = view.checkpoint, view.graph
-        wanted = [layers] if isinstance(layers, str) else layers
+        wanted = list_layer_names(layers)
         entries = graph.find_all(wanted) if wanted else graph.heads
         labels = graph.labels | checkpoint.graph.labels
         self.checkpoint = checkpoint
         self.outputs: dict[str, Entry] = {labels[entry]: entry for entry in entries}
         self.aliases = {name.removesuffix("_output"): name for name in self.outputs}
         """The full name for each other way in which a caller may name a layer."""
-        named = (name for name in wanted or () if graph.find_labels(name))
+        named = (name for name in wanted if graph.find_labels(name))
         self.aliases |= {name: labels[graph.find(name)] for name in named}
         self.graph = graph.cut(self.outputs.values())
 

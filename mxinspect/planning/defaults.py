@@ -10,6 +10,7 @@ from mxinspect.findings.pixels.evidence import Basis
 from mxinspect.findings.role.embedding import suggest_embedding
 from mxinspect.findings.role.outputs import find_result_layers
 from mxinspect.findings.role.task import infer_task
+from mxinspect.graph.graph import list_layer_names
 from mxinspect.graph.node import Entry
 from mxinspect.notices import log
 from mxinspect.planning.clips import keep_stored_clips
@@ -25,8 +26,8 @@ def choose_cut(view: View, layers: Layers, recipe: Recipe, earlier: RunInfo | No
 
     What was inferred for the `earlier` output is kept, so that its rows are not mixed with others.
     """
-    if layers or view.heads:
-        cut = Cut(view, layers, recipe.shape)
+    if (names := list_layer_names(layers)) or view.heads:
+        cut = Cut(view, names, recipe.shape)
     else:
         cut = _choose_default_cut(view, recipe, earlier)
     if earlier and cut.hashes == earlier.hashes:

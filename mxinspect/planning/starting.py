@@ -8,7 +8,7 @@ from mxinspect.checkpoint.view import View
 from mxinspect.errors import LayerError, MxinspectError, abridge
 from mxinspect.findings.role.zoo_attributes import START_ATTRIBUTE
 from mxinspect.findings.shape.model_inputs import find_inputs
-from mxinspect.graph.graph import Graph, walk
+from mxinspect.graph.graph import Graph, list_layer_names, walk
 from mxinspect.graph.inference import infer_shapes
 from mxinspect.graph.node import Entry, Node
 from mxinspect.graph.roles import Role
@@ -26,7 +26,7 @@ def start_from(view: View, layers: Layers, shape: ShapeOption = None) -> View:
     """
     checkpoint, graph = view.checkpoint, view.graph
     whole = checkpoint.graph  # a name's `#n` counts in this, as `layers` shows it
-    starts = dict.fromkeys(whole.find_all([layers] if isinstance(layers, str) else layers or ()))
+    starts = dict.fromkeys(whole.find_all(list_layer_names(layers)))
     _check_starts(view, starts)
     names = {entry: whole.labels[entry] for entry in starts if not entry.node.is_variable}
     shapes = dict[str, Shape]()

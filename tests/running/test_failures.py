@@ -55,3 +55,41 @@ def test_forward_refuses_a_name_that_is_no_input(demo, name):
         assert extractor.forward(tensors)["fc7"].shape == (1, 64)
         with pytest.raises(mxinspect.InputError, match=f"{name} is .* inputs are data"):
             extractor.forward(tensors | {name: np.zeros(1)})
+
+
+@pytest.mark.parametrize(
+    ("tensor", "problem"),
+    [
+        ([[1, 2], [3]], "Cannot use this list as an array"),
+        (np.full((1, 1, 28, 28), "7"), "does not hold real numbers"),
+        (np.full((1, 1, 28, 28), 1j), "does not hold real numbers"),
+        (np.full((1, 1, 28, 28), None), "does not hold real numbers"),
+        (np.full((1, 1, 28, 28), 1e300), "data has values that float32 cannot hold"),
+    ],
+)
+def test_forward_refuses_values_that_it_would_have_to_change(demo, tensor, problem):
+    with (
+        mxinspect.Extractor(demo, "fc7") as extractor,
+        pytest.raises(mxinspect.InputError, match=problem),
+    ):
+        extractor.forward({"data": tensor})
+
+
+@pytest.mark.parametrize("layers", [0, 3, [0], ["fc7", None]])
+def test_a_layer_that_is_not_a_name_is_refused(demo, tmp_path, layers):
+    for call in (
+        lambda: mxinspect.Extractor(demo, layers),
+        lambda: demo.start_from(layers),
+        lambda: mxinspect.probe(demo, SAMPLES, layers=layers),
+        lambda: mxinspect.diff(demo, demo, SAMPLES, layers=layers),
+        lambda: mxinspect.verify(demo, layers=layers),
+        lambda: mxinspect.export(demo, tmp_path / "net.onnx", layers=layers),
+        lambda: mxinspect.export(demo, tmp_path / "net.onnx", start=layers),
+    ):
+        with pytest.raises(mxinspect.LayerError, match="Choose layers by name"):
+            call()
+
+
+def test_names_from_an_iterator_are_read_once(demo):
+    with mxinspect.Extractor(demo, iter(["fc7"])) as extractor:
+        assert extractor.layers == ["fc7_output"]

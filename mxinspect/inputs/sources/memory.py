@@ -60,7 +60,9 @@ def is_array(value: object) -> bool:
     return hasattr(value, "__array__") and hasattr(value, "shape") and kind in NUMERIC
 
 
-def as_array(value: Any) -> Array:
+def as_array(
+    value: Any, accepted: str = "paths, encoded images, PIL images or numeric arrays"
+) -> Array:
     """Convert another library's array, or nested lists, to a numeric NumPy array."""
     try:
         array = np.asarray(value.asnumpy() if hasattr(value, "asnumpy") else value)
@@ -68,8 +70,8 @@ def as_array(value: Any) -> Array:
         raise InputError(f"Cannot use this {type(value).__name__} as an array: {error}") from None
     if array.dtype.kind not in NUMERIC:
         raise InputError(
-            f"Cannot use this {type(value).__name__} as an input. "
-            "Pass paths, encoded images, PIL images or numeric arrays."
+            f"Cannot use this {type(value).__name__} as an input: it does not hold real numbers. "
+            f"Pass {accepted}."
         )
     return array
 
