@@ -199,10 +199,10 @@ def walk(starts: Sequence[_Item], children: Callable[[_Item], list[_Item]]) -> l
 
 
 def list_layer_names(layers: Layers) -> list[str]:
-    """Return the names in a caller's choice of one layer, of several or of none."""
+    """Convert a `layers` argument (one name, several names or None) to a list of names."""
     if layers is None:
         return []
     names = [layers] if isinstance(layers, str) or not isinstance(layers, Iterable) else [*layers]
     if not all(isinstance(name, str) for name in names):
-        raise LayerError(f'Choose layers by name, such as "fc7_output", and not as {layers!r}.')
+        raise LayerError(f'Choose layers by name, such as "fc7_output". Got {layers!r}.')
     return names

@@ -67,7 +67,7 @@ def test_forward_refuses_a_name_that_is_no_input(demo, name):
         (np.full((1, 1, 28, 28), 1e300), "data has values that float32 cannot hold"),
     ],
 )
-def test_forward_refuses_values_that_it_would_have_to_change(demo, tensor, problem):
+def test_forward_refuses_a_tensor_that_is_not_real_numbers_or_overflows(demo, tensor, problem):
     with (
         mxinspect.Extractor(demo, "fc7") as extractor,
         pytest.raises(mxinspect.InputError, match=problem),

@@ -63,7 +63,10 @@ def is_array(value: object) -> bool:
 def as_array(
     value: Any, accepted: str = "paths, encoded images, PIL images or numeric arrays"
 ) -> Array:
-    """Convert another library's array, or nested lists, to a numeric NumPy array."""
+    """Convert another library's array, or nested lists, to a numeric NumPy array.
+
+    `accepted` lists what the caller may pass instead, for the error message.
+    """
     try:
         array = np.asarray(value.asnumpy() if hasattr(value, "asnumpy") else value)
     except (TypeError, ValueError, RuntimeError) as error:
