@@ -22,6 +22,7 @@ from mxinspect.inputs.opening import Inputs, NoInputs
 from mxinspect.inputs.sources.memory import as_array
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
+from mxinspect.ndarrays.casting import fits_dtype
 from mxinspect.notices import log
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.defaults import choose_cut
@@ -273,9 +274,7 @@ def _make_batch(found: RowBatch, ids: list[str]) -> Batch:
     return Batch(positions, ids, found.padded_features(), found.failures, **found.details)
 
 
-@np.errstate(over="raise", invalid="raise")
 def _cast(name: str, array: Array, dtype: DTypeLike) -> Array:
-    try:
-        return np.ascontiguousarray(array, dtype)
-    except FloatingPointError:
-        raise InputError(f"{name} has values that {np.dtype(dtype)} cannot hold.") from None
+    if not fits_dtype(array, dtype):
+        raise InputError(f"{name} has values that {np.dtype(dtype)} cannot hold.")
+    return np.ascontiguousarray(array, dtype)

@@ -23,6 +23,7 @@ from mxinspect.exports.source.names import make_identifier
 from mxinspect.findings.shape.misshapen import describe_misfit, find_misshapen_weights
 from mxinspect.findings.shape.model_inputs import find_inputs
 from mxinspect.graph.roles import Role
+from mxinspect.ndarrays.casting import fits_dtype
 from mxinspect.ndarrays.contents import File
 from mxinspect.ndarrays.stored import Stored, StoredArrays
 from mxinspect.notices import log
@@ -114,15 +115,16 @@ def _replace_arrays(checkpoint: Checkpoint, arrays: Arrays, source: str) -> Chec
     arrays, problems = _rename_torch_weights(checkpoint, arrays)
     old, new = checkpoint.weights.records, dict[str, Stored]()
     for name, array in arrays.items():
+        dtype = old[name].dtype if name in old and old[name].dtype != "bfloat16" else "float32"
         if not _is_replaceable(checkpoint, name):
             hint = did_you_mean(name, old) if len(problems) < _MOST_HINTS else ""
             problems.append(f"{name} is not a weight of the model.{hint}")
         elif name in old and array.shape != old[name].shape:
             problems.append(describe_misfit(name, array.shape, old[name].shape))
-        elif (cast := _cast(array, old[name].dtype if name in old else "float32")) is None:
+        elif not fits_dtype(array, dtype):
             problems.append(f"{name} has values that do not fit the model's type for it.")
         else:
-            new[name] = Stored.of(cast)
+            new[name] = Stored.of(array.astype(dtype, copy=False))
     updated = checkpoint.with_records({**old, **new})
     _refuse_problems(source, problems + _list_misfits(updated, new.keys() - old.keys()))
     rounded = [n for n, x in new.items() if x.dtype == "float16" and (x.array != arrays[n]).any()]
@@ -170,14 +172,6 @@ def _list_misfits(checkpoint: Checkpoint, names: Collection[str]) -> list[str]:
         with suppress(ShapeError):  # a run reports this, and can say which flag fixes it
             needed = find_misshapen_weights(checkpoint, find_inputs(checkpoint))
     return [describe_misfit(x, checkpoint.shapes[x], needed[x]) for x in needed if x in names]
-
-
-@np.errstate(all="ignore")
-def _cast(array: Array, dtype: str) -> Array | None:
-    """Convert an array, or return None if that would change it by more than rounding."""
-    cast = array.astype("float32" if dtype == "bfloat16" else dtype, copy=False)
-    is_kept = np.isinf(cast) == np.isinf(array) if cast.dtype.kind == "f" else cast == array
-    return cast if is_kept.all() else None
 
 
 def _copy_to_numpy(name: str, value: Any) -> Array:

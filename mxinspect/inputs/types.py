@@ -39,6 +39,7 @@ class Reason(IntEnum):
     NOT_A_VIDEO = 12
     VIDEO_AMONG_IMAGES = 13
     NOT_FINITE = 14
+    VALUE_DOES_NOT_FIT_INPUT_TYPE = 15
 
     def __str__(self) -> str:
         return self.name.lower().replace("_", " ")

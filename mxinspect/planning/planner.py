@@ -100,7 +100,8 @@ def bind_network(cut: Cut, recipe: Recipe, shapes: TensorShapes, engine: str = "
     if shapes is not None:
         _refuse_image_options_for_tensors(recipe, overrides)
         network = bind_tensors(cut, dict(shapes))
-        splitter = TensorSplitter(list(network.feeds), find_pixel_range(cut))
+        dtypes = {name: feed.dtype for name, feed in network.feeds.items()}
+        splitter = TensorSplitter(dtypes, find_pixel_range(cut))
     elif cut.inner_inputs:
         raise InputError(
             f"This model starts from {abridge(cut.inner_inputs)}, so it takes no images. "

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mxinspect.engines.elastic import ElasticNetwork
 from mxinspect.errors import InputError
@@ -25,6 +26,7 @@ from mxinspect.media.large_images import holding_image
 from mxinspect.media.resizing import decode_for_transform, resize_and_crop
 from mxinspect.media.sampling import Sampling
 from mxinspect.media.transform import Transform
+from mxinspect.ndarrays.casting import fits_dtype
 from mxinspect.types import Array, Arrays, Shape
 
 _MIXED = "Input {}: images and tensors cannot be mixed in one run."
@@ -123,16 +125,19 @@ class Splitter(ABC):
 class TensorSplitter(Splitter):
     """Feeds each input's arrays as they are."""
 
-    names: list[str]
+    dtypes: Mapping[str, DTypeLike]
+    """The type of each of the network's inputs, by name."""
     pixel_range: tuple[float, float] | None
     """If the tensors stand for images: the range in which images would be fed."""
 
     def make_pieces(self, part: Input, forward: Forward) -> list[Piece]:
-        if (tensors := as_tensors(part.sample, self.names, takes_images=False)) is None:
+        if (tensors := as_tensors(part.sample, list(self.dtypes), takes_images=False)) is None:
             raise InputError(_MIXED.format(part.id))
-        if missing := [name for name in self.names if name not in tensors]:
+        if missing := [name for name in self.dtypes if name not in tensors]:
             raise InputError(f"Input {part.id}: {missing[0]} is missing.")
-        arrays = {name: tensors[name] for name in self.names}
+        arrays = {name: tensors[name] for name in self.dtypes}
+        if not all(fits_dtype(arrays[name], dtype) for name, dtype in self.dtypes.items()):
+            raise BadSample(Reason.VALUE_DOES_NOT_FIT_INPUT_TYPE)
         warnings = (find_tensor_warning(array, self.pixel_range) for array in arrays.values())
         return [Piece(part.id, arrays, warning=next(filter(None, warnings), None))]
 

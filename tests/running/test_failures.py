@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import mxinspect
+from tests.networks import apply, model_of, variable
 from tests.support import ROOT, SAMPLES
 
 
@@ -73,6 +74,32 @@ def test_forward_refuses_a_tensor_that_is_not_real_numbers_or_overflows(demo, te
         pytest.raises(mxinspect.InputError, match=problem),
     ):
         extractor.forward({"data": tensor})
+
+
+@pytest.mark.parametrize(
+    ("flag", "dtype", "value"),
+    [
+        ("4", "int32", 2**40 + 5),
+        ("4", "int32", 2.5),
+        ("4", "int32", np.nan),
+        ("3", "uint8", 300.0),
+        ("3", "uint8", -1),
+        ("0", "float32", 1e300),  # tanh would hide the infinity
+    ],
+)
+def test_a_value_that_the_input_type_cannot_hold_fails_its_input(tmp_path, flag, dtype, value):
+    data = variable("data", __shape__="(1, 2)", __dtype__=flag)
+    model = model_of(apply("tanh", "out", apply("Cast", "floats", data, dtype="float32")))
+    rows = np.array([[0, 1], [1, value], [2, 255]])
+    summary = mxinspect.extract(model, rows, "out", tmp_path / "f.h5")
+    with mxinspect.open_features(summary.path) as features:
+        assert features.info().failures == {"value does not fit input type": 1}
+        np.testing.assert_allclose(features["out"][::2], np.tanh(rows[::2]), atol=1e-6)
+    with mxinspect.Extractor(model, "out") as extractor:
+        with pytest.raises(mxinspect.InputError, match=f"values that {dtype} cannot hold"):
+            extractor.forward({"data": rows})
+        with pytest.raises(mxinspect.InputError, match="Input 1 failed"):
+            extractor.prepare(rows)
 
 
 @pytest.mark.parametrize("layers", [0, 3, [0], ["fc7", None]])
