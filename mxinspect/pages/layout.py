@@ -38,7 +38,8 @@ def lay_out(wiring: Wiring) -> dict[str, Any]:
 
     A wire gets a further cell in each row that it crosses, so no line runs through a box.
     """
-    rows = [row for _, row in _run_dot(wiring, {link[:2]: 1 for link in wiring.links})]
+    ranked = _run_dot(wiring, {link[:2]: 1 for link in wiring.links}, effort=0)
+    rows = [row for _, row in ranked]
     routes = _route_links(wiring.links, rows, [link.wire for link in wiring.links])
     if max(map(max, routes), default=0) - len(rows) > _MOST_CROSSINGS:
         routes = _route_links(wiring.links, rows, _bundle_links(wiring))
@@ -76,13 +77,18 @@ def _bundle_links(wiring: Wiring) -> list[Hashable]:
     return [("from", a) if leaving[a] >= entering[b] else ("to", b) for a, b in ends]
 
 
-def _run_dot(wiring: Wiring, weights: dict[tuple[int, int], int]) -> list[tuple[int, int]]:
-    """Lay out edges with these weights, and return the x and row of each cell."""
+def _run_dot(
+    wiring: Wiring, weights: dict[tuple[int, int], int], *, effort: int = 20
+) -> list[tuple[int, int]]:
+    """Lay out edges with these weights, and return the x and row of each cell.
+
+    `effort` limits the iterations per cell that improve x. The rows do not depend on it.
+    """
     first_output = wiring.boxes + wiring.inputs
     first_crossing = first_output + wiring.outputs
     count = max([first_crossing, *(max(edge) + 1 for edge in weights)])
     nodesep = _SPACING / _POINTS_PER_INCH
-    graph = pygraphviz.AGraph(directed=True, splines="none", nodesep=nodesep, nslimit=20)
+    graph = pygraphviz.AGraph(directed=True, splines="none", nodesep=nodesep, nslimit=effort)
     graph.node_attr.update(label="", shape="box", fixedsize="true", width=0.02)
     graph.add_nodes_from(range(wiring.boxes), width=BOX_WIDTH / _POINTS_PER_INCH)
     graph.add_nodes_from(range(wiring.boxes, count))
