@@ -1,7 +1,7 @@
 from .api.batches import Batch as Batch
-from .api.checks import evaluate as evaluate
 from .api.checks import verify as verify
 from .api.diff import diff as diff
+from .api.evaluate import evaluate as evaluate
 from .api.export import export as export
 from .api.extract import extract as extract
 from .api.extractor import Extractor as Extractor

@@ -1,11 +1,8 @@
-"""`verify` and `evaluate`."""
+"""`verify`."""
 
 import math
-from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING
 
-from mxinspect.api.options import ExtractOptions, parse_options
-from mxinspect.checks.evaluate import Verification, score_pairs
 from mxinspect.checks.ports.comparing import compare_with_port
 from mxinspect.checks.ports.opening import is_port, open_port
 from mxinspect.checks.verify import Comparison, compare_engines
@@ -16,7 +13,6 @@ from mxinspect.graph.graph import list_layer_names
 from mxinspect.inputs.opening import Inputs
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
-from mxinspect.planning.defaults import choose_cut
 from mxinspect.planning.recipe import Recipe
 from mxinspect.types import Layers, PathLike, ShapeOption
 
@@ -59,18 +55,3 @@ def verify(
         return compare_with_port(view, inputs, names, recipe, ours, open_port(against), tolerance)
     theirs = build_resources(None, [against_device], engine=str(against))
     return compare_engines(view, inputs, names, recipe, ours, theirs, tolerance)
-
-
-def evaluate(
-    model: Model, pairs: PathLike, layer: str | None = None, **options: Unpack[ExtractOptions]
-) -> Verification:
-    """Score `layer` on an insightface `.bin` pack. `options` are those of `Extractor`.
-
-    As in insightface, the embeddings of an image and its mirror are added, then L2-normalised.
-    With `faces`, each image stands for its largest face.
-    """
-    view, (recipe, resources) = (
-        view_of(model),
-        parse_options({"flip": True, **options}, ExtractOptions),
-    )
-    return score_pairs(Path(pairs), choose_cut(view, layer, recipe), recipe, resources)

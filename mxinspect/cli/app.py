@@ -16,6 +16,7 @@ from mxinspect.cli import (
     checks,
     devices,
     diff,
+    evaluate,
     export,
     extract,
     features,
@@ -49,7 +50,7 @@ _PANELS: dict[str, list[Any]] = {
     ],
     "Run it on your data": [extract.extract, predict.predict, devices.devices],
     "Use the embeddings": [features.search, features.score, pictures.plot],
-    "Check its numbers": [probe.probe, checks.verify, checks.evaluate],
+    "Check its numbers": [probe.probe, checks.verify, evaluate.evaluate],
     "Leave MXNet": [export.export],
     "List as MXNet does": [
         listings.arguments,

@@ -1,15 +1,14 @@
-"""The commands that show whether a model's numbers are right."""
+"""The command that shows whether a model's numbers are right."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit
 
 import mxinspect
-from mxinspect.cli.flags import Text, option
+from mxinspect.cli.flags import option
 from mxinspect.cli.options import Json, LayerNames, LoadedModel
 from mxinspect.cli.output import print_json, print_lines, print_table
-from mxinspect.cli.run_options import DeviceFlags, EngineName, ImageFlags, Keywords, PrecisionName
+from mxinspect.cli.run_options import EngineName, ImageFlags, Keywords, PrecisionName
 
 _AGAINST_HELP = (
     "An engine; auto is MXNet, if installed. Or your own port: net.onnx, or net.py, which is run."
@@ -64,26 +63,3 @@ def verify(
             print("But the model IGNORES ITS INPUT: another one gave the same numbers.")
     if first or result.ignores_input:
         raise Exit(1)
-
-
-def evaluate(
-    model: LoadedModel,
-    *,
-    pairs: Annotated[Path, Argument(metavar="PAIRS", help="An insightface pack, such as lfw.bin.")],
-    layer: Annotated[
-        Text, option("Model", "The embedding.", "--layer", "-l", metavar="LAYER")
-    ] = None,
-    images: ImageFlags,
-    devices: DeviceFlags,
-    as_json: Json = False,
-) -> None:
-    """Measure face verification accuracy by insightface's 10-fold protocol.
-
-    Example: mxinspect evaluate arcface/model-0000 lfw.bin
-    """
-    result = mxinspect.evaluate(model, pairs, layer, **images, **devices)
-    if as_json:
-        print_json(result)
-    else:
-        score = f"Accuracy {result.accuracy:.5f} +- {result.std:.5f}"
-        print_lines([f"{score} on {result.pairs:,} pairs, with {result.layer}"])
