@@ -1,24 +1,24 @@
 """`extract`."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Literal, Unpack
 
 from mxinspect.api.options import ExtractOptions, parse_options
 from mxinspect.engines.resources import Ray
-from mxinspect.errors import OutputError, UsageError
+from mxinspect.errors import UsageError
 from mxinspect.inputs.opening import Inputs
+from mxinspect.inputs.sources.part import Part, PartNumber
 from mxinspect.model import Model, view_of
 from mxinspect.planning.defaults import choose_cut
 from mxinspect.planning.description import keep_default_sampling
 from mxinspect.running.failures import FailureLimit
 from mxinspect.running.guard import protect_inputs
 from mxinspect.running.run import list_inputs, open_run
-from mxinspect.running.to_file import Summary, extract_to_file
-from mxinspect.store.formats import choose_writer, read_record
+from mxinspect.running.summary import Summary, check_failures
+from mxinspect.running.to_file import extract_to_file
+from mxinspect.store.formats import choose_writer, read_stored_info
 from mxinspect.store.paths import OutputPaths
 from mxinspect.store.resume import ResumeOptions
-from mxinspect.store.run_info import RunInfo
 from mxinspect.store.tables import check_table
 from mxinspect.types import Layers, PathLike
 
@@ -36,6 +36,7 @@ def extract(
     prune: bool = False,
     strict: bool = False,
     max_failed: int | str | None = None,
+    shard: str | tuple[int, int] | None = None,
     progress: bool = False,
     ray: str | Ray | None = None,
     **options: Unpack[ExtractOptions],
@@ -48,12 +49,15 @@ def extract(
     `overwrite`. It raises at the end if more than `max_failed` inputs failed, which is a number or
     a share, and "50%" by default. `strict` means that none may fail.
 
+    With `shard=(i, n)` or "I/N", it runs only part `i` of `n`, counted from 0. `merge` joins them.
+
     `root` is where a list's relative paths start. `ray` is a cluster's address, "auto", "local"
     or a `Ray`. The other keywords are those of `Extractor`; with `faces` or video, an input gives
     any number of rows.
     """
     paths = OutputPaths.for_writing(output, overwrite)
     limit = FailureLimit.parse(max_failed, strict)
+    which = None if shard is None else PartNumber.parse(shard)
     if dtype not in ("float32", "float16"):
         raise UsageError(f"Features are stored as float32 or float16, not {dtype}.")
     if ray and (options.get("gpus") or options.get("devices")):
@@ -61,7 +65,7 @@ def extract(
     view, (recipe, resources) = view_of(model), parse_options(options, ExtractOptions)
     resources = replace(resources, ray=(Ray(ray) if isinstance(ray, str) else ray) if ray else None)
     allowed = ResumeOptions(update=update or prune, prune=prune, overwrite=overwrite)
-    earlier = None if overwrite and not allowed.update else _read_info(paths)
+    earlier = None if overwrite and not allowed.update else read_stored_info(paths)
     cut = choose_cut(view, layers, recipe, earlier)
     if paths.is_npy and len(cut.outputs) > 1:
         raise UsageError("A .npy file holds one layer. Write several to an .h5 file.")
@@ -70,20 +74,14 @@ def extract(
     if earlier and lists_videos:
         recipe = keep_default_sampling(recipe, cut, earlier)
     source = list_inputs(cut, recipe, inputs, root, lists_videos)
-    with open_run(cut, recipe, resources, source) as run:
+    own = Part(source, which) if which else source
+    with open_run(cut, recipe, resources, source) as run:  # a part plans and calibrates for all
         plan = run.plan
-        writer = choose_writer(paths, len(source), plan.row_shapes, dtype, plan.splitter.columns)
+        writer = choose_writer(paths, len(own), plan.row_shapes, dtype, plan.splitter.columns)
         check_table(writer)
         protect_inputs([*paths.files, paths.shards], cut.checkpoint, source, recipe)
         summary = extract_to_file(
-            run, source, writer, allowed, lists_videos=lists_videos, progress=progress
+            run, own, writer, allowed, lists_videos=lists_videos, progress=progress
         )
-    limit.check(summary.failed, summary.inputs)
+    check_failures(summary, limit)
     return summary
-
-
-def _read_info(paths: OutputPaths) -> RunInfo | None:
-    """Return how an existing output was made. The run itself reports what is wrong with one."""
-    with suppress(OutputError), read_record(paths) as file:
-        return file.info
-    return None

@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,6 +37,7 @@ from mxinspect.cli.run_options import (
     Root,
     Strict,
 )
+from mxinspect.cli.summary import Reporter
 from mxinspect.errors import UsageError
 from mxinspect.notices import log
 
@@ -94,6 +96,9 @@ class _OutputFlags:
     overwrite: Overwrite = False
     strict: Strict = False
     max_failed: MaxFailed = None
+    shard: Annotated[
+        Text, option("Output", "Run only part I of N, counted from 0, for merge.", metavar="I/N")
+    ] = None
 
 
 def extract(
@@ -109,6 +114,7 @@ def extract(
     rows: Annotated[_RowFlags, Group(_RowFlags)],
     devices: DeviceFlags,
     cluster: Annotated[Keywords, Group(_parse_ray_flags)],
+    report: Reporter,
 ) -> None:
     """Compute layers for many inputs, and store one row per input, face or frame.
 
@@ -125,9 +131,8 @@ def extract(
     loaded = load(model)
     samples = loaded.path.with_name("samples") if loaded.path and not is_model_named else None
     options = vars(files) | vars(pieces) | vars(rows) | images | devices | cluster
-    mxinspect.extract(
-        loaded, inputs or _find_default_inputs(samples), layer, root=root, progress=True, **options
-    )
+    given = inputs or _find_default_inputs(samples)
+    report.run(partial(mxinspect.extract, loaded, given, layer, root=root, **options))
 
 
 def _find_default_inputs(samples: Path | None) -> str | Path:

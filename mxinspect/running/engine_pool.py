@@ -83,12 +83,18 @@ class EnginePool:
         return concatenate(parts)
 
     def log_placement(self, layers: Sequence[str]) -> None:
-        """Tell the user once where these layers are computed, and if asked, where each node is."""
+        """Say once where these layers are computed, unless that is as usual.
+
+        If asked to, it also says where each node is.
+        """
         first = self.engines[0]
         if self._is_announced or not layers:
             return
         self._is_announced = True
-        log.info("Computing %s with %s in %s.", ", ".join(layers), self, first.precision.name)
+        asked, precision = first.resources, first.precision.name
+        is_usual = (asked.engine, asked.devices, precision) == ("auto", ("cpu",), "fp32")
+        report = log.debug if is_usual and len(layers) == 1 else log.info
+        report("Computing %s with %s in %s.", ", ".join(layers), self, precision)
         if first.resources.log_placement:
             log.warning("%s", "\n".join(self._describe_placement()))
 

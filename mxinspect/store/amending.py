@@ -21,7 +21,7 @@ from mxinspect.store.writer import make_companion_datasets
 from mxinspect.types import Array, Arrays
 
 _LOCATIONS = ("model", "detector", "inputs_root")
-_AMENDABLE = (*_LOCATIONS, "inputs_listing", "decoder_revision", "lists_videos")
+_AMENDABLE = (*_LOCATIONS, "inputs_listing", "part", "decoder_revision", "lists_videos")
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ class Format1Reader(RecordReader):
 class Format1Writer(RowWriter):
     """Writes rows in place. A thread syncs them twice a second, and only then marks them done."""
 
-    version, group, unit = 1, Format1Reader.group, "rows"
+    version, group, unit = 1, Format1Reader.group, "row"
     failure_note = "Failed rows hold no values and have status 2."
 
     @property

@@ -121,7 +121,7 @@ class _OverlaidLayer:
 class Format2Writer(RowWriter):
     """Appends shards, which hold rows together with their inputs' statuses and stamps."""
 
-    version, group, unit = 2, Format2Reader.group, "inputs"
+    version, group, unit = 2, Format2Reader.group, "input"
     failure_note = "Failed inputs have /inputs/status 2."
 
     @property

@@ -16,6 +16,7 @@ from mxinspect.store.parquet import ParquetReader
 from mxinspect.store.paths import OutputPaths
 from mxinspect.store.reader import RecordReader, RowReader
 from mxinspect.store.record import Unavailable, open_record, reading
+from mxinspect.store.run_info import RunInfo
 from mxinspect.store.table_state import TableState, find_table_state
 from mxinspect.store.writer import RowWriter
 from mxinspect.types import Shape
@@ -53,6 +54,13 @@ def read_record(paths: OutputPaths) -> RecordReader:
             on_error.pop_all()
             return file
     return read_record(paths)  # a run replaced it just now, and may have deleted its shards
+
+
+def read_stored_info(paths: OutputPaths) -> RunInfo | None:
+    """Return how an existing output was made, or None if it is missing or cannot be read."""
+    with suppress(OutputError), read_record(paths) as file:
+        return file.info
+    return None
 
 
 def open_output(path: Path) -> RowReader:

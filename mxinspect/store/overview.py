@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from mxinspect.store.parts import get_part_number
 from mxinspect.store.reader import RowReader
 from mxinspect.types import Shape
 
@@ -36,6 +37,10 @@ class Overview:
     classes: int
     recipe: dict[str, Any]
     """The model and all else that decided the numbers."""
+    without_faces: int = 0
+    """How many of the inputs that are done had no face, if the run was for faces."""
+    shard: str | None = None
+    """The "I/N" of `extract --shard`, if the file is one part of a job."""
 
     @classmethod
     def of(cls, file: RowReader) -> "Overview":
@@ -55,14 +60,20 @@ class Overview:
             dtype=info.dtype,
             classes=len(file.classes),
             recipe=recipe | info.hashes,
+            without_faces=file.count_without_faces(),
+            shard=str(get_part_number(info)) if info.part else None,
         )
 
     def facts(self) -> Iterator[tuple[str, str]]:
         """Yield the heading and the text of each line that `info` prints."""
         recipe, model = self.recipe, self.recipe.get("model", {})
         yield "Features", f"format {self.format_version}, by mxinspect {self.mxinspect_version}"
+        if self.shard:
+            yield "Part", f"{self.shard} of a job, counted from 0"
         yield "Rows", f"{self.rows:,}" + (f", in {self.classes:,} classes" if self.classes else "")
-        yield "Inputs", f"{self.done:,} done, {self.failed:,} failed, {self.pending:,} pending"
+        faceless = f" ({self.without_faces:,} without a face)" if "faces" in recipe else ""
+        done = f"{self.done:,} done{faceless}"
+        yield "Inputs", f"{done}, {self.failed:,} failed, {self.pending:,} pending"
         for reason, count in self.failures.items():
             yield "Failed", f"{count:,} {reason}"
         for name, shape in self.layers.items():

@@ -53,6 +53,7 @@ def write_parquet(path: Path, file: RowReader, blocks: Iterable[Arrays]) -> None
         "attrs": file.info.to_attrs(),
         "shapes": {layer: file.open_layer(layer).shape[1:] for layer in file.info.layers},
         "progress": file.count_progress(),
+        "without_faces": file.count_without_faces(),
     }
     metadata = {
         _KEY: json.dumps(about, default=lambda x: x.tolist() if hasattr(x, "tolist") else repr(x))
@@ -85,6 +86,7 @@ class ParquetReader(RowReader):
                 raise OutputError(f"{path} has no recipe: mxinspect did not write it, or not last.")
             about, self._columns = json.loads(schema.metadata[_KEY]), schema.names
             self.info, self._progress = read_run_info(about["attrs"]), Progress(*about["progress"])
+            self._without_faces: int | None = about.get("without_faces")
             self._shapes = {layer: tuple(about["shapes"][layer]) for layer in self.info.layers}
             groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
             self.bounds: Array = np.cumsum([0, *(group.num_rows for group in groups)])
@@ -117,6 +119,12 @@ class ParquetReader(RowReader):
 
     def count_progress(self) -> Progress:
         return self._progress
+
+    def count_without_faces(self) -> int:
+        if self._without_faces is not None or not self.info.faces:
+            return self._without_faces or 0
+        # Earlier releases did not store the count.
+        return max(0, self._progress.done - len(np.unique(self.read_column("input"))))
 
     def close(self) -> None:
         self._file.close()

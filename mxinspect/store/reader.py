@@ -68,6 +68,10 @@ class RowReader(ABC):
     def count_progress(self) -> Progress: ...
 
     @abstractmethod
+    def count_without_faces(self) -> int:
+        """Return the number of finished inputs in which a run for faces found none."""
+
+    @abstractmethod
     def close(self) -> None: ...
 
     def find_layer(self, layer: str | None) -> str:
@@ -136,7 +140,7 @@ class RecordReader(RowReader):
                 return None
             labels = np.asarray(self.input_datasets["labels"])
             fits = len(labels) == self._count
-            self.require(fits and not ((names := self.classes) and labels.max() >= len(names)))
+            self.require(fits and not ((names := self.classes) and (labels >= len(names)).any()))
         return labels
 
     @property
@@ -228,6 +232,13 @@ class RecordReader(RowReader):
         counts = np.bincount(self.input_status, minlength=len(Status)).tolist()
         failures = {str(reason): len(inputs) for reason, inputs in self.list_failures().items()}
         return Progress(counts[Status.DONE], counts[Status.PENDING], failures)
+
+    def count_without_faces(self) -> int:
+        if not self.info.faces:
+            return 0
+        is_without_rows = self.input_status == Status.DONE
+        is_without_rows[self.owners] = False
+        return int(np.count_nonzero(is_without_rows))
 
     def close(self) -> None:
         self.record.close()

@@ -229,6 +229,7 @@ def _refresh_info(stored: RunInfo, today: RunInfo, changes: Changes) -> RunInfo:
     return replace(
         stored,
         inputs_listing=today.inputs_listing,
+        part=today.part,
         video=today.video,
         lists_videos=today.lists_videos,
         decoder_revision=max(stored.decoder_revision, revision),

@@ -23,6 +23,17 @@ class ModelLocation(TypedDict, total=False):
     """The values that the user gave for constant inputs."""
 
 
+class PartInfo(TypedDict):
+    """Which part of a job an output is. The other fields tell the job's inputs from any others."""
+
+    number: int
+    parts: int
+    inputs: int
+    inputs_listing: str
+    first_checksum: int
+    """That of the job's first input, since two arrays or sets of frames can have the same ids."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunInfo:
     """How an output was made. docs/output.md describes each field; see also `IDENTIFYING`."""
@@ -38,6 +49,7 @@ class RunInfo:
     dtype: str = "float32"
     inputs_listing: str = ""
 
+    part: PartInfo | None = None
     model: ModelLocation | None = None
     detector: str | None = None
     inputs_root: str = "."
@@ -62,6 +74,8 @@ class RunInfo:
         for name in attrs.keys() & set(_ATTRIBUTES) - _PLAIN:
             with suppress(TypeError, ValueError):  # a user's own attribute may have this name
                 known[name] = json.loads(attrs[name])
+        if not _is_part_info(known.get("part")):
+            known.pop("part", None)
         others = {name: value for name, value in attrs.items() if name not in known}
         known["format_version"] = int(known["format_version"])  # h5py gives NumPy's integers
         return cls(**known, others=others)
@@ -116,6 +130,12 @@ _ATTRIBUTES = [each.name for each in fields(RunInfo) if each.name != "others"]
 # These are stored as they are, and the other attributes as JSON.
 _PLAIN = {"symbol_sha256", "params_sha256", "inputs_listing", "precision", "dtype", "detector"}
 _PLAIN |= {"engine", "format_version", "mxinspect_version"}
+
+
+def _is_part_info(value: object) -> bool:
+    """Tell a PartInfo from a user's own attribute that is called `part`."""
+    fields = PartInfo.__annotations__.items()
+    return isinstance(value, dict) and all(type(value.get(name)) is kind for name, kind in fields)
 
 
 def to_settings(values: Mapping[str, Any]) -> Settings:

@@ -46,7 +46,7 @@ class RowWriter(ABC):
     group: ClassVar[str]
     """The prefix of the datasets that have an entry for each input."""
     unit: ClassVar[str]
-    """What messages call the things that the run counts."""
+    """What messages call each thing that the run counts."""
     failure_note: ClassVar[str]
     """Tells users how the file shows a failed input."""
 

@@ -32,7 +32,7 @@ def mobile(groups=16, last="relu"):
 
 def embedded(model, caplog, **options):
     """The rows, and the engine that was announced."""
-    caplog.set_level("INFO", "mxinspect")
+    caplog.set_level("DEBUG", "mxinspect")
     with mxinspect.Extractor(model, "out", shape=(1, 3, 32, 32), **options) as extractor:
         rows = extractor.embed(IMAGES)["out"]
     return rows, caplog.text.rpartition("out_output with ")[2].split()[0]

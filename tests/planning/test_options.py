@@ -61,7 +61,7 @@ def test_with_no_arguments_it_finds_the_model_and_its_samples(cli, tmp_path, mon
     assert outcome.status == 0
     assert "Using the model models/model" in outcome.err
     assert "Using the inputs in models/samples" in outcome.err
-    assert all(stage in outcome.err.splitlines()[-1] for stage in ("decode", "network", "write"))
+    assert outcome.err.splitlines()[-1].startswith("Wrote 100 rows to features.h5")
     assert read_output("features.h5")[0].shape == (100, 64)
 
     shutil.rmtree("models/samples")

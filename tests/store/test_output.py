@@ -197,7 +197,7 @@ def test_failed_images_keep_their_rows_and_are_retried(extract, output, tmp_path
     assert extract("--strict", inputs=folder).status == 1
 
     broken.write_bytes(intact)
-    assert "1 of 100 rows are left" in extract(inputs=folder).err
+    assert "1 of 100 rows left" in extract(inputs=folder).err
     assert_close(read_output(output)[0], expected)
     with h5py.File(output) as file:
         assert not file["reason"][:].any()
@@ -262,7 +262,7 @@ def test_a_disk_that_fills_midway_leaves_a_resumable_file(extract, output, monke
         outcome = extract("--batch-size", 10)
     assert outcome.status == 1
     assert "No space left on device. Finished rows are kept" in outcome.err
-    assert "60 of 100 rows are left" in extract().err
+    assert "60 of 100 rows left" in extract().err
     assert_close(read_output(output)[0], expected)
 
 

@@ -49,7 +49,7 @@ def test_a_rerun_says_how_many_changed(cli, folder, tmp_path):
     put(folder / "a/new.bmp", 52)
     refused = cli(*command)
     assert (refused.status, "pass --update" in refused.err) == (1, True)
-    assert "1 of 11 rows are left" in cli(*command, "--update").err
+    assert "1 of 11 rows left" in cli(*command, "--update").err
     assert "--update" not in cli(*command, "--l2", "--update").err
 
 

@@ -1,0 +1,73 @@
+"""`Summary`: what a job's output holds in the end, and the lines that tell the user."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from mxinspect.errors import InputError
+from mxinspect.notices import log
+from mxinspect.running.failures import FailureLimit
+from mxinspect.store.formats import read_record
+from mxinspect.store.resume import list_examples
+from mxinspect.store.writer import RowWriter
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The state of an output when `extract` or `merge` returns."""
+
+    path: Path
+    rows: int
+    computed: int
+    """The number of inputs that this call worked on, rather than found finished."""
+    failed: int
+    inputs: int = 0
+    """As many as `rows`, unless they gave a row for each face or frame."""
+    dropped: int = 0
+    """The number of inputs whose rows an update dropped, as they are gone."""
+    skipped: int = 0
+    """The number of files that are not among the inputs, as they are not images."""
+    without_faces: int = 0
+    """The number of inputs that were read and had no face, if the run was for faces."""
+
+
+class TooManyFailures(InputError):
+    """More inputs failed than is allowed. The other rows are stored, as `summary` describes."""
+
+    summary: Summary
+
+
+def summarise_output(writer: RowWriter, computed: int = 0) -> Summary:
+    """Warn of the inputs that failed, and return the state of the output."""
+    with read_record(writer.paths) as file:
+        failures, rows = file.list_failures(), len(file.owners)
+        without_faces = file.count_without_faces()
+        for reason, inputs in failures.items():
+            names = list_examples(file.read_input_ids(inputs[:3]), len(inputs))
+            log.warning("%d failed (%s): %s", len(inputs), reason, names)
+    if failures:
+        log.warning("%s Running extract again retries them.", writer.failure_note)
+    failed = sum(map(len, failures.values()))
+    return Summary(file.path, rows, computed, failed, writer.count, without_faces=without_faces)
+
+
+def check_failures(summary: Summary, limit: FailureLimit) -> None:
+    """Raise TooManyFailures if the output has more failed inputs than the limit."""
+    try:
+        limit.check(summary.failed, summary.inputs)
+    except InputError as cause:
+        error = TooManyFailures(*cause.args)
+        error.summary = summary
+        raise error from None
+
+
+def describe_rows(summary: Summary, writer: RowWriter) -> str:
+    """Return a sentence on how many rows the inputs gave, if it is not simply one each."""
+    if not writer.details:
+        return ""
+    rows, inputs = format_count(summary.rows, "row"), format_count(summary.inputs, "input")
+    faceless = f", of which {summary.without_faces:,} had no face" if summary.without_faces else ""
+    return f" It has {rows} from {inputs}{faceless}."
+
+
+def format_count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

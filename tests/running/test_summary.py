@@ -1,0 +1,80 @@
+"""What `extract` reports: its lines, `--json`, `--quiet`, and the inputs without a face."""
+
+import json
+import re
+
+import pytest
+
+import mxinspect
+from mxinspect.running import progress, to_file
+from tests.faces import toys
+from tests.store.photos import put
+from tests.support import need_module
+
+MODEL = "models/model-0000"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for digit in range(3):
+        put(tmp_path / f"photos/{digit}.bmp", digit)
+    (tmp_path / "photos/broken.png").write_text("not an image")
+    for name in ("notes.txt", "sizes.json", ".hidden"):
+        (tmp_path / "photos" / name).write_text("text")
+    return tmp_path / "photos"
+
+
+def test_json_is_all_that_is_on_stdout(cli, folder, tmp_path):
+    command = "extract", MODEL, folder, "-o", tmp_path / "f.h5", "--json"
+    expected = {"rows": 4, "inputs": 4, "computed": 4, "failed": 1}
+    expected |= {"dropped": 0, "skipped": 2, "without_faces": 0}
+    assert json.loads(cli(*command).out) == expected
+
+    strict = cli(*command, "--strict")
+    assert (strict.status, json.loads(strict.out)) == (1, expected | {"computed": 1})
+    assert strict.err.endswith("Error: 1 of 4 inputs failed.\n")
+
+    (folder / "broken.png").unlink()
+    (folder / "0.bmp").unlink()
+    expected |= {"rows": 2, "inputs": 2, "computed": 0, "failed": 0, "dropped": 1}
+    assert json.loads(cli(*command, "--update").out) == expected
+
+
+def test_quiet_leaves_only_warnings(cli, folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(progress, "_LOG_SECONDS", -1)
+    quiet = cli("extract", MODEL, folder, "-o", tmp_path / "f.h5", "--quiet")
+    assert (quiet.status, quiet.out) == (0, "")
+    starts = [line.split()[0] for line in quiet.err.splitlines()]
+    assert starts == ["Guessed", "Skipped", "1", "Failed"]
+    assert "inputs/s" in cli("extract", MODEL, folder, "-o", tmp_path / "g.h5").err
+
+
+def test_a_short_run_says_what_it_chose_and_wrote(cli, folder, tmp_path, monkeypatch):
+    command = "extract", MODEL, folder / "0.bmp", "-l", "fc7", "-o", tmp_path / "f.h5"
+    images, wrote = cli(*command).err.splitlines()
+    assert images.startswith("Images: grey")
+    assert re.fullmatch(r"Wrote 1 row to \S+f\.h5 in [\d.]+ s\.", wrote)
+
+    monkeypatch.setattr(to_file, "_WORTH_TUNING_SECONDS", 0)
+    _, computing, wrote = cli(*command, "--overwrite", "--engine", "onnxruntime").err.splitlines()
+    assert computing == "Computing fc7_output with onnxruntime on cpu in fp32."
+    assert re.search(r" a second\): decode \d+%, network \d+%, write \d+%\.$", wrote)
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".npy", ".csv", ".parquet"])
+def test_inputs_without_a_face_are_counted(cli, tmp_path, suffix):
+    if suffix == ".parquet":
+        need_module("pyarrow")
+    album, output = toys.album(tmp_path / "album", 5), tmp_path / f"faces{suffix}"
+    (album / "broken.png").write_text("not an image")
+    model = toys.saved(toys.embedder(), tmp_path / "model")
+    detector = toys.saved(toys.detector(), tmp_path / "detector")
+    command = "extract", model, album, "-l", "pre_fc1", "--faces", detector, "-o", output, "--json"
+    for _ in range(2):
+        outcome = cli(*command)
+        assert json.loads(outcome.out)["without_faces"] == 2
+        assert outcome.err.endswith("It has 6 rows from 6 inputs, of which 2 had no face.\n")
+    assert "5 done (2 without a face), 1 failed" in cli("info", output).out
+    assert json.loads(cli("info", output, "--json").out)["without_faces"] == 2
+    with mxinspect.open_features(output) as file:
+        assert file.info().without_faces == 2
