@@ -27,7 +27,7 @@ import mxinspect
 from benchmarks import plain_torch
 from benchmarks.measure import WORK, seconds_of
 from benchmarks.networks import NETWORKS, checkpoint, jpeg_folder
-from mxinspect.engines.devices import count_usable_cpus
+from mxinspect.cpus import count_usable_cpus
 
 TARGET = 1.5
 # Of the largest value. Beyond these, the two sides are not computing the same thing.

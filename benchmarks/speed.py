@@ -20,7 +20,7 @@ import mxinspect
 from benchmarks.measure import MXINSPECT, WORK, Measurement, measure
 from benchmarks.networks import NETWORKS, checkpoint, jpeg_folder
 from mxinspect.checkpoint.write import write_checkpoint
-from mxinspect.engines.devices import count_usable_cpus
+from mxinspect.cpus import count_usable_cpus
 from mxinspect.model import view_of
 from mxinspect.types import Array
 

@@ -1,4 +1,5 @@
 from .api.batches import Batch as Batch
+from .api.batches import Embeddings as Embeddings
 from .api.checks import verify as verify
 from .api.diff import diff as diff
 from .api.evaluate import evaluate as evaluate

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from mxinspect.checks.ports.comparing import compare_with_port
 from mxinspect.checks.ports.opening import is_port, open_port
 from mxinspect.checks.verify import Comparison, compare_engines
+from mxinspect.cpus import limit_cpus
 from mxinspect.engines.placement import build_resources
 from mxinspect.engines.resources import EngineName, PrecisionName
 from mxinspect.errors import UsageError
@@ -34,6 +35,7 @@ def verify(
     shape: ShapeOption = None,
     preset: str | None = None,
     preprocess: Preprocess | None = None,
+    threads: int | None = None,
 ) -> Comparison:
     """Compare `layers`, and all that leads to them, with an fp32 reference.
 
@@ -44,14 +46,17 @@ def verify(
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise UsageError(f"--tolerance must be a finite number from 0, not {tolerance}.")
     recipe = Recipe(shape=shape, preset=preset, preprocess=preprocess, precision=precision)
-    view, ours = view_of(model), build_resources(None, [device], engine=engine)
-    names = list_layer_names(layers)
-    if is_port(against):
-        if precision != "fp32" or against_device != "cpu":
-            raise UsageError(
-                "A port runs in its own precision and on its own device, and is compared with "
-                "fp32. --tolerance allows for a lower precision."
+    with limit_cpus(threads):
+        view, ours = view_of(model), build_resources(None, [device], engine=engine)
+        names = list_layer_names(layers)
+        if is_port(against):
+            if precision != "fp32" or against_device != "cpu":
+                raise UsageError(
+                    "A port runs in its own precision and on its own device, and is compared with "
+                    "fp32. --tolerance allows for a lower precision."
+                )
+            return compare_with_port(
+                view, inputs, names, recipe, ours, open_port(against), tolerance
             )
-        return compare_with_port(view, inputs, names, recipe, ours, open_port(against), tolerance)
-    theirs = build_resources(None, [against_device], engine=str(against))
-    return compare_engines(view, inputs, names, recipe, ours, theirs, tolerance)
+        theirs = build_resources(None, [against_device], engine=str(against))
+        return compare_engines(view, inputs, names, recipe, ours, theirs, tolerance)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from mxinspect.checkpoint.view import View
+from mxinspect.cpus import limit_cpus
 from mxinspect.errors import OutputError, UsageError, check_choice, install_hint, refuse_url
 from mxinspect.exports.halving import halve_weights
 from mxinspect.exports.mxnet_files import export_checkpoint
@@ -43,6 +44,7 @@ def export(
     classes: PathLike | None = None,
     start: Layers = None,
     dtype: Literal["float32", "float16"] = "float32",
+    threads: int | None = None,
 ) -> list[Path]:
     """Write the model cut at `layers`, or whole, check it, and return the files written.
 
@@ -83,11 +85,12 @@ def export(
     if suffix in (".onnx", ".py"):
         write = export_onnx if suffix == ".onnx" else _load_source_exporter(raw_images)
         recipe = with_native_size(cut, recipe, raw_images) if dynamic else recipe
-        spec = make_export_spec(cut, recipe, raw_images, Path(classes) if classes else None)
-        if is_halved:
-            weights = {name: spec.network.weights[name] for name in cut.weights}
-            spec = replace(spec, halves=halve_weights(spec.network.graph, weights))
-        return write(spec, path, dynamic or flags.is_native, overwrite)
+        with limit_cpus(threads):
+            spec = make_export_spec(cut, recipe, raw_images, Path(classes) if classes else None)
+            if is_halved:
+                weights = {name: spec.network.weights[name] for name in cut.weights}
+                spec = replace(spec, halves=halve_weights(spec.network.graph, weights))
+            return write(spec, path, dynamic or flags.is_native, overwrite)
 
     if any((raw_images, dynamic, preset, pool, flip, l2, classes, flags != Preprocess())):
         raise UsageError(
@@ -95,7 +98,8 @@ def export(
             "Write .onnx or .py."
         )
     name = path.name.removesuffix("-symbol.json").removesuffix(".params").removesuffix("-0000")
-    return export_checkpoint(cut, path.parent / name, is_chosen, is_halved, overwrite)
+    with limit_cpus(threads):
+        return export_checkpoint(cut, path.parent / name, is_chosen, is_halved, overwrite)
 
 
 def _load_source_exporter(raw_images: bool) -> Callable[[ExportSpec, Path, bool, bool], list[Path]]:

@@ -1,33 +1,42 @@
 """`Extractor`: a model's layers, computed on the chosen devices."""
 
 import sys
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import starmap
 from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from mxinspect.api.batches import Batch, LayerArrays, regroup_batches
+from mxinspect.api.batches import (
+    Batch,
+    Embeddings,
+    LayerArrays,
+    join_batches,
+    make_batches,
+    regroup_batches,
+)
 from mxinspect.api.options import ExtractOptions, parse_options
 from mxinspect.checkpoint.view import View
+from mxinspect.cpus import limit_cpus
 from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.resources import EngineName, PrecisionName
 from mxinspect.errors import InputError, UsageError, abridge
 from mxinspect.graph.roles import Role
-from mxinspect.inputs.batches import RowBatch, concatenate, with_row_ids
+from mxinspect.inputs.batches import RowBatch
 from mxinspect.inputs.opening import Inputs, NoInputs
 from mxinspect.inputs.sources.memory import as_array
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
 from mxinspect.ndarrays.casting import fits_dtype
-from mxinspect.notices import log
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.defaults import choose_cut
 from mxinspect.planning.graph_edits import normalise_pixels
 from mxinspect.planning.int8.calibration import SAMPLE_SIZE, calibrate_ranges
+from mxinspect.planning.plan import Plan
 from mxinspect.planning.planner import Planner
 from mxinspect.planning.recipe import Recipe
 from mxinspect.planning.starting import start_from
@@ -42,7 +51,8 @@ class Extractor:
     """Computes `layers` of `model`. Use it as a context manager, which frees the devices.
 
     With no layers it takes a cut model's outputs, or a whole model's suggested embedding.
-    `batch_size` is per device. `shape` is the input's shape, or a dict of them by name.
+    `batch_size` is per device, and `threads` is the most CPUs to use. Several threads may call one
+    Extractor at once. `shape` is the input's shape, or a dict of them by name.
     `preset` and `preprocess` say how images become inputs; the graph decides by default.
     `pool`, `flip`, `l2` and `flatten` apply in that order, to `embed` and `batches` only.
 
@@ -62,6 +72,7 @@ class Extractor:
         engine: EngineName = "auto",
         precision: PrecisionName = "fp32",
         batch_size: int | None = None,
+        threads: int | None = None,
         shape: ShapeOption = None,
         preset: str | None = None,
         preprocess: Preprocess | None = None,
@@ -87,6 +98,7 @@ class Extractor:
             engine=engine,
             precision=precision,
             batch_size=batch_size,
+            threads=threads,
             shape=shape,
             preset=preset,
             preprocess=preprocess,
@@ -113,6 +125,7 @@ class Extractor:
         self._heads: dict[frozenset[str], Cut] = {}
         self._precision = Precision(precision)
         self._calibration: Precision | None = None
+        self._lock = threading.Lock()
 
     @property
     def layers(self) -> list[str]:
@@ -122,9 +135,10 @@ class Extractor:
     @property
     def preprocess(self) -> Preprocess | None:
         """All that is done to images, inferred or given. None if the model takes none."""
-        transform = (
-            self._planner.plan_images().splitter.transform if self._cut.takes_images else None
-        )
+        if not self._cut.takes_images:
+            return None
+        with self._planning():
+            transform = self._planner.plan_images().splitter.transform
         return transform.as_preprocess() if transform else None
 
     def forward(self, inputs: Mapping[str, ArrayLike]) -> Arrays:
@@ -140,11 +154,13 @@ class Extractor:
         }
         if len(given) < len(inputs):
             raise InputError(f"{abridge(inputs)} name one value twice.")
-        cut = self._choose_cut_for(given)
-        arrays = cut.select_inputs(given)
-        network = self._bind_network(cut, {name: array.shape for name, array in arrays.items()})
+        with self._planning():
+            cut = self._choose_cut_for(given)
+            arrays = cut.select_inputs(given)
+            network = self._bind_network(cut, {name: x.shape for name, x in arrays.items()})
         fed = {name: _cast(name, arrays[name], feed.dtype) for name, feed in network.feeds.items()}
-        precision = calibrate_ranges(self._precision, network, [fed])  # anew for each pass
+        with limit_cpus(self._session.resources.cpus):
+            precision = calibrate_ranges(self._precision, network, [fed])  # anew for each pass
         results = self._session.forward(network, precision, fed)
         named = {name: results[own] for name, own in zip(self.layers, cut.outputs, strict=True)}
         return LayerArrays(named, self._cut.aliases)
@@ -154,8 +170,8 @@ class Extractor:
 
         There is a row for each image, face or frame. An unusable input raises an InputError.
         """
-        run = Run(self._planner, self._session, inputs)
-        pieces, batch = run.split_inputs(run.plan, run.peek_inputs(sys.maxsize), sys.maxsize)
+        run, plan = self._plan_run(inputs)
+        pieces, batch = run.split_inputs(plan, run.peek_inputs(sys.maxsize), sys.maxsize)
         _refuse_failures(batch)
         if len(shapes := {piece.shapes for piece in pieces}) != 1:
             problem = "differ in size. Prepare them one at a time" if shapes else "hold no face"
@@ -167,9 +183,9 @@ class Extractor:
                 dtype=feed.dtype,
                 casting="unsafe",
             )
-            for name, feed in run.plan.network.feeds.items()
+            for name, feed in plan.network.feeds.items()
         }
-        if not (transform := run.plan.splitter.transform):
+        if not (transform := plan.splitter.transform):
             return tensors
         (image,), (pixels,) = self._cut.required, tensors.values()
         return {image.name: normalise_pixels(pixels, transform, image.layout != "NHWC")}
@@ -182,26 +198,27 @@ class Extractor:
         or with `strict` an InputError.
         """
         try:
-            run = Run(self._planner, self._session, inputs)
+            run, plan = self._plan_run(inputs)
         except NoInputs:
             return
+        is_uncalibrated = self._precision.needs_calibration and not self._calibration
+        if is_uncalibrated and len(run.calibration_inputs) == SAMPLE_SIZE:
+            with self._planning():  # fewer inputs may not represent those of later calls
+                self._calibration = self._calibration or run.precision
         if self._calibration:
             run.precision = self._calibration
-        elif self._precision.needs_calibration and len(run.calibration_inputs) == SAMPLE_SIZE:
-            self._calibration = run.precision  # fewer inputs may not represent those of later calls
         computed = map(_refuse_failures, run.compute_batches()) if strict else run.compute_batches()
-        batches: Iterator[Batch] = starmap(_make_batch, with_row_ids(computed))
-        if (size := self._session.resources.batch_size) and not run.plan.splitter.columns:
+        batches = make_batches(computed)
+        if (size := self._session.resources.batch_size) and not plan.splitter.columns:
             batches = regroup_batches(batches, size)
         for batch in batches:
             yield replace(batch, features=LayerArrays(batch.features, self._cut.aliases))
 
-    def embed(self, inputs: Inputs, *, strict: bool = False) -> Arrays:
-        """Return all the rows of `batches`, as one array per layer."""
-        parts = [batch.features for batch in self.batches(inputs, strict=strict)]
-        if not parts:
+    def embed(self, inputs: Inputs, *, strict: bool = False) -> Embeddings:
+        """Return all the rows of `batches` as one array per layer, and what each row is of."""
+        if not (batches := list(self.batches(inputs, strict=strict))):
             raise InputError("There are no inputs to embed.")
-        return LayerArrays(concatenate(parts), self._cut.aliases)
+        return Embeddings(join_batches(batches), self._cut.aliases)
 
     def close(self) -> None:
         """Free the devices. Using the Extractor again takes them anew."""
@@ -222,6 +239,17 @@ class Extractor:
         chosen = [f"{key}={x!r}" for key, x in given.items() if str(x) != str(usual[key])]
         where = ", ".join(self._session.resources.devices)
         return f"<Extractor {path} on {where}: {', '.join([*self.layers, *chosen])}>"
+
+    @contextmanager
+    def _planning(self) -> Iterator[None]:
+        """Let one thread at a time make or find a network, so that all of them share it."""
+        with self._lock, limit_cpus(self._session.resources.cpus):
+            yield
+
+    def _plan_run(self, inputs: Inputs) -> tuple[Run, Plan]:
+        run = Run(self._planner, self._session, inputs)
+        with self._planning():
+            return run, run.plan
 
     def _resolve_input_name(self, name: str) -> str:
         """Return the full name of an input or a layer of the model, or raise an InputError."""
@@ -263,15 +291,6 @@ def _refuse_failures(batch: RowBatch) -> RowBatch:
         position, reason = min(batch.failures.items())
         raise InputError(f"Input {batch.inputs[position]} failed ({reason}).")
     return batch
-
-
-def _make_batch(found: RowBatch, ids: list[str]) -> Batch:
-    """Convert a RowBatch to the public Batch, and warn of each input that failed."""
-    outcome = "" if found.details else "; its row is NaN"
-    for position, reason in found.failures.items():
-        log.warning("Input %s failed (%s)%s.", found.inputs[position], reason, outcome)
-    positions = found.owners if found.details else list(found.inputs)
-    return Batch(positions, ids, found.padded_features(), found.failures, **found.details)
 
 
 def _cast(name: str, array: Array, dtype: DTypeLike) -> Array:

@@ -21,6 +21,7 @@ class Options(TypedDict, total=False):
     engine: EngineName
     precision: PrecisionName
     batch_size: int | None
+    threads: int | None
     shape: ShapeOption
     preset: str | None
     preprocess: Preprocess | None

@@ -52,16 +52,19 @@ def view(
     preset: str | None = None,
     preprocess: Preprocess | None = None,
     overwrite: bool = False,
+    threads: int | None = None,
 ) -> ModelPage:
     """Write one offline HTML page on which to explore a model. With no `output`, only return it.
 
-    `inputs` add the findings of `probe`, and the feature maps of the first image. `shape`, `preset`
-    and `preprocess` are those of `Extractor`.
+    `inputs` add the findings of `probe`, and the feature maps of the first image. `shape`,
+    `preset`, `preprocess` and `threads` are those of `Extractor`.
     """
     path, part = None if output is None else Path(output), view_of(model)
     if path and path.suffix.lower() != ".html":
         raise UsageError(f"The output must end in .html, unlike {path}.")
-    recipe, resources = parse_options({"shape": shape, "preset": preset, "preprocess": preprocess})
+    recipe, resources = parse_options(
+        {"shape": shape, "preset": preset, "preprocess": preprocess, "threads": threads}
+    )
     outputs, samples = [path] if path else [], Samples()
     guard_outputs(outputs, part.checkpoint, recipe, overwrite=overwrite)
     if inputs is not None:

@@ -8,7 +8,7 @@ import mxinspect
 from mxinspect.cli.flags import option
 from mxinspect.cli.options import Json, LayerNames, LoadedModel
 from mxinspect.cli.output import print_json, print_lines, print_table
-from mxinspect.cli.run_options import EngineName, ImageFlags, Keywords, PrecisionName
+from mxinspect.cli.run_options import EngineName, ImageFlags, Keywords, PrecisionName, Threads
 
 _AGAINST_HELP = (
     "An engine; auto is MXNet, if installed. Or your own port: net.onnx, or net.py, which is run."
@@ -27,6 +27,7 @@ def verify(
     engine: EngineName = "auto",
     device: Annotated[str, option("Devices", "cpu, cuda:0 or mps.", metavar="NAME")] = "cpu",
     precision: PrecisionName = "fp32",
+    threads: Threads = None,
     against: Annotated[str, option("Reference", _AGAINST_HELP, metavar="ENGINE|FILE")] = "auto",
     against_device: Annotated[str, option("Reference", "Its device.", metavar="NAME")] = "cpu",
     tolerance: Annotated[
@@ -41,7 +42,7 @@ def verify(
     """
     options: Keywords = images | {"engine": engine, "precision": precision, "against": against}
     options |= {"device": device, "against_device": against_device, "tolerance": tolerance}
-    result = mxinspect.verify(model, inputs or None, layer, **options)
+    result = mxinspect.verify(model, inputs or None, layer, threads=threads, **options)
     first = result.first_divergence
     if as_json:
         print_json(vars(result) | {"first_divergence": first and first.layer})

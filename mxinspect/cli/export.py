@@ -17,7 +17,7 @@ from mxinspect.cli.options import (
     output_option,
 )
 from mxinspect.cli.output import print_lines
-from mxinspect.cli.run_options import ImageFlags
+from mxinspect.cli.run_options import ImageFlags, Threads
 
 _RAW_HELP = "ONNX that takes uint8 RGB images of any size, and prepares them itself."
 _FROM_HELP = "Take this layer's value as the input. Repeat for several."
@@ -47,11 +47,12 @@ def export(
     ] = None,
     contents: Annotated[_ExportFlags, Group(_ExportFlags)],
     images: ImageFlags,
+    threads: Threads = None,
 ) -> None:
     """Write the model, cut at any layers, as PyTorch source, ONNX or a smaller MXNet checkpoint.
 
     Example: mxinspect export model-0000 --layer fc7_output --preprocess -o net.onnx
     """
-    print_lines(
-        map(str, mxinspect.export(model, output, layer, start=start, **vars(contents), **images))
-    )
+    options = vars(contents) | images
+    written = mxinspect.export(model, output, layer, start=start, threads=threads, **options)
+    print_lines(map(str, written))

@@ -17,7 +17,7 @@ from mxinspect.cli.options import (
     output_option,
 )
 from mxinspect.cli.output import print_lines
-from mxinspect.cli.run_options import ImageFlags
+from mxinspect.cli.run_options import ImageFlags, Threads
 
 Picture = Annotated[Path, output_option("A .png, .jpg, .svg or .pdf.")]
 
@@ -65,13 +65,21 @@ def activations(
     ] = 24,
     overwrite: Overwrite = False,
     images: ImageFlags,
+    threads: Threads = None,
 ) -> None:
     """Draw an image beside a layer's feature maps, strongest first.
 
     Example: mxinspect activations model-0000 models/samples/0/002.png --layer relu2_2 -o maps.png
     """
     drawn = mxinspect.draw_activations(
-        model, image, layer, output, channels=channels, overwrite=overwrite, **images
+        model,
+        image,
+        layer,
+        output,
+        channels=channels,
+        overwrite=overwrite,
+        threads=threads,
+        **images,
     )
     print_lines([str(drawn)])
 

@@ -1,17 +1,42 @@
 """The flags of the commands that run a network. Each group gives keywords for the library."""
 
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
+
+from typer import Context, Option
 
 import mxinspect
 from mxinspect.cli.flags import Group, Text, option
 from mxinspect.cli.options import Shapes
+from mxinspect.cpus import count_usable_cpus
 from mxinspect.errors import UsageError
 
 Keywords = dict[str, Any]
 _image, _device = partial(option, "Images"), partial(option, "Devices")
 
+
+def _limit_numpy_threads(context: Context, threads: int | None) -> int | None:
+    """Limit NumPy's matrix products too. That is process-wide, so the library leaves it alone."""
+    if threads:
+        from threadpoolctl import threadpool_limits
+
+        import_module("numpy")  # only a library that is loaded can be limited
+        context.with_resource(threadpool_limits(min(threads, count_usable_cpus()), "blas"))
+    return threads
+
+
+Threads = Annotated[
+    int | None,
+    Option(
+        help="Use at most this many CPUs; all by default.",
+        metavar="N",
+        min=1,
+        callback=_limit_numpy_threads,
+        rich_help_panel="Devices",
+    ),
+]
 EngineName = Annotated[str, _device("auto, onnxruntime, openvino, torch or mxnet.", metavar="NAME")]
 PrecisionName = Annotated[str, _device("fp32, tf32, fp16, bf16 or int8.", metavar="NAME")]
 Root = Annotated[Path | None, _image("Where a list's relative paths start.", metavar="DIR")]
@@ -86,6 +111,7 @@ def _parse_device_flags(
     engine: EngineName = "auto",
     precision: PrecisionName = "fp32",
     batch_size: Annotated[int | None, _device("Inputs per pass on a device.", metavar="N")] = None,
+    threads: Threads = None,
     no_winograd: Annotated[
         bool, _device("Convolve directly: slower, in less memory.", "--no-winograd")
     ] = False,
@@ -105,6 +131,7 @@ def _parse_device_flags(
         "engine": engine,
         "precision": precision,
         "batch_size": batch_size,
+        "threads": threads,
         "winograd": not no_winograd,
         "gpu_memory_fraction": gpu_memory_fraction,
         "allow_soft_placement": allow_soft_placement,

@@ -11,7 +11,7 @@ from typer import Argument
 import mxinspect
 from mxinspect.cli.options import LoadedModel, Overwrite, output_option
 from mxinspect.cli.output import print_lines
-from mxinspect.cli.run_options import ImageFlags
+from mxinspect.cli.run_options import ImageFlags, Threads
 
 _INPUT_HELP = "Inputs as for extract. They add probe's findings, and an image adds feature maps."
 
@@ -23,12 +23,13 @@ def view(
     output: Annotated[Path, output_option("An .html file.")] = Path("model.html"),
     overwrite: Overwrite = False,
     images: ImageFlags,
+    threads: Threads = None,
 ) -> None:
     """Write one offline page on which to explore a model. On a terminal, open it.
 
     Example: mxinspect view model-0000 models/samples -o model.html
     """
-    mxinspect.view(model, inputs or None, output, overwrite=overwrite, **images)
+    mxinspect.view(model, inputs or None, output, overwrite=overwrite, threads=threads, **images)
     print_lines([str(output)])
     if sys.stdout.isatty() and _has_desktop():
         webbrowser.open(output.resolve().as_uri())

@@ -1,16 +1,11 @@
-"""Finding this machine's CPUs and GPUs. It works without a GPU, a driver or torch."""
+"""Finding this machine's GPUs. It works without a GPU, a driver or torch."""
 
 import ctypes
-import math
-import os
 import sys
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from uuid import UUID
 
-_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 
@@ -27,13 +22,6 @@ class Gpu:
 
 class NoDriverError(Exception):
     """NVIDIA's driver is absent or does not start."""
-
-
-def count_usable_cpus() -> int:
-    """Return how many CPUs this process may use, which can be fewer than the machine has."""
-    has_affinity = hasattr(os, "sched_getaffinity")
-    allowed = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    return min([allowed, *_read_cpu_quotas()])
 
 
 def list_cuda_names(count: int) -> list[str]:
@@ -89,26 +77,3 @@ def list_installed_gpus() -> list[Gpu]:
                 except nvml.NVMLError:  # some cards do not report their memory
                     gpus.append(Gpu(None, name, uuid, None))
     return gpus
-
-
-def _read_cpu_quotas() -> Iterator[int]:
-    """Yield the CPU limits of this process's control groups and their parents, rounded up.
-
-    `loky.cpu_count` reads only the root group. Under a nested quota of 2.5 CPUs, as systemd sets
-    one, it reports all 64 CPUs of a machine. It also takes about 30 ms to import.
-    """
-    try:
-        memberships = [line.split(":", 2) for line in _OWN_CGROUPS.read_text().splitlines()]
-    except OSError:
-        return
-    for _, controllers, path in memberships:
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        group = Path(path.lstrip("/"))
-        for level in (group, *group.parents):
-            with suppress(OSError, ValueError):  # no such file, or "max"
-                text = " ".join((_CGROUPS / controllers / level / f).read_text() for f in files)
-                quota, period = map(int, text.split())
-                if quota > 0:
-                    yield math.ceil(quota / period)

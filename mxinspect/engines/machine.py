@@ -3,8 +3,9 @@
 import os
 from dataclasses import dataclass, replace
 
+from mxinspect.cpus import count_usable_cpus
 from mxinspect.engines.base import Availability
-from mxinspect.engines.devices import Gpu, count_usable_cpus, list_installed_gpus
+from mxinspect.engines.devices import Gpu, list_installed_gpus
 from mxinspect.engines.placement import ENGINES, list_visible_gpus
 
 

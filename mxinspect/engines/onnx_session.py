@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mxinspect.cpus import count_usable_cpus
 from mxinspect.errors import DeviceError, DeviceMemoryError
 from mxinspect.program.passes.sigmoid import expand_sigmoid
 from mxinspect.program.program import Program
@@ -49,7 +50,9 @@ def open_profiled_session(program: Program, folder: Path) -> Any:
 
 def open_onnx_file(model: Path | bytes) -> Callable[[Arrays], list[Array]]:
     """Return a function that runs an ONNX model exactly as it is written."""
-    session = _create_session(model, onnxruntime.SessionOptions(), optimised=False)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = count_usable_cpus()
+    session = _create_session(model, settings, optimised=False)
     return translate_errors()(partial(session.run, None))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+from mxinspect.cpus import limit_cpus
 from mxinspect.engines.base import Engine
 from mxinspect.engines.devices import Gpu, NoDriverError, list_cuda_gpus
 from mxinspect.engines.mxnet_engine import MxnetEngine
@@ -29,12 +30,14 @@ def build_resources(
     devices: Sequence[str] | None = None,
     allow_soft_placement: bool = False,
     engine: str = "auto",
+    threads: int | None = None,
     **others: Any,
 ) -> Resources:
     """Check a caller's options, find the devices that they name, and return the Resources."""
     check_choice("engine", engine, ["auto", *ENGINES])
     found = _choose_devices(_parse_devices(gpus, devices), allow_soft_placement)
-    return Resources(devices=tuple(found), engine=engine, **others)
+    with limit_cpus(threads):
+        return Resources(devices=tuple(found), engine=engine, **others)
 
 
 def choose_engine(network: Network, precision: str, resources: Resources) -> type[Engine]:

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral, Real
 from typing import Literal, TypeAlias
 
-from mxinspect.engines.devices import count_usable_cpus
+from mxinspect.cpus import count_usable_cpus
 from mxinspect.errors import UsageError
 
 EngineName: TypeAlias = Literal["auto", "onnxruntime", "openvino", "torch", "mxnet"]

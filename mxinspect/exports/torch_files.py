@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from mxinspect.cpus import count_usable_cpus
 from mxinspect.engines.elastic import ElasticNetwork
-from mxinspect.engines.pytorch.flags import set_math_flags
+from mxinspect.engines.pytorch.flags import limit_cpu_threads, set_math_flags
 from mxinspect.engines.pytorch.layer_modules import mark_layers
 from mxinspect.engines.trials import run_unoptimised_in_torch
 from mxinspect.errors import LayerError, abridge
@@ -50,7 +51,12 @@ def export_source(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: boo
         code.write_text(source.text, "utf-8", newline="\n")
         save_tensors(weights, source.state, spec.metadata() | {"export_id": source.export_id})
         # The check must not advance the caller's random numbers or use the caller's precision.
-        with torch.random.fork_rng([]), set_math_flags(tf32=False, autotune=False), torch.no_grad():
+        with (
+            torch.random.fork_rng([]),
+            set_math_flags(tf32=False, autotune=False),
+            limit_cpu_threads(count_usable_cpus()),
+            torch.no_grad(),
+        ):
             _check_source_file(code, path, spec)
     return paths
 

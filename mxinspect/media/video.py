@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mxinspect.cpus import count_usable_cpus
 from mxinspect.errors import InputError, install_hint
 from mxinspect.inputs.types import BadSample, Reason, check_size
 from mxinspect.media.colours import convert_to_rgb, needs_own_conversion
@@ -38,6 +39,7 @@ _INDEXED_FORMATS = ("mov", "matroska")  # in others, times may jump back and see
 # These state no duration. FFmpeg estimates one from their clock, which may wrap or jump.
 _STREAMED_FORMATS = ("mpeg", "mpegts")
 _PACKETS_TO_TELL_STILLS = 250
+_MOST_THREADS = 16  # as in FFmpeg, when it counts the CPUs itself
 _DEFAULT_RATE = 25
 _DURATION_TOLERANCE = SECOND // 4
 
@@ -160,6 +162,7 @@ class Video:
                 if (stream := container.streams[self._track]).codec_context is None:
                     raise BadSample(Reason.UNSUPPORTED)
                 check_size(stream.codec_context.width * stream.codec_context.height)
+                stream.codec_context.thread_count = min(count_usable_cpus(), _MOST_THREADS)
                 stream.codec_context.thread_type, failure = "AUTO", Reason.CORRUPT
                 yield stream
         except (FileNotFoundError, NotADirectoryError):

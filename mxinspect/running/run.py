@@ -18,6 +18,7 @@ from functools import cached_property
 from importlib.util import find_spec
 from itertools import chain, islice, tee
 
+from mxinspect.cpus import limit_cpus
 from mxinspect.engines.network import Precision
 from mxinspect.engines.placement import choose_engine
 from mxinspect.engines.resources import Resources
@@ -89,12 +90,14 @@ class Run:
     @cached_property
     def plan(self) -> Plan:
         """How inputs like the first one become rows."""
-        return self.planner.plan_rows(self._first)
+        with limit_cpus(self.session.resources.cpus):
+            return self.planner.plan_rows(self._first)
 
     @cached_property
     def feeding_plan(self) -> Plan:
         """How such inputs are fed, for a caller that wants layers which may have no rows."""
-        return self.planner.plan_feeding(self._first)
+        with limit_cpus(self.session.resources.cpus):
+            return self.planner.plan_feeding(self._first)
 
     @cached_property
     def calibration_inputs(self) -> list[Input]:
@@ -110,7 +113,8 @@ class Run:
         if not plan.precision.needs_calibration:
             return plan.precision
         choose_engine(plan.network, "int8", self.session.resources)  # refuse before the work
-        return calibrate(plan, self.split_for_calibration(plan))
+        with limit_cpus(self.session.resources.cpus):
+            return calibrate(plan, self.split_for_calibration(plan))
 
     def split_for_calibration(self, plan: Plan) -> list[Piece]:
         """Return the pieces of `calibration_inputs`. A video contributes only its first frames."""
@@ -128,13 +132,13 @@ class Run:
         splits = []
         with Session(self.session.resources) as session:  # it only runs a face detector
             for each in inputs:
-                parts = islice(plan.splitter.expand([each], {}), parts_per_video)
+                parts = islice(session.expand(plan, [each], {}), parts_per_video)
                 splits += [session.split(plan, [part]) for part in parts]
         return Split.join(splits)
 
     def split_all(self, plan: Plan) -> Iterator[Split]:
         """Yield what the network would be fed for each input in turn, or each part of a video."""
-        for part in plan.splitter.expand(self._iterate_inputs(), {}):
+        for part in self.session.expand(plan, self._iterate_inputs(), {}):
             yield self.session.split(plan, [part])
 
     def compute_batches(self) -> Iterator[RowBatch]:

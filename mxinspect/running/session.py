@@ -13,6 +13,7 @@ from typing import Self
 
 import numpy as np
 
+from mxinspect.cpus import limit_cpus
 from mxinspect.engines.base import Goal
 from mxinspect.engines.network import FP32, Network, Precision
 from mxinspect.engines.resources import Resources
@@ -52,7 +53,14 @@ class Session:
         self, plan: Plan, inputs: Iterable[Input], begun: Mapping[int, float] | None = None
     ) -> Iterator[RowBatch]:
         """Yield the rows of the inputs in their order. A video in `begun` goes on from there."""
-        return end_failed_videos(self._run_parts(plan, plan.splitter.expand(inputs, begun or {})))
+        return end_failed_videos(self._run_parts(plan, self.expand(plan, inputs, begun or {})))
+
+    def expand(
+        self, plan: Plan, inputs: Iterable[Input], begun: Mapping[int, float]
+    ) -> Iterator[Input]:
+        """Yield the parts of the inputs. Videos are decoded on no more than the Session's CPUs."""
+        parts = plan.splitter.expand(inputs, begun)
+        return _read_with_cpu_limit(parts, self.resources.cpus) if plan.splitter.sampling else parts
 
     def split(self, plan: Plan, parts: Sequence[Input], goal: Goal = Goal.LATENCY) -> Split:
         """Turn parts into pieces in this thread. A face detector runs on the Session's devices."""
@@ -199,6 +207,15 @@ class Session:
             self._pools.lease(network, FP32, self.resources, goal) as pool,
         ):
             return pool.run(fed)
+
+
+def _read_with_cpu_limit(parts: Iterator[Input], cpus: int) -> Iterator[Input]:
+    while True:
+        with limit_cpus(cpus):
+            part = next(parts, None)
+        if part is None:
+            return
+        yield part
 
 
 def _drain(items: list[Input]) -> Iterator[Input]:

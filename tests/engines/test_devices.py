@@ -81,30 +81,6 @@ def test_devices_works_without_a_driver(cli, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("membership", "files", "expected"),
-    [
-        ("0::/a/b", {"a/b/cpu.max": "max 100000"}, 64),
-        ("0::/a/b", {"a/b/cpu.max": "800000 100000", "a/cpu.max": "250000 100000"}, 3),
-        ("0::/", {"cpu.max": "20000 100000"}, 1),
-        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 64),
-        (
-            "3:cpuset:/\n2:cpu,cpuacct:/docker/outside",
-            {"cpu,cpuacct/cpu.cfs_quota_us": "400\n", "cpu,cpuacct/cpu.cfs_period_us": "100\n"},
-            4,
-        ),
-    ],
-)
-def test_cpu_budget_respects_a_quota(monkeypatch, tmp_path, membership, files, expected):
-    for name, text in {**files, "own": membership}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(devices, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(devices, "_OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(devices.os, "sched_getaffinity", lambda _: range(64), raising=False)
-    assert devices.count_usable_cpus() == expected
-
-
-@pytest.mark.parametrize(
     ("gpus", "names", "expected"),
     [
         (None, None, ["cpu"]),

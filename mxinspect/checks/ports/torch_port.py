@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from mxinspect.checks.ports.base import Port, PortValues
-from mxinspect.engines.pytorch.flags import set_math_flags
+from mxinspect.cpus import count_usable_cpus
+from mxinspect.engines.pytorch.flags import limit_cpu_threads, set_math_flags
 from mxinspect.errors import CheckpointError, UsageError
 from mxinspect.notices import log
 from mxinspect.types import Array, Arrays
@@ -64,6 +65,7 @@ class TorchPort(Port):
                 stack.callback(setattr, part, "training", part.training)
             module.eval()
             stack.enter_context(set_math_flags(tf32=False, autotune=False))
+            stack.enter_context(limit_cpu_threads(count_usable_cpus()))
             with _report_errors_in(self.name), torch.no_grad(), recorder.record():
                 result = module(*inputs)
         outputs = _list_tensors(result)

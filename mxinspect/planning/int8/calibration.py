@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from mxinspect.cpus import count_usable_cpus
 from mxinspect.engines.base import Goal
-from mxinspect.engines.devices import count_usable_cpus
 from mxinspect.engines.network import FP32, Network, Precision
 from mxinspect.engines.trials import get_trial_resources, open_engine
 from mxinspect.errors import InputError, UnsupportedError, abridge

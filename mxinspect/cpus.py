@@ -1,0 +1,67 @@
+"""How many CPUs a run may use: those that the system allows, or fewer with `--threads`."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from numbers import Integral
+from pathlib import Path
+
+from mxinspect.errors import UsageError
+
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_limit = ContextVar[int | None]("limit", default=None)
+
+
+def count_usable_cpus() -> int:
+    """Return how many CPUs this thread may use, which can be fewer than the machine has."""
+    if limit := _limit.get():
+        return limit
+    has_affinity = hasattr(os, "sched_getaffinity")
+    allowed = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    return min([allowed, *_get_cpu_quotas()])
+
+
+@contextmanager
+def limit_cpus(threads: int | None) -> Iterator[None]:
+    """Let the work that this thread starts within a block use at most so many CPUs.
+
+    A generator must not yield within the block, or the limit would apply to its caller too.
+    """
+    if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
+        raise UsageError(f"--threads must be a whole number, at least 1, not {threads!r}.")
+    token = _limit.set(min(int(threads), count_usable_cpus()) if threads else _limit.get())
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+@cache
+def _get_cpu_quotas() -> list[int]:
+    return list(_read_cpu_quotas())
+
+
+def _read_cpu_quotas() -> Iterator[int]:
+    """Yield the CPU limits of this process's control groups and their parents, rounded up.
+
+    `loky.cpu_count` reads only the root group. Under a nested quota of 2.5 CPUs, as systemd sets
+    one, it reports all 64 CPUs of a machine. It also takes about 30 ms to import.
+    """
+    try:
+        memberships = [line.split(":", 2) for line in _OWN_CGROUPS.read_text().splitlines()]
+    except OSError:
+        return
+    for _, controllers, path in memberships:
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        group = Path(path.lstrip("/"))
+        for level in (group, *group.parents):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                text = " ".join((_CGROUPS / controllers / level / f).read_text() for f in files)
+                quota, period = map(int, text.split())
+                if quota > 0:
+                    yield math.ceil(quota / period)
