@@ -17,6 +17,7 @@ from mxinspect.inputs.opening import Inputs
 from mxinspect.notices import log
 from mxinspect.planning.recipe import Recipe
 from mxinspect.planning.splitters import Piece
+from mxinspect.running.crop_alignment import find_alignment_problem
 from mxinspect.running.run import open_run
 from mxinspect.types import Layers, PathLike
 
@@ -40,13 +41,18 @@ def probe_layers(
             log.warning("The range of the pixels is unknown, so this tries the likeliest one.")
     with open_run(cut, recipe, resources, inputs, root) as run:
         values, pieces = open_layer_values(run)
+        misaligned = find_alignment_problem(run, values.plan)
         measured = measure_layers(values, pieces)
     seconds = _time_layers(values, measured.examples[0])
     found = {name: _summarise(cut, measured, name, values.rows, seconds) for name in cut.outputs}
     diagnosis, transform = Diagnosis(cut, measured, found), values.plan.splitter.transform
     better = find_better_convention(cut, transform, measured.examples) if transform else None
     return Probe(
-        [*diagnosis.describe_faults(), *diagnosis.describe_fit(better)],
+        [
+            *diagnosis.describe_faults(),
+            *diagnosis.describe_fit(better),
+            *filter(None, [misaligned]),
+        ],
         diagnosis.first_not_finite,
         diagnosis.first_constant,
         diagnosis.misfit,
