@@ -1,15 +1,21 @@
-"""How many CPUs a run may use: those that the system allows, or fewer with `--threads`."""
+"""Counting the CPUs that a run may use, limiting them, and spreading work over them."""
 
 import math
 import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from numbers import Integral
 from pathlib import Path
+from typing import TypeVar
 
 from mxinspect.errors import UsageError
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _limit = ContextVar[int | None]("limit", default=None)
@@ -37,6 +43,20 @@ def limit_cpus(threads: int | None) -> Iterator[None]:
         yield
     finally:
         _limit.reset(token)
+
+
+def map_in_threads(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
+) -> Iterator[_Result]:
+    """Yield `function` of each item in order. Unlike `Executor.map`, it holds only a few items."""
+    pending = deque[Future[_Result]]()
+    with ThreadPoolExecutor(threads, "mxinspect") as executor:
+        for item in items:
+            pending.append(executor.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 @cache

@@ -1,6 +1,5 @@
 """How many CPUs a run uses."""
 
-
 import onnxruntime
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits

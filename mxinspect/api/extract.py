@@ -1,6 +1,7 @@
 """`extract`."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal, Unpack
 
 from mxinspect.api.options import ExtractOptions, parse_options
@@ -9,8 +10,11 @@ from mxinspect.errors import UsageError
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.sources.part import Part, PartNumber
 from mxinspect.model import Model, view_of
+from mxinspect.notices import log
+from mxinspect.pictures.crops import Crops, refuse_folder_among_inputs
 from mxinspect.planning.defaults import choose_cut
 from mxinspect.planning.description import keep_default_sampling
+from mxinspect.running.crop_alignment import find_alignment_problem
 from mxinspect.running.failures import FailureLimit
 from mxinspect.running.guard import protect_inputs
 from mxinspect.running.run import list_inputs, open_run
@@ -37,6 +41,7 @@ def extract(
     strict: bool = False,
     max_failed: int | str | None = None,
     shard: str | tuple[int, int] | None = None,
+    crops: PathLike | None = None,
     progress: bool = False,
     ray: str | Ray | None = None,
     **options: Unpack[ExtractOptions],
@@ -50,6 +55,7 @@ def extract(
     a share, and "50%" by default. `strict` means that none may fail.
 
     With `shard=(i, n)` or "I/N", it runs only part `i` of `n`, counted from 0. `merge` joins them.
+    `crops` is a folder that gets a PNG of what the network was fed for each row.
 
     `root` is where a list's relative paths start. `ray` is a cluster's address, "auto", "local"
     or a `Ray`. The other keywords are those of `Extractor`; with `faces` or video, an input gives
@@ -62,6 +68,8 @@ def extract(
         raise UsageError(f"Features are stored as float32 or float16, not {dtype}.")
     if ray and (options.get("gpus") or options.get("devices")):
         raise UsageError("Ray assigns the devices: say how many GPUs a worker has with --ray-gpus.")
+    if crops is not None:
+        refuse_folder_among_inputs(Path(crops), inputs)
     view, (recipe, resources) = view_of(model), parse_options(options, ExtractOptions)
     resources = replace(resources, ray=(Ray(ray) if isinstance(ray, str) else ray) if ray else None)
     allowed = ResumeOptions(update=update or prune, prune=prune, overwrite=overwrite)
@@ -80,8 +88,13 @@ def extract(
         writer = choose_writer(paths, len(own), plan.row_shapes, dtype, plan.splitter.columns)
         check_table(writer)
         protect_inputs([*paths.files, paths.shards], cut.checkpoint, source, recipe)
+        pictures = None if crops is None else Crops(Path(crops), run, own, overwrite)
+        if problem := find_alignment_problem(run, plan):
+            log.warning("%s", problem)
         summary = extract_to_file(
             run, own, writer, allowed, lists_videos=lists_videos, progress=progress
         )
+        if pictures:
+            pictures.write(paths)
     check_failures(summary, limit)
     return summary

@@ -1,15 +1,14 @@
 """Running a model with every layer exposed, which `probe`, `diff` and `verify` all need."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import tee
 from typing import TypeVar
 
 from mxinspect.checkpoint.view import View
+from mxinspect.cpus import map_in_threads
 from mxinspect.engines.base import Goal
 from mxinspect.engines.network import Network
 from mxinspect.errors import InputError, LayerError, UsageError, abridge
@@ -111,14 +110,7 @@ class LayerValues:
         """Yield `function` of each piece in order. As many run at once as memory allows."""
         size = sum(abs(math.prod(shape)) for shape in self.shapes.values())
         count = max(1, min(self._resources.cpus, _VALUES_IN_FLIGHT // max(1, size)))
-        pending = deque[Future[_Result]]()
-        with ThreadPoolExecutor(count, "mxinspect") as threads:
-            for piece in pieces:
-                pending.append(threads.submit(function, piece))
-                if len(pending) > count:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+        return map_in_threads(function, pieces, count)
 
     def find_channel_axis(self, name: str) -> int | None:
         """Return the axis of a layer's channels, or None if it has none that is known."""

@@ -96,6 +96,10 @@ class _OutputFlags:
     overwrite: Overwrite = False
     strict: Strict = False
     max_failed: MaxFailed = None
+    crops: Annotated[
+        Path | None,
+        option("Output", "Also save what was fed for each row, as a PNG.", metavar="DIR"),
+    ] = None
     shard: Annotated[
         Text, option("Output", "Run only part I of N, counted from 0, for merge.", metavar="I/N")
     ] = None

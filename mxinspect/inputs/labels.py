@@ -45,6 +45,17 @@ def encode_classes(names: Iterable[str]) -> tuple[Array, list[str]] | tuple[None
     return np.array([ranks.get(name, NO_CLASS) for name in composed], np.int64)[coded], classes
 
 
+def find_class_numbers(labels: Array | None, classes: Sequence[str] | None, count: int) -> Array:
+    """Return the first label of each of `count` rows if the labels are classes, and else NaN."""
+    unlabelled = np.full(count, np.nan)
+    if labels is None or not labels.size:
+        return unlabelled
+    first = labels.reshape(len(labels), -1)[:, 0].astype(np.float64)
+    if classes:
+        first[first < 0] = np.nan
+    return first if np.array_equal(first, np.round(first), equal_nan=True) else unlabelled
+
+
 def get_top_folder(name: str) -> str:
     """Return the first folder of a relative path, which is the file's class, or an empty string."""
     folder, slash, _ = name.partition("/")

@@ -98,11 +98,11 @@ class FrameSplitter(VideoSplitter):
     """Takes frames from each video, and passes them to a Splitter for images."""
 
     def __init__(self, images: Splitter, transform: Transform, sampling: Sampling) -> None:
-        self._images, self.transform, self.sampling = images, transform, sampling
+        self.images, self.transform, self.sampling = images, transform, sampling
         self.detector, self.columns = images.detector, (*images.columns, "times")
 
     def split_image(self, part: Input, forward: Forward) -> list[Piece]:
-        return self._images.make_pieces(part, forward)
+        return self.images.make_pieces(part, forward)
 
     def split_shot(self, part: Input, shot: Shot, forward: Forward) -> list[Piece]:
         return self.split_image(Input(part.position, part.id, shot.pixels), forward)

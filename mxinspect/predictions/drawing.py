@@ -1,15 +1,13 @@
 """Writing each image with what was found in it."""
 
 import io
-import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
 
 from PIL import Image
 
-from mxinspect.errors import UsageError, refuse_url
+from mxinspect.errors import UsageError
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.types import BadSample, Input, Sample
 from mxinspect.media.decoding import decode
@@ -17,26 +15,20 @@ from mxinspect.planning.video_splitters import ClipSplitter, VideoPart
 from mxinspect.predictions.painting import can_paint, make_mask_image, paint_predictions
 from mxinspect.predictions.predicting import Numbered
 from mxinspect.predictions.results import Prediction
-from mxinspect.running.guard import guard_outputs, identify_file
+from mxinspect.running.picture_folder import PictureFolder, split_into_safe_names
 from mxinspect.running.run import Run
-from mxinspect.seals import write_sealed
-
-_LONGEST_NAME = 200
-_UNSAFE = re.compile(r'[\x00-\x1f<>:"|?*]')
 
 
 class Drawings:
     """A folder of annotated images and video frames, named by the ids of their inputs."""
 
     def __init__(self, folder: Path, run: Run, source: Source, overwrite: bool) -> None:
-        refuse_url(folder)
-        if folder.exists() and not folder.is_dir():
-            raise UsageError(f"--draw takes a folder, and {folder} is a file.")
+        self._folder = PictureFolder(folder, "--draw", source, overwrite)
         if isinstance(run.plan.splitter, ClipSplitter):
             raise UsageError("--draw is for images and frames, and this model takes clips.")
-        self._folder, self._splitter, self._source = folder, run.plan.splitter, source
+        self._splitter, self._source = run.plan.splitter, source
         self._exif = not run.recipe.preprocess or run.recipe.preprocess.exif is not False
-        self._overwrite, self._taken = overwrite, set[str]()
+        self._taken = set[str]()
 
     def draw_each(self, found: Iterable[Numbered]) -> Iterator[Numbered]:
         """Pass the predictions on, and draw all those of one image or frame onto it."""
@@ -61,24 +53,15 @@ class Drawings:
         self._save_image(paint_predictions(image, answers), path)
         heads = (x for each in answers for x in (each.heads or {"": each}).values())
         for mask in filter(None, (x.segmentation for x in heads)):
-            name = f"{path.relative_to(self._folder).with_suffix('')}.mask.png"
+            name = f"{path.with_suffix('')}.mask.png"
             self._save_image(
                 make_mask_image(mask, image.size), self._choose_path(name, part.position)
             )
 
     def _save_image(self, image: Image.Image, path: Path) -> None:
-        # The guard is shown only the input that this file is, so that a run takes linear time.
-        same_input = self._input_files.get(found) if (found := identify_file(path)) else None
-        guard_outputs([path], same_input, overwrite=self._overwrite)
         content = io.BytesIO()
         image.save(content, "PNG" if path.suffix.lower() == ".png" else "JPEG", quality=90)
-        write_sealed(path, content.getvalue())
-
-    @cached_property
-    def _input_files(self) -> dict[tuple[int, ...], Path]:
-        files = (path for _, path in self._source.files(range(len(self._source))))
-        paths = chain(self._source.origins(), files)
-        return {identity: path for path in paths if (identity := identify_file(path))}
+        self._folder.save(path, content.getvalue())
 
     def _decode_image(self, sample: Sample, name: str) -> Image.Image:
         try:
@@ -89,21 +72,16 @@ class Drawings:
 
     def _choose_path(self, name: str, position: int) -> Path:
         """Return an unused path within the folder, made from an id that may be any text."""
-        parts = (_UNSAFE.sub("_", part) for part in re.split(r"[/\\]", name))
-        path = Path(*[_shorten_name(part) for part in parts if part.strip(". ")] or ["image"])
+        path = Path(*split_into_safe_names(name))
         if path.suffix.lower() not in (".jpg", ".jpeg", ".png"):
             path = Path(f"{path}.jpg")
         while str(path).casefold() in self._taken:
             path = path.with_stem(f"{path.stem}-{position}")
         self._taken.add(str(path).casefold())
-        return self._folder / path
+        return path
 
 
 def _is_part(part: Input, position: int, time: float | None) -> bool:
     """Tell whether a part is the input at `position`, or its frame at `time` if that is given."""
     start = part.shot.times[0] if isinstance(part, VideoPart) and part.shot else None
     return part.position == position and time in (None, start)
-
-
-def _shorten_name(name: str) -> str:
-    return name.encode(errors="replace")[-_LONGEST_NAME:].decode(errors="ignore")

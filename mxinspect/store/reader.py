@@ -12,6 +12,7 @@ import numpy as np
 
 from mxinspect.errors import LayerError, OutputError, abridge
 from mxinspect.inputs.batches import strip_row_number
+from mxinspect.inputs.labels import find_class_numbers
 from mxinspect.inputs.stamps import NO_STAMP, STAMP
 from mxinspect.inputs.types import Reason
 from mxinspect.store.migrate import read_run_info
@@ -88,13 +89,7 @@ class RowReader(ABC):
 
     def read_class_numbers(self) -> Array:
         """Return each row's first label if the labels are classes, and NaN for all other rows."""
-        unlabelled = np.full(len(self.status), np.nan)
-        if (labels := self.labels) is None or not labels.size:
-            return unlabelled
-        first = labels.reshape(len(labels), -1)[:, 0].astype(np.float64)
-        if self.classes:
-            first[first < 0] = np.nan
-        return first if np.array_equal(first, np.round(first), equal_nan=True) else unlabelled
+        return find_class_numbers(self.labels, self.classes, len(self.status))
 
     def __enter__(self) -> Self:
         return self

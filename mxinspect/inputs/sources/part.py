@@ -51,12 +51,12 @@ class Part(Source):
     def __init__(self, whole: Source, which: PartNumber) -> None:
         self.whole, self.which = whole, which
         unit = 2 if isinstance(whole, Pairs) else 1  # the two faces of a pair stay together
-        self._start, stop = (
+        self.start, stop = (
             len(whole) // unit * number // which.parts * unit
             for number in (which.number, which.number + 1)
         )
-        self.ids = _PartIds(whole.ids, range(self._start, stop))
-        self.labels = None if whole.labels is None else whole.labels[self._start : stop]
+        self.ids = _PartIds(whole.ids, range(self.start, stop))
+        self.labels = None if whole.labels is None else whole.labels[self.start : stop]
         self.classes, self.skipped = whole.classes, whole.skipped
 
     def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
@@ -64,10 +64,10 @@ class Part(Source):
 
     def files(self, rows: Sequence[int]) -> Iterator[tuple[int, Path]]:
         files = self.whole.files(self._to_whole_rows(rows))
-        return ((row - self._start, path) for row, path in files)
+        return ((row - self.start, path) for row, path in files)
 
     def stat_container(self, row: int) -> FileStat:
-        return self.whole.stat_container(self._start + row)
+        return self.whole.stat_container(self.start + row)
 
     def stat_all(self) -> Array:
         """Return a FileStat for every row, without a look at the files of the other parts."""
@@ -84,8 +84,8 @@ class Part(Source):
 
     def _to_whole_rows(self, rows: Sequence[int]) -> Sequence[int]:
         if isinstance(rows, range):
-            return range(rows.start + self._start, rows.stop + self._start, rows.step)
-        return (np.asarray(rows, np.int64) + self._start).data
+            return range(rows.start + self.start, rows.stop + self.start, rows.step)
+        return (np.asarray(rows, np.int64) + self.start).data
 
 
 class _PartIds(Ids):

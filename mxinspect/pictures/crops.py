@@ -1,0 +1,134 @@
+"""`--crops`: a PNG of what the network was fed for each row of an output.
+
+The inputs are read again once the output is finished. So it makes no difference where the rows were
+computed, or in how many runs. Faces are cut out by their stored landmarks, and not detected again.
+"""
+
+import os
+from collections.abc import Iterator
+from io import BytesIO
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from mxinspect.cpus import map_in_threads
+from mxinspect.errors import OutputError, UsageError
+from mxinspect.inputs.opening import Inputs
+from mxinspect.inputs.source import Source
+from mxinspect.inputs.types import BadSample, Input
+from mxinspect.media.decoding import decode
+from mxinspect.media.large_images import holding_image
+from mxinspect.notices import log
+from mxinspect.pictures.crop_names import CropNames
+from mxinspect.planning.splitters import FaceSplitter
+from mxinspect.planning.video_splitters import FrameSplitter, VideoPart
+from mxinspect.running.picture_folder import PictureFolder
+from mxinspect.running.run import Run
+from mxinspect.running.summary import format_count
+from mxinspect.store.formats import read_record
+from mxinspect.store.paths import OutputPaths
+from mxinspect.store.reader import RecordReader
+from mxinspect.store.record import Status
+from mxinspect.types import Array
+
+
+class _Job(NamedTuple):
+    """An image, or one frame or clip of a video, with the names of its rows' crops."""
+
+    part: Input
+    names: list[Path]
+    landmarks: Array | None
+
+
+class Crops:
+    """A folder for the crops of one run. Making it checks that they can be written."""
+
+    def __init__(self, folder: Path, run: Run, source: Source, overwrite: bool) -> None:
+        self._folder = PictureFolder(folder, "--crops", source, overwrite)
+        self._run, self._source, splitter = run, source, run.plan.splitter
+        if not splitter.transform:
+            raise UsageError("--crops is for images and video, and these inputs are tensors.")
+        self._is_bgr = splitter.transform.bgr
+        images = splitter.images if isinstance(splitter, FrameSplitter) else splitter
+        self._faces = images if isinstance(images, FaceSplitter) else None
+
+    def write(self, output: OutputPaths) -> None:
+        """Write a crop for each finished row of the output."""
+        folder, threads = self._folder.path, self._run.session.resources.cpus
+        with read_record(output) as file:
+            total = np.count_nonzero(file.status == Status.DONE)
+            log.info("Writing %s to %s.", format_count(total, "crop"), folder)
+            try:
+                written = sum(map_in_threads(self._write_job, self._list_jobs(file), threads))
+            except OutputError as error:
+                raise OutputError(
+                    f"{error} The rows in {output.path} are complete. --overwrite keeps them if "
+                    "you pass --update too."
+                ) from None
+        if written < total:
+            rows = format_count(total - written, "row")
+            log.warning("%s has no crop for %s, whose inputs can no longer be read.", folder, rows)
+
+    def _list_jobs(self, file: RecordReader) -> Iterator[_Job]:
+        owners, details, names = file.owners, file.details, CropNames(self._source)
+        positions = np.unique(owners[file.status == Status.DONE])
+        inputs = self._source.inputs(positions.data) if len(positions) else ()
+        for part in self._run.session.expand(self._run.plan, inputs, {}):
+            first, end = np.searchsorted(owners, [part.position, part.position + 1])
+            start = first
+            if isinstance(part, VideoPart):
+                if not part.shot:
+                    continue
+                times, time = details["times"][first:end, 0], part.shot.times[0]
+                start, end = (first + np.searchsorted(times, time, x) for x in ("left", "right"))
+            numbers = range(start - first, end - first) if details else [None]
+            landmarks = details["landmarks"][start:end] if self._faces else None
+            if numbers:
+                yield _Job(part, [names.make_path(part.position, x) for x in numbers], landmarks)
+
+    def _write_job(self, job: _Job) -> int:
+        """Write the crops of one job, and return their number."""
+        crops = self._make_crops(job)
+        for name, pixels in zip(job.names, crops, strict=False):
+            self._folder.save(name, _encode_png(pixels, self._is_bgr))
+        return len(crops)
+
+    def _make_crops(self, job: _Job) -> list[Array]:
+        """Return the pixels that were fed, or nothing if the input can no longer be read."""
+        part, faces = job.part, self._faces
+        if not faces or job.landmarks is None:
+            pieces = self._run.session.split(self._run.plan, [part]).pieces
+            return [pixels for piece in pieces for pixels in piece.arrays.values()]
+        sample = part.shot.pixels if isinstance(part, VideoPart) and part.shot else part.sample
+        try:
+            with holding_image:
+                photo = decode(sample, grey=False, exif=faces.exif)
+                return [faces.crop_face(photo, points)[faces.name] for points in job.landmarks]
+        except BadSample:
+            return []
+
+
+def refuse_folder_among_inputs(folder: Path, inputs: Inputs) -> None:
+    """Refuse a folder whose crops the next run would take for inputs."""
+    for each in inputs if isinstance(inputs, list | tuple) else [inputs]:
+        if isinstance(each, str | os.PathLike) and folder.resolve().is_relative_to(
+            os.path.realpath(each)
+        ):
+            raise UsageError(
+                f"--crops {folder} lies within the inputs {each}, so the next run would take the "
+                "crops for inputs. Choose a folder outside."
+            )
+
+
+def _encode_png(pixels: Array, is_bgr: bool) -> bytes:
+    """Encode fed pixels in the usual order of colours. The frames of a clip go side by side."""
+    pixels = np.hstack(list(pixels)) if pixels.ndim == 4 else pixels
+    if pixels.shape[-1] == 1:
+        pixels = pixels[..., 0]
+    elif is_bgr:
+        pixels = pixels[..., [2, 1, 0, 3][: pixels.shape[-1]]]
+    content = BytesIO()
+    Image.fromarray(pixels).save(content, "PNG", compress_level=1)
+    return content.getvalue()
