@@ -6,12 +6,13 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import cv2
 import numpy as np
 
 from mxinspect.engines.network import Network
 from mxinspect.errors import UsageError
-from mxinspect.faces.retinaface import STRIDE, Faces, decode_outputs, suppress_overlaps
+from mxinspect.faces.retinaface import STRIDE, Faces, decode_outputs
+from mxinspect.faces.scanner import Scanner
+from mxinspect.faces.search import METHOD, FaceSearch, FoundFaces
 from mxinspect.media.decoding import Decoded
 from mxinspect.media.transform import Transform
 from mxinspect.types import Array, Arrays
@@ -69,35 +70,19 @@ class Detector:
     def settings(self) -> dict[str, Any]:
         """What an output stores about it."""
         settings = {**self.hashes, "landmark_scale": self.landmark_scale, **vars(self.limits)}
+        settings["method"] = METHOD
         if self.transform.normalises or self.transform.bgr:  # raw RGB is not stored
             settings["pixels"] = {name: getattr(self.transform, name) for name in _PIXEL_SETTINGS}
         return settings
 
-    def find_faces(self, photo: Decoded, forward: Forward) -> Faces:
-        """Return the faces in a photograph, largest first, in its own pixels."""
-        size = np.array(photo.pixels.shape[1::-1])
-        shrunk = np.rint(size * min(1, self.limits.detect_size / size.max())).astype(int).clip(1)
-        (name,) = self.network.feeds
-        fed = _resize_and_pad(photo, self.transform.bgr, *shrunk.tolist())
-        outputs = forward(self.network, {name: fed})
-        faces = decode_outputs(outputs, self.limits.min_score, self.landmark_scale)
+    def find_faces(self, photo: Decoded, forward: Forward) -> FoundFaces:
+        """Return the faces in a photograph, at any size and quarter turn, in its own pixels."""
+        (name,), limits = self.network.feeds, self.limits
 
-        def scale_back(points: Array) -> Array:
-            return np.asarray((points + 0.5) * size / shrunk - 0.5)
+        def detect(pixels: Array, min_score: float) -> Faces:
+            outputs = forward(self.network, {name: pixels[None]})
+            return decode_outputs(outputs, min_score, self.landmark_scale)
 
-        corners = scale_back(faces.boxes.reshape(-1, 2, 2)).clip(0, size - 1)
-        faces = Faces(corners.reshape(-1, 4), scale_back(faces.landmarks), faces.scores)
-        faces = suppress_overlaps(faces.take((corners[:, 1] > corners[:, 0]).all(axis=1)))
-        faces = faces.take(np.argsort(-faces.areas, kind="stable")[: self.limits.max_faces])
-        return Faces(*(field.astype(np.float32) for field in faces))
-
-
-def _resize_and_pad(photo: Decoded, as_bgr: bool, width: int, height: int) -> Array:
-    """Return a batch of one colour image, padded so that engines see few different shapes."""
-    pixels = photo.pixels
-    if pixels.shape[:2] != (height, width):
-        pixels = cv2.resize(pixels, (width, height))
-    if pixels.ndim == 2 or photo.is_bgr != as_bgr:
-        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB if pixels.ndim == 3 else cv2.COLOR_GRAY2RGB)
-    below, beside = -height % STRIDE, -width % STRIDE
-    return cv2.copyMakeBorder(pixels, 0, below, 0, beside, cv2.BORDER_CONSTANT)[None]
+        scanner = Scanner(photo, limits.detect_size, self.transform.bgr, detect)
+        faces, left_out = FaceSearch(scanner, limits.min_score, limits.max_faces).run()
+        return FoundFaces(Faces(*(field.astype(np.float32) for field in faces)), left_out)

@@ -4,7 +4,7 @@ Each cell of three grids has two square anchors. For each anchor the network giv
 of a face, and its box and five landmarks as offsets in units of the anchor's side.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -41,13 +41,21 @@ class Faces(NamedTuple):
     """(N, 5, 2): x and y of two eyes, the nose and the mouth's corners, each pair from the left."""
     scores: Array
 
-    def take(self, index: Array) -> "Faces":
-        """Return the faces that an array of indices or a mask selects."""
+    @classmethod
+    def join(cls, parts: Iterable["Faces"]) -> "Faces":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, index: Array | slice) -> "Faces":
+        """Return the faces that an array of indices, a mask or a slice selects."""
         return Faces(*(field[index] for field in self))
+
+    def sort_by_size(self) -> "Faces":
+        """Return the faces, largest first."""
+        return self.take(np.argsort(-self.areas, kind="stable"))
 
     @property
     def areas(self) -> Array:
-        return np.asarray((self.boxes[:, 2:] - self.boxes[:, :2] + 1).prod(axis=1))
+        return _measure_areas(self.boxes)
 
 
 def decode_outputs(outputs: Arrays, min_score: float, landmark_scale: float | None) -> Faces:
@@ -56,23 +64,26 @@ def decode_outputs(outputs: Arrays, min_score: float, landmark_scale: float | No
     Without a `landmark_scale` the detector has no landmarks, and zeros stand in for them.
     """
     with np.errstate(over="ignore", invalid="ignore"):
-        by_stride = list(_decode_faces_by_stride(outputs, min_score, landmark_scale))
-    faces = Faces(*map(np.concatenate, zip(*by_stride, strict=True)))
+        faces = Faces.join(_decode_faces_by_stride(outputs, min_score, landmark_scale))
     return faces.take(np.isfinite(faces.boxes).all(1) & np.isfinite(faces.landmarks).all((1, 2)))
 
 
 def suppress_overlaps(faces: Faces) -> Faces:
     """Return the faces, best first, without those that overlap a better one."""
-    boxes, areas, kept = faces.boxes, faces.areas, []
+    boxes, kept = faces.boxes, []
     left = np.argsort(-faces.scores, kind="stable")
     while len(left):
         best, left = left[0], left[1:]
         kept.append(best)
-        low = np.maximum(boxes[left, :2], boxes[best, :2])
-        high = np.minimum(boxes[left, 2:], boxes[best, 2:])
-        shared = np.maximum(high - low + 1, 0).prod(axis=1)
-        left = left[shared <= _MOST_OVERLAP * (areas[left] + areas[best] - shared)]
+        left = left[measure_overlaps(boxes[best], boxes[left]) <= _MOST_OVERLAP]
     return faces.take(np.array(kept, np.int64))
+
+
+def measure_overlaps(box: Array, others: Array) -> Array:
+    """Return the intersection over union of a box with each of some others."""
+    low, high = np.maximum(others[:, :2], box[:2]), np.minimum(others[:, 2:], box[2:])
+    shared = np.maximum(high - low + 1, 0).prod(axis=1)
+    return np.asarray(shared / (_measure_areas(others) + _measure_areas(box) - shared))
 
 
 def find_landmark_scale(outputs: Arrays) -> float | None:
@@ -85,6 +96,10 @@ def find_landmark_scale(outputs: Arrays) -> float | None:
     spreads = np.sqrt(np.square(offsets).sum(axis=2).mean(axis=1) / faces.areas)
     spread = np.median(spreads) if len(spreads) else 0
     return next((x for x in LANDMARK_SCALES if 0.5 < x * spread / _USUAL_SPREAD < 2), None)
+
+
+def _measure_areas(boxes: Array) -> Array:
+    return np.asarray((boxes[..., 2:] - boxes[..., :2] + 1).prod(axis=-1))
 
 
 def _decode_faces_by_stride(

@@ -40,6 +40,10 @@ class InputWarning(Enum):
         "A face model takes aligned crops, and these look like whole photographs",
         "--faces DETECTOR finds and aligns the faces in them.",
     )
+    FACE_LEFT_OUT = (
+        "A face was left out, as it could not be aligned at any quarter turn",
+        "It may be tilted far, partly hidden, or no face at all.",
+    )
     NEEDS_EVERY = (
         "Videos among images were not read",
         "--every SECONDS takes frames from them.",

@@ -44,6 +44,8 @@ class Piece:
     warning: InputWarning | None = None
     details: dict[str, Any] = field(default_factory=dict)
     """The row's value in each of its Splitter's `columns`."""
+    is_left_out: bool = False
+    """If so, it gives no row, and only carries its warning."""
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
@@ -99,8 +101,9 @@ class Splitter(ABC):
                 batch.failures[part.position] = error.reason
                 continue
             for piece in found:
-                pieces.append(piece)
-                batch.owners.append(part.position)
+                if not piece.is_left_out:
+                    pieces.append(piece)
+                    batch.owners.append(part.position)
                 if piece.warning:
                     batch.warnings[part.position] = piece.warning
         batch.regions = [piece.region for piece in pieces]
@@ -181,10 +184,13 @@ class DetectionSplitter(Splitter):
             raise InputError(f"Input {part.id} is a tensor. Faces are found in images.")
         _check_is_image(part, self.name)
         photo, pieces = decode(part.sample, grey=False, exif=self.exif), []
-        for box, landmarks, score in zip(*self.detector.find_faces(photo, forward), strict=True):
+        faces, left_out = self.detector.find_faces(photo, forward)
+        for box, landmarks, score in zip(*faces, strict=True):
             details = {"boxes": box, "landmarks": landmarks, "scores": score}
             arrays = self.crop_face(photo, landmarks)
             pieces.append(Piece(part.id, arrays, None, photo.warning, details))
+        if left_out:
+            pieces.append(Piece(part.id, {}, warning=InputWarning.FACE_LEFT_OUT, is_left_out=True))
         return pieces
 
     def crop_face(self, photo: Decoded, landmarks: Array) -> Arrays:

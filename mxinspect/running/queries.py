@@ -17,6 +17,7 @@ from mxinspect.planning.recipe import Recipe
 from mxinspect.planning.tensor_inputs import find_tensor_shapes
 from mxinspect.planning.video_splitters import ClipSplitter
 from mxinspect.running.run import list_inputs, open_run
+from mxinspect.store.face_methods import adopt_earlier_method
 from mxinspect.store.reader import RowReader
 from mxinspect.store.run_info import from_settings
 
@@ -44,7 +45,8 @@ def embed_queries(
         ignored = ["precision", "dtype", "inputs_listing"] + (
             [] if are_images else ["preprocessing"]
         )
-        if found := info.list_differences(describe_run(cut, recipe, run.plan), ignored):
+        today = adopt_earlier_method(describe_run(cut, recipe, run.plan), info)
+        if found := info.list_differences(today, ignored):
             raise OutputError(f"Cannot embed queries as {file.path} was made: {'; '.join(found)}.")
         run.precision = restore_precision(run.plan.precision, info)
         queries = []

@@ -17,6 +17,7 @@ from mxinspect.inputs.checksums import checksum
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.folders import read_head
 from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAMP
+from mxinspect.store.face_methods import SINGLE_PASS
 from mxinspect.store.paths import OutputPaths
 from mxinspect.store.record import Status
 from mxinspect.store.run_info import IDENTIFYING, RunInfo
@@ -29,12 +30,16 @@ _ADDED_TO_IMAGES = {"fast_decode": False, "native": False, "mean_sha256": None}
 """The fields of Transform that the first release lacked, with the values that it implied."""
 _ADDED_TO_CLIPS = {"frame_step": 1, "slow_frames": 0}
 """The fields of Sampling that 86ae135 lacked. Its clips were of consecutive frames."""
+_ADDED_TO_FACES = {"method": SINGLE_PASS}
+"""The settings of face detection that 86ae135 lacked."""
 _WITNESS_BYTES = 1 << 20
 
 
 def read_run_info(attrs: Mapping[str, Any]) -> RunInfo:
     """Parse the attributes that any release wrote."""
     info = RunInfo.from_attrs({name: x for name, x in attrs.items() if name not in _NOT_RUN_INFO})
+    if info.faces:
+        info = replace(info, faces=_ADDED_TO_FACES | info.faces)
     if info.video and info.video.get("length"):
         info = replace(info, video=_ADDED_TO_CLIPS | info.video)
     if "height" in info.preprocessing:

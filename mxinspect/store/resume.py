@@ -11,7 +11,7 @@ from mxinspect.errors import OutputError
 from mxinspect.files import writing
 from mxinspect.inputs.source import Source
 from mxinspect.notices import log
-from mxinspect.store import migrate
+from mxinspect.store import face_methods, migrate
 from mxinspect.store.additions import list_additions, refuse_additions
 from mxinspect.store.amending import Amendment, follow_moves, has_dead_paths
 from mxinspect.store.changes import Changes
@@ -118,7 +118,10 @@ class _Update:
         changes.discard_rows(self._outdated)
 
         status, adds_video = file.input_status, file.info.video != info.video
-        self.is_rewritten = not same_list or adds_video or needs_rewrite(writer, changes)
+        finished = np.count_nonzero(status[changes.origins[changes.kept]] == Status.DONE)
+        faces = face_methods.choose_face_settings(file.info, info, int(finished), len(source))
+        has_new_settings = adds_video or faces != file.info.faces
+        self.is_rewritten = not same_list or has_new_settings or needs_rewrite(writer, changes)
         has_work = bool(len(changes.stale) or (status != Status.DONE).any())
         if options.overwrite and writer.details and (has_work or paths.shards.exists()):
             self.is_rewritten |= bool(list_additions(file))
@@ -128,7 +131,7 @@ class _Update:
             refuse_additions(file)
         self._will_change = self.is_rewritten or has_work
 
-        self._info = _refresh_info(file.info, info, changes)
+        self._info = replace(_refresh_info(file.info, info, changes), faces=faces)
         if options.update or self.is_rewritten or has_dead_paths(file.info):
             self._info = follow_moves(self._info, info)
         self._must_follow = options.update and follow_moves(file.info, info) != file.info
@@ -169,8 +172,9 @@ class _Update:
         return bool(self._amendment)
 
     def report(self) -> None:
-        """Tell the user which inputs have changed or are gone."""
+        """Tell the user which inputs have changed or are gone, and which rows are outdated."""
         changes, path = self.changes, self._writer.paths.path
+        face_methods.warn_of_earlier_method(path, self._info)
         unreadable = np.flatnonzero(changes.is_unreadable)
         if len(changed := np.setdiff1d(changes.stale, np.append(unreadable, self._outdated))):
             log.warning("%s changed, and will be computed again: %s", *self._describe(changed))
@@ -216,6 +220,7 @@ def _open_matching_output(
 
 
 def _refuse_other_run(file: RecordReader, info: RunInfo, ignored: list[str], update: bool) -> None:
+    info = face_methods.adopt_earlier_method(info, file.info)
     but_for_list = file.info.list_differences(info, [*ignored, "inputs_listing"])
     if differences := but_for_list if update else file.info.list_differences(info, ignored):
         advice = "" if but_for_list else " To compute only what is new, pass --update."

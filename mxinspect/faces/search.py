@@ -1,0 +1,149 @@
+"""Choosing the detector's passes over a photograph, and which of their faces to keep.
+
+RetinaFace misses faces that fill much of a large image. It also finds many faces that lie sideways
+or upside down, but gives them the landmarks of an upright one. So a small pass looks for close-ups,
+and each face is scored again at all four turns. It is kept only from a pass that saw it upright.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mxinspect.faces.retinaface import Faces, measure_overlaps, suppress_overlaps
+from mxinspect.faces.scanner import TURNS, Scanner
+from mxinspect.faces.turn_check import (
+    UNCLEAR,
+    check_turns,
+    find_clear_turns,
+    is_best_turn,
+    score_quickly,
+)
+from mxinspect.types import Array
+
+METHOD = "multi-pass"
+"""What an output's settings call this search."""
+
+# Lengths are in the pixels that the detector is fed.
+_LARGEST_FACE = 400
+"""The detector begins to miss faces above this size."""
+_CLOSE_UP_SIDE, _CLOSE_UP_MARGIN, _CLOSE_UP_SHRINK = 160, 32, 8
+_GLANCE_SHRINK, _GLANCE_SCORE = 3, 0.5
+_HINT_SCORE, _MOST_HINTS = 0.02, 4
+_SAME_FACE = 0.3
+"""The least intersection over union of the boxes that two passes give one face."""
+
+
+class FoundFaces(NamedTuple):
+    """The result for one photograph."""
+
+    faces: Faces
+    """Largest first."""
+    left_out: int
+    """The number of faces that the first pass found, but that no turn aligns."""
+
+
+@dataclass
+class _Pass:
+    """The faces of one pass of the detector, and their checks."""
+
+    faces: Faces
+    turn: int
+    is_close_up: bool
+    odds: Array
+    """(N, 4): the log-odds of each face at each turn."""
+
+    @property
+    def confirmed(self) -> Faces:
+        """The faces that this pass clearly saw upright."""
+        return self.faces.take(find_clear_turns(self.odds) == self.turn)
+
+    def select_aligned(self, usual_turn: int) -> Faces:
+        """Return the faces to keep. At the turn that most faces have, doubtful ones are kept too."""
+        if self.turn == usual_turn and not self.is_close_up:
+            return self.faces.take(is_best_turn(self.odds, self.turn))
+        return self.confirmed
+
+
+class FaceSearch:
+    """The search of one photograph."""
+
+    def __init__(self, scanner: Scanner, min_score: float, max_faces: int | None) -> None:
+        self._scanner, self._min_score, self._max_faces = scanner, min_score, max_faces
+        self._passes: list[_Pass] = []
+
+    def run(self) -> FoundFaces:
+        """Search the photograph as it is, and then at each other turn that a face seems to have."""
+        scanner = self._scanner
+        found = scanner.scan(0, scanner.side, min(_HINT_SCORE, self._min_score))
+        is_face = found.scores >= self._min_score
+        self._search_turn(0, found.take(is_face))
+
+        turns = {turn for each in self._passes for turn in find_clear_turns(each.odds).tolist()}
+        if turns <= {UNCLEAR}:
+            turns = self._guess_turns(found.take(~is_face))
+        odds = self._passes[0].odds
+        turns.update(odds[~is_best_turn(odds, 0)].argmax(axis=1).tolist())
+        for turn in sorted(turns - {0, UNCLEAR}):
+            self._search_turn(turn, scanner.scan(turn, scanner.side, self._min_score))
+        return self._choose_faces()
+
+    def _search_turn(self, turn: int, found: Faces) -> None:
+        """Check the faces of a full-size pass, and look for close-ups at the same turn."""
+        self._add_pass(found, turn, is_close_up=False)
+        side = self._scanner.side
+        # A small photograph needs this only if its face is tiny, or has no room around it.
+        is_needed = side > _LARGEST_FACE or not any(len(x.confirmed.boxes) for x in self._passes)
+        while is_needed:
+            side = max(_CLOSE_UP_SIDE, side // _CLOSE_UP_SHRINK)
+            found = self._scanner.scan(turn, side, self._min_score, _CLOSE_UP_MARGIN)
+            self._add_pass(found, turn, is_close_up=True)
+            is_needed = side > _LARGEST_FACE
+
+    def _add_pass(self, found: Faces, turn: int, is_close_up: bool) -> None:
+        """Check the faces of a pass that no earlier one has confirmed."""
+        faces = _drop_known(suppress_overlaps(found), [x.confirmed for x in self._passes])
+        faces = faces.sort_by_size()
+        odds = check_turns(self._scanner, faces.take(slice(self._max_faces)), turn)
+        if len(rest := faces.boxes[len(odds) :]) and (find_clear_turns(odds) == turn).all():
+            more = odds[[-1] * len(rest)]  # they are too small to be kept, so need no check
+        else:
+            more = check_turns(self._scanner, faces.take(slice(len(odds), None)), turn)
+        self._passes.append(_Pass(faces, turn, is_close_up, np.vstack([odds, more])))
+
+    def _guess_turns(self, hints: Faces) -> set[int]:
+        """Return the turns that are worth a full-size pass, if no face has shown its turn yet.
+
+        Small passes at the other turns find the larger faces. A small face often leaves a hint in
+        the first pass: a box with a low score.
+        """
+        scanner = self._scanner
+        odds = [score_quickly(scanner, suppress_overlaps(hints).boxes[:_MOST_HINTS])]
+        side = max(_CLOSE_UP_SIDE, scanner.side // _GLANCE_SHRINK)
+        for turn in TURNS[1:]:
+            best = suppress_overlaps(scanner.scan(turn, side, _GLANCE_SCORE)).take(slice(1))
+            odds.append(check_turns(scanner, best, turn))
+        return set(find_clear_turns(np.vstack(odds)).tolist())
+
+    def _choose_faces(self) -> FoundFaces:
+        """Take each face from one pass: at the usual turn and at full size, if those have it."""
+        votes = [sum(len(x.confirmed.boxes) for x in self._passes if x.turn == t) for t in TURNS]
+        usual_turn, kept = int(np.argmax(votes)), list[Faces]()
+        for each in sorted(self._passes, key=lambda x: x.turn != usual_turn):
+            kept.append(_drop_known(each.select_aligned(usual_turn), kept))
+        faces = Faces.join(kept)
+        left_out = sum(not _is_covered(box, faces) for box in self._passes[0].faces.boxes)
+        return FoundFaces(faces.sort_by_size().take(slice(self._max_faces)), left_out)
+
+
+def _drop_known(faces: Faces, known: list[Faces]) -> Faces:
+    """Return the faces that are not among the known ones."""
+    boxes = np.vstack([np.empty((0, 4)), *(each.boxes for each in known)])
+    is_new = [(measure_overlaps(box, boxes) <= _SAME_FACE).all() for box in faces.boxes]
+    return faces.take(np.array(is_new, bool))
+
+
+def _is_covered(box: Array, faces: Faces) -> bool:
+    """Tell whether the centre of a box is in one of the faces, as if it showed a part of it."""
+    centre = (box[:2] + box[2:]) / 2
+    return bool(((faces.boxes[:, :2] <= centre) & (centre <= faces.boxes[:, 2:])).all(1).any())

@@ -1,0 +1,73 @@
+"""Checking which way up a detected face is.
+
+The detector's score for a sideways face may be near 1, but the same face scores higher still once
+it is turned upright. Scores are compared as log-odds, which tell 0.99 from 0.999.
+"""
+
+import numpy as np
+
+from mxinspect.faces.retinaface import Faces
+from mxinspect.faces.scanner import Scanner
+from mxinspect.types import Array
+
+UNCLEAR = -1
+"""In place of a turn: none is clearly the best."""
+
+_QUICK_SIDE, _CAREFUL_SIDE = 40, 96
+"""The size of the face in each check. One that is cropped tightly is not detected below 96 px."""
+
+_MOST_TILT = 55  # degrees
+_CONFIDENT = 1.4  # a score of 0.8
+_LEAD = 1.0
+"""Two turns whose log-odds differ by less than this are equally good."""
+_QUICK_LEAD = 4.0
+"""A turn that leads by this much in the quick check needs no careful one."""
+
+
+def check_turns(scanner: Scanner, faces: Faces, turn: int) -> Array:
+    """Return the (N, 4) log-odds at each turn of the faces that a pass at `turn` found.
+
+    Where the quick check leaves doubt, the face is scored again, larger and with the tilt that its
+    landmarks give it taken out. So a tilted face passes if its landmarks are right.
+    """
+    odds = score_quickly(scanner, faces.boxes)
+    clear_turns = find_clear_turns(odds, _QUICK_LEAD)
+    is_open = clear_turns == UNCLEAR
+    if (clear_turns == turn).sum() > 1:  # in a group, a face only has to agree with the others
+        is_open &= odds.argmax(axis=1) != turn
+    unsure = faces.take(is_open)
+    tilts = _measure_tilts(unsure.landmarks, turn)
+    careful = _to_log_odds(scanner.score_turns(unsure.boxes, tilts, _CAREFUL_SIDE))
+    odds[is_open] = np.maximum(odds[is_open], careful)
+    return odds
+
+
+def score_quickly(scanner: Scanner, boxes: Array) -> Array:
+    """Return the (N, 4) log-odds at each turn of whatever is in these boxes."""
+    return _to_log_odds(scanner.score_turns(boxes, np.zeros(len(boxes)), _QUICK_SIDE))
+
+
+def find_clear_turns(odds: Array, lead: float = _LEAD) -> Array:
+    """Return for each face the turn at which it is confidently detected and leads, or UNCLEAR."""
+    second, best = np.sort(odds, axis=1)[:, -2:].T
+    return np.where(best >= np.maximum(_CONFIDENT, second + lead), odds.argmax(axis=1), UNCLEAR)
+
+
+def is_best_turn(odds: Array, turn: int) -> Array:
+    """Tell for each face whether this turn is as good as any."""
+    return np.asarray(odds[:, turn] + _LEAD > odds.max(axis=1))
+
+
+def _measure_tilts(landmarks: Array, turn: int) -> Array:
+    """Return how far each face leans clockwise at this turn, in degrees.
+
+    It is 0 for a face that is nearer to upright at another turn, and without landmarks.
+    """
+    across, down = (landmarks[:, 3:].mean(axis=1) - landmarks[:, :2].mean(axis=1)).T
+    tilts = (np.degrees(np.arctan2(-across, down)) - 90 * turn + 180) % 360 - 180
+    return np.where(np.abs(tilts) <= _MOST_TILT, tilts, 0)
+
+
+def _to_log_odds(scores: Array) -> Array:
+    scores = scores.clip(max=1 - 1e-6)
+    return np.asarray(np.log(scores / (1 - scores)))
