@@ -59,7 +59,7 @@ class _Pass:
         return self.faces.take(find_clear_turns(self.odds) == self.turn)
 
     def select_aligned(self, usual_turn: int) -> Faces:
-        """Return the faces to keep. At the turn that most faces have, doubtful ones are kept too."""
+        """Return the faces to keep. At the turn that most faces have, doubtful ones stay too."""
         if self.turn == usual_turn and not self.is_close_up:
             return self.faces.take(is_best_turn(self.odds, self.turn))
         return self.confirmed
