@@ -1,18 +1,26 @@
 """Checksums of inputs, taken as a run reads them or when their files look changed."""
 
 import hashlib
+import zlib
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
 from xxhash import xxh3_64
 
 from mxinspect.inputs.sources.folders import find_file, read_file
 from mxinspect.inputs.sources.memory import content_of
-from mxinspect.inputs.stamps import NO_CHECKSUM, Stamp, stat_file
-from mxinspect.inputs.types import BadSample, Encoded, Sample, failure_to_read
+from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAT, FileStat, Stamp, stat_file
+from mxinspect.inputs.types import BadSample, Encoded, ListedFace, Sample, failure_to_read
+from mxinspect.types import Array
 
 
 def checksum(sample: Sample) -> int:
     """Return the checksum of a sample's content, or NO_CHECKSUM if it cannot be read."""
+    if isinstance(sample, ListedFace):
+        found = checksum(sample.image)
+        return found if found == NO_CHECKSUM else found ^ _hash_landmarks(sample)
     try:
         if isinstance(sample, Path):
             with open(find_file(str(sample)), "rb") as file:  # noqa: PTH123
@@ -27,9 +35,21 @@ def checksum(sample: Sample) -> int:
     return _digest_to_int64(digest)
 
 
+def is_same_image(first: int, second: int) -> bool:
+    """Return whether two checksums are of one image, with whatever landmarks it was listed."""
+    return first >> 32 == second >> 32
+
+
 def stamp_file(path: Path) -> Stamp:
     """Return the stamp of a file, such as a video, without holding it in memory."""
     return *stat_file(path), checksum(path)
+
+
+def stat_samples(samples: Iterable[Sample]) -> Array:
+    """Return a FileStat for each of these samples, which are files of their own."""
+    return np.fromiter(chain.from_iterable(map(_stat_sample, samples)), np.int64).reshape(
+        -1, len(NO_STAT)
+    )
 
 
 def read_and_stamp(sample: Sample, known: Stamp) -> tuple[Sample, Stamp]:
@@ -37,6 +57,11 @@ def read_and_stamp(sample: Sample, known: Stamp) -> tuple[Sample, Stamp]:
 
     Raises BadSample if it cannot be read.
     """
+    if isinstance(sample, ListedFace):
+        image, stamp = read_and_stamp(sample.image, known)
+        mark = _hash_landmarks(sample)
+        marked = *_mark_stat(stamp[:-1], mark), stamp[-1] ^ mark
+        return ListedFace(image, sample.landmarks), marked
     try:
         if isinstance(sample, Path):
             path = str(sample)
@@ -49,6 +74,23 @@ def read_and_stamp(sample: Sample, known: Stamp) -> tuple[Sample, Stamp]:
     except (OSError, MemoryError) as error:
         raise failure_to_read(error) from None
     return sample, (*known[:-1], checksum(sample))
+
+
+def _stat_sample(sample: Sample) -> FileStat:
+    if isinstance(sample, ListedFace):
+        return _mark_stat(_stat_sample(sample.image), _hash_landmarks(sample))
+    return stat_file(sample) if isinstance(sample, Path) else NO_STAT
+
+
+def _hash_landmarks(face: ListedFace) -> int:
+    """Return the 32 bits by which listed landmarks change the stamp of their image."""
+    return 0 if face.landmarks is None else zlib.crc32(face.landmarks.tobytes())
+
+
+def _mark_stat(stat: FileStat, mark: int) -> FileStat:
+    """Return a FileStat with its inode offset, so that the file looks changed if the mark does."""
+    size, modified, changed, inode = stat
+    return stat if stat == NO_STAT else (size, modified, changed, inode ^ mark)
 
 
 def _checksum_bytes(data: bytes, is_record: bool = False) -> int:

@@ -1,8 +1,6 @@
 """Choosing the source that reads a file or folder. Content counts before the extension."""
 
-import io
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,16 +11,11 @@ from mxinspect.inputs.names import escape_for_storage
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.archives import Tar, Zip
 from mxinspect.inputs.sources.arrays import NDArrayFile, NumpyFile
-from mxinspect.inputs.sources.folders import Folder, exists, list_files, read_head
+from mxinspect.inputs.sources.folders import Folder, list_files, read_head
 from mxinspect.inputs.sources.joined import Joined
 from mxinspect.inputs.sources.pairs import Pairs
 from mxinspect.inputs.sources.recordio import RecordFile
-from mxinspect.inputs.tables.encodings import WINDOWS_CODE_PAGES
-from mxinspect.inputs.tables.number_tables import NumberRules, NumberTable
-from mxinspect.inputs.tables.path_lists import PathList, PathRules
-from mxinspect.inputs.tables.text_table import Text, read_table
-from mxinspect.notices import log
-from mxinspect.types import PathLike
+from mxinspect.inputs.tables.opening import TableOpener, open_parquet_column
 
 _Reader: TypeAlias = Callable[[Path], Source]
 
@@ -33,7 +26,7 @@ def _open_hdf5(path: Path, array: str | None = None) -> Source:
     return Hdf5File(path, array)
 
 
-_LIST_SUFFIXES = (".csv", ".list", ".lst", ".tsv", ".txt")
+_LIST_SUFFIXES = (".csv", ".jsonl", ".list", ".lst", ".manifest", ".ndjson", ".tsv", ".txt")
 _SHARD_SUFFIXES = (".rec", ".tar", ".tar.bz2", ".tar.gz", ".tar.xz", ".tgz", ".zip")
 _BY_SIGNATURE: dict[bytes | tuple[bytes, ...], _Reader] = {
     signatures.COMPRESSED: Tar,
@@ -55,12 +48,12 @@ _BY_SUFFIX: dict[str, _Reader] = {
     ".tar": Tar,
     ".zip": Zip,
 }
-SOURCE_SUFFIXES = (*_BY_SUFFIX, *_LIST_SUFFIXES)
+SOURCE_SUFFIXES = (*_BY_SUFFIX, *_LIST_SUFFIXES, ".parquet")
 
 
 def open_path(
     path: Path,
-    root: PathLike | None,
+    tables: TableOpener,
     alone: bool,
     shared_filter: ImageFilter | None = None,
     videos: bool = False,
@@ -77,66 +70,41 @@ def open_path(
     if has_image_suffix(suffix) or is_video(suffix):
         return None
     if not path.is_file():  # a pipe
-        return open_text_table(path.read_bytes(), str(path), root or Path())
+        return tables.open_text(path.read_bytes(), str(path))
     with path.open("rb") as file:
         head = file.read(512)
     if signatures.has_image_signature(head) or has_raw_signature(head):
         return None
     if suffix in (".ods", ".xls", ".xlsx"):
         raise InputError(f"{path} is a spreadsheet. Save it as CSV.")
+    if suffix == ".parquet" or (head.startswith(signatures.PARQUET) and b"\0" in head):
+        return tables.open_parquet(path)
     if reader := _choose_reader(path, head):
         return reader(path, shared_filter) if reader is Tar or reader is Zip else reader(path)
     if suffix == ".idx":
         raise InputError(f"{path} is only an index. Pass {path.with_suffix('.rec')}.")
-    if suffix in _LIST_SUFFIXES or (alone and b"\0" not in head):
-        return open_text_table(path, str(path), root or path.parent)
+    if suffix in _LIST_SUFFIXES or (alone and (suffix == ".json" or b"\0" not in head)):
+        return tables.open_text(path, str(path))
     if alone:
         raise InputError(
             f"{path} is not an image, a list, RecordIO, a tar or zip archive, "
-            "an insightface pack, .npy, .npz, MXNet's .nd or HDF5."
+            "an insightface pack, .npy, .npz, MXNet's .nd, HDF5 or Parquet."
         )
     return None
 
 
 def open_named_array(name: str) -> Source | None:
-    """Open the one array of an .npz, .nd or HDF5 file that `FILE:NAME` names, if it does."""
+    """Open the array of an .npz, .nd, HDF5 or Parquet file that `FILE:NAME` names, if any."""
     file, _, array = name.rpartition(":")
     if not (file and (head := read_head(path := Path(file)))):
         return None
     if head.startswith(signatures.NDARRAYS):
         return NDArrayFile(path, array)
+    if head.startswith(signatures.PARQUET):
+        return open_parquet_column(path, array)
     if head.startswith(signatures.ZIP):
         return NumpyFile(path, array)
     return _open_hdf5(path, array.strip("/")) if _is_hdf5(path) else None
-
-
-def open_text_table(content: Path | bytes, name: str, base: PathLike) -> Source:
-    """Read a text as a list of images relative to `base`, or else as a table of numbers."""
-    with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
-        return _read_list_or_table(Text(file, name), Path(base))
-
-
-def _read_list_or_table(text: Text, base: Path) -> Source:
-    name = text.name
-    if text.encoding in WINDOWS_CODE_PAGES:
-        log.warning("Read %s as %s. If names look wrong, save it as UTF-8.", name, text.encoding)
-    kind = "list"
-    try:
-        if paths := read_table(text, partial(PathRules, base=base)):
-            source = PathList(paths)
-        elif numbers := read_table(text, NumberRules):
-            kind = "table"
-            return NumberTable(numbers)
-        else:
-            raise InputError("it names no image files. If they have no extension, check --root")
-    except InputError as error:
-        raise InputError(f"Cannot read the {kind} {name}: {error}.") from None
-    if not any(map(exists, source.samples(range(len(source))))):
-        raise InputError(
-            f"None of the files in {name} exists, such as {source.ids[0]!r} in "
-            f"{source.root()}. Pass --root with the folder that the paths are relative to."
-        )
-    return source
 
 
 def _choose_reader(path: Path, head: bytes) -> _Reader | None:
@@ -165,7 +133,7 @@ def _open_folder(folder: Path, videos: bool) -> Source:
     source: Source = Folder(folder, images)
     if not len(source) and (names := list(list_files(folder, _is_archive_or_recordio))):
         images = ImageFilter()
-        opened = {name: open_path(folder / name, None, True, images) for name in names}
+        opened = {name: open_path(folder / name, TableOpener(), True, images) for name in names}
         if shards := {
             f"{escape_for_storage(name)}/": shard for name, shard in opened.items() if shard
         }:

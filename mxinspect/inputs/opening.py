@@ -24,7 +24,6 @@ from mxinspect.inputs.file_types import (
     SOURCE_SUFFIXES,
     open_named_array,
     open_path,
-    open_text_table,
 )
 from mxinspect.inputs.names import Names, escape_for_storage
 from mxinspect.inputs.source import Source
@@ -37,6 +36,7 @@ from mxinspect.inputs.sources.folders import (
     read_head,
 )
 from mxinspect.inputs.sources.joined import Joined
+from mxinspect.inputs.sources.listed_faces import ListedFaces
 from mxinspect.inputs.sources.memory import (
     HeldArrays,
     HeldSamples,
@@ -47,6 +47,7 @@ from mxinspect.inputs.sources.memory import (
     is_pil_image,
 )
 from mxinspect.inputs.sources.one_image import ImageShape, merge_if_one_image
+from mxinspect.inputs.tables.opening import TableOpener
 from mxinspect.inputs.types import Input, Sample
 from mxinspect.types import PathLike
 
@@ -93,7 +94,7 @@ def open_source(
     """
     whole = _as_single_source(inputs)
     if whole is None:
-        source = _join_entries(_list_entries(inputs, root, taken, videos))
+        source = _join_entries(_refuse_mixed_alignment(_list_entries(inputs, root, taken, videos)))
     else:
         source = merge_if_one_image(whole, taken)
     if not len(source):
@@ -110,7 +111,7 @@ def open_inputs(
     """Return the inputs as a Source if they are just one, or else as a stream, which is lazy."""
     if (whole := _as_single_source(inputs)) is not None:
         return open_source(whole, root, taken, videos)
-    entries = _list_entries(inputs, root, taken, videos)
+    entries = _refuse_mixed_alignment(_list_entries(inputs, root, taken, videos))
     head = list(islice(entries, 1))
     if head and isinstance(head[0], _Part):
         head += islice(entries, 1)
@@ -177,19 +178,33 @@ def _list_entries(
     if is_path(inputs) or not isinstance(inputs, Iterable):
         inputs = [inputs]
     is_list = isinstance(inputs, list | tuple)
+    tables = TableOpener(root, taken.choose_landmark_use) if taken else TableOpener(root)
     for value in inputs:
         if not is_path(value):
             yield as_sample(value) if is_list else copy_if_reusable(as_sample(value))
             continue
         alone = is_list and len(inputs) == 1
-        for entry in _expand_name(str(os.fsdecode(value)), root, alone, videos):
+        for entry in _expand_name(str(os.fsdecode(value)), tables, alone, videos):
             if isinstance(entry, _Part):
                 entry = _Part(entry.prefix, merge_if_one_image(entry.source, taken))
             yield entry
 
 
+def _refuse_mixed_alignment(entries: Iterable[_Entry]) -> Iterator[_Entry]:
+    """Pass the entries on, but raise if only some are faces with listed landmarks."""
+    kinds = set()
+    for entry in entries:
+        kinds.add(isinstance(entry, _Part) and isinstance(entry.source, ListedFaces))
+        if len(kinds) > 1:
+            raise InputError(
+                "Some of the inputs have listed landmarks to be aligned on, and others have none. "
+                "Run them separately."
+            )
+        yield entry
+
+
 def _expand_name(
-    name: str, root: PathLike | None, alone: bool, videos: Videos, shared: ImageFilter | None = None
+    name: str, tables: TableOpener, alone: bool, videos: Videos, shared: ImageFilter | None = None
 ) -> Iterator[str | _Part]:
     """Yield the images and sources that a path or a glob names.
 
@@ -198,14 +213,14 @@ def _expand_name(
     path = Path(name)
     refuse_url(name)
     if name == _STDIN:
-        piped = open_text_table(sys.stdin.buffer.read(), "the standard input", root or Path())
+        piped = tables.open_text(sys.stdin.buffer.read(), "the standard input")
         piped.opened_from = Path("/dev/stdin")  # which leads to the file, after `< file`
         yield _Part("", piped)
     elif name and exists(path):
         try:
             is_lenient = videos is Videos.AMONG_IMAGES and path.is_dir()
             takes_videos = has_images(path) if is_lenient else bool(videos)
-            source = open_path(path, root, alone, shared, takes_videos)
+            source = open_path(path, tables, alone, shared, takes_videos)
         except OSError as error:
             raise InputError(f"Cannot read {error.filename or name}: {error.strerror}.") from None
         if source is not None and not len(source):
@@ -221,7 +236,7 @@ def _expand_name(
             return
         shared = ImageFilter()
         for match in matches:
-            yield from _expand_name(match, root, False, videos, shared)
+            yield from _expand_name(match, tables, False, videos, shared)
         shared.warn_of_skipped(name)
     elif alone or "*" in name or path.suffix.lower() in (*SOURCE_SUFFIXES, ""):
         raise InputError(

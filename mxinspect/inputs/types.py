@@ -40,6 +40,9 @@ class Reason(IntEnum):
     VIDEO_AMONG_IMAGES = 13
     NOT_FINITE = 14
     VALUE_DOES_NOT_FIT_INPUT_TYPE = 15
+    NO_LANDMARKS = 16
+    LANDMARKS_FORM_NO_FACE = 17
+    LANDMARKS_OUTSIDE_IMAGE = 18
 
     def __str__(self) -> str:
         return self.name.lower().replace("_", " ")
@@ -75,7 +78,16 @@ class Encoded:
     """MXNet's readers ignore the EXIF orientation of records, so models were trained without."""
 
 
-Sample: TypeAlias = Union[Path, bytes, Encoded, "Image", Array, Arrays]
+@dataclass(frozen=True, slots=True, eq=False)
+class ListedFace:
+    """An image, with the landmarks that a list gives for a face in it."""
+
+    image: "Sample"
+    landmarks: Array | None
+    """The x and y of five points, in pixels. None if the list says that the image is aligned."""
+
+
+Sample: TypeAlias = Union[Path, bytes, Encoded, ListedFace, "Image", Array, Arrays]
 """The data of one input, not yet decoded. An array may be an image, an encoded one or a tensor."""
 
 

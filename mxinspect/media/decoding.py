@@ -16,6 +16,7 @@ from mxinspect.inputs.sources.folders import read_file
 from mxinspect.inputs.types import (
     BadSample,
     Encoded,
+    ListedFace,
     Reason,
     Sample,
     check_size,
@@ -78,6 +79,8 @@ def _decode_sample(sample: Sample, channels: int, exif: bool, least: int | None)
     match sample:
         case Encoded():
             return _decode_bytes(sample.read(), channels, exif and not sample.is_record, least)
+        case ListedFace():
+            return _decode_sample(sample.image, channels, exif, least)
         case Path():
             return _decode_bytes(read_file(str(sample)), channels, exif, least)
         case bytes() | np.ndarray(ndim=1):

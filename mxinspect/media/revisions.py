@@ -12,7 +12,7 @@ import numpy as np
 
 from mxinspect.inputs.file_names import has_raw_signature, is_video
 from mxinspect.inputs.sources.folders import find_file
-from mxinspect.inputs.types import MAX_BYTES, BadSample, Encoded, Sample, sole_array
+from mxinspect.inputs.types import MAX_BYTES, BadSample, Encoded, ListedFace, Sample, sole_array
 from mxinspect.media import heif, jpeg, tiff
 from mxinspect.signatures import JPEG
 
@@ -40,6 +40,8 @@ def may_decode_differently(sample: Sample, exif: bool = True) -> bool:
                     return _is_image_affected(file, exif)
             case Encoded():
                 return _is_image_affected(io.BytesIO(sample.read()), exif and not sample.is_record)
+            case ListedFace():
+                return may_decode_differently(sample.image, exif)
             case bytes():
                 return _is_image_affected(io.BytesIO(sample), exif)
             case np.ndarray():

@@ -139,7 +139,7 @@ class Cut:
         """The shape of its images, or None if it is not known to take images."""
         if not (self.takes_images and (found := self.required[0]).layout):
             return None
-        return ImageShape(found.sizes.get("C", 3), *(found.sizes.get(a, 0) for a in "HW"))
+        return ImageShape(found.sizes.get("C", 3), found.sizes.get("H", 0), found.sizes.get("W", 0))
 
     def choose_preprocessing(
         self, image: ModelInput, preset: str | None, overrides: Preprocess

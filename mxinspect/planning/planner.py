@@ -1,7 +1,7 @@
 """`Planner`: from a Cut, a Recipe and a first input to a Plan. It needs no GPU."""
 
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 from mxinspect.engines.elastic import ElasticNetwork
@@ -9,7 +9,7 @@ from mxinspect.engines.network import FP32, Network, Precision
 from mxinspect.errors import InputError, LayerError, ShapeError, UsageError, abridge
 from mxinspect.findings.role.task import takes_aligned_faces
 from mxinspect.inputs.file_names import is_video
-from mxinspect.inputs.types import Sample
+from mxinspect.inputs.types import ListedFace, Sample
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.media.sampling import Sampling
 from mxinspect.notices import log
@@ -17,6 +17,7 @@ from mxinspect.planning.clips import choose_clip_sampling
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.face_detector import DetectorCut, open_detector
 from mxinspect.planning.graph_edits import add_normalisation, add_pooling
+from mxinspect.planning.listed_faces import LandmarkSplitter
 from mxinspect.planning.plan import Plan, Postprocessing
 from mxinspect.planning.recipe import Recipe
 from mxinspect.planning.row_layout import find_row_layouts
@@ -56,8 +57,17 @@ class Planner:
         self.cut, self.recipe, self._engine = cut, recipe, engine
         self._plan_for_shapes = lru_cache(_PLANS_KEPT)(partial(_plan_rows, cut, recipe, engine))
 
+    @cached_property
+    def listed_faces_plan(self) -> Plan:
+        """The plan that a run on images with listed landmarks has."""
+        return _align_on_landmarks(
+            _plan_rows(self.cut, _for_aligned_faces(self.recipe), self._engine, None)
+        )
+
     def plan_rows(self, first: Sample) -> Plan:
         """Return a plan that gives a row for each piece of inputs like `first`."""
+        if isinstance(first, ListedFace):
+            return self.listed_faces_plan
         if isinstance(self.cut, DetectorCut):
             plan = _plan_detection(self.cut, self.recipe, self._engine)
             return self._add_frame_sampling(plan, first)
@@ -67,6 +77,9 @@ class Planner:
 
     def plan_feeding(self, first: Sample) -> Plan:
         """Return a plan that only feeds the network, for layers that may have no row per input."""
+        if isinstance(first, ListedFace):
+            recipe = _for_aligned_faces(self.recipe)
+            return _align_on_landmarks(bind_network(self.cut, recipe, None, self._engine))
         shapes = find_tensor_shapes(self.cut, first)
         return self._add_frame_sampling(
             bind_network(self.cut, self.recipe, shapes, self._engine), first
@@ -148,6 +161,27 @@ def _plan_detection(cut: DetectorCut, recipe: Recipe, engine: str) -> Plan:
     return Plan(splitter, detector.network, FP32, Postprocessing())
 
 
+def _for_aligned_faces(recipe: Recipe) -> Recipe:
+    """Return the recipe with the preprocessing that faces have once they are aligned."""
+    return replace(recipe, preprocess=_override_for_faces(recipe.preprocess or Preprocess()))
+
+
+def _override_for_faces(overrides: Preprocess) -> Preprocess:
+    """Return the overrides for aligned faces, which are neither cropped nor decoded small."""
+    if overrides.is_native or overrides.resize or overrides.crop == "center":
+        raise UsageError("Aligned faces cannot go with --size native, --resize or --crop.")
+    if overrides.fast_decode:
+        log.warning("--fast-decode is left out, as faces are cut from the full-size photo.")
+    return replace(overrides, crop="none", fast_decode=None)
+
+
+def _align_on_landmarks(plan: Plan) -> Plan:
+    """Turn a plan for crops into one that cuts each crop from a photo, by its listed landmarks."""
+    crops = plan.splitter
+    assert isinstance(crops, CropSplitter)
+    return replace(plan, splitter=LandmarkSplitter(crops.name, crops.transform))
+
+
 def _refuse_image_options_for_tensors(recipe: Recipe, overrides: Preprocess) -> None:
     if recipe.faces or recipe.every:
         raise UsageError("These inputs are tensors, which hold neither faces nor video.")
@@ -164,14 +198,10 @@ def _bind_images(cut: Cut, recipe: Recipe, overrides: Preprocess, engine: str) -
     if cut.defaults.short_side:
         overrides = replace(overrides, size="native", resize=cut.defaults.short_side)
     if recipe.faces:
-        if overrides.is_native or overrides.resize or overrides.crop == "center":
-            raise UsageError("Aligned faces cannot go with --size native, --resize or --crop.")
+        overrides = _override_for_faces(overrides)
         finder = DetectorCut(recipe.faces, recipe.detector_preset)
         finder.defaults = cut.defaults
         detector = open_detector(finder, recipe.face_limits(), engine)
-        if overrides.fast_decode:
-            log.warning("--fast-decode is left out, as faces are cut from the full-size photo.")
-        overrides = replace(overrides, crop="none", fast_decode=None)
     choice = cut.choose_preprocessing(image, recipe.preset, overrides)
     transform, layout = choice.transform, image.layout or "NCHW"
     network = cut.bind_rows({image.name: transform.input_shape(layout, image.sizes.get("N", 1))})

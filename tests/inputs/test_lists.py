@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from mxinspect.errors import InputError
 from mxinspect.inputs.opening import open_source
-from mxinspect.inputs.tables.path_lists import PathList, PathRules
+from mxinspect.inputs.tables.path_lists import PathRules, read_path_list
 from mxinspect.inputs.tables.text_table import Text, read_table
 from mxinspect.inputs.types import Reason
 from tests.inputs.files import outcomes, png, write_files
@@ -24,7 +24,7 @@ WORDS = st.text("ab ,;'\"#|é猫1.", max_size=6).map(lambda text: f"x{text}y")
 def read_list(content, name, base):
     """Reads a list whose files need not exist."""
     if table := read_table(Text(io.BytesIO(content), name), partial(PathRules, base=base)):
-        return PathList(table)
+        return read_path_list(table)
     raise InputError("It is no list.")
 
 

@@ -1,5 +1,6 @@
 """Arrays whose first axis counts the inputs: NumPy's and MXNet's, read a block at a time."""
 
+import json
 import math
 import zipfile
 from abc import abstractmethod
@@ -20,6 +21,7 @@ from mxinspect.inputs.sources.folders import read_head
 from mxinspect.inputs.types import Sample, is_label_name
 from mxinspect.ndarrays.contents import File, reading
 from mxinspect.ndarrays.reader import read_ndarrays
+from mxinspect.notices import log
 from mxinspect.types import Array, Arrays
 
 Table: TypeAlias = Any
@@ -60,6 +62,25 @@ def read_rows(tables: Mapping[str, Table], rows: Sequence[int]) -> Iterator[Samp
             blocks = {name: table[start:stop] for name, table in tables.items()}
         sample = {name: np.asarray(block[row - start]) for name, block in blocks.items()}
         yield sample if len(sample) > 1 else sample.popitem()[1]
+
+
+def find_changed_values(attrs: Mapping[str, Any]) -> str | None:
+    """Return how `extract` changed the layers' values in the output with these attributes."""
+    steps = json.loads(attrs.get("postprocessing", "{}"))
+    if flags := [f"--{name}" for name, value in steps.items() if value]:
+        return f"was made with {' and '.join(flags)}, which changed its layers' values"
+    return None
+
+
+def report_output_problem(path: Path, problem: str | None, name: str | None) -> None:
+    """Refuse an output that does not hold its layers' values, or warn if one array is named."""
+    if problem and not name:
+        raise InputError(
+            f"{path} {problem}. Extract them again. To feed the rows as they are, "
+            f"name the array, as in {path}:features/LAYER."
+        )
+    if problem:
+        log.warning("%s %s.", path, problem)
 
 
 class ArrayFile(Container):

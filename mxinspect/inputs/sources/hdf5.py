@@ -1,6 +1,5 @@
 """Arrays in an HDF5 file, or linked from it."""
 
-import json
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,10 +12,15 @@ import numpy as np
 from mxinspect.errors import InputError, abridge
 from mxinspect.inputs.hdf5_access import open_hdf5
 from mxinspect.inputs.source import sample_file_content
-from mxinspect.inputs.sources.arrays import NUMERIC, ArrayFile, Table
+from mxinspect.inputs.sources.arrays import (
+    NUMERIC,
+    ArrayFile,
+    Table,
+    find_changed_values,
+    report_output_problem,
+)
 from mxinspect.inputs.stamps import NO_STAT
 from mxinspect.inputs.types import is_label_name
-from mxinspect.notices import log
 
 
 class Hdf5File(ArrayFile):
@@ -26,13 +30,7 @@ class Hdf5File(ArrayFile):
             files = {Path(table.file.filename).absolute() for table in tables.values()}
             is_elsewhere = any(table.is_virtual or table.external for table in tables.values())
             problem = _find_output_problem(next(iter(tables.values())).file)
-        if problem and not name:
-            raise InputError(
-                f"{path} {problem}. Extract them again. To feed the rows as they are, "
-                f"name the array, as in {path}:features/LAYER."
-            )
-        if problem:
-            log.warning("%s %s.", path, problem)
+        report_output_problem(path, problem, name)
         self._linked = sorted(files - {self.path})
         if self._linked or is_elsewhere:  # the rows can change while this file stays as it is
             self._stat = NO_STAT
@@ -72,10 +70,7 @@ def _find_output_problem(file: Any) -> str | None:
         return None
     if not np.all(file.get("inputs/status", file["status"])[:]):  # 0 is pending
         return "is unfinished, so it lacks some of its layers' values"
-    steps = json.loads(file.attrs.get("postprocessing", "{}"))
-    if flags := [f"--{name}" for name, value in steps.items() if value]:
-        return f"was made with {' and '.join(flags)}, which changed its layers' values"
-    return None
+    return find_changed_values(file.attrs)
 
 
 def _is_usable_dataset(found: Any) -> bool:

@@ -10,7 +10,7 @@ from mxinspect.errors import InputError
 from mxinspect.inputs.names import Names, RowNumbers
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.arrays import NUMERIC, count_rows, find_labels, read_rows
-from mxinspect.inputs.types import Encoded, Sample
+from mxinspect.inputs.types import Encoded, ListedFace, Sample
 from mxinspect.types import Array
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def content_of(sample: Sample) -> Iterator[bytes]:
             rows = np.atleast_1d(sample)
             for part in np.array_split(rows, max(1, min(len(rows), rows.nbytes >> 22))):
                 yield part.tobytes()
-        case Path() | Encoded():
+        case Path() | Encoded() | ListedFace():
             raise TypeError(f"{sample} is not held in memory.")
         case _:
             try:

@@ -1,12 +1,13 @@
 """Recognising an array that is a single image, and not a stack of inputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from mxinspect.errors import InputError
+from mxinspect.inputs.landmarks import LandmarkUse
 from mxinspect.inputs.names import RowNumbers
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.arrays import ArrayFile
@@ -23,6 +24,12 @@ class ImageShape(NamedTuple):
     channels: int
     height: int = 0
     width: int = 0
+    choose_landmark_use: Callable[[], LandmarkUse] = LandmarkUse
+    """It examines the model, so it is called only for a list that has landmarks."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
 
 
 class OneImage(Source):
@@ -69,10 +76,10 @@ def _is_one_image(count: int, first: Array, taken: ImageShape) -> bool:
     has_planes = count == taken.channels > 1
     if not is_bytes:
         return has_planes or first.shape[1] == taken.channels > 1
-    return has_planes or (first.shape[1] in (1, 3, 4) and first.shape != taken[1:])
+    return has_planes or (first.shape[1] in (1, 3, 4) and first.shape != taken.size)
 
 
 def _is_flattened(shape: tuple[int, ...], taken: ImageShape) -> bool:
     """Return whether each row looks like a flattened image, as in (N, 784) for 28×28."""
     area = taken.height * taken.width
-    return len(shape) == 2 and shape != taken[1:] and shape[1] in (area, area * taken.channels)
+    return len(shape) == 2 and shape != taken.size and shape[1] in (area, area * taken.channels)

@@ -13,6 +13,8 @@ Row: TypeAlias = tuple[int, Cells]
 """A line's number and its cells."""
 
 WHOLE_LINE, SPACES = "", " "  # two delimiters that the csv module does not have
+CELL_SEPARATOR = "\x1f"
+"""Joins the labels of a row, and the items of a list that JSON or Parquet has in one cell."""
 MISSING_VALUES = frozenset({"", "-", "#n/a", "n/a", "na", "nan", "none", "null"})
 
 _BLANKS = " \t\r\n\xa0\u200b\ufeff\x1a"  # with the marks that begin or end a file on Windows
@@ -64,8 +66,8 @@ def _split_at_spaces(line: str) -> Cells:
     texts = [index for index in range(0, len(words), 2) if not is_number(words[index])]
     if not texts:
         return words[::2]
-    first, last = texts[0], texts[-1]
-    end = next((i for i in reversed(texts) if has_image_suffix(words[i].rstrip("\"'"))), last)
+    end = next((i for i in reversed(texts) if has_image_suffix(words[i].rstrip("\"'"))), texts[-1])
+    first, last = texts[0], max(i for i in texts if i <= end or words[i].lower() != "nan")
     path, label = "".join(words[first : end + 1]), "".join(words[end + 2 : last + 1])
     return [*words[:first:2], *filter(None, [path, label]), *words[last + 2 :: 2]]
 

@@ -2,16 +2,34 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 _LABEL = re.compile(r"labels?[ _-]?\d*")
 _CLASS = re.compile(r"(class|category|target)([ _-]?(id|name|index))?|.*label")
-_ID = re.compile(r"|#|id|idx|index|no\.?|row|unnamed: 0")
+_ID = re.compile(r"|#|id|idx|index|no\.?|row|unnamed: 0|__index_level_0__")
 _IMAGE = re.compile(r"im(age|g)|photo|picture|\bpics?\b|foto|bild|图|圖|画像|изображ|фото")
 _FILE = re.compile(
     r"path|file|name|ur[il]|location|source|datei|pfad|fichier|chemin|archivo|ruta"
     r"|文件|路径|ファイル|файл|путь"
 )
 _DERIVED = re.compile(r"mask|seg|label|annot|truth|\bgt|_gt|depth|thumb|target|trimap|matte")
+
+
+class Roles(NamedTuple):
+    """The columns of a table of numbers, by what is done with them."""
+
+    ids: list[int]
+    labels: list[int]
+    fed: list[int]
+
+
+def assign_roles(titles: Mapping[int, str]) -> Roles:
+    """Return which columns of a table of numbers hold ids or labels. The others are fed."""
+    lower = {title.lower(): column for column, title in titles.items()}
+    y = [lower["y"]] if "y" in lower and "x" not in lower else []  # beside an x, it is a coordinate
+    labels = find_label_columns(titles) or y
+    ids = [column for column, title in titles.items() if is_id_title(title.lstrip("# "))]
+    return Roles(ids, labels, [c for c in titles if c not in labels and c not in ids])
 
 
 def is_id_title(title: str) -> bool:

@@ -9,11 +9,9 @@ import numpy as np
 
 from mxinspect.inputs.labels import NumericLabels, encode_classes
 from mxinspect.inputs.names import Names
-from mxinspect.inputs.tables.cells import MISSING_VALUES, is_number
+from mxinspect.inputs.tables.cells import CELL_SEPARATOR, MISSING_VALUES, is_number
 from mxinspect.notices import log
 from mxinspect.types import Array
-
-CELL_SEPARATOR = "\x1f"
 
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}$")
 _STRAY_MARKS = re.compile(r"\.+$|\\x00|\x1b\[[\d;]*m")  # full stops, NULs and terminal colours

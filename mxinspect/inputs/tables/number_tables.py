@@ -12,8 +12,14 @@ from mxinspect.errors import InputError, abridge
 from mxinspect.inputs.names import Names, RowNumbers
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.tables import headers
-from mxinspect.inputs.tables.cells import MISSING_VALUES, WHOLE_LINE, Cells, is_value
-from mxinspect.inputs.tables.label_columns import CELL_SEPARATOR, parse_labels
+from mxinspect.inputs.tables.cells import (
+    CELL_SEPARATOR,
+    MISSING_VALUES,
+    WHOLE_LINE,
+    Cells,
+    is_value,
+)
+from mxinspect.inputs.tables.label_columns import parse_labels
 from mxinspect.inputs.tables.text_table import CellRules, Table, Text
 from mxinspect.notices import log
 from mxinspect.types import Array
@@ -38,13 +44,18 @@ class NumberRules(CellRules):
         widths = Counter(map(len, reversed(self._head)))  # the last rows win a tie
         self.width = max(widths, key=widths.__getitem__, default=0)
 
+        self._head = list(map(_split_vectors, self._head))
         rows = [cells for cells in self._head if any(map(_has_digit, cells))]
         numeric = [cells for cells in rows if _is_mostly_numbers(cells)]
         self._is_numeric = bool(numeric) and 2 * len(numeric) >= len(rows)
         self._has_fractions = any("." in cell for cells in numeric for cell in cells)
 
     def is_data(self, cells: Cells) -> bool:
-        return self._is_numeric and not self.is_comment(cells) and not self.is_header(cells)
+        return (
+            self._is_numeric
+            and not self.is_comment(cells)
+            and not self.is_header(_split_vectors(cells))
+        )
 
     def is_header(self, cells: Cells) -> bool:
         if self.width > 1 and headers.is_column_numbering(cells):
@@ -63,24 +74,36 @@ class NumberTable(Source):
         self._name, self._delimiter = table.rules.name, table.rules.delimiter
         # For "." and ",", a number that has it. An unambiguous number is preferred.
         self._decimal_marks: dict[str, str] = {}
-        titles = dict(enumerate(table.header or ()))
+        self._titles = titles = dict(enumerate(table.header or ()))
         width = len(titles) or table.rules.width
-        label_columns = headers.find_label_columns(titles) or _find_y_column(titles)
-        id_columns = [c for c, title in titles.items() if headers.is_id_title(title.lstrip("# "))]
-        fed = [c for c in range(width) if c not in label_columns and c not in id_columns]
+        roles = headers.assign_roles(titles)
+        id_columns, label_columns = roles.ids, roles.labels
+        fed = roles.fed if titles else list(range(width))
+        vectors = {c for c, cell in enumerate(table.example) if CELL_SEPARATOR in cell}
+        fed = [column for column in fed if column in vectors] or fed
         if not fed:
             raise InputError("it has only ids and labels. If the ids name images, check --root")
 
         values, ids, labels = array("d"), Names(), Names()
+        size = len(fed) + sum(
+            table.example[c].count(CELL_SEPARATOR) for c in vectors.intersection(fed)
+        )
         for number, cells in table.rows:
             if not fed[-1] < len(cells) <= width:
                 raise InputError(f"line {number} has {len(cells)} values, and others have {width}")
             cells += [""] * (width - len(cells))
-            values.extend([self._parse_number(cells[c], number, c) for c in fed])
+            row = [
+                self._parse_number(x, number, c)
+                for c in fed
+                for x in cells[c].split(CELL_SEPARATOR)
+            ]
+            if len(row) != size:
+                raise InputError(f"line {number} has {len(row)} numbers, and others have {size}")
+            values.extend(row)
             ids.append(cells[id_columns[-1]] if id_columns else "")
             labels.append(CELL_SEPARATOR.join(cells[c] for c in label_columns))
         self._check_decimal_marks()
-        self._values = np.frombuffer(values).reshape(-1, len(fed))
+        self._values = np.frombuffer(values).reshape(-1, size)
         self.ids = ids if id_columns else RowNumbers(len(ids))
         self.labels, self.classes = parse_labels(labels, self._name, self._delimiter)
 
@@ -109,9 +132,10 @@ class NumberTable(Source):
         except ValueError:
             if cell and cell.lower() in MISSING_VALUES:
                 return math.nan
+        title = f" in {self._titles[column]!r}" if self._titles else ""
         raise InputError(
             f"line {line}, column {column + 1} has {repr(cell) if cell else 'nothing'} for a "
-            "number. Write plain numbers, or nan; a column titled id or label is not fed"
+            f"number{title}. Write plain numbers, or nan; a column titled id or label is not fed"
         )
 
     def _check_decimal_marks(self) -> None:
@@ -129,7 +153,6 @@ def _is_mostly_numbers(cells: Cells) -> bool:
     return 2 * sum(bool(is_value(c) or _is_formatted_number(c)) for c in cells) >= len(cells)
 
 
-def _find_y_column(titles: dict[int, str]) -> list[int]:
-    """Return the column titled `y`, unless an `x` shows that it is a coordinate and no label."""
-    lower = {title.lower(): column for column, title in titles.items()}
-    return [lower["y"]] if "y" in lower and "x" not in lower else []
+def _split_vectors(cells: Cells) -> Cells:
+    """Return a row with a cell for each number of the lists that a manifest has."""
+    return CELL_SEPARATOR.join(cells).split(CELL_SEPARATOR)

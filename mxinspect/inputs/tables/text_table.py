@@ -22,6 +22,11 @@ _DELIMITERS = ("\t", ";", "|", ",", WHOLE_LINE, SPACES)
 class Text:
     """The lines of a text file."""
 
+    titles: Cells | None = None
+    """The titles of the columns, if the file's format gives them."""
+    unit = "line"
+    """What a message calls a row."""
+
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._file = open_text(file)
         self.name, self.encoding = name, self._file.encoding
@@ -37,6 +42,17 @@ class Text:
         except UnicodeError:
             raise InputError(f"{self.name} is not whole {self.encoding} text") from None
 
+    def read_rows(self, delimiter: str) -> Iterator[Row]:
+        return split_lines(self.read_lines(), delimiter)
+
+    def split_head(self, delimiter: str) -> list[Cells]:
+        """Return the cells of the first few rows."""
+        rows = []
+        for line in self.head:
+            with suppress(InputError):  # a stray quote is reported when the rows are read
+                rows += [cells for _, cells in split_lines([line], delimiter)]
+        return rows
+
 
 class CellRules(ABC):
     """What one kind of table knows about its cells, once a text is split at some delimiter."""
@@ -47,11 +63,8 @@ class CellRules(ABC):
     """The usual number of cells in a row."""
 
     def __init__(self, text: Text, delimiter: str) -> None:
-        self.name, self.delimiter = text.name, delimiter
-        self._head: list[Cells] = []
-        for line in text.head:
-            with suppress(InputError):  # a stray quote is reported when the rows are read
-                self._head += [cells for _, cells in split_lines([line], delimiter)]
+        self.name, self.unit, self.delimiter = text.name, text.unit, delimiter
+        self._head = text.split_head(delimiter)
 
     @abstractmethod
     def is_data(self, cells: Cells) -> bool:
@@ -84,12 +97,14 @@ class Table(Generic[Rules]):
 
 def read_table(text: Text, make_rules: Callable[[Text, str], Rules]) -> Table[Rules] | None:
     """Read a text as the kind of table that the rules describe, or return None if it is not one."""
+    if text.titles is not None:
+        return _read_records(text, make_rules(text, ",")) if text.head else None
     present = [each for each in _DELIMITERS if any(each in line for line in text.head)]
     rules = max((make_rules(text, each) for each in present), key=lambda rules: rules.score)
     if not rules.score:
         return None
 
-    rows = split_lines(text.read_lines(), rules.delimiter)
+    rows = text.read_rows(rules.delimiter)
     first_rows = list(islice(rows, LINES_EXAMINED))
     top = [cells for _, cells in first_rows]
     certain = next((index for index, cells in enumerate(top) if rules.is_data(cells)), None)
@@ -99,6 +114,12 @@ def read_table(text: Text, make_rules: Callable[[Text, str], Rules]) -> Table[Ru
     header = _choose_header(rules, top[:start])
     data = _skip_comments_and_headers(rules, header, chain(first_rows[start:], rows))
     return Table(rules, header, top[certain], data)
+
+
+def _read_records(text: Text, rules: Rules) -> Table[Rules] | None:
+    """Read a table whose format gives its header, so that every row is data."""
+    example = next(filter(rules.is_data, text.split_head(rules.delimiter)), None)
+    return Table(rules, text.titles, example, text.read_rows(rules.delimiter)) if example else None
 
 
 def _find_start_of_data(rules: CellRules, top: list[Cells], certain: int) -> int:

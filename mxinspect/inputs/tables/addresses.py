@@ -1,0 +1,90 @@
+"""Finding the local copies of files that a list names by an address such as `s3://bucket/a.jpg`."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from mxinspect.errors import InputError
+from mxinspect.inputs.names import Names
+from mxinspect.inputs.sources.folders import is_file
+from mxinspect.notices import log
+
+_ADDRESSES_TRIED = 200
+
+is_address = re.compile(r"(s3[an]?|gs)://", re.IGNORECASE).match
+
+
+def find_local_copies(names: Names, base: Path) -> Names:
+    """Return the names with each address replaced by the path of its copy, relative to `base`.
+
+    `base` may be a copy of the bucket or of any folder in it, or may hold the bucket as a folder.
+    So the same number of leading parts is dropped from every address.
+    """
+    rows = [row for row, name in enumerate(names.iterate_exact()) if is_address(name)]
+    if not rows:
+        return names
+    tried = [names.get_exact(row) for row in rows[:: len(rows) // _ADDRESSES_TRIED + 1]]
+    dropped = _count_dropped_parts(tried, base)
+    prefixes = dict.fromkeys(_split_address(names.get_exact(row), dropped)[0] for row in rows)
+    local = Names(
+        _split_address(name, dropped)[1] if is_address(name) else name
+        for name in names.iterate_exact()
+    )
+    if len(prefixes) > 1:
+        _refuse_shared_copies(names, local, base)
+    more = f" and {len(prefixes) - 1:,} more" if len(prefixes) > 1 else ""
+    log.warning("Taking %s for a copy of %s%s.", base, next(iter(prefixes)), more)
+    return local
+
+
+def find_local_file(name: str, base: Path) -> Path:
+    """Return the file that one listed name stands for. Of several copies, it takes the deepest."""
+    copies = _list_copies(name, base) if is_address(name) else ()
+    return next((path for _, path in copies), base / name)
+
+
+def _split_address(address: str, dropped: int) -> tuple[str, str]:
+    """Split an address after its scheme and so many parts, but never within the file's name."""
+    rest = address.split("/", dropped + 2)[-1]
+    return address.removesuffix(rest), rest.lstrip("/")
+
+
+def _list_copies(address: str, base: Path) -> Iterator[tuple[int, Path]]:
+    """Yield each file that could be the copy, with the number of parts that are dropped for it."""
+    for dropped in range(address.count("/") - 1):
+        if is_file(path := base / _split_address(address, dropped)[1]):
+            yield dropped, path
+
+
+def _count_dropped_parts(addresses: list[str], base: Path) -> int:
+    """Return how many leading parts the local copies lack. Raise if that is not clear."""
+    counts: list[int] = []
+    for address in addresses:
+        copies = dict(_list_copies(address, base))
+        if len(set(map(os.path.realpath, copies.values()))) > 1:
+            first, *_, last = copies.values()
+            raise InputError(
+                f"both {first} and {last} could be the copy of {address}. "
+                "Pass --root with a folder that holds only one of them"
+            )
+        counts += copies
+    if not counts:
+        folder, name = addresses[0].rsplit("/", 1)
+        raise InputError(
+            f"it names {addresses[0]}, and {base} holds no copy of {name}. mxinspect downloads "
+            f"nothing: copy the files, as with `aws s3 sync {folder} DIR`, and pass --root DIR"
+        )
+    # The most are dropped if files from folders of several depths were copied into one.
+    return max(counts)
+
+
+def _refuse_shared_copies(names: Names, local: Names, base: Path) -> None:
+    """Raise if two addresses lead to one file, as train/1.jpg and val/1.jpg do within `train`."""
+    owners: dict[str, int] = {}
+    for row, path in enumerate(local.iterate_exact()):
+        if (other := names[owners.setdefault(path, row)]) != names[row]:
+            raise InputError(
+                f"{base / path} could be the copy of {other} or of {names[row]}. "
+                "Pass --root with a folder that keeps them apart, as the bucket does"
+            )

@@ -1,0 +1,91 @@
+"""Opening a text, JSON or Parquet table as a list of images, or else as numbers."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from mxinspect.errors import InputError
+from mxinspect.inputs.landmarks import LandmarkUse
+from mxinspect.inputs.source import Source
+from mxinspect.inputs.sources.folders import exists
+from mxinspect.inputs.tables.encodings import WINDOWS_CODE_PAGES
+from mxinspect.inputs.tables.manifests import Manifest, is_json
+from mxinspect.inputs.tables.number_tables import NumberRules, NumberTable
+from mxinspect.inputs.tables.path_lists import PathRules, read_path_list
+from mxinspect.inputs.tables.text_table import Text, read_table
+from mxinspect.notices import log
+from mxinspect.types import PathLike
+
+
+@dataclass(frozen=True)
+class TableOpener:
+    """Opens the tables of one run."""
+
+    root: PathLike | None = None
+    """Where relative paths start. By default that is a table's folder, or the current one."""
+    choose_landmark_use: Callable[[], LandmarkUse] = LandmarkUse
+
+    def open_text(self, content: Path | bytes, name: str) -> Source:
+        """Open a list, a CSV or a JSON manifest, from a file or from what was piped."""
+        is_piped = isinstance(content, bytes)
+        with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
+            text = Text(file, name)
+            if text.encoding in WINDOWS_CODE_PAGES:
+                advice = "If names look wrong, save it as UTF-8."
+                log.warning("Read %s as %s. %s", name, text.encoding, advice)
+            if is_json(text):
+                with _naming_errors(f"the manifest {name}"):
+                    text = Manifest(text)
+            if images := self._open_list(text, Path() if is_piped else Path(name).parent):
+                return images
+            with _naming_errors(f"the table {name}"):
+                if numbers := read_table(text, NumberRules):
+                    return NumberTable(numbers)
+        raise InputError(
+            f"Cannot read the list {name}: it names no image files. "
+            "If they have no extension, check --root."
+        )
+
+    def open_parquet(self, path: Path) -> Source:
+        """Open a Parquet table of paths, of encoded images or of numbers."""
+        from mxinspect.inputs.tables.parquet_arrays import ParquetArrays
+        from mxinspect.inputs.tables.parquet_table import ParquetRecords, ParquetTable
+
+        table = ParquetTable(path)
+        may_list_paths = not (table.recipe or table.image_column)
+        images = self._open_list(ParquetRecords(table), path.parent) if may_list_paths else None
+        return images or ParquetArrays(table)
+
+    def _open_list(self, text: Text, folder: Path) -> Source | None:
+        """Open a table as a list of images, or return None if it names none."""
+        with _naming_errors(f"the list {text.name}"):
+            table = read_table(text, partial(PathRules, base=Path(self.root or folder)))
+            if not table:
+                return None
+            source = read_path_list(table, self.choose_landmark_use)
+        if not any(exists(path) for _, path in source.files(range(len(source)))):
+            raise InputError(
+                f"None of the files in {text.name} exists, such as {source.ids[0]!r} in "
+                f"{source.root()}. Pass --root with the folder that the paths are relative to."
+            )
+        return source
+
+
+def open_parquet_column(path: Path, column: str) -> Source:
+    """Open one column of numbers, vectors or encoded images."""
+    from mxinspect.inputs.tables.parquet_arrays import ParquetArrays
+    from mxinspect.inputs.tables.parquet_table import ParquetTable
+
+    return ParquetArrays(ParquetTable(path), column)
+
+
+@contextmanager
+def _naming_errors(what: str) -> Iterator[None]:
+    """Complete the clause that a table's reader raises, with the name of the table."""
+    try:
+        yield
+    except (InputError, UnicodeError) as error:
+        raise InputError(f"Cannot read {what}: {str(error).rstrip('.')}.") from None
