@@ -47,7 +47,7 @@ class ImageQueries:
         paths = where.get("symbol"), where.get("params")
         options = where.get("network"), where.get("constants")
         view = view_of(model or _load_stored_model(file, "--model", *paths, *options))
-        if faces and not info.faces:
+        if faces and not (info.faces or info.face_alignment):
             raise UsageError(f"{file.path} was made without --faces, and so are its queries.")
         if info.faces:
             faces = faces or _load_stored_model(file, "--faces", info.detector)

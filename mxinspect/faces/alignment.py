@@ -3,20 +3,13 @@
 import cv2
 import numpy as np
 
+from mxinspect.inputs.landmarks import FACE_TEMPLATE
 from mxinspect.media.decoding import Decoded
 from mxinspect.media.transform import Transform
 from mxinspect.types import Array
 
 # Points are x + iy here, so that a rotation with a scale is one multiplication.
-_TEMPLATE = np.array(
-    [
-        38.2946 + 51.6963j,
-        73.5318 + 51.5014j,
-        56.0252 + 71.7366j,
-        41.5493 + 92.3655j,
-        70.7299 + 92.2041j,
-    ]
-)
+
 _TEMPLATE_SIDE = 112
 
 
@@ -57,7 +50,7 @@ def is_whole_photo(image: Decoded, transform: Transform) -> bool:
 def _fit_to_template(landmarks: Array, transform: Transform) -> tuple[complex, complex]:
     """Return the scaled rotation and the shift that move landmarks closest to the template."""
     height, width = transform.height, transform.width
-    target = _TEMPLATE * height / _TEMPLATE_SIDE + (width - height) / 2
+    target = FACE_TEMPLATE * height / _TEMPLATE_SIDE + (width - height) / 2
     points = landmarks.astype(np.float64) @ np.array([1, 1j])
     centred = points - points.mean()
     rotation = np.vdot(centred, target) / (np.vdot(centred, centred).real or 1) or 1

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mxinspect.errors import MxinspectError, OutputError
-from mxinspect.inputs.checksums import checksum
+from mxinspect.inputs.checksums import checksum, is_same_image
 from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.opening import open_source
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.folders import ImageFiles, exists, is_file, read_file
 from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAMP, NO_STAT, Stamp, stat_file
+from mxinspect.inputs.tables.addresses import find_local_file, is_address
 from mxinspect.inputs.types import BadSample, Sample
 from mxinspect.store.formats import read_record
 from mxinspect.store.paths import OutputPaths
@@ -46,7 +47,9 @@ def read_origins(file: RowReader, rows: Array) -> list[RowOrigin]:
 def list_input_files(file: RowReader, root: Path) -> Source:
     """Return every file that the output's ids name, so that the guard can protect them."""
     names = map(file.to_input_id, file.read_ids(np.arange(len(file.status))))
-    return ImageFiles(root, Names(names))
+    return ImageFiles(
+        root, Names(str(find_local_file(x, root)) if is_address(x) else x for x in names)
+    )
 
 
 def find_samples(origins: Iterable[RowOrigin], root: Path) -> Iterator[Sample | None]:
@@ -58,11 +61,11 @@ def find_samples(origins: Iterable[RowOrigin], root: Path) -> Iterator[Sample | 
     root = root.absolute()
 
     def find_existing_part(origin: RowOrigin) -> Path:
-        path = root / origin.input_id
+        path = find_local_file(origin.input_id, root)
         return next(filter(exists, (path, *path.parents)), path)
 
     for existing, group in groupby(origins, find_existing_part):
-        inputs = [(root / origin.input_id, origin.stamp) for origin in group]
+        inputs = [(find_local_file(origin.input_id, root), origin.stamp) for origin in group]
         source, rows = _open_container(existing, {path for path, _ in inputs} - {existing})
         for (path, stamp), repeats in groupby(inputs):  # a video has many rows
             sample: Sample | None = path if path == existing else None
@@ -86,7 +89,7 @@ def _open_container(path: Path, members: set[Path]) -> tuple[Source | None, dict
 def _is_unchanged(sample: Sample, stamp: Stamp) -> bool:
     """Tell whether a sample is what the run read. Without a stored checksum, assume that it is."""
     has_same_stat = isinstance(sample, Path) and stat_file(sample) == stamp[:-1] != NO_STAT
-    if has_same_stat or stamp[-1] == NO_CHECKSUM or stamp[-1] == checksum(sample):
+    if has_same_stat or stamp[-1] == NO_CHECKSUM or is_same_image(stamp[-1], checksum(sample)):
         return True
     if isinstance(sample, Path) and not is_video(sample):
         with suppress(BadSample, OSError):  # if unpacked from a .tar.gz, it was stamped as bytes

@@ -17,6 +17,7 @@ from mxinspect.media.sampling import Sampling
 from mxinspect.media.transform import Transform
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.face_detector import find_stored_preset
+from mxinspect.planning.listed_faces import LandmarkSplitter
 from mxinspect.planning.plan import Plan, Postprocessing
 from mxinspect.planning.recipe import Recipe
 from mxinspect.store.run_info import ModelLocation, RunInfo, Settings, from_settings, to_settings
@@ -41,6 +42,7 @@ def describe_run(cut: Cut, recipe: Recipe, plan: Plan) -> RunInfo:
         postprocessing=to_settings(vars(plan.postprocessing)),
         precision=plan.precision.name,
         faces=to_settings(detector.settings) if detector else None,
+        face_alignment={"landmarks": "listed"} if isinstance(splitter, LandmarkSplitter) else None,
         detector=escape_for_storage(str(detector.path or "")) if detector else None,
         video=_describe_sampling(sampling) if sampling else None,
         model=_describe_model_location(cut, recipe),

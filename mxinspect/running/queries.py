@@ -8,6 +8,7 @@ from mxinspect.errors import CheckpointError, InputError, LayerError, OutputErro
 from mxinspect.inputs.batches import RowBatch
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.source import Source
+from mxinspect.inputs.types import ListedFace
 from mxinspect.media.sampling import Sampling
 from mxinspect.notices import log
 from mxinspect.planning.clips import keep_stored_clips
@@ -21,6 +22,11 @@ from mxinspect.store.face_methods import adopt_earlier_method
 from mxinspect.store.reader import RowReader
 from mxinspect.store.run_info import from_settings
 
+_ALIGNMENT_ADVICE = (
+    "The rows are of aligned faces: pass --faces DETECTOR with a photo, a list with its "
+    "landmarks, or an aligned crop of the model's size."
+)
+
 
 def embed_queries(
     file: RowReader, view: View, detector: View | None, inputs: Inputs
@@ -30,13 +36,18 @@ def embed_queries(
     recipe = restore_recipe(info, detector)
     cut = _cut_matching_model(file, view, recipe)
     keep_stored_clips(cut, info)
-    source = list_inputs(cut, recipe, inputs)
-    are_images = find_tensor_shapes(cut, next(source.samples([0]))) is None
+    # The stored crop is not the user's wish to feed whole images, so a list's landmarks count.
+    preset = "insightface" if info.face_alignment else None
+    source = list_inputs(cut, replace(recipe, preprocess=None, preset=preset), inputs)
+    are_images = find_tensor_shapes(cut, first := next(source.samples([0]))) is None
+    needs_landmarks = isinstance(first, ListedFace) or bool(info.face_alignment and not detector)
     if are_images != (recipe.preprocess is not None):
         kind = "images" if recipe.preprocess else "tensors"
         raise InputError(f"The rows of {file.path} are of {kind}, so queries must be {kind} too.")
     with open_run(cut, recipe, Resources(), source) as run:
-        if are_images and not info.video:  # even if the first query is a video
+        if needs_landmarks:
+            run.plan = run.planner.listed_faces_plan
+        elif are_images and not info.video:  # even if the first query is a video
             run.plan = run.planner.plan_images()
         elif isinstance(clips := run.plan.splitter, ClipSplitter):  # no option sets its stretch
             sampling = Sampling(**from_settings(Sampling, info.video or {}))
@@ -45,6 +56,7 @@ def embed_queries(
         ignored = ["precision", "dtype", "inputs_listing"] + (
             [] if are_images else ["preprocessing"]
         )
+        ignored += ["face_alignment", "faces"] if needs_landmarks or info.face_alignment else []
         today = adopt_earlier_method(describe_run(cut, recipe, run.plan), info)
         if found := info.list_differences(today, ignored):
             raise OutputError(f"Cannot embed queries as {file.path} was made: {'; '.join(found)}.")
@@ -56,7 +68,8 @@ def embed_queries(
                 cause = batch.failures.get(each.position, "no face")
                 log.warning("Nothing to search with in %r: %s.", each.id, cause)
     if not any(batch.owners for batch in queries):
-        raise InputError("No query gave a row to search with.")
+        advice = f" {_ALIGNMENT_ADVICE}" if needs_landmarks else ""
+        raise InputError(f"No query gave a row to search with.{advice}")
     return source, queries
 
 

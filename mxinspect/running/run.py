@@ -29,6 +29,7 @@ from mxinspect.inputs.source import Source
 from mxinspect.inputs.types import Input, Sample
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.int8.calibration import SAMPLE_SIZE, calibrate, pick_evenly
+from mxinspect.planning.listed_faces import describe_taken_images
 from mxinspect.planning.plan import Plan
 from mxinspect.planning.planner import Planner
 from mxinspect.planning.recipe import Recipe
@@ -60,7 +61,8 @@ def list_inputs(
 
     `lists_videos` says whether videos among photos are inputs even if the recipe samples none.
     """
-    return open_source(inputs, root, cut.image_shape, _choose_videos(cut, recipe, lists_videos))
+    taken = describe_taken_images(cut, recipe)
+    return open_source(inputs, root, taken, _choose_videos(cut, recipe, lists_videos))
 
 
 class Run:
@@ -75,7 +77,8 @@ class Run:
         needs_list = recipe.precision == "int8" or recipe.faces
         if needs_list and isinstance(inputs, str | os.PathLike | list | tuple):
             inputs = list_inputs(cut, recipe, inputs, root)
-        self._opened = open_inputs(inputs, root, cut.image_shape, _choose_videos(cut, recipe))
+        taken = describe_taken_images(cut, recipe)
+        self._opened = open_inputs(inputs, root, taken, _choose_videos(cut, recipe))
         self._first = self._find_typical_sample()
 
     def peek_inputs(self, count: int) -> list[Input]:

@@ -10,6 +10,7 @@ from mxinspect.types import Shape
 
 _SETTINGS = {
     "faces": "Faces",
+    "face_alignment": "Alignment",
     "video": "Video",
     "preprocessing": "Preprocessing",
     "postprocessing": "Afterwards",

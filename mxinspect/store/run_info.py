@@ -45,6 +45,7 @@ class RunInfo:
     postprocessing: Settings
     precision: str
     faces: Settings | None = None
+    face_alignment: Settings | None = None
     video: Settings | None = None
     dtype: str = "float32"
     inputs_listing: str = ""
@@ -119,13 +120,18 @@ IDENTIFYING = {
     "preprocessing": "the preprocessing",
     "postprocessing": "the postprocessing",
     "faces": "the finding of faces",
+    "face_alignment": "the alignment of faces",
     "video": "the sampling of video",
     "precision": "the precision",
     "dtype": "the stored type",
 }
 """The fields that tell one run from another, and what a message calls each."""
 
-_FLAGS = {"faces": "--faces", "video": "--every"}
+_FLAGS = {
+    "faces": "--faces",
+    "face_alignment": "aligning faces on listed landmarks",
+    "video": "--every",
+}
 _ATTRIBUTES = [each.name for each in fields(RunInfo) if each.name != "others"]
 # These are stored as they are, and the other attributes as JSON.
 _PLAIN = {"symbol_sha256", "params_sha256", "inputs_listing", "precision", "dtype", "detector"}

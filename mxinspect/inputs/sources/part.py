@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mxinspect.errors import UsageError
+from mxinspect.inputs.checksums import stat_samples
 from mxinspect.inputs.names import Ids
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.pairs import Pairs
-from mxinspect.inputs.stamps import FileStat, stat_files
+from mxinspect.inputs.stamps import FileStat
 from mxinspect.inputs.types import Sample
 from mxinspect.types import Array
 
@@ -73,7 +74,7 @@ class Part(Source):
         """Return a FileStat for every row, without a look at the files of the other parts."""
         stats, rows = super().stat_all(), range(len(self))
         with_files = np.fromiter((row for row, _ in self.files(rows)), np.int64)
-        stats[with_files] = stat_files(path for _, path in self.files(rows))
+        stats[with_files] = stat_samples(self.samples(with_files.data))
         return stats
 
     def root(self) -> Path:
