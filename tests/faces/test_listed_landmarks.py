@@ -86,6 +86,7 @@ FORMS = {
     "celeba.txt": (lambda n, x, y: f"{n} {join(x, '  ')}", f"3\n{join(CELEBA)}\n", None),
     "label-first.txt": (lambda n, x, y: f"{n} {y} {join(x)}", "", [7, 8, 7]),
     "label-last.txt": (lambda n, x, y: f"{n} {join(x)} {y}", "", [7, 8, 7]),
+    "float-label.txt": (lambda n, x, y: f"{n} {join(x)} {y - 7}.0", "", [0, 1, 0]),
     "named.txt": (lambda n, x, y: f"{n} Person{y} {join(x)} 0.9", "", [0, 1, 0]),
     "x-first.txt": (lambda n, x, y: f"{n} {join(x.T)}", "", None),
     "one-cell.tsv": (lambda n, x, y: f"{n}\t{y}\t{join(x)}", "", [7, 8, 7]),

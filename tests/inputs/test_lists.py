@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from mxinspect.errors import InputError
 from mxinspect.inputs.opening import open_source
-from mxinspect.inputs.tables.path_lists import PathRules, read_path_list
+from mxinspect.inputs.tables.path_lists import read_path_list
+from mxinspect.inputs.tables.path_rules import PathRules
 from mxinspect.inputs.tables.text_table import Text, read_table
 from mxinspect.inputs.types import Reason
 from tests.inputs.files import outcomes, png, write_files

@@ -79,7 +79,7 @@ def find_landmark_columns(
     if best is None or not fits[best]:
         return None
     after = max(best.columns) + 1
-    is_score = after in titles and any(_is_fraction(cells[after:]) for cells in rows)
+    is_score = after in titles and _are_scores([cells[after] for cells in rows if cells[after:]])
     return replace(best, score=after) if is_score else best
 
 
@@ -128,7 +128,8 @@ def _parse_coordinate(word: str) -> float:
         return math.nan
 
 
-def _is_fraction(cells: Cells) -> bool:
-    """Return whether the first of these cells is a number with a decimal mark, and no class."""
-    text = cells[0].replace(",", ".") if cells else ""
-    return "." in text and bool(is_number(text)) and (float(text) % 1 > 0 or float(text) == 1)
+def _are_scores(cells: Cells) -> bool:
+    """Return whether a column has fractions, or only 1.0, and so holds no class numbers."""
+    texts = (cell.replace(",", ".") for cell in cells)
+    numbers = {float(text) for text in texts if "." in text and is_number(text)}
+    return numbers == {1} or any(number % 1 for number in numbers)

@@ -14,7 +14,8 @@ from mxinspect.inputs.sources.folders import exists
 from mxinspect.inputs.tables.encodings import WINDOWS_CODE_PAGES
 from mxinspect.inputs.tables.manifests import Manifest, is_json
 from mxinspect.inputs.tables.number_tables import NumberRules, NumberTable
-from mxinspect.inputs.tables.path_lists import PathRules, read_path_list
+from mxinspect.inputs.tables.path_lists import read_path_list
+from mxinspect.inputs.tables.path_rules import PathRules
 from mxinspect.inputs.tables.text_table import Text, read_table
 from mxinspect.notices import log
 from mxinspect.types import PathLike
