@@ -57,17 +57,18 @@ def datasets(path):
         return {name: file[name][:] for name in names if isinstance(file[name], h5py.Dataset)}
 
 
-def assert_same_output(path, expected_path):
+def assert_same_output(path, expected_path, ignored=()):
     """Every dataset, with features up to the rounding that another batch brings."""
     stored, expected = datasets(path), datasets(expected_path)
     assert stored.keys() == expected.keys()
-    for name, values in expected.items():
+    for name in expected.keys() - set(ignored):
+        values = expected[name]
         if name.startswith("features/"):
             assert_close(stored[name], values, 1e-5)
         elif name.endswith("stamps"):  # the rest depends on how lately the file was written
             assert np.array_equal(stored[name]["checksum"], values["checksum"])
         elif name != "row_checksums":  # which any rounding changes
-            assert np.array_equal(stored[name], values), name
+            assert np.array_equal(stored[name], values, values.dtype.kind == "f"), name
 
 
 def peak_memory(function, *arguments):

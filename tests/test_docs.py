@@ -132,6 +132,9 @@ def test_help_groups_the_options_and_ends_with_an_example_that_works(cli, worksp
     shutil.copy("models/model-0000.params", "models/model-0010.params")
     if name in ("plot", "search", "score"):
         cli("extract")
+    if name == "merge":
+        for number in range(2):
+            cli("extract", "--shard", f"{number}/2", "-o", f"part{number}.h5")
     if name != "evaluate":  # which needs a face model
         assert cli(*shlex.split(example)[1:]).status == 0
 

@@ -75,8 +75,7 @@ def extract(
     allowed = ResumeOptions(update=update or prune, prune=prune, overwrite=overwrite)
     earlier = None if overwrite and not allowed.update else read_stored_info(paths)
     cut = choose_cut(view, layers, recipe, earlier)
-    if paths.is_npy and len(cut.outputs) > 1:
-        raise UsageError("A .npy file holds one layer. Write several to an .h5 file.")
+    paths.check_layers(cut.outputs)
     # An output that began without the videos among its photos gets them only by an update.
     lists_videos = not earlier or earlier.lists_videos or allowed.update
     if earlier and lists_videos:

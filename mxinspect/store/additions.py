@@ -20,11 +20,16 @@ def list_additions(file: RecordReader) -> list[str]:
         found = [f"/{name}" for name in names if name not in ours]
         own = (name for name in names if name in ours)
         found += [f"the attribute {x} of /{name}" for name in own for x in record[name].attrs]
-        if listing := record.attrs.get("inputs_listing"):
-            ids, labels = file.input_datasets["ids"].asstr(), file.input_labels
-            if hash_listing(ids, file.classes, labels).hexdigest() != listing:
-                found.append("other ids or labels")
-    return found
+    return [*found, "other ids or labels"] if has_edited_listing(file) else found
+
+
+def has_edited_listing(file: RecordReader) -> bool:
+    """Tell whether the ids, the labels or the classes are not those that the run stored."""
+    with reading(file.paths.record):
+        if not (listing := file.record.attrs.get("inputs_listing")):
+            return False
+        ids, labels = file.input_datasets["ids"].asstr(), file.input_labels
+        return bool(hash_listing(ids, file.classes, labels).hexdigest() != listing)
 
 
 def refuse_additions(file: RecordReader) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from mxinspect.inputs.checksums import checksum
 from mxinspect.inputs.source import Source
+from mxinspect.inputs.sources.part import Part
 from mxinspect.inputs.stamps import NO_CHECKSUM, Stamp
 from mxinspect.notices import log
 from mxinspect.store.reader import NOT_FOUND, RecordReader
@@ -29,12 +30,13 @@ class Changes:
         has_rows[file.owners[file.status == Status.DONE]] = True  # a damaged video keeps some
         has_rows[[position for position, until in file.begun.items() if until]] = True
         by_name = np.arange(len(source)) if same_list else file.find_inputs(source.ids)
-        self._by_name: Array = np.where(has_rows[by_name], by_name, NOT_FOUND)
-        self.has_failed: Array = (file.input_status == Status.FAILED)[by_name]
+        self._by_name: Array = np.where(_look_up(has_rows, by_name), by_name, NOT_FOUND)
+        self.has_failed: Array = _look_up(file.input_status == Status.FAILED, by_name)
         """Whether an input that had rows had failed all the same."""
         self.stamps = np.column_stack([source.stat_all(), np.full(len(source), NO_CHECKSUM)])
 
-        old, is_known = self._old if same_list else self._old[by_name], self._by_name != NOT_FOUND
+        old = self._old if same_list else _look_up(self._old, by_name)
+        is_known = self._by_name != NOT_FOUND
         is_stamped = is_known & (old[:, -1] != NO_CHECKSUM)
         has_same_stat = is_stamped & old[:, :-1].any(1) & (old == self.stamps)[:, :-1].all(1)
         self.stamps[has_same_stat, -1] = old[has_same_stat, -1]
@@ -60,7 +62,13 @@ class Changes:
         if has_rows.any():  # an input that is listed twice is known by its last place
             gone = np.flatnonzero(has_rows)
             has_rows[gone] = has_rows[file.find_inputs(file.read_input_ids(gone))]
-        self.dropped = np.flatnonzero(has_rows)
+        gone = np.flatnonzero(has_rows)
+        is_passed_on = np.zeros(len(gone), bool)
+        if len(gone) and isinstance(source, Part):
+            is_passed_on = source.is_in_other_part(file.read_input_ids(gone))
+        self.passed_on: Array = gone[is_passed_on]
+        """The positions in the output of those that now belong to another part of the job."""
+        self.dropped: Array = gone[~is_passed_on]
         """The positions in the output of those that are gone."""
 
     @property
@@ -82,7 +90,8 @@ class Changes:
     @property
     def keeps_every_row(self) -> bool:
         """Whether all the output's rows stay valid, under the ids that they have."""
-        return not len(self.dropped) and np.array_equal(self.origins, self._by_name)
+        loses_rows = len(self.dropped) or len(self.passed_on)
+        return not loses_rows and np.array_equal(self.origins, self._by_name)
 
     def discard_rows(self, positions: Array) -> None:
         """Treat these inputs as changed."""
@@ -109,3 +118,10 @@ class Changes:
         if len(positions):
             samples = self._source.samples(positions)
             self.stamps[wanted, -1] = np.fromiter(map(checksum, samples), np.int64)
+
+
+def _look_up(values: Array, positions: Array) -> Array:
+    """Return the values at these positions, and zeros for NOT_FOUND. A part may have no values."""
+    found = np.zeros((len(positions), *values.shape[1:]), values.dtype)
+    found[positions != NOT_FOUND] = values[positions[positions != NOT_FOUND]]
+    return found

@@ -18,7 +18,6 @@ import numpy as np
 from mxinspect.files import copy_permissions, writing
 from mxinspect.inputs.batches import DETAILS, RowBatch, make_row_id
 from mxinspect.inputs.names import Ids
-from mxinspect.inputs.source import Source
 from mxinspect.inputs.stamps import STAMP
 from mxinspect.inputs.types import Reason
 from mxinspect.store import npy, record
@@ -29,7 +28,7 @@ from mxinspect.store.record import ADVICE, Status, reading, split_into_row_block
 from mxinspect.store.replacing import replace_output
 from mxinspect.store.run_info import RunInfo
 from mxinspect.store.shards import ShardFormat, ShardOverlay
-from mxinspect.store.writer import COMMIT_SECONDS, RowWriter
+from mxinspect.store.writer import COMMIT_SECONDS, Listing, RowWriter
 from mxinspect.types import Array, Arrays, Shape
 
 _ROW_DATASETS = {"features", "ids", "labels", "status", "input", *DETAILS}
@@ -53,7 +52,7 @@ class Format2Reader(RecordReader):
         reasons = self.read_input_codes("reason", max(Reason))
         with reading(self.paths.record):
             owners = self.record["input"][:]
-            self.require((np.diff(owners, prepend=0, append=len(status) - 1) >= 0).all())
+            self.require((np.diff(owners, prepend=0) >= 0).all() and (owners < len(status)).all())
             for layer in self.info.layers:
                 self.open_stored_layer(layer, len(owners))
             shard_format = ShardFormat(self.record, self.info)
@@ -143,8 +142,8 @@ class Format2Writer(RowWriter):
             file.create_dataset(name, (0, *shape), dtype)
         _set_shard_seed(file)
 
-    def create_files(self, source: Source, info: RunInfo, old_table: Array) -> None:
-        super().create_files(source, info, old_table)
+    def create_files(self, listing: Listing, info: RunInfo, old_table: Array) -> None:
+        super().create_files(listing, info, old_table)
         copy_permissions(self.paths.record, self.paths.shards)
 
     @contextmanager

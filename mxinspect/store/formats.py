@@ -66,9 +66,14 @@ def read_stored_info(paths: OutputPaths) -> RunInfo | None:
 def open_output(path: Path) -> RowReader:
     """Open an output of any type. A CSV has no recipe, so its rows are read from its record."""
     paths = OutputPaths.for_reading(path.resolve() if path.is_symlink() else path)
-    path, record = paths.path, paths.record
     if paths.file_type == "parquet" and _should_read_parquet(paths):
-        return ParquetReader(path)
+        return ParquetReader(paths.path)
+    return open_checked_record(paths)
+
+
+def open_checked_record(paths: OutputPaths) -> RecordReader:
+    """Open an output through its record, once it is certain that its rows are the record's."""
+    path, record = paths.path, paths.record
     if not record.exists() and not paths.replacement.exists():
         lack = f"has no {record.name} beside it, with its recipe"
         raise OutputError(f"{path} {lack if path.exists() else 'does not exist'}.")

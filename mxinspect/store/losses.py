@@ -13,6 +13,7 @@ from mxinspect.errors import OutputError, abridge
 from mxinspect.inputs.file_names import ImageFilter
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.folders import exists, is_broken_link, is_file, list_files, read_head
+from mxinspect.inputs.sources.part import Part
 from mxinspect.store.changes import Changes
 from mxinspect.store.reader import RecordReader
 from mxinspect.types import Array
@@ -22,6 +23,13 @@ _WORTH_GUARDING = 10  # --update may replace all the inputs if they are fewer: t
 
 def refuse_dropping(file: RecordReader, source: Source, changes: Changes) -> None:
     """Raise if a whole folder, archive or link target is gone, or most of the inputs are."""
+    if len(changes.passed_on) and isinstance(source, Part) and file.info.part:
+        before, now = file.info.part["inputs"], len(source.whole)
+        if 2 * now < before:
+            raise OutputError(
+                f"The job of {file.path} had {before:,} inputs, and now has {now:,}. Is this the "
+                "right folder, and is its disk mounted? To drop their rows, pass --prune."
+            )
     if not (dropped := len(changes.dropped)):
         return
     if lost := _describe_lost_places(file, source, changes):

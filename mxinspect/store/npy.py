@@ -1,6 +1,7 @@
 """The array and the text file of ids that a `.npy` output has beside its record."""
 
 import math
+import mmap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -45,7 +46,7 @@ def has_same_rows(path: Path, rows: h5py.Dataset) -> bool:
     found = map_array(path)
     if found is None or (found.shape, found.dtype) != (rows.shape, rows.dtype):
         return False
-    return all(found[x].tobytes() == rows[x].tobytes() for x in split_into_row_blocks(rows))
+    return all(found[x].tobytes() == rows[x].tobytes() for x in _walk_blocks(found))
 
 
 def has_same_ids(path: Path, record: h5py.File) -> bool:
@@ -79,8 +80,18 @@ def checksum_rows(rows: Array) -> Array:
 
 def checksum_array(rows: Array) -> Array:
     """Return a checksum of each row of a mapped array, which is read a block at a time."""
-    blocks = split_into_row_blocks(rows) or [slice(0)]
-    return np.concatenate([checksum_rows(rows[block]) for block in blocks])
+    checksums = np.empty(len(rows), "<u8")
+    for block in _walk_blocks(rows):
+        checksums[block] = checksum_rows(rows[block])
+    return checksums
+
+
+def _walk_blocks(rows: Array) -> Iterator[slice]:
+    """Yield the blocks of a mapped array, whose pages would otherwise all count as our memory."""
+    for block in split_into_row_blocks(rows):
+        yield block
+        if isinstance(rows.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):  # not on Windows
+            rows.base.madvise(mmap.MADV_DONTNEED)
 
 
 def _write_header(file: BinaryIO, shape: Shape, dtype: np.dtype[Any]) -> None:

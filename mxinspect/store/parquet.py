@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,7 @@ def write_parquet(path: Path, file: RowReader, blocks: Iterable[Arrays]) -> None
         "shapes": {layer: file.open_layer(layer).shape[1:] for layer in file.info.layers},
         "progress": file.count_progress(),
         "without_faces": file.count_without_faces(),
+        "classes": file.classes if file.info.part else [],  # a part's rows show only some of them
     }
     metadata = {
         _KEY: json.dumps(about, default=lambda x: x.tolist() if hasattr(x, "tolist") else repr(x))
@@ -87,6 +89,7 @@ class ParquetReader(RowReader):
             about, self._columns = json.loads(schema.metadata[_KEY]), schema.names
             self.info, self._progress = read_run_info(about["attrs"]), Progress(*about["progress"])
             self._without_faces: int | None = about.get("without_faces")
+            self._known_classes: list[str] = about.get("classes", [])
             self._shapes = {layer: tuple(about["shapes"][layer]) for layer in self.info.layers}
             groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
             self.bounds: Array = np.cumsum([0, *(group.num_rows for group in groups)])
@@ -154,7 +157,10 @@ class ParquetReader(RowReader):
         if "label" not in self._columns:
             return None, None
         labels = self.read_column("label")
-        return encode_classes(x or "" for x in labels) if labels.dtype == object else (labels, None)
+        if labels.dtype != object:
+            return labels, None
+        codes, classes = encode_classes(chain((x or "" for x in labels), self._known_classes))
+        return None if codes is None else codes[: len(labels)], classes
 
     def _read_arrow(self, name: str, group: int | None = None) -> Any:
         if name not in self._columns:

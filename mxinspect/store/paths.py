@@ -1,6 +1,7 @@
 """`OutputPaths`: the files that make up an output, which depend on its type."""
 
 import os
+from collections.abc import Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -14,7 +15,7 @@ from mxinspect.types import PathLike
 FileType = Literal["hdf5", "npy", "csv", "parquet"]
 
 IDS_SUFFIX = ".ids.txt"
-_RECORD_SUFFIX = ".run.h5"
+_RECORD_SUFFIX, _SHARDS_SUFFIX = ".run.h5", ".shards"
 _TYPES: dict[str, FileType] = {".npy": "npy", ".csv": "csv", ".parquet": "parquet"}
 _OTHER_FORMATS = FORMAT_SUFFIXES - {".h5", ".hdf5", *_TYPES}
 
@@ -52,11 +53,16 @@ class OutputPaths:
                 f"Features go to HDF5, .npy, Parquet or CSV, which {path} would not be."
             )
         path = Path(os.path.realpath(path)) if path.is_symlink() else path
-        if path.name.endswith(_RECORD_SUFFIX):
-            _refuse_record_of_other_output(path)
+        if (owner := find_owner(path)) != path and owner.is_file():  # which would not follow it
+            raise UsageError(f"{path} is a part of the output {owner}. Name that instead.")
         if overwrite:
             return cls(path, _TYPES.get(path.suffix.lower(), "hdf5"))
         return cls.for_reading(path)
+
+    def check_layers(self, layers: Sized) -> None:
+        """Raise if this type of file cannot hold so many layers."""
+        if self.is_npy and len(layers) > 1:
+            raise UsageError("A .npy file holds one layer. Write several to an .h5 file.")
 
     @property
     def is_npy(self) -> bool:
@@ -81,7 +87,7 @@ class OutputPaths:
     @property
     def shards(self) -> Path:
         """Where an output of format 2 keeps its rows until the run ends."""
-        return self.path.with_name(f"{self.path.name}.shards")
+        return self.path.with_name(self.path.name + _SHARDS_SUFFIX)
 
     @property
     def replacement(self) -> Path:
@@ -99,12 +105,17 @@ class OutputPaths:
         return [self.record, self.path] if self.is_table else self.created
 
 
-def _refuse_record_of_other_output(path: Path) -> None:
-    """Raise if a table or an array depends on this file, and would not follow its changes."""
-    stem = path.name.removesuffix(_RECORD_SUFFIX)
-    for other in (path.parent / stem, path.parent / f"{stem}.npy"):
-        if other.is_file() and OutputPaths.for_reading(other).record == path:
-            raise UsageError(f"{path} is a part of the output {other}. Name that instead.")
+def find_owner(path: Path) -> Path:
+    """Return the output that a record, a file of ids or shards belong to, or else the path."""
+    for suffix in (_RECORD_SUFFIX, IDS_SUFFIX, _SHARDS_SUFFIX):
+        stem = path.name.removesuffix(suffix)
+        for name in (stem, f"{stem}.npy") if stem not in ("", path.name) else ():
+            other = OutputPaths.for_reading(path.parent / name)
+            # A table does not exist until its run has ended, but any HDF5 may be called x.run.h5.
+            signs = [other.path, other.ids] if other.is_npy else other.files
+            if path in (*other.files, other.shards) and any(map(Path.is_file, signs)):
+                return other.path
+    return path
 
 
 def may_be_output(path: Path) -> bool:

@@ -3,11 +3,11 @@
 import math
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import h5py
 import numpy as np
@@ -15,7 +15,6 @@ from rich.filesize import decimal
 
 from mxinspect.errors import OutputError, UsageError
 from mxinspect.inputs.batches import RowBatch
-from mxinspect.inputs.source import Source
 from mxinspect.inputs.stamps import NO_STAT, STAMP
 from mxinspect.inputs.types import Reason
 from mxinspect.store import npy, record
@@ -29,6 +28,17 @@ from mxinspect.version import __version__
 
 COMMIT_SECONDS = 0.5
 _CHECKSUM_BYTES = 8
+
+
+class Listing(Protocol):
+    """What an output records of its list of inputs. A Source is one."""
+
+    @property
+    def ids(self) -> Sequence[str]: ...
+    @property
+    def labels(self) -> Array | None: ...
+    @property
+    def classes(self) -> Sequence[str] | None: ...
 
 
 @dataclass
@@ -103,34 +113,36 @@ class RowWriter(ABC):
                 raise OutputError(f"{layer} has values too large for float16. {advice}") from None
         return stored
 
-    def check_free_space(self, source: Source, copied_rows: int = 0) -> None:
+    def check_free_space(self, listing: Listing, copied_rows: int = 0) -> None:
         """Raise unless the disk has room for a new output. Call it with the output locked."""
         paths = self.paths
         # Rows that have no room from the start are written twice: as shards, and into the record.
         rows = self.initial_rows or 2 * copied_rows
         needed = rows * self.row_bytes * (2 if paths.is_table else 1)
-        needed += record.count_text_bytes(source.ids) * (2 if paths.is_npy else 1)
-        needed += self.count * (record.BYTES_PER_ID + STAMP.itemsize) + _count_label_bytes(source)
+        needed += record.count_text_bytes(listing.ids) * (2 if paths.is_npy else 1)
+        needed += self.count * (record.BYTES_PER_ID + STAMP.itemsize) + _count_label_bytes(listing)
         if needed > (free := shutil.disk_usage(paths.path.parent).free):
             raise OutputError(
                 f"{paths.path} needs {decimal(needed)}, and its disk has {decimal(free)} "
                 "free. Write elsewhere, or shrink the rows with --pool avg or --dtype float16."
             )
 
-    def create(self, source: Source, info: RunInfo) -> None:
+    def create(self, listing: Listing, info: RunInfo) -> None:
         """Create the output with every input pending, in place of any that exists."""
         with replace_output(self.paths) as staged:
-            self.moved_to(staged).create_files(source, info, describe_old_table(self.paths))
+            self.moved_to(staged).create_files(listing, info, describe_old_table(self.paths))
             if self.paths.is_table:
                 self.paths.path.unlink(missing_ok=True)
 
-    def create_files(self, source: Source, info: RunInfo, old_table: Array) -> None:
+    def create_files(self, listing: Listing, info: RunInfo, old_table: Array) -> None:
         """Write the files of an output that has every input pending. They must be drafts."""
         paths = self.paths
         attrs = replace(info, format_version=self.version, mxinspect_version=__version__).to_attrs()
-        with record.create_record(paths.record, self._estimate_record_bytes(source, attrs)) as file:
+        with record.create_record(
+            paths.record, self._estimate_record_bytes(listing, attrs)
+        ) as file:
             file.attrs.update(attrs)
-            self._create_input_datasets(file, source)
+            self._create_input_datasets(file, listing)
             self.create_row_datasets(file)
             file.update(make_companion_datasets(paths, old_table))
             if paths.is_npy:
@@ -138,20 +150,20 @@ class RowWriter(ABC):
                 npy.write_nan_array(paths.path, (self.initial_rows, *row_shape), self.dtype)
                 npy.write_ids(paths.ids, file)
 
-    def _estimate_record_bytes(self, source: Source, attrs: Mapping[str, Any]) -> int:
-        texts = source.ids, source.classes or (), [str(value) for value in attrs.values()]
+    def _estimate_record_bytes(self, listing: Listing, attrs: Mapping[str, Any]) -> int:
+        texts = listing.ids, listing.classes or (), [str(value) for value in attrs.values()]
         headers = 20 + sum(1 + layer.count("/") for layer in self.row_shapes)
         features = self.initial_rows * (_CHECKSUM_BYTES if self.paths.is_npy else self.row_bytes)
-        others = headers * HEADER_BYTES + self.count * STAMP.itemsize + _count_label_bytes(source)
+        others = headers * HEADER_BYTES + self.count * STAMP.itemsize + _count_label_bytes(listing)
         return sum(map(record.estimate_text_room, texts)) + features + others
 
-    def _create_input_datasets(self, file: h5py.File, source: Source) -> None:
+    def _create_input_datasets(self, file: h5py.File, listing: Listing) -> None:
         inputs = file.require_group(f"/{self.group}")
-        record.write_texts(inputs, "ids", source.ids)
-        if source.labels is not None:
-            inputs["labels"] = source.labels
-        if source.classes is not None:
-            record.write_texts(file, "classes", source.classes)
+        record.write_texts(inputs, "ids", listing.ids)
+        if listing.labels is not None:
+            inputs["labels"] = listing.labels
+        if listing.classes is not None:
+            record.write_texts(file, "classes", listing.classes)
         reasons = h5py.enum_dtype({each.name.lower(): each.value for each in Reason}, np.uint8)
         for name, dtype in (("status", np.uint8), ("reason", reasons), ("stamps", STAMP)):
             record.allocate(inputs, name, (self.count,), dtype)
@@ -164,8 +176,8 @@ def make_companion_datasets(paths: OutputPaths, old_table: Array) -> Arrays:
     return {"companion_stats": np.zeros((2, len(NO_STAT)), "<i8")} if paths.is_npy else {}
 
 
-def _count_label_bytes(source: Source) -> int:
-    return 0 if source.labels is None else source.labels.nbytes
+def _count_label_bytes(listing: Listing) -> int:
+    return 0 if listing.labels is None else listing.labels.nbytes
 
 
 def _refuse_nested_names(layers: Collection[str]) -> None:

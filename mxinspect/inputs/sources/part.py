@@ -83,6 +83,11 @@ class Part(Source):
     def paths(self) -> list[Path]:
         return self.whole.paths()
 
+    def is_in_other_part(self, ids: Sequence[str]) -> Array:
+        """Tell for each of these ids whether the whole lists it, and this part does not."""
+        elsewhere = set(ids).intersection(self.whole.ids).difference(self.ids)
+        return np.array([name in elsewhere for name in ids], bool)
+
     def _to_whole_rows(self, rows: Sequence[int]) -> Sequence[int]:
         if isinstance(rows, range):
             return range(rows.start + self.start, rows.stop + self.start, rows.step)
