@@ -14,6 +14,7 @@ from mxinspect.inputs.file_names import ImageFilter
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.folders import exists, is_broken_link, is_file, list_files, read_head
 from mxinspect.inputs.sources.part import Part
+from mxinspect.inputs.tables.addresses import find_local_file, is_address
 from mxinspect.store.changes import Changes
 from mxinspect.store.reader import RecordReader
 from mxinspect.types import Array
@@ -88,6 +89,8 @@ def _describe_lost_places(file: RecordReader, source: Source, changes: Changes) 
         return fault and (find_lost(above, False) or f"{root / folder} {fault}")
 
     def explain(name: str) -> str | None:
+        if is_address(name) and exists(find_local_file(name, root)):
+            return None
         if is_broken_link(root / name):
             return _describe_link(root / name)
         return find_lost(posixpath.dirname(name), True)
