@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pytest
 
+import mxinspect
 from mxinspect.errors import InputError
 from mxinspect.inputs.opening import open_source
 from mxinspect.inputs.tables.addresses import find_local_file
@@ -168,7 +169,7 @@ def test_the_root_may_be_a_copy_of_any_folder_above_the_files(manifest, tmp_path
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        (["other.png"], "aws s3 sync s3://bucket/train DIR"),
+        (["other.png"], "aws s3 sync s3://bucket DIR"),
         (["1.png"], "copy of s3://bucket/train/1.png or of s3://bucket/val/1.png"),
         (["1.png", "train/1.png"], "a folder that holds only one of them"),
     ],
@@ -177,6 +178,12 @@ def test_an_address_without_one_clear_copy_is_refused(manifest, tmp_path, files,
     root = write_files(tmp_path / "copy", dict.fromkeys(files, png(0)))
     with pytest.raises(InputError, match=cause):
         manifest([{"source-ref": f"s3://bucket/{x}/1.png"} for x in ("train", "val")], root=root)
+
+
+def test_an_update_drops_addresses_that_left_the_list_but_not_the_disk(manifest, demo, tmp_path):
+    records, output = in_bucket({}, {}, {}), tmp_path / "f.h5"
+    mxinspect.extract(demo, manifest(records), "fc7", output)
+    assert mxinspect.extract(demo, manifest(records[1:]), "fc7", output, update=True).dropped == 1
 
 
 def test_a_local_path_goes_before_an_address(manifest):

@@ -70,7 +70,8 @@ def _count_dropped_parts(addresses: list[str], base: Path) -> int:
             )
         counts += copies
     if not counts:
-        folder, name = addresses[0].rsplit("/", 1)
+        folder = os.path.commonprefix(addresses).rpartition("/")[0]  # noqa: RUF071 (keeps //)
+        name = addresses[0].rpartition("/")[2]
         raise InputError(
             f"it names {addresses[0]}, and {base} holds no copy of {name}. mxinspect downloads "
             f"nothing: copy the files, as with `aws s3 sync {folder} DIR`, and pass --root DIR"
