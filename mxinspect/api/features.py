@@ -1,31 +1,37 @@
 """`open_features`: reading, searching and scoring what `extract` wrote."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mxinspect.errors import InputError, UsageError, refuse_url
-from mxinspect.neighbours.pairs import find_pairs, score_pair_layer
-from mxinspect.neighbours.scoring import LayerScore, score_layer
+from mxinspect.errors import UsageError, refuse_url
+from mxinspect.neighbours.galleries import check_comparable, is_fed_from, open_if_output
+from mxinspect.neighbours.metrics import check_far
+from mxinspect.neighbours.outputs import find_output_errors, score_output
+from mxinspect.neighbours.records import (
+    Description,
+    prefer_record,
+    warn_of_lost_inputs,
+    warn_of_pending,
+)
+from mxinspect.neighbours.scoring import LayerScore
 from mxinspect.neighbours.searching import Neighbours, Searcher
-from mxinspect.neighbours.vectors import Vectors
-from mxinspect.notices import log
+from mxinspect.neighbours.suspects import SuspectLabel
 from mxinspect.store.formats import open_output
 from mxinspect.store.overview import Overview
+from mxinspect.store.reader import RowReader
 from mxinspect.store.record import Status
 from mxinspect.types import Array, Arrays, PathLike
 
 if TYPE_CHECKING:
     from mxinspect.inputs.opening import Inputs
     from mxinspect.model import Model
-
-
-_SLOW_TO_SCORE = 100_000
 
 
 class SearchOptions(TypedDict, total=False):
@@ -105,61 +111,86 @@ class Features:
         return Overview.of(self._file)
 
     def search(
-        self, images: "Inputs | None" = None, **options: Unpack[SearchOptions]
+        self, images: "Inputs | Features | None" = None, **options: Unpack[SearchOptions]
     ) -> list[Neighbours]:
         """Return the `top` rows nearest to each query, by cosine. A row is not its own match.
 
-        `images` are any inputs, and are embedded as the stored rows were.
+        `images` are any inputs, and are embedded as the stored rows were. Or they are another
+        feature file, open or by its path, and each of its rows is a query.
         """
         return list(self.iter_search(images, **options))
 
     def iter_search(
-        self, images: "Inputs | None" = None, **options: Unpack[SearchOptions]
+        self, images: "Inputs | Features | None" = None, **options: Unpack[SearchOptions]
     ) -> Iterator[Neighbours]:
         """Yield the results of `search` one by one, as they are found."""
         if unknown := options.keys() - SearchOptions.__annotations__.keys():
             raise TypeError(f"There is no option {min(unknown)}.")
         file, ids, vectors = self._file, options.get("ids", ()), options.get("vectors")
         if images is None and vectors is None and not len(ids) and not options.get("every"):
-            raise UsageError("Say what to search with: images, --id or --all.")
+            raise UsageError("Say what to search with: a feature file, images, --id or --all.")
         layer = file.find_layer(options.get("layer"))
         searcher = Searcher(file, layer, options.get("top"), options.get("min_score"))
-        self._warn_of_pending()
+        warn_of_pending(file)
 
         found: list[Iterable[Neighbours]] = [
             searcher.search_ids([ids] if isinstance(ids, str) else ids)
         ]
         if vectors is not None:
             values = np.atleast_2d(np.asarray(vectors))
-            found.append(searcher.search_values([*map(str, range(len(values)))], values))
+            names = [Description(str(number)) for number in range(len(values))]
+            found.append(searcher.search_values(names, values))
         if options.get("every"):
             found.append(searcher.search_all_rows())
-        sheet = options.get("sheet")
-        if images is None and not sheet:
-            return chain(*found)
+        with ExitStack() as opened:
+            if probes := self._open_if_features(images, opened):
+                _check_probes(file, probes, options)
+                found.insert(0, searcher.search_probes(probes))
+                images = None
+            results: Iterator[Neighbours] = chain(*found)
+            sheet, asked = options.get("sheet"), None
+            if images is None and not sheet:
+                return _close_afterwards(results, opened.pop_all())
 
-        from mxinspect.api.image_search import ImageQueries, add_sheet  # slow to import
+            from mxinspect.api import image_search  # slow to import
 
-        asked = None
-        if images is not None:
-            asked = ImageQueries(file, layer, images, options.get("model"), options.get("faces"))
-        results = chain(asked.search(searcher) if asked else (), *found)
-        if not sheet:
-            return results
-        root, overwrite = options.get("root"), options.get("overwrite", False)
-        return add_sheet(results, file, asked, Path(sheet), root, overwrite)
+            if images is not None:
+                models = options.get("model"), options.get("faces")
+                asked = image_search.ImageQueries(file, layer, cast("Inputs", images), *models)
+                results = chain(asked.search(searcher), results)
+            if sheet:
+                drawn = image_search.StoredQueries(probes) if probes else asked
+                root, overwrite = options.get("root"), options.get("overwrite", False)
+                results = image_search.add_sheet(results, file, drawn, Path(sheet), root, overwrite)
+            return _close_afterwards(results, opened.pop_all())
 
-    def score(self, *, far: float = 1e-3) -> list[LayerScore]:
-        """Rank the layers by how well they tell the labels apart. `far` is a false-accept rate."""
-        if not 0 < far < 1:
-            raise UsageError(f"far is a share between 0 and 1, unlike {far}.")
-        self._warn_of_pending()
-        if pairs := find_pairs(self._file):
-            layers = {x: Vectors(self._file.open_layer(x), self.done) for x in self.layers}
-            scores = [score_pair_layer(name, rows, pairs, far) for name, rows in layers.items()]
-        else:
-            scores = self._score_classes(far)
+    def score(
+        self,
+        probes: "Features | PathLike | None" = None,
+        *,
+        layer: str | None = None,
+        far: float = 1e-3,
+    ) -> list[LayerScore]:
+        """Rank the layers by how well they tell the labels apart. `far` is a false-accept rate.
+
+        With `probes`, which is another feature file, this file is their gallery.
+        """
+        check_far(far)
+        layers = [self._file.find_layer(layer)] if layer else self.layers
+        with self._open_for_scoring(probes) as (file, asked):
+            scores = score_output(file, asked, layers, far)
         return sorted(scores, key=lambda x: (-x.accuracy, -x.map))
+
+    def find_errors(
+        self, probes: "Features | PathLike | None" = None, *, layer: str | None = None
+    ) -> list[SuspectLabel]:
+        """Return the rows whose neighbours disagree with their label, most confident first.
+
+        With `probes`, it returns rows of that file, and their neighbours are the rows of this one.
+        """
+        layer = self._file.find_layer(layer)
+        with self._open_for_scoring(probes) as (file, asked):
+            return find_output_errors(file, asked, layer)
 
     def close(self) -> None:
         self._file.close()
@@ -173,32 +204,47 @@ class Features:
     def __repr__(self) -> str:
         return f"<Features {self.path}: {', '.join(self.layers)}>"
 
-    def _score_classes(self, far: float) -> list[LayerScore]:
-        labels = self._file.read_class_numbers()
-        usable = self.done & ~np.isnan(labels)
-        if (count := int(usable.sum())) > _SLOW_TO_SCORE:
-            log.warning("Comparing each of %s rows with every other, which is slow.", f"{count:,}")
-        if self.details and any(name.endswith("#1") for name in self.ids):
-            log.warning(
-                "Rows of one photo or video share its label and may match each other, so these "
-                "scores can mislead. --max-faces 1 or a long --every gives one row an input."
-            )
-        scores = {
-            layer: score_layer(layer, Vectors(self._file.open_layer(layer), usable), labels, far)
-            for layer in self.layers
-        }
-        if not any(scores.values()):
-            raise InputError(
-                f"{self.path} cannot be scored: that takes two classes, and two finished rows of "
-                "one of them. Classes come from subfolders, or from a list's column of labels."
-            )
-        for layer in (layer for layer, found in scores.items() if not found):
-            log.warning("Left out %s, of which too few rows are finite.", layer)
-        return list(filter(None, scores.values()))
+    def _open_if_features(self, queries: Any, opened: ExitStack) -> RowReader | None:
+        """Return the reader of the feature file that the queries are, if they are one."""
+        listed = queries if isinstance(queries, list | tuple) else [queries]
+        for each in listed:
+            is_open = isinstance(each, Features)
+            probes = _open_reader(each, opened) if is_open else open_if_output(each, opened)
+            if not probes or (not is_open and is_fed_from(self._file, probes)):
+                continue
+            if len(listed) > 1:
+                raise UsageError(f"The feature file {probes.path} must be the only query file.")
+            return probes
+        return None
 
-    def _warn_of_pending(self) -> None:
-        if pending := self._file.count_progress().pending:
-            log.warning("%s is unfinished: %s inputs are left out.", self.path, f"{pending:,}")
+    @contextmanager
+    def _open_for_scoring(
+        self, probes: "Features | PathLike | None"
+    ) -> Iterator[tuple[RowReader, RowReader | None]]:
+        with ExitStack() as opened:
+            file, asked = opened.enter_context(prefer_record(self._file)), None
+            if probes is not None:
+                asked = opened.enter_context(prefer_record(_open_reader(probes, opened)))
+            yield file, asked
+
+
+def _open_reader(features: Features | PathLike, opened: ExitStack) -> RowReader:
+    if not isinstance(features, Features):
+        features = opened.enter_context(Features(features))
+    return features._file  # noqa: SLF001
+
+
+def _check_probes(gallery: RowReader, probes: RowReader, options: SearchOptions) -> None:
+    if options.get("model") or options.get("faces"):
+        raise UsageError(f"{probes.path} is embedded already, so it takes no model or detector.")
+    check_comparable(gallery, probes)
+    warn_of_pending(probes)
+    warn_of_lost_inputs(probes)
+
+
+def _close_afterwards(results: Iterator[Neighbours], opened: ExitStack) -> Iterator[Neighbours]:
+    with opened:
+        yield from results
 
 
 def open_features(path: PathLike) -> Features:

@@ -12,7 +12,8 @@ from mxinspect.inputs.batches import RowBatch, with_row_ids
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.sources.folders import exists
 from mxinspect.model import Model, load, view_of
-from mxinspect.neighbours.searching import Neighbours, Searcher
+from mxinspect.neighbours.records import Description, describe_row
+from mxinspect.neighbours.searching import Match, Neighbours, Searcher
 from mxinspect.notices import log
 from mxinspect.pictures.sheet import (
     MOST_MATCHES,
@@ -35,6 +36,11 @@ class _Query(NamedTuple):
     """The results of its input."""
     row: int | None
     """Its row in that batch, or None if the input gave none."""
+
+    def describe(self) -> Description:
+        if self.row is None:
+            return Description(self.name)
+        return describe_row(self.name, None, self.batch.details, self.row)
 
 
 class ImageQueries:
@@ -65,19 +71,37 @@ class ImageQueries:
         """Yield the matches of each query in turn."""
         usable = [query for query in self.queries if query.row is not None]
         values = np.array([x.batch.features[self._layer][x.row] for x in usable])
-        found = searcher.search_values([query.name for query in usable], values)
+        found = searcher.search_values([query.describe() for query in usable], values)
         return (Neighbours(x.name) if x.row is None else next(found) for x in self.queries)
 
-    def make_tile(self, number: int) -> Tile:
-        name, batch, row = self.queries[number]
-        details = {key: values[row] for key, values in batch.details.items()}
-        return Tile(name, "query", next(self._source.samples([*batch.inputs])), details)
+    def make_tiles(self, numbers: Iterable[int]) -> dict[int, Tile]:
+        """Return a tile for each of these results that is of one of the queries."""
+        tiles = {}
+        for number in (number for number in numbers if number < len(self.queries)):
+            name, batch, row = self.queries[number]
+            details = {key: values[row] for key, values in batch.details.items()}
+            sample = next(self._source.samples([*batch.inputs]))
+            tiles[number] = Tile(name, "", sample, details)
+        return tiles
+
+
+class StoredQueries:
+    """The rows of another output, as the sheet needs them. Their inputs lie where they were."""
+
+    def __init__(self, probes: RowReader) -> None:
+        self._probes, self._root = probes, Path(probes.info.inputs_root)
+        self.read = probes.path, list_input_files(probes, self._root)
+
+    def make_tiles(self, numbers: Iterable[int]) -> dict[int, Tile]:
+        """Return a tile for each of these results that is of one of the rows."""
+        rows = [number for number in numbers if number < len(self._probes.status)]
+        return _make_stored_tiles(self._probes, rows, self._root)
 
 
 def add_sheet(
     found: Iterable[Neighbours],
     file: RowReader,
-    asked: ImageQueries | None,
+    asked: ImageQueries | StoredQueries | None,
     sheet: Path,
     root: PathLike | None,
     overwrite: bool,
@@ -97,7 +121,7 @@ def add_sheet(
             undrawn += 1
         elif each.matches:
             drawn[number] = each
-    lines = list(_make_lines(drawn, file, asked, base))
+    lines = list(_make_lines(drawn, file, asked.make_tiles(drawn) if asked else {}, base))
     draw_sheet(lines, undrawn, sheet, file.info.preprocessing.get("exif", True))
     log.info(
         "Drew %d of %d queries that have matches in %s.", len(lines), len(lines) + undrawn, sheet
@@ -107,23 +131,34 @@ def add_sheet(
 
 
 def _make_lines(
-    drawn: Mapping[int, Neighbours], file: RowReader, asked: ImageQueries | None, root: Path
+    drawn: Mapping[int, Neighbours], file: RowReader, asked: Mapping[int, Tile], root: Path
 ) -> Iterator[Line]:
     """Yield the sheet's line for each query. The queries are keyed by their number."""
     matched = {match.row for each in drawn.values() for match in each.matches[:MOST_MATCHES]}
     rows = sorted(matched | {each.row for each in drawn.values() if each.row is not None})
-    origins = read_origins(file, np.array(rows, int)) if rows else []
-    found = zip(rows, find_samples(origins, root), origins, strict=True)
-    stored = {row: (sample, origin.details) for row, sample, origin in found}
+    stored = _make_stored_tiles(file, rows, root)
     for number, each in drawn.items():
-        if each.row is not None:
-            query = Tile(each.query, "query", *stored[each.row])
-        elif asked and number < len(asked.queries):
-            query = asked.make_tile(number)
-        else:
-            query = Tile(each.query, "query", None, {})
-        tiles = [Tile(x.id, f"{x.score:.3f}", *stored[x.row]) for x in each.matches[:MOST_MATCHES]]
-        yield Line([query, *tiles], len(each.matches) - len(tiles))
+        query = asked.get(number) if each.row is None else stored[each.row]
+        tiles = [_set_caption(query or Tile(each.query, "", None, {}), "query", each)]
+        for match in each.matches[:MOST_MATCHES]:
+            tiles.append(_set_caption(stored[match.row], f"{match.score:.3f}", match))
+        yield Line(tiles, len(each.matches[MOST_MATCHES:]))
+
+
+def _make_stored_tiles(file: RowReader, rows: list[int], root: Path) -> dict[int, Tile]:
+    """Return a tile without a caption for each of these ascending rows."""
+    if not rows:
+        return {}
+    names, origins = file.read_ids(np.array(rows)), read_origins(file, np.array(rows))
+    found = zip(rows, names, find_samples(origins, root), origins, strict=True)
+    return {row: Tile(name, "", sample, origin.details) for row, name, sample, origin in found}
+
+
+def _set_caption(tile: Tile, text: str, shown: Match | Neighbours) -> Tile:
+    """Caption a tile with a text, and then the row's time and the start of its label."""
+    time = "" if shown.time is None else f"{shown.time:.1f} s"
+    label = "" if shown.label is None else str(shown.label)[: 6 if time else 14]
+    return tile._replace(caption="  ".join(filter(None, [text, time, label])))
 
 
 def _load_stored_model(

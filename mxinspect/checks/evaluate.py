@@ -1,20 +1,56 @@
-"""insightface's 10-fold face verification accuracy."""
+"""Face verification on pairs of images: insightface's 10-fold accuracy, and TAR at FAR."""
 
-from dataclasses import dataclass, replace
+import io
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
+from mxinspect import signatures
 from mxinspect.engines.resources import Resources
-from mxinspect.errors import InputError, LayerError
-from mxinspect.inputs.opening import open_source
-from mxinspect.inputs.sources.pairs import Pairs
-from mxinspect.neighbours.pairs import FOLDS, cross_validate
+from mxinspect.errors import InputError, LayerError, UsageError
+from mxinspect.inputs.file_names import is_video
+from mxinspect.inputs.sources.folders import exists, read_head
+from mxinspect.inputs.sources.pairs import PairedImages, read_pack_pairs
+from mxinspect.inputs.tables.pair_lists import read_pair_list
+from mxinspect.inputs.tables.text_table import Text
+from mxinspect.inputs.types import Sample
+from mxinspect.media.decoding import decode
+from mxinspect.neighbours.pairs import (
+    FOLDS,
+    NO_FACE,
+    cross_validate,
+    measure_distances,
+    measure_pair_accept_rate,
+)
+from mxinspect.neighbours.vectors import Vectors
+from mxinspect.notices import log
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.recipe import Recipe
-from mxinspect.running.run import open_run
+from mxinspect.running.run import Run, open_run
+from mxinspect.types import Array
 
-_NO_FACE = "has no face that the detector finds. Lower --min-score, or leave out --faces"
+_FACE_ADVICE = "Lower --min-score, or leave out --faces if the images are aligned crops."
+_NOT_TEXT = signatures.HDF5, signatures.PARQUET, signatures.RECORDIO, *signatures.ZIP
+_LEAST_SUBJECT_AREA = 0.25  # as a share of the largest face
+
+
+@dataclass(frozen=True)
+class WrongPair:
+    """A pair that its fold's threshold judges wrongly, or that lacks a face."""
+
+    pair: int
+    """Its place among the pairs, from 0."""
+    first: str
+    """The path of an image, or its number in a pack."""
+    second: str
+    same: bool
+    """Whether it is labelled as one person."""
+    score: float | None
+    """The cosine, or None if an image has no face."""
+    without_faces: tuple[str, ...] = ()
+    """Those of the two images in which no face was found."""
 
 
 @dataclass(frozen=True)
@@ -29,31 +65,147 @@ class Verification:
     """The mean of the folds' thresholds on the squared distance between unit embeddings."""
     pairs: int
     layer: str
+    tar: float | None = None
+    """The share of pairs of one person that pass where `far` of the other pairs do."""
+    far: float = 1e-3
+    impostor_pairs: int = 0
+    """The pairs of two people from which the threshold for `tar` was found."""
+    without_faces: int = 0
+    """The pairs in which an image has no face. They count as wrong."""
+    errors: list[WrongPair] = field(default_factory=list, repr=False)
+    """The wrong pairs, farthest from the threshold first, and then those without a face."""
 
 
-def score_pairs(path: Path, cut: Cut, recipe: Recipe, resources: Resources) -> Verification:
-    """Embed the images of an insightface pack, and measure the accuracy on its pairs."""
-    source = open_source(path)
-    if not isinstance(source, Pairs):
-        raise InputError(f"{path} holds no pairs. Pass an insightface pack, such as lfw.bin.")
-    same = source.same
+def score_pairs(
+    path: Path, root: Path | None, cut: Cut, recipe: Recipe, resources: Resources, far: float
+) -> Verification:
+    """Embed the images of a list of pairs or an insightface pack, and score the pairs."""
+    is_pack = path.suffix.lower() == ".bin" or read_head(path).startswith(signatures.PICKLE)
+    images, pairs, same = listed = _open_pairs(path, root, is_pack)
     if len(same) < FOLDS:
         raise InputError(f"{path} holds {len(same)} pairs, too few for {FOLDS} folds.")
     name, *others = cut.outputs
     if others:
         raise LayerError(f"The model has {len(others) + 1} outputs. Pick one with --layer.")
 
-    recipe = replace(recipe, l2=True, flatten=True)
-    parts = []
-    with open_run(cut, recipe, resources, source) as run:
-        for each, batch in run.compute_by_input():
-            if not batch.owners:
-                cause = batch.failures.get(each.position)
-                fault = f"failed ({cause})" if cause else _NO_FACE
-                raise InputError(f"Image {each.position} of {path} {fault}.")
-            parts.append(batch.features[name][:1])  # the largest face, if there are several
-    rows = np.concatenate(parts, dtype=np.float64)
-    accuracies, thresholds = cross_validate(np.square(rows[::2] - rows[1::2]).sum(axis=1), same)
+    with open_run(cut, replace(recipe, l2=True, flatten=True), resources, images) as run:
+        vectors = _embed_subjects(run, name, len(images), path, is_pack)
+    distances = measure_distances(vectors, np.where(vectors.usable[pairs], pairs, NO_FACE))
+    has_faces = np.isfinite(distances)
+    _warn_of_doubtful_pairs(listed, distances, path)
+
+    order = _order_for_folds(same, is_pack)
+    folds = cross_validate(distances[order], same[order])
+    threshold, wrong = float(folds.thresholds.mean()), np.sort(order[~folds.is_right])
+    margins = np.where(same[wrong], 1, -1) * (distances[wrong] - threshold)
+    wrong = wrong[np.lexsort((-margins, ~has_faces[wrong]))]
+
+    def describe(pair: int) -> WrongPair:
+        numbers = [str(2 * pair), str(2 * pair + 1)]
+        first, second = names = numbers if is_pack else [images.ids[x] for x in pairs[pair]]
+        faceless = tuple(compress(names, ~vectors.usable[pairs[pair]]))
+        score = None if faceless else round(1 - float(distances[pair]) / 2, 6)
+        return WrongPair(pair, first, second, bool(same[pair]), score, faceless)
+
     return Verification(
-        float(accuracies.mean()), float(accuracies.std()), float(thresholds.mean()), len(same), name
+        accuracy=float(folds.accuracies.mean()),
+        std=float(folds.accuracies.std()),
+        threshold=threshold,
+        pairs=len(same),
+        layer=name,
+        tar=measure_pair_accept_rate(distances, same, far),
+        far=far,
+        impostor_pairs=int(np.count_nonzero(~same & has_faces)),
+        without_faces=int(np.count_nonzero(~has_faces)),
+        errors=[describe(pair) for pair in wrong.tolist()],
     )
+
+
+def _open_pairs(path: Path, root: Path | None, is_pack: bool) -> PairedImages:
+    if not exists(path):
+        raise InputError(f"There is no file {path}.")
+    if path.is_dir() or read_head(path).startswith(_NOT_TEXT):
+        raise InputError(
+            f"{path} holds no pairs. Pass a list of them as text or CSV, or a pack such as lfw.bin."
+        )
+    if is_pack and root:
+        raise UsageError(f"--root is for a list of pairs, and {path} holds its own images.")
+    base = root or (path.parent if path.is_file() else Path())  # a pipe has no folder
+    try:
+        if is_pack:
+            return read_pack_pairs(path)
+        return read_pair_list(Text(io.BytesIO(path.read_bytes()), str(path)), base)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _embed_subjects(run: Run, layer: str, count: int, path: Path, is_pack: bool) -> Vectors:
+    """Return a row for each image, which is not usable if the image has no face."""
+    rows, has_face, crowded = None, np.zeros(count, bool), 0
+    for each, batch in run.compute_by_input():
+        if cause := batch.failures.get(each.position):
+            raise InputError(f"Image {each.id} of {path} failed ({cause}).")
+        if not batch.owners:
+            continue
+        values, subject = batch.features[layer], 0  # faces come largest first
+        if len(values) > 1 and not is_pack and not is_video(each.sample):
+            transform = run.plan.splitter.transform
+            exif = transform is None or transform.exif
+            subject, crowded = _find_subject(each.sample, batch.details["boxes"], exif), crowded + 1
+        if rows is None:
+            rows = np.zeros((count, values.shape[1]), np.float32)
+        rows[each.position], has_face[each.position] = values[subject], True
+    if rows is None:
+        raise InputError(f"The detector finds no face in any image of {path}. {_FACE_ADVICE}")
+    if crowded:
+        log.info("%d images have several faces: the central or else the largest is used.", crowded)
+    if faceless := count - int(has_face.sum()):
+        log.warning("%d of %d images have no face. %s", faceless, count, _FACE_ADVICE)
+    return Vectors(rows, has_face)
+
+
+def _find_subject(photo: Sample, boxes: Array, exif: bool) -> int:
+    """Return the face that covers the centre of a photo, unless it is small, or else the largest.
+
+    In LFW, the named person is the one at the centre, and a bystander can be larger.
+    """
+    centre = np.array(decode(photo, grey=True, exif=exif).size[::-1]) / 2
+    starts, ends = boxes[:, :2], boxes[:, 2:]
+    areas = np.prod(ends - starts, axis=1)
+    is_central = ((starts <= centre) & (centre <= ends)).all(axis=1)
+    is_central &= areas >= _LEAST_SUBJECT_AREA * areas.max()
+    offsets = np.linalg.norm((starts + ends) / 2 - centre, axis=1)
+    return int(np.where(is_central, offsets, np.inf).argmin()) if is_central.any() else 0
+
+
+def _order_for_folds(same: Array, is_pack: bool) -> Array:
+    """Return the order in which the pairs are split into folds.
+
+    It is their own, unless most folds would then hold one kind of pair only. Both kinds are then
+    spread evenly. A pack always keeps its order, so that its figure is insightface's.
+    """
+    one_sided = sum(len(fold) > 1 and len(set(fold)) == 1 for fold in np.array_split(same, FOLDS))
+    if 2 * one_sided <= FOLDS:
+        return np.arange(len(same))
+    if is_pack:
+        log.warning("Most folds of the pack hold one kind of pair only, so its accuracy misleads.")
+        return np.arange(len(same))
+    log.info("The list is sorted by label, so each fold takes a tenth of either kind of pair.")
+    places = np.empty(len(same))
+    for kind in (same, ~same):
+        places[kind] = (np.arange(kind.sum()) + 0.5) / kind.sum()
+    return np.argsort(places, kind="stable")
+
+
+def _warn_of_doubtful_pairs(listed: PairedImages, distances: Array, path: Path) -> None:
+    if doubled := np.count_nonzero(listed.pairs[:, 0] == listed.pairs[:, 1]):
+        log.warning("%d pairs of %s have the same image twice.", doubled, path)
+    genuine, impostors = (
+        distances[x & np.isfinite(distances)] for x in (listed.same, ~listed.same)
+    )
+    if len(genuine) and len(impostors) and genuine.mean() > impostors.mean():
+        log.warning(
+            "The pairs of one person are less alike than the others. Check that the labels of %s "
+            "are not reversed: 1 means one person.",
+            path,
+        )

@@ -1,6 +1,7 @@
 """The commands that search and score a feature file."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,19 +12,23 @@ import mxinspect
 from mxinspect.cli.flags import Text, option
 from mxinspect.cli.options import FeaturesPath, Json, NetworkName, Overwrite, Params, StoredLayer
 from mxinspect.cli.output import print_json, print_json_line, print_table
+from mxinspect.cli.scores import Far, print_scores, print_suspects
 from mxinspect.errors import UsageError
 from mxinspect.model import Model
 
 if TYPE_CHECKING:
-    from mxinspect.neighbours.searching import Neighbours
+    from mxinspect.neighbours.searching import Match, Neighbours
 
 _QUERIES_PER_TABLE = 200  # a long search shows its results as it goes
+_DETAILS = ("label", "time", "box")
+_COLUMNS = ("Query", *(f"Query {x}" for x in _DETAILS), "Score", "Match", "Label", "Time", "Box")
 
 
 def search(
     features: FeaturesPath,
     images: Annotated[
-        list[str] | None, Argument(metavar="[IMAGE]...", help="Any inputs that `extract` takes.")
+        list[str] | None,
+        Argument(metavar="[IMAGE]...", help="Any inputs that `extract` takes, or a feature file."),
     ] = None,
     *,
     ids: Annotated[
@@ -59,7 +64,7 @@ def search(
     overwrite: Overwrite = False,
     as_json: Annotated[bool, option("Output", "Print JSON Lines.", "--json")] = False,
 ) -> None:
-    """Find the stored rows nearest to new images, to stored rows, or to each other, by cosine.
+    """Find the stored rows nearest to new images, to another file's rows, or to each other.
 
     Example: mxinspect search features.h5 models/samples/7/027.png --top 3
     """
@@ -81,8 +86,8 @@ def search(
         )
         if as_json:
             for each in found:
-                matches = [{"id": match.id, "score": match.score} for match in each.matches]
-                print_json_line({"query": each.query, "matches": matches})
+                matches = [{"id": x.id, "score": x.score} | _to_json(x) for x in each.matches]
+                print_json_line({"query": each.query, **_to_json(each), "matches": matches})
         else:
             _print_matches(each for each in found if each.matches or not every)
 
@@ -111,40 +116,69 @@ def _load_query_model(
     return mxinspect.load(symbol, params=params, network=network, constants=stored.get("constants"))
 
 
+def _to_json(found: "Neighbours | Match") -> dict[str, object]:
+    """Return those of a row's label, time and box that it has."""
+    return {key: x for key in _DETAILS if (x := getattr(found, key)) is not None}
+
+
+def _format_details(found: "Neighbours | Match", prefix: str) -> dict[str, str]:
+    """Return the cells for those of a row's label, time and box that it has."""
+    cells = {}
+    if found.label is not None:
+        cells["label"] = str(found.label)
+    if found.time is not None:
+        cells["time"] = f"{found.time:.2f}"
+    if found.box:
+        cells["box"] = ",".join(f"{side:.0f}" for side in found.box)
+    return {(prefix + key).capitalize(): cell for key, cell in cells.items()}
+
+
 def _print_matches(found: Iterator["Neighbours"]) -> None:
-    is_first = True
-    while (page := list(islice(found, _QUERIES_PER_TABLE))) or is_first:
-        rows = []
+    """Print tables that have the columns which their rows need."""
+    shown: list[str] = []
+    while (page := list(islice(found, _QUERIES_PER_TABLE))) or not shown:
+        lines = []
         for each in page:
-            cells = [(f"{match.score:.3f}", match.id) for match in each.matches]
-            rows += [(each.query, *pair) for pair in cells or [("", "(nothing found)")]]
-        print_table(["Query", "Score", "Match"] if is_first else [], rows, right=[1])
-        is_first = False
+            query = {"Query": each.query} | _format_details(each, "query ")
+            matches = [
+                {"Score": f"{x.score:.3f}", "Match": x.id} | _format_details(x, "")
+                for x in each.matches
+            ]
+            lines += [query | cells for cells in matches or [{"Match": "(nothing found)"}]]
+        needed = {"Query", "Score", "Match", *shown}.union(*lines)
+        header = [title for title in _COLUMNS if title in needed]
+        numbers = [place for place, x in enumerate(header) if x in ("Score", "Time", "Query time")]
+        rows = ([line.get(title, "") for title in header] for line in lines)
+        print_table([] if header == shown else header, rows, right=numbers)
+        shown = header
 
 
 def score(
     features: FeaturesPath,
+    probes: Annotated[
+        Path | None,
+        Argument(metavar="[PROBES]", help="Another such file. FEATURES is then its gallery."),
+    ] = None,
     *,
-    far: Annotated[
-        float, option("Output", "The false-accept rate that TAR is given at.", metavar="X")
-    ] = 1e-3,
+    layer: Annotated[
+        Text, option("Rows", "Score this layer only.", "--layer", "-l", metavar="LAYER")
+    ] = None,
+    far: Far = 1e-3,
+    errors: Annotated[
+        bool, option("Output", "List rows whose neighbours disagree with their label.", "--errors")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Rank the stored layers by how well they tell the labels apart.
+    """Rank the stored layers by how well they tell the labels apart, or identify probes.
 
     Example: mxinspect score features.h5
     """
     with mxinspect.open_features(features) as file:
-        layers = file.score(far=far)
+        layers = file.score(probes, layer=layer, far=far)
+        suspects = file.find_errors(probes, layer=layers[0].name) if errors else []
     if as_json:
-        print_json({"layers": layers})
+        print_json({"layers": layers} | ({"errors": [*map(asdict, suspects)]} if errors else {}))
         return
-    rows = [(x.name, *(f"{share:.1%}" for share in (x.accuracy, x.map, x.tar))) for x in layers]
-    print_table(["Layer", "Accuracy", "mAP", f"TAR at FAR {far:g}"], rows, right=(1, 2, 3))
-    best = layers[0]
-    if best.pairs:
-        print(f"\n10-fold accuracy on {best.pairs:,} pairs. Chance is {best.chance:.1%}.")
-        return
-    print(f"\nNearest neighbours among {best.rows:,} rows. Chance is {best.chance:.1%}.")
-    if best.queries < best.rows:
-        print(f"mAP and TAR are from a sample of {best.queries:,}, each against all the rows.")
+    print_scores(layers)
+    if errors:
+        print_suspects(suspects, layers[0].name)

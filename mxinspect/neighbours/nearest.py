@@ -19,6 +19,13 @@ class Hits(NamedTuple):
     scores: Array
 
 
+class InputKeys(NamedTuple):
+    """A number for each row of two files, which is equal for rows that come from one input."""
+
+    queries: Array
+    stored: Array
+
+
 class TooManyHits(Exception):
     """The queries have more matches together than should be held in memory."""
 
@@ -30,24 +37,28 @@ def find_nearest(
     least: float = -np.inf,
     own: Array | None = None,
     most: float = np.inf,
+    inputs: InputKeys | None = None,
 ) -> Hits:
     """Return each query's `top` rows that score above `least`, by query and then best first.
 
-    `own` has the row that each query is, which does not count as its neighbour. It raises
-    TooManyHits once it holds more than `most` matches.
+    `own` has the row that each query is, which does not count as its neighbour. With `inputs`, it
+    may be a row of another file, and no row of the same input counts. It raises TooManyHits once
+    it holds more than `most` matches.
     """
     best = _TopMatches(len(units), top, least, most)
-    for rows, scores in compute_cosines_to_others(vectors, units, own):
+    for rows, scores in compute_cosines_to_others(vectors, units, own, inputs):
         best.add_block(rows, scores)
     return best.keep_best()
 
 
 def compute_cosines_to_others(
-    vectors: Vectors, units: Array, own: Array | None
+    vectors: Vectors, units: Array, own: Array | None, inputs: InputKeys | None
 ) -> Iterator[tuple[Array, Array]]:
-    """Yield the blocks of `Vectors.compute_cosines`, with minus infinity for a query's own row."""
+    """Yield the blocks of `Vectors.compute_cosines`, with minus infinity for excluded rows."""
     for rows, scores in vectors.compute_cosines(units):
-        if own is not None:
+        if own is not None and inputs:
+            scores[inputs.queries[own, None] == inputs.stored[rows]] = -np.inf
+        elif own is not None:
             places = np.minimum(np.searchsorted(rows, own), len(rows) - 1)
             met = np.flatnonzero(rows[places] == own)
             scores[met, places[met]] = -np.inf

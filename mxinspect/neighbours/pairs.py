@@ -1,6 +1,7 @@
-"""Scoring the rows of an insightface pack, whose labels say whether a pair shows one person."""
+"""Scoring pairs of rows, whose labels say whether a pair shows one person."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from itertools import chain, count, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,18 +10,23 @@ import numpy as np
 from mxinspect import signatures
 from mxinspect.errors import InputError
 from mxinspect.inputs.sources.folders import read_head
+from mxinspect.neighbours.metrics import measure_accept_rate, measure_average_precision
+from mxinspect.neighbours.records import find_rowless_inputs, iterate_ids
 from mxinspect.neighbours.scoring import LayerScore
 from mxinspect.neighbours.vectors import Vectors
 from mxinspect.notices import log
-from mxinspect.store.reader import RowReader
+from mxinspect.store.reader import RecordReader, RowReader
+from mxinspect.store.record import Status
 from mxinspect.types import Array
 
 FOLDS = 10
+NO_FACE = -1
+"""Stands in a pair for the row of an image in which no face was found."""
 _THRESHOLDS = np.arange(0, 4, 0.01)
 
 
 class StoredPairs(NamedTuple):
-    """The pairs of which an output has both images."""
+    """The pairs of an output in which each image has a row or is known to have no face."""
 
     rows: Array
     """The two rows of each pair."""
@@ -33,18 +39,29 @@ def find_pairs(file: RowReader) -> StoredPairs | None:
     labels = file.read_class_numbers()
     if file.classes or not len(labels) or not np.isin(labels, (0, 1)).all():
         return None
-    rows = dict[tuple[str, int], int]()
-    for row, name in enumerate(file.read_ids(np.arange(len(labels)))):
-        pack, _, number = file.to_input_id(name).rpartition("/")
+    images = zip(map(file.to_input_id, iterate_ids(file)), count(), labels, strict=False)
+    rows, same = dict[tuple[str, int], int](), dict[tuple[str, int], bool]()
+    for name, row, label in chain(images, _list_faceless_images(file)):
+        pack, _, number = name.rpartition("/")
         if not number.isdecimal():
             return None
         rows.setdefault((pack, int(number)), row)  # the largest face, if there are several
-    if not all(_is_pack(file, pack, labels) for pack in {pack for pack, _ in rows}):
+        same[pack, int(number) // 2 * 2] = label == 1
+    packs = {pack: place for place, pack in enumerate(dict.fromkeys(pack for pack, _ in rows))}
+    if not all(_is_pack(file, pack, labels) for pack in packs):
         return None
-    keys = dict.fromkeys((pack, number - number % 2) for pack, number in rows)
-    found = [(rows.get((pack, first)), rows.get((pack, first + 1))) for pack, first in keys]
-    whole = np.array([pair for pair in found if None not in pair], int).reshape(-1, 2)
-    return StoredPairs(whole, labels[whole[:, 0]] == 1, len(keys))
+    keys = sorted(same, key=lambda key: (packs[key[0]], key[1]))
+    whole = [(pack, x) for pack, x in keys if (pack, x) in rows and (pack, x + 1) in rows]
+    found = np.array([(rows[pack, x], rows[pack, x + 1]) for pack, x in whole], int).reshape(-1, 2)
+    return StoredPairs(found, np.array([same[key] for key in whole], bool), len(keys))
+
+
+def _list_faceless_images(file: RowReader) -> Iterable[tuple[str, int, float]]:
+    """Return the id, NO_FACE and the label of each input in which no face was found."""
+    if not isinstance(file, RecordReader) or (labels := file.input_labels) is None:
+        return ()
+    inputs = find_rowless_inputs(file, Status.DONE)
+    return zip(file.read_input_ids(inputs), repeat(NO_FACE), labels[inputs], strict=False)
 
 
 def _is_pack(file: RowReader, container: str, labels: Array) -> bool:
@@ -59,44 +76,72 @@ def _is_pack(file: RowReader, container: str, labels: Array) -> bool:
 
 def score_pair_layer(name: str, vectors: Vectors, pairs: StoredPairs, far: float) -> LayerScore:
     """Score how well a layer tells pairs of one person from pairs of two."""
-    is_usable = np.isin(pairs.rows, vectors.list_finite_rows()).all(axis=1)
+    is_usable = np.isin(pairs.rows, np.append(vectors.list_finite_rows(), NO_FACE)).all(axis=1)
     rows, same = pairs.rows[is_usable], pairs.same[is_usable]
-    if len(same) < FOLDS or same.all() or not same.any():
+    distances = measure_distances(vectors, rows)
+    has_faces, tar = np.isfinite(distances), measure_pair_accept_rate(distances, same, far)
+    if len(same) < FOLDS or tar is None or not (same & has_faces).any():
         raise InputError(
-            f"{name} has {len(same)} finished pairs. Scoring takes at least {FOLDS}, "
+            f"{name} has {has_faces.sum()} finished pairs. Scoring takes at least {FOLDS}, "
             "with pairs of one person and pairs of two."
         )
     if left_out := pairs.total - len(same):
         log.warning("Left out %d pairs of %s, which lack a row.", left_out, name)
-    distances = np.concatenate(list(_measure_distances(vectors, rows)))
-    genuine, impostors = np.sort(distances[same]), np.sort(distances[~same])
-    found, wrong = (np.searchsorted(x, genuine, side="right") for x in (genuine, impostors))
+    precision = measure_average_precision(-distances[same & has_faces], -distances[~same])
     return LayerScore(
         name,
-        accuracy=float(cross_validate(distances, same)[0].mean()),
+        accuracy=float(cross_validate(distances, same).accuracies.mean()),
         chance=float(max(same.mean(), 1 - same.mean())),
-        map=float(np.mean(found / (found + wrong))),
-        tar=float(np.mean(genuine < impostors[int(far * len(impostors))])),
+        map=precision * float(has_faces[same].mean()),
+        tar=tar,
         far=far,
         rows=rows.size,
         queries=rows.size,
         pairs=len(same),
+        without_faces=int(np.count_nonzero(~has_faces)),
     )
 
 
-def cross_validate(distances: Array, same: Array) -> tuple[Array, Array]:
-    """Return each fold's accuracy, and the threshold used for it, which is best on the others."""
-    right = (distances[:, None] < _THRESHOLDS) == same[:, None]
-    folds = np.array_split(right, FOLDS)
-    hits = np.array([fold.sum(axis=0) for fold in folds])
+def measure_distances(vectors: Vectors, pairs: Array) -> Array:
+    """Return the squared distance between each pair's unit vectors, or infinity for NO_FACE."""
+    distances, whole = np.full(len(pairs), np.inf), np.flatnonzero((pairs != NO_FACE).all(axis=1))
+    for start in range(0, len(whole), vectors.queries_at_once):
+        block = whole[start : start + vectors.queries_at_once]
+        found, units = vectors.read_unit_rows(pairs[block].ravel())
+        first, second = units[np.searchsorted(found, pairs[block].T)]
+        distances[block] = np.square(first - second, dtype=np.float64).sum(axis=1)
+    return distances
+
+
+def measure_pair_accept_rate(distances: Array, same: Array, far: float) -> float | None:
+    """Return the TAR at `far`. Without a face, a pair of one person is rejected, and a pair of two
+    is left out, since it would count as rightly rejected.
+    """
+    return measure_accept_rate(-distances[same], -distances[~same & np.isfinite(distances)], far)
+
+
+class Folds(NamedTuple):
+    """The result of a cross-validation."""
+
+    accuracies: Array
+    thresholds: Array
+    """For each fold, the first threshold that is best on the other folds."""
+    is_right: Array
+    """For each pair, whether its fold's threshold judges it rightly."""
+
+
+def cross_validate(distances: Array, same: Array) -> Folds:
+    """Split the pairs in order into folds, and score each. A pair without a face is wrong."""
+    folds, has_faces = np.array_split(np.arange(len(same)), FOLDS), np.isfinite(distances)
+
+    def count_right(fold: Array) -> Array:
+        """Return for each threshold how many pairs of a fold it judges rightly."""
+        genuine = np.sort(distances[fold[same[fold]]])
+        impostors = np.sort(distances[fold[~same[fold] & has_faces[fold]]])
+        rejected = len(impostors) - np.searchsorted(impostors, _THRESHOLDS)
+        return np.searchsorted(genuine, _THRESHOLDS) + rejected
+
+    hits, sizes = np.array([*map(count_right, folds)]), [*map(len, folds)]
     best = (hits.sum(axis=0) - hits).argmax(axis=1)
-    return hits[np.arange(FOLDS), best] / [len(fold) for fold in folds], _THRESHOLDS[best]
-
-
-def _measure_distances(vectors: Vectors, pairs: Array) -> Iterator[Array]:
-    """Yield the squared distances between the unit vectors of each pair, a block at a time."""
-    for start in range(0, len(pairs), vectors.queries_at_once):
-        block = pairs[start : start + vectors.queries_at_once]
-        found, units = vectors.read_unit_rows(block.ravel())
-        first, second = units[np.searchsorted(found, block.T)]
-        yield np.square(first - second, dtype=np.float64).sum(axis=1)
+    is_right = ((distances < np.repeat(_THRESHOLDS[best], sizes)) == same) & has_faces
+    return Folds(hits[np.arange(FOLDS), best] / sizes, _THRESHOLDS[best], is_right)

@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
 from mxinspect.errors import InputError, UsageError, abridge
 from mxinspect.neighbours.nearest import TooManyHits, find_nearest
+from mxinspect.neighbours.records import Box, Description, Label, RowDescriber, iterate_ids
 from mxinspect.neighbours.vectors import Vectors
 from mxinspect.similarity import unit_length
 from mxinspect.store.reader import RowReader
@@ -17,7 +19,6 @@ from mxinspect.types import Array
 
 _DEFAULT_TOP = 5
 _DECIMALS = 6  # the precision of float32, so that a copy scores 1
-_IDS_AT_ONCE = 16_384
 _HITS_AT_ONCE = 2**20
 
 
@@ -28,6 +29,12 @@ class Match:
     id: str
     score: float
     row: int
+    label: Label = None
+    """Its class, or its first number."""
+    time: float | None = None
+    """For a row of a video: the second at which it starts."""
+    box: Box | None = None
+    """For a face: its left, top, right and bottom."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,20 @@ class Neighbours:
     matches: list[Match] = field(default_factory=list)
     row: int | None = None
     """The query's own row, if it is a stored one."""
+    label: Label = None
+    """The query's label, time and box, as for a Match."""
+    time: float | None = None
+    box: Box | None = None
+
+    @classmethod
+    def of(cls, query: Description, matches: Sequence[Match] = (), row: int | None = None) -> Self:
+        return cls(query.id, list(matches), row, query.label, query.time, query.box)
+
+
+def make_matches(describer: RowDescriber, rows: Array, cosines: Array) -> list[Match]:
+    scores = cosines.astype(float).clip(-1, 1).round(_DECIMALS).tolist()
+    found = zip(describer.describe(rows), scores, rows.tolist(), strict=True)
+    return [Match(x.id, score, row, x.label, x.time, x.box) for x, score, row in found]
 
 
 class Searcher:
@@ -50,10 +71,8 @@ class Searcher:
             raise UsageError(f"top must be at least 1, not {top}.")
         if min_score is not None and not -1 <= min_score <= 1:
             raise UsageError(f"min_score is a cosine, from -1 to 1, unlike {min_score}.")
-        self._file, self._vectors = (
-            file,
-            Vectors(file.open_layer(layer), file.status == Status.DONE),
-        )
+        self._file, self._layer, self._describer = file, layer, RowDescriber(file)
+        self._vectors = Vectors(file.open_layer(layer), file.status == Status.DONE)
         count = max(1, len(self._vectors.usable))
         self._top = min(top or (_DEFAULT_TOP if min_score is None else count), count)
         self._least = -np.inf if min_score is None else min_score - 10.0**-_DECIMALS / 2
@@ -61,13 +80,13 @@ class Searcher:
         if min_score is None:  # a threshold usually lets far fewer rows through than `top`
             self._step = max(1, min(self._step, _HITS_AT_ONCE // self._top))
 
-    def search_values(self, names: Sequence[str], values: Array) -> Iterator[Neighbours]:
+    def search_values(self, names: Sequence[Description], values: Array) -> Iterator[Neighbours]:
         """Yield the matches of each of these named vectors."""
         width = self._vectors.width
         if values.size != len(names) * width:
             raise InputError(f"Stored rows have {width} values, unlike queries of {values.shape}.")
         finite = np.isfinite(values).reshape(len(names), width).all(axis=1)
-        if unusable := [name for name, is_good in zip(names, finite, strict=True) if not is_good]:
+        if unusable := [x.id for x, is_good in zip(names, finite, strict=True) if not is_good]:
             raise InputError(f"Cannot search with {abridge(unusable)}: its row is NaN or infinite.")
         for start in range(0, len(names), self._step):
             part = slice(start, start + self._step)
@@ -78,22 +97,33 @@ class Searcher:
         for part in self._split_rows(self._find_rows(ids)):
             found, units = self._vectors.read_unit_rows(part)
             if len(lacking := np.setdiff1d(part, found)):
-                names = abridge(map(repr, self._read_ids(lacking)))
+                names = abridge(repr(x.id) for x in self._describer.describe(lacking))
                 raise InputError(f"Cannot search with {names}: its row failed, or is unfinished.")
             yield from self._search_units(
-                self._read_ids(part), units[np.searchsorted(found, part)], part
+                self._describer.describe(part), units[np.searchsorted(found, part)], part
             )
 
     def search_all_rows(self) -> Iterator[Neighbours]:
         for part in self._split_rows(np.flatnonzero(self._vectors.usable)):
             found, units = self._vectors.read_unit_rows(part)
-            yield from self._search_units(self._read_ids(found), units, found)
+            yield from self._search_units(self._describer.describe(found), units, found)
+
+    def search_probes(self, probes: RowReader) -> Iterator[Neighbours]:
+        """Yield the matches of each row of another output. A failed or pending row has none."""
+        asked = Vectors(probes.open_layer(self._layer), probes.status == Status.DONE)
+        describer = RowDescriber(probes)
+        for part in self._split_rows(np.arange(len(asked.usable))):
+            found, units = asked.read_unit_rows(part)
+            queries = list(zip(describer.describe(part), np.isin(part, found), strict=True))
+            results = self._search_units([x for x, is_usable in queries if is_usable], units)
+            for query, is_usable in queries:
+                yield next(results) if is_usable else Neighbours.of(query)
 
     def _split_rows(self, rows: Array) -> Iterator[Array]:
         return (rows[start : start + self._step] for start in range(0, len(rows), self._step))
 
     def _search_units(
-        self, names: Sequence[str], units: Array, own: Array | None = None
+        self, names: Sequence[Description], units: Array, own: Array | None = None
     ) -> Iterator[Neighbours]:
         """Yield the matches of unit vectors. `own` has the stored row that each of them is."""
         most = _HITS_AT_ONCE if len(names) > max(1, _HITS_AT_ONCE // self._top) else math.inf
@@ -106,29 +136,19 @@ class Searcher:
                 own_rows = None if own is None else own[half]
                 yield from self._search_units(names[half], units[half], own_rows)
             return
-        scores = hits.scores.astype(float).clip(-1, 1).round(_DECIMALS)
-        matches = list(map(Match, self._read_ids(hits.rows), scores.tolist(), hits.rows.tolist()))
+        matches = make_matches(self._describer, hits.rows, hits.scores)
         bounds = pairwise(np.searchsorted(hits.queries, np.arange(len(names) + 1)))
         rows = [None] * len(names) if own is None else own.tolist()
         for name, row, (start, stop) in zip(names, rows, bounds, strict=True):
-            yield Neighbours(name, matches[start:stop], row)
-
-    def _read_ids(self, rows: Array) -> list[str]:
-        """Return the ids of rows in any order, without reading those of all the others."""
-        distinct, places = np.unique(rows, return_inverse=True)
-        parts = np.split(distinct, np.flatnonzero(np.diff(distinct // _IDS_AT_ONCE)) + 1)
-        names = [name for part in parts if len(part) for name in self._file.read_ids(part)]
-        return [names[place] for place in places]
+            yield Neighbours.of(name, matches[start:stop], row)
 
     def _find_rows(self, ids: Sequence[str]) -> Array:
         """Return the rows that have these ids. The id of an input stands for all of its rows."""
         found: dict[str, list[int]] = {name: [] for name in ids}
         file, count = self._file, len(self._vectors.usable)
-        for start in range(0, count if found else 0, _IDS_AT_ONCE):
-            stored = file.read_ids(np.arange(start, min(count, start + _IDS_AT_ONCE)))
-            for row, name in enumerate(stored, start):
-                for key in {name, file.to_input_id(name)} & found.keys():
-                    found[key].append(row)
+        for row, name in enumerate(iterate_ids(file) if found else ()):
+            for key in {name, file.to_input_id(name)} & found.keys():
+                found[key].append(row)
         if unknown := [repr(name) for name, rows in found.items() if not rows]:
             example = f" Its ids are such as {file.read_ids(np.arange(1))[0]!r}." if count else ""
             raise InputError(f"{file.path} has no row {abridge(unknown)}.{example}")

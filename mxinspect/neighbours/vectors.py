@@ -40,6 +40,13 @@ class Vectors:
             found[place], units[place] = numbers, values * inverse_lengths[:, None]
         return found[:count], units[:count]
 
+    def read_unit_blocks(
+        self, rows: Array, most: int = _MOST_QUERIES
+    ) -> Iterator[tuple[Array, Array]]:
+        """Yield `read_unit_rows` for as many of these rows at a time as can be queries."""
+        step = min(most, self.queries_at_once)
+        return (self.read_unit_rows(rows[x : x + step]) for x in range(0, len(rows), step))
+
     def list_finite_rows(self) -> Array:
         """Read all the usable rows, and return the numbers of those that are finite."""
         return np.concatenate([np.empty(0, int), *(x[0] for x in self._read_blocks(self.usable))])

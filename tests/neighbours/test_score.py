@@ -8,7 +8,7 @@ import pytest
 import mxinspect
 from mxinspect.neighbours import scoring, vectors
 from tests.media.videos import numbered, write_video
-from tests.support import SAMPLES, need_module
+from tests.support import ROOT, SAMPLES, need_module
 
 
 def by_scikit_learn(rows, labels, far):
@@ -16,7 +16,7 @@ def by_scikit_learn(rows, labels, far):
     from sklearn import metrics, neighbors
 
     rows = rows.reshape(len(rows), -1).astype(float)
-    nearest = neighbors.NearestNeighbors(n_neighbors=1, metric="cosine").fit(rows).kneighbors()[1]
+    nearest = neighbors.NearestNeighbors(n_neighbors=5, metric="cosine").fit(rows).kneighbors()[1]
     cosines, same = metrics.pairwise.cosine_similarity(rows), labels[:, None] == labels
     others = ~np.eye(len(rows), dtype=bool)
     precisions = [
@@ -27,6 +27,7 @@ def by_scikit_learn(rows, labels, far):
     false, true, _ = metrics.roc_curve(same[others], cosines[others], drop_intermediate=False)
     return {
         "accuracy": np.mean(labels[nearest[:, 0]] == labels),
+        "rank5": np.mean((labels[nearest] == labels[:, None]).any(axis=1)),
         "chance": same[others].mean(),
         "map": np.mean(precisions),
         "tar": true[false <= far].max(),
@@ -103,3 +104,17 @@ def test_it_warns_that_frames_of_one_video_match_each_other(demo, tmp_path, capl
     with mxinspect.open_features(path) as file:
         file.score()
     assert ("can mislead" in caplog.text) == warns
+
+
+def test_the_manual_s_recipe_groups_the_faces_of_fifty_people(corpus, tmp_path, monkeypatch):
+    need_module("sklearn")
+    from sklearn.metrics import adjusted_rand_score
+
+    monkeypatch.chdir(tmp_path)
+    model, detector = corpus / "trained/mobilefacenet-y1", corpus / "faces/retinaface-v1"
+    inputs = corpus / "faces/aligned"
+    mxinspect.extract(mxinspect.load(model), inputs, "fc1", "faces.h5", faces=detector, flip=True)
+    page, names = (ROOT / "docs/search.md").read_text("utf-8"), {"mxinspect": mxinspect}
+    exec(page[page.index("from sklearn.cluster") : page.index("assert sorted(people")], names)
+    grouped = [(face[:2], person) for person, faces in names["people"].items() for face in faces]
+    assert adjusted_rand_score(*zip(*grouped, strict=True)) > 0.9

@@ -70,7 +70,7 @@ def test_memory_does_not_grow_with_the_rows(tmp_path):
 def test_an_image_finds_itself_and_an_id_does_not(cli, stored):
     by_image, by_id = lines(cli("search", stored, SEVEN, "--id", "7/027.png", "--json"))
     assert by_image["query"] == str(SEVEN)
-    assert by_image["matches"][0] == {"id": "7/027.png", "score": 1}
+    assert by_image["matches"][0] == {"id": "7/027.png", "score": 1, "label": "7"}
     assert [x["id"] for x in by_image["matches"][1:]] == [x["id"] for x in by_id["matches"][:4]]
     assert {match["id"][0] for match in by_id["matches"]} == {"7"}
 
@@ -244,7 +244,8 @@ def test_a_photo_finds_the_faces_of_its_person(cli, corpus, tmp_path):
         cli("search", path, *queries, "--json", "--sheet", tmp_path / "s.png")
     )
     assert photo["query"] == f"{photos}/a/1.jpg#0"
-    assert photo["matches"][0] == {"id": "a/1.jpg#0", "score": 1}
+    box = pytest.approx(photo["box"], abs=0.1)
+    assert photo["matches"][0] == {"id": "a/1.jpg#0", "score": 1, "label": "a", "box": box}
     assert [x["id"][0] for x in photo["matches"] if x["score"] > 0.4] == ["a"] * 3
     assert (digit["matches"], other["query"], len(other["matches"])) == ([], "b/1.jpg#0", 3)
     outcome = cli("search", path, queries[0], "--faces", corpus / "faces/retinaface-v2")

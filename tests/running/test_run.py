@@ -113,7 +113,7 @@ def test_evaluate_takes_the_options_for_faces_and_video(tmp_path):
     whole = mxinspect.evaluate(model, pack, "pre_fc1")
     aligned = mxinspect.evaluate(model, pack, "pre_fc1", faces=toys.detector(), **options)
     assert whole.accuracy < 0.7 < 0.9 <= aligned.accuracy
-    with pytest.raises(mxinspect.InputError, match=r"Image 0 of .* has no face"):
+    with pytest.raises(mxinspect.InputError, match="no face in any image"):
         mxinspect.evaluate(model, pack, "pre_fc1", faces=toys.detector(), min_score=1)
 
 

@@ -4,13 +4,13 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mxinspect.errors import InputError
-from mxinspect.inputs.names import RowNumbers
-from mxinspect.inputs.source import Container
+from mxinspect.inputs.names import Names, RowNumbers
+from mxinspect.inputs.source import Container, Source
 from mxinspect.inputs.types import Encoded
 from mxinspect.types import Array
 
@@ -20,10 +20,10 @@ class Pairs(Container):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        images, self.same = _read_pack(path)
+        images, same = _read_pack(path)
         self._images: list[bytes] | None = images
         self.ids = RowNumbers(len(images))
-        self.labels = np.repeat(self.same, 2).astype(np.int64)
+        self.labels = np.repeat(same, 2).astype(np.int64)
 
     def samples(self, rows: Sequence[int]) -> Iterator[Encoded]:
         if self._images is None:
@@ -34,6 +34,36 @@ class Pairs(Container):
     def __getstate__(self) -> dict[str, Any]:
         """Pickle without the images, which a worker reads again from the file."""
         return vars(self) | {"_images": None}
+
+
+class PairedImages(NamedTuple):
+    """Pairs of images, in which an image that recurs is one input."""
+
+    images: Source
+    pairs: Array
+    """For each pair, the positions of its two images."""
+    same: Array
+    """For each pair, whether it shows one person."""
+
+
+def read_pack_pairs(path: Path) -> PairedImages:
+    """Return the pairs of a pack, which holds a copy of an image for each pair that has it."""
+    images, same = _read_pack(path)
+    first_rows: dict[bytes, int] = {}
+    firsts = [first_rows.setdefault(image, row) for row, image in enumerate(images)]
+    pairs = np.searchsorted(list(first_rows.values()), firsts).reshape(-1, 2)
+    return PairedImages(_DistinctImages(path, first_rows), pairs, same)
+
+
+class _DistinctImages(Container):
+    """The images of a pack, each under the number of its first copy."""
+
+    def __init__(self, path: Path, first_rows: dict[bytes, int]) -> None:
+        super().__init__(path)
+        self._images, self.ids = list(first_rows), Names(map(str, first_rows.values()))
+
+    def samples(self, rows: Sequence[int]) -> Iterator[Encoded]:
+        return (Encoded(partial(bytes, self._images[row]), is_record=True) for row in rows)
 
 
 class _Dtype:
