@@ -191,7 +191,7 @@ class Format2Writer(RowWriter):
     def _copy_record(self, old: Format2Reader, paths: OutputPaths) -> None:
         """Write a record that holds all of the old one's rows by itself, and any `.npy`."""
         ids = _RowIds(old)
-        columns = {**old.details, "input": old.owners, "status": old.status}
+        columns = {"input": old.owners, "status": old.status}
         if (labels := old.labels) is not None:
             columns["labels"] = labels
         size = old.record.id.get_filesize() + old.overlay.shard_bytes
@@ -202,8 +202,10 @@ class Format2Writer(RowWriter):
             for name in old.record.keys() - _ROW_DATASETS:
                 old.record.copy(name, new)
             new["inputs/status"][:], new["inputs/reason"][:] = old.input_status, old.input_reasons
-            new["inputs/stamps"][:] = old.stamps.view(STAMP).ravel()
+            new["inputs/stamps"][:] = old.read_stamps().view(STAMP).ravel()
             new.update(columns)
+            for name in self.details:
+                new[name] = old.overlay.read_detail(name)
             record.write_texts(new, "ids", ids)
             for layer in self.row_shapes:
                 source = old.open_layer(layer)

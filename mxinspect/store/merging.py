@@ -2,19 +2,18 @@
 
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 
-from mxinspect.errors import OutputError
 from mxinspect.inputs.batches import RowBatch
 from mxinspect.inputs.names import Names
 from mxinspect.store.copying import read_batches, write_copy
 from mxinspect.store.finishing import finish_output
-from mxinspect.store.formats import choose_writer, read_record
+from mxinspect.store.formats import choose_writer
 from mxinspect.store.locking import FileWatch
-from mxinspect.store.part_files import PartFile, read_version
+from mxinspect.store.part_files import PartFile
 from mxinspect.store.paths import OutputPaths
+from mxinspect.store.record import split_into_blocks
 from mxinspect.store.replacing import replace_output
 from mxinspect.store.table_state import describe_old_table
 from mxinspect.store.tables import check_table
@@ -25,12 +24,19 @@ class Merge:
 
     def __init__(self, parts: Sequence[PartFile], paths: OutputPaths) -> None:
         self._parts = parts
-        first = next((each for each in parts if each.ids), parts[0])  # an empty part ran no engine
+        # An empty part ran no engine.
+        first = next((each for each in parts if each.inputs), parts[0])
         paths.check_layers(first.row_shapes)
-        with read_record(first.paths) as file:
+        with first.open() as file:
             self.classes, details = file.classes or None, tuple(file.details)
-        self.ids = Names(chain.from_iterable(each.ids for each in parts))
-        labels = [each.labels for each in parts if each.labels is not None]
+        self.ids, labels = Names(), []
+        for part in parts:
+            with part.open() as file:
+                for block in split_into_blocks(part.inputs):
+                    for name in file.read_input_ids(np.arange(block.start, block.stop)):
+                        self.ids.append(name)
+                if (own := file.input_labels) is not None:
+                    labels.append(own)
         self.labels = np.concatenate(labels, dtype=labels[0].dtype) if labels else None
         self._info = replace(
             first.info,
@@ -47,12 +53,10 @@ class Merge:
         """Yield the results of all the inputs, with one part open at a time."""
         start = 0
         for part in self._parts:
-            origins = np.arange(len(part.ids))
-            with read_record(part.paths) as file:
-                _refuse_changed(part)
+            origins = np.arange(part.inputs)
+            with part.open() as file:
                 yield from read_batches(file, origins, self.writer, start + origins, file.stamps)
-            _refuse_changed(part)
-            start += len(origins)
+            start += part.inputs
 
     def write(self, batches: Iterable[RowBatch], lock: FileWatch) -> None:
         """Store the batches of `read_batches`. Any existing output stays until all are copied."""
@@ -66,8 +70,3 @@ class Merge:
             if paths.is_table:
                 paths.path.unlink(missing_ok=True)
         finish_output(writer)
-
-
-def _refuse_changed(part: PartFile) -> None:
-    if read_version(part.paths) != part.version:
-        raise OutputError(f"{part} changed during the merge. Merge when its run has ended.")

@@ -1,7 +1,8 @@
 """Finding the outputs of a job's parts, and checking that they make exactly one whole."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -10,14 +11,12 @@ from typing import Any
 import numpy as np
 
 from mxinspect.errors import OutputError, abridge
-from mxinspect.inputs.names import Names
 from mxinspect.store.additions import has_edited_listing
-from mxinspect.store.formats import open_checked_record
+from mxinspect.store.formats import open_checked_record, read_record
 from mxinspect.store.paths import OutputPaths, find_owner, may_be_output
 from mxinspect.store.reader import RecordReader
-from mxinspect.store.record import split_into_blocks
 from mxinspect.store.run_info import PartInfo, RunInfo
-from mxinspect.types import Array, Shape
+from mxinspect.types import Shape
 
 _SHOWN = 20
 _CALIBRATION_NOISE = 1e-3  # other CPUs round the trial run differently; a step of int8 is 4e-3
@@ -25,22 +24,21 @@ _CALIBRATION_NOISE = 1e-3  # other CPUs round the trial run differently; a step 
 
 @dataclass(frozen=True)
 class PartFile:
-    """All that a part holds but its rows. The file is closed, as there may be thousands."""
+    """The output of a part. It is open only while it is read, as there may be thousands."""
 
     paths: OutputPaths
     info: RunInfo
     part: PartInfo
-    ids: Names
-    labels: Array | None
     row_shapes: dict[str, Shape]
+    inputs: int
     rows: int
     pending: int
     version: list[tuple[int, ...]]
-    """What `read_version` gave before any of this was read."""
+    """What `_read_version` gave before any of this was read."""
 
     @classmethod
     def read(cls, paths: OutputPaths) -> "PartFile":
-        path, version = paths.path, read_version(paths)
+        path, version = paths.path, _read_version(paths)
         if path.exists() and not paths.record.exists():
             raise OutputError(
                 f"{path} has no {paths.record.name} beside it, which extract writes and merge "
@@ -57,10 +55,20 @@ class PartFile:
             if has_edited_listing(file):
                 raise OutputError(f"The ids or labels of {paths.record} were edited since its run.")
             shapes = {x: tuple(file.open_layer(x).shape[1:]) for x in file.info.layers}
-            counts = len(file.owners), file.count_progress().pending
-            return cls(
-                paths, file.info, part, _read_ids(file), file.input_labels, shapes, *counts, version
-            )
+            counts = len(file.input_status), len(file.owners), file.count_progress().pending
+            return cls(paths, file.info, part, shapes, *counts, version)
+
+    @contextmanager
+    def open(self) -> Iterator[RecordReader]:
+        """Open the part again, and raise if a run has written to it since it was checked."""
+        with read_record(self.paths) as file:
+            self._refuse_changes()
+            yield file
+        self._refuse_changes()
+
+    def _refuse_changes(self) -> None:
+        if _read_version(self.paths) != self.version:
+            raise OutputError(f"{self} changed during the merge. Merge when its run has ended.")
 
     def __str__(self) -> str:
         return f"{self.paths.path} (part {self.part['number']}/{self.part['parts']})"
@@ -85,15 +93,10 @@ def read_parts(names: Iterable[Path]) -> list[PartFile]:
     return parts
 
 
-def read_version(paths: OutputPaths) -> list[tuple[int, ...]]:
+def _read_version(paths: OutputPaths) -> list[tuple[int, ...]]:
     """Return numbers that change whenever a run writes to an output."""
     stats = (path.stat() for path in (*paths.created, paths.shards) if path.exists())
     return [(each.st_size, each.st_mtime_ns) for each in stats]
-
-
-def _read_ids(file: RecordReader) -> Names:
-    blocks = split_into_blocks(len(file.input_status))
-    return Names(name for x in blocks for name in file.read_input_ids(np.arange(x.start, x.stop)))
 
 
 def _refuse_other_job(first: PartFile, other: PartFile) -> None:
@@ -158,6 +161,6 @@ def _describe_doubled(parts: Sequence[PartFile]) -> list[str]:
 
 
 def _describe_pending(parts: Sequence[PartFile]) -> list[str]:
-    lacking = [f"{x} lacks {x.pending:,} of {len(x.ids):,} inputs" for x in parts if x.pending]
+    lacking = [f"{x} lacks {x.pending:,} of {x.inputs:,} inputs" for x in parts if x.pending]
     advice = "Run extract on each again."
     return [f"Unfinished: {abridge(lacking, _SHOWN)}. {advice}"] if lacking else []

@@ -8,6 +8,7 @@ cut off.
 import os
 import struct
 import zlib
+from array import array
 from collections import Counter
 from functools import cached_property
 from typing import BinaryIO, NamedTuple
@@ -70,7 +71,7 @@ class ShardFormat:
     def index_shards(self, file: BinaryIO | None) -> ShardIndex:
         """Read a file of shards up to the first one that is damaged."""
         entries, stamps, details = bytearray(), bytearray(), bytearray()
-        offsets, end = list[int](), 0
+        offsets, end = array("q"), 0
         step, header_size = self.features.itemsize, _CHECKSUM.size + _COUNTS.size
         size = os.fstat(file.fileno()).st_size if file else 0
         while file and len(header := file.read(header_size)) == header_size:
@@ -89,12 +90,12 @@ class ShardFormat:
             stamps += body[stamps_at:details_at] if has_stamps else bytes(stamps_size)
             details += body[details_at:features_at]
             end = file.tell()
-            offsets += [end - step * row for row in range(rows, 0, -1)]
+            offsets.extend(end - step * row for row in range(rows, 0, -1))
         return ShardIndex(
             np.frombuffer(entries, _ENTRY),
             np.frombuffer(stamps, "<i8").reshape(-1, len(NO_STAMP)),
             np.frombuffer(details, self.details),
-            np.array(offsets, np.int64),
+            np.frombuffer(offsets, np.int64),
             end,
         )
 
@@ -143,15 +144,20 @@ class ShardOverlay:
 
     @cached_property
     def details(self) -> Arrays:
-        return {
-            name: np.concatenate([self._record[name], self._index.details[name]])[self._places]
-            for name in self.format.details.names or ()
-        }
+        return {name: self.read_detail(name) for name in self.format.details.names or ()}
+
+    def read_detail(self, name: str) -> Array:
+        """Return one column of `details`, without keeping it in memory."""
+        added = self._index.details[name]
+        both = np.concatenate([self._record[name], added]) if self._stored else added
+        return np.asarray(both[self._places])
 
     def apply_stamps(self, stamps: Array) -> Array:
         """Put the stamps that the shards have into those of the record, and return these."""
         is_stamped = self._is_live & (self._index.stamps[:, -1] != NO_CHECKSUM)
-        stamps[self._index.entries["input"][is_stamped]] = self._index.stamps[is_stamped]
+        inputs = self._index.entries["input"][is_stamped]
+        for field in range(len(NO_STAMP)):  # one at a time, to save memory
+            stamps[inputs, field] = self._index.stamps[is_stamped, field]
         return stamps
 
     def matches_record(self) -> bool:
