@@ -9,6 +9,7 @@ from .api.extractor import Extractor as Extractor
 from .api.features import Features as Features
 from .api.features import SearchOptions as SearchOptions
 from .api.features import open_features as open_features
+from .api.merge import merge as merge
 from .api.options import ExtractOptions as ExtractOptions
 from .api.options import Options as Options
 from .api.pictures import draw_activations as draw_activations
@@ -22,6 +23,7 @@ from .api.view import ModelPage as ModelPage
 from .api.view import view as view
 from .api.weights import params as params
 from .checks.evaluate import Verification as Verification
+from .checks.evaluate import WrongPair as WrongPair
 from .checks.probe.results import LayerStatistics as LayerStatistics
 from .checks.probe.results import Probe as Probe
 from .checks.verify import Comparison as Comparison
@@ -49,8 +51,10 @@ from .media.preprocess import Preprocess as Preprocess
 from .model import Model as Model
 from .model import load as load
 from .neighbours.scoring import LayerScore as LayerScore
+from .neighbours.scoring import ProbeCounts as ProbeCounts
 from .neighbours.searching import Match as Match
 from .neighbours.searching import Neighbours as Neighbours
+from .neighbours.suspects import SuspectLabel as SuspectLabel
 from .predictions.results import Detection as Detection
 from .predictions.results import Face as Face
 from .predictions.results import GenderAge as GenderAge

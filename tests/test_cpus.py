@@ -87,6 +87,12 @@ def test_threads_limits_every_command_that_runs_a_model(cli, tmp_path, pool_size
     assert max(pool_sizes) == 3
 
 
+def test_threads_limits_the_embedding_of_a_query(cli, demo, tmp_path, pool_sizes):
+    mxinspect.extract(demo, SAMPLES / "0", output=tmp_path / "rows.h5", threads=1)
+    assert cli("search", tmp_path / "rows.h5", IMAGE, "--threads", 3).status == 0
+    assert max(pool_sizes) == 3
+
+
 @pytest.mark.parametrize(("threads", "expected"), [(None, 8), (2, 2), (100, 8)])
 def test_an_extractor_uses_the_cpus_that_it_is_given(demo, pool_sizes, threads, expected):
     with mxinspect.Extractor(demo, threads=threads) as extractor:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mxinspect.cpus import limit_cpus
 from mxinspect.errors import UsageError, refuse_url
 from mxinspect.neighbours.galleries import check_comparable, is_fed_from, open_if_output
 from mxinspect.neighbours.metrics import check_far
@@ -51,6 +52,8 @@ class SearchOptions(TypedDict, total=False):
     """By default, the one at the path that the file stores."""
     faces: "Model | None"
     """Likewise the detector, if the rows are of faces."""
+    threads: int | None
+    """The most CPUs to embed images on."""
     sheet: PathLike | None
     """A picture to draw, of the first queries beside their matches."""
     root: PathLike | None
@@ -156,7 +159,8 @@ class Features:
 
             if images is not None:
                 models = options.get("model"), options.get("faces")
-                asked = image_search.ImageQueries(file, layer, cast("Inputs", images), *models)
+                with limit_cpus(options.get("threads")):
+                    asked = image_search.ImageQueries(file, layer, cast("Inputs", images), *models)
                 results = chain(asked.search(searcher), results)
             if sheet:
                 drawn = image_search.StoredQueries(probes) if probes else asked

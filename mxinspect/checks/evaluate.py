@@ -28,6 +28,7 @@ from mxinspect.neighbours.vectors import Vectors
 from mxinspect.notices import log
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.recipe import Recipe
+from mxinspect.running.crop_alignment import find_alignment_problem
 from mxinspect.running.run import Run, open_run
 from mxinspect.types import Array
 
@@ -89,6 +90,8 @@ def score_pairs(
         raise LayerError(f"The model has {len(others) + 1} outputs. Pick one with --layer.")
 
     with open_run(cut, replace(recipe, l2=True, flatten=True), resources, images) as run:
+        if problem := find_alignment_problem(run, run.plan):
+            log.warning("%s", problem)
         vectors = _embed_subjects(run, name, len(images), path, is_pack)
     distances = measure_distances(vectors, np.where(vectors.usable[pairs], pairs, NO_FACE))
     has_faces = np.isfinite(distances)

@@ -12,6 +12,7 @@ import mxinspect
 from mxinspect.cli.flags import Text, option
 from mxinspect.cli.options import FeaturesPath, Json, NetworkName, Overwrite, Params, StoredLayer
 from mxinspect.cli.output import print_json, print_json_line, print_table
+from mxinspect.cli.run_options import Threads
 from mxinspect.cli.scores import Far, print_scores, print_suspects
 from mxinspect.errors import UsageError
 from mxinspect.model import Model
@@ -62,6 +63,7 @@ def search(
         Path | None, option("Output", "For --sheet: where the ids start now.", metavar="DIR")
     ] = None,
     overwrite: Overwrite = False,
+    threads: Threads = None,
     as_json: Annotated[bool, option("Output", "Print JSON Lines.", "--json")] = False,
 ) -> None:
     """Find the stored rows nearest to new images, to another file's rows, or to each other.
@@ -80,6 +82,7 @@ def search(
             min_score=min_score,
             model=_load_query_model(file, model, params, network),
             faces=mxinspect.load(faces) if faces else None,
+            threads=threads,
             sheet=sheet,
             root=root,
             overwrite=overwrite,

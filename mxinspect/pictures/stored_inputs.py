@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mxinspect.errors import MxinspectError, OutputError
+from mxinspect.errors import MxinspectError
 from mxinspect.inputs.checksums import checksum, is_same_image
 from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.names import Names
@@ -18,10 +18,8 @@ from mxinspect.inputs.sources.folders import ImageFiles, exists, is_file, read_f
 from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAMP, NO_STAT, Stamp, stat_file
 from mxinspect.inputs.tables.addresses import find_local_file, is_address
 from mxinspect.inputs.types import BadSample, Sample
-from mxinspect.store.formats import read_record
-from mxinspect.store.paths import OutputPaths
+from mxinspect.neighbours.records import prefer_record
 from mxinspect.store.reader import RecordReader, RowReader
-from mxinspect.store.table_state import TableState, find_table_state
 from mxinspect.types import Array, Arrays
 
 
@@ -99,10 +97,8 @@ def _is_unchanged(sample: Sample, stamp: Stamp) -> bool:
 
 def _read_stamps(file: RowReader, rows: Array) -> Array:
     """Return the stamp of each row's input. A Parquet table has them in the record beside it."""
-    if not isinstance(file, RecordReader):
-        with suppress(OutputError), read_record(OutputPaths(file.path, "parquet")) as beside:
-            if find_table_state(beside.paths, beside.record) is TableState.CURRENT:
-                return _read_stamps(beside, rows)
-    elif "stamps" in file.input_datasets:  # the first release stored none
-        return np.asarray(file.stamps[file.owners[rows]])
+    with prefer_record(file) as found:
+        # The first release stored none.
+        if isinstance(found, RecordReader) and "stamps" in found.input_datasets:
+            return np.asarray(found.stamps[found.owners[rows]])
     return np.tile(NO_STAMP, (len(rows), 1))

@@ -52,3 +52,12 @@ def test_a_command_names_the_flag_that_helps(cli, corpus, tmp_path, monkeypatch,
 def test_probe_is_silent_about_crops_that_are_right(corpus):
     found = mxinspect.probe(mxinspect.load(corpus / "trained/mobilefacenet-y1"), align(corpus)[:10])
     assert "--faces" not in " ".join(found.verdict)
+
+
+def test_evaluate_names_the_flag_that_helps(cli, corpus, tmp_path):
+    people = [sorted(x.iterdir()) for x in sorted(corpus.glob("faces/aligned/0*"))]
+    pairs = [f"{a} {b} 1\n{a} {c} 0\n" for (a, b), (c, _) in zip(people, people[::-1], strict=True)]
+    (tmp_path / "pairs.txt").write_text("".join(pairs))
+    result = cli("evaluate", corpus / "trained/mobilefacenet-y1", tmp_path / "pairs.txt")
+    assert result.status == 0, result.err
+    assert "Pass --faces DETECTOR to align them." in result.err
