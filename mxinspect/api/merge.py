@@ -43,7 +43,8 @@ def merge(
     more than `max_failed` of all the inputs failed.
     """
     paths = OutputPaths.for_writing(output, overwrite)
-    limit, written = FailureLimit.parse(max_failed, strict), [*paths.files, paths.shards]
+    limit = FailureLimit.parse(max_failed, strict)
+    written = [paths.path, *paths.files, paths.shards]  # a message names the first that exists
     if not (names := list(_expand_globs(parts))):
         raise UsageError("There are no parts to merge.")
     protect_inputs(written, *names)

@@ -38,7 +38,9 @@ class PartFile:
 
     @classmethod
     def read(cls, paths: OutputPaths) -> "PartFile":
-        path, version = paths.path, _read_version(paths)
+        if (path := paths.path).is_dir():
+            raise OutputError(f"{path} is a folder. Name the parts, such as {path / 'part*'}.")
+        version = _read_version(paths)
         if path.exists() and not paths.record.exists():
             raise OutputError(
                 f"{path} has no {paths.record.name} beside it, which extract writes and merge "

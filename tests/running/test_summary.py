@@ -9,7 +9,7 @@ import mxinspect
 from mxinspect.running import progress, to_file
 from tests.faces import toys
 from tests.store.photos import put
-from tests.support import need_module
+from tests.support import ROOT, need_module
 
 MODEL = "models/model-0000"
 
@@ -78,3 +78,10 @@ def test_inputs_without_a_face_are_counted(cli, tmp_path, suffix):
     assert json.loads(cli("info", output, "--json").out)["without_faces"] == 2
     with mxinspect.open_features(output) as file:
         assert file.info().without_faces == 2
+
+
+def test_an_earlier_releases_parquet_is_counted_as_its_record_is():
+    need_module("pyarrow")
+    table = ROOT / "tests/fixtures/86ae135/finished/faces.parquet"
+    with mxinspect.open_features(table) as one, mxinspect.open_features(f"{table}.run.h5") as two:
+        assert one.info().without_faces == two.info().without_faces > 0

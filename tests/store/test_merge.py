@@ -118,7 +118,7 @@ def test_files_that_are_not_parts_are_named(run, folder, parts, tmp_path):
     (tmp_path / "lost.npy").unlink()
     for name, message in {
         "part0.log": "part0.log is not a feature file",
-        "photos": "photos is not a feature file",
+        "photos": "photos is a folder",
         "cut.h5": "cut.h5 is not a whole mxinspect output file",
         "other.h5": "other.h5 was not written by mxinspect",
         "whole.h5": "whole.h5 is not a part of a job",
@@ -128,6 +128,7 @@ def test_files_that_are_not_parts_are_named(run, folder, parts, tmp_path):
         "none*": "Nothing matches none*",
     }.items():
         assert message in refusal([*parts, tmp_path / name], tmp_path)
+    assert refusal(".", tmp_path) == ". is a folder. Name the parts, such as part*."
     assert refusal([], tmp_path, UsageError) == "There are no parts to merge."
 
 
