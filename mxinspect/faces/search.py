@@ -30,8 +30,12 @@ _LARGEST_FACE = 400
 _CLOSE_UP_SIDE, _CLOSE_UP_MARGIN, _CLOSE_UP_SHRINK = 160, 32, 8
 _GLANCE_SHRINK, _GLANCE_SCORE = 3, 0.5
 _HINT_SCORE, _MOST_HINTS = 0.02, 4
+_CERTAIN_SCORE = 0.95
+"""A lower score may belong to a part of a turned close-up, such as its ear or its open mouth."""
 _SAME_FACE = 0.3
 """The least intersection over union of the boxes that two passes give one face."""
+_PART_OF_FACE = 0.1
+"""A rejected box that overlaps a face this much was a poor view of it, and is no other face."""
 
 
 class FoundFaces(NamedTuple):
@@ -58,11 +62,19 @@ class _Pass:
         """The faces that this pass clearly saw upright."""
         return self.faces.take(find_clear_turns(self.odds) == self.turn)
 
+    @property
+    def certain(self) -> Faces:
+        """The confirmed faces that also have a high score."""
+        confirmed = self.confirmed
+        return confirmed.take(confirmed.scores >= _CERTAIN_SCORE)
+
     def select_aligned(self, usual_turn: int) -> Faces:
-        """Return the faces to keep. At the turn that most faces have, doubtful ones stay too."""
-        if self.turn == usual_turn and not self.is_close_up:
-            return self.faces.take(is_best_turn(self.odds, self.turn))
-        return self.confirmed
+        """Return the faces to keep. It takes more to keep one that lies unlike most others."""
+        if self.turn != usual_turn:
+            return self.certain
+        if self.is_close_up:
+            return self.confirmed
+        return self.faces.take(is_best_turn(self.odds, self.turn))
 
 
 class FaceSearch:
@@ -80,8 +92,8 @@ class FaceSearch:
         self._search_turn(0, found.take(is_face))
 
         turns = {turn for each in self._passes for turn in find_clear_turns(each.odds).tolist()}
-        if turns <= {UNCLEAR}:
-            turns = self._guess_turns(found.take(~is_face))
+        if not self._has_certain_face():
+            turns |= self._guess_turns(found.take(~is_face))
         odds = self._passes[0].odds
         turns.update(odds[~is_best_turn(odds, 0)].argmax(axis=1).tolist())
         for turn in sorted(turns - {0, UNCLEAR}):
@@ -93,7 +105,7 @@ class FaceSearch:
         self._add_pass(found, turn, is_close_up=False)
         side = self._scanner.side
         # A small photograph needs this only if its face is tiny, or has no room around it.
-        is_needed = side > _LARGEST_FACE or not any(len(x.confirmed.boxes) for x in self._passes)
+        is_needed = side > _LARGEST_FACE or not self._has_certain_face()
         while is_needed:
             side = max(_CLOSE_UP_SIDE, side // _CLOSE_UP_SHRINK)
             found = self._scanner.scan(turn, side, self._min_score, _CLOSE_UP_MARGIN)
@@ -101,18 +113,22 @@ class FaceSearch:
             is_needed = side > _LARGEST_FACE
 
     def _add_pass(self, found: Faces, turn: int, is_close_up: bool) -> None:
-        """Check the faces of a pass that no earlier one has confirmed."""
-        faces = _drop_known(suppress_overlaps(found), [x.confirmed for x in self._passes])
-        faces = faces.sort_by_size()
-        odds = check_turns(self._scanner, faces.take(slice(self._max_faces)), turn)
-        if len(rest := faces.boxes[len(odds) :]) and (find_clear_turns(odds) == turn).all():
-            more = odds[[-1] * len(rest)]  # they are too small to be kept, so need no check
+        """Check the faces of a pass that no earlier one is certain of."""
+        faces = _drop_known(suppress_overlaps(found), [x.certain for x in self._passes])
+        faces, most = faces.sort_by_size(), self._max_faces
+        largest = faces.take(slice(most))
+        odds = check_turns(self._scanner, largest, turn)
+        if len(_Pass(largest, turn, is_close_up, odds).certain.boxes) == most:
+            more = odds[[-1] * len(faces.boxes[most:])]  # they will not be kept, so need no check
         else:
             more = check_turns(self._scanner, faces.take(slice(len(odds), None)), turn)
         self._passes.append(_Pass(faces, turn, is_close_up, np.vstack([odds, more])))
 
+    def _has_certain_face(self) -> bool:
+        return any(len(each.certain.boxes) for each in self._passes)
+
     def _guess_turns(self, hints: Faces) -> set[int]:
-        """Return the turns that are worth a full-size pass, if no face has shown its turn yet.
+        """Return the turns that are worth a full-size pass, if the first passes leave that open.
 
         Small passes at the other turns find the larger faces. A small face often leaves a hint in
         the first pass: a box with a low score.
@@ -125,25 +141,24 @@ class FaceSearch:
             odds.append(check_turns(scanner, best, turn))
         return set(find_clear_turns(np.vstack(odds)).tolist())
 
+    def _count_votes(self, turn: int) -> tuple[int, int]:
+        passes = [each for each in self._passes if each.turn == turn]
+        return sum(len(x.certain.boxes) for x in passes), sum(
+            len(x.confirmed.boxes) for x in passes
+        )
+
     def _choose_faces(self) -> FoundFaces:
         """Take each face from one pass: at the usual turn and at full size, if those have it."""
-        votes = [sum(len(x.confirmed.boxes) for x in self._passes if x.turn == t) for t in TURNS]
-        usual_turn, kept = int(np.argmax(votes)), list[Faces]()
+        usual_turn, kept = max(TURNS, key=self._count_votes), list[Faces]()
         for each in sorted(self._passes, key=lambda x: x.turn != usual_turn):
             kept.append(_drop_known(each.select_aligned(usual_turn), kept))
         faces = Faces.join(kept)
-        left_out = sum(not _is_covered(box, faces) for box in self._passes[0].faces.boxes)
+        left_out = len(_drop_known(self._passes[0].faces, kept, _PART_OF_FACE).boxes)
         return FoundFaces(faces.sort_by_size().take(slice(self._max_faces)), left_out)
 
 
-def _drop_known(faces: Faces, known: list[Faces]) -> Faces:
-    """Return the faces that are not among the known ones."""
+def _drop_known(faces: Faces, known: list[Faces], overlap: float = _SAME_FACE) -> Faces:
+    """Return the faces that overlap none of the known ones by more than this much."""
     boxes = np.vstack([np.empty((0, 4)), *(each.boxes for each in known)])
-    is_new = [(measure_overlaps(box, boxes) <= _SAME_FACE).all() for box in faces.boxes]
+    is_new = [(measure_overlaps(box, boxes) <= overlap).all() for box in faces.boxes]
     return faces.take(np.array(is_new, bool))
-
-
-def _is_covered(box: Array, faces: Faces) -> bool:
-    """Tell whether the centre of a box is in one of the faces, as if it showed a part of it."""
-    centre = (box[:2] + box[2:]) / 2
-    return bool(((faces.boxes[:, :2] <= centre) & (centre <= faces.boxes[:, 2:])).all(1).any())
