@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mxinspect.cpus import limit_cpus
-from mxinspect.errors import UsageError, refuse_url
+from mxinspect.errors import OutputError, UsageError, refuse_url
 from mxinspect.neighbours.galleries import check_comparable, is_fed_from, open_if_output
 from mxinspect.neighbours.metrics import check_far
 from mxinspect.neighbours.outputs import find_output_errors, score_output
@@ -234,7 +234,11 @@ class Features:
 
 def _open_reader(features: Features | PathLike, opened: ExitStack) -> RowReader:
     if not isinstance(features, Features):
-        features = opened.enter_context(Features(features))
+        try:
+            features = opened.enter_context(Features(features))
+        except OutputError as error:
+            advice = "The probes must be a file that extract wrote, with the gallery's options."
+            raise OutputError(f"{error} {advice}") from None
     return features._file  # noqa: SLF001
 
 

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from xxhash import xxh3_64
@@ -14,6 +15,8 @@ from mxinspect.inputs.sources.memory import content_of
 from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAT, FileStat, Stamp, stat_file
 from mxinspect.inputs.types import BadSample, Encoded, ListedFace, Sample, failure_to_read
 from mxinspect.types import Array
+
+_Checksums = TypeVar("_Checksums", int, Array)
 
 
 def checksum(sample: Sample) -> int:
@@ -35,9 +38,9 @@ def checksum(sample: Sample) -> int:
     return _digest_to_int64(digest)
 
 
-def is_same_image(first: int, second: int) -> bool:
-    """Return whether two checksums are of one image, with whatever landmarks it was listed."""
-    return first >> 32 == second >> 32
+def strip_landmarks(checksums: _Checksums) -> _Checksums:
+    """Return the part of checksums that depends on the image alone, and not on listed landmarks."""
+    return checksums >> 32
 
 
 def stamp_file(path: Path) -> Stamp:

@@ -10,6 +10,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from mxinspect.errors import InputError, OutputError, abridge
+from mxinspect.inputs.checksums import strip_landmarks
 from mxinspect.inputs.sources.folders import is_file
 from mxinspect.inputs.stamps import NO_CHECKSUM
 from mxinspect.neighbours.nearest import InputKeys
@@ -122,6 +123,8 @@ def pair_outputs(gallery: RowReader, probes: RowReader) -> Pairing:
     stored, asked = map(_read_checksums, files)
     if stored is None or asked is None:
         stored, asked = map(_hash_input_paths, files)
+    elif any(file.info.face_alignment for file in files):
+        stored, asked = strip_landmarks(stored), strip_landmarks(asked)
     return Pairing(labels[0], labels[1], InputKeys(asked, stored))
 
 

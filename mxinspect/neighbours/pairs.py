@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mxinspect import signatures
 from mxinspect.errors import InputError
-from mxinspect.inputs.sources.folders import read_head
+from mxinspect.inputs.sources.pairs import is_pack_file
 from mxinspect.neighbours.metrics import measure_accept_rate, measure_average_precision
 from mxinspect.neighbours.records import find_rowless_inputs, iterate_ids
 from mxinspect.neighbours.scoring import LayerScore
@@ -71,7 +70,7 @@ def _is_pack(file: RowReader, container: str, labels: Array) -> bool:
         # Classes are either sorted or shuffled. Only pairs alternate in runs of even length.
         changes = np.flatnonzero(np.diff(labels)) + 1
         return len(changes) > 1 and not np.any(changes % 2)
-    return path.suffix.lower() == ".bin" or read_head(path).startswith(signatures.PICKLE)
+    return is_pack_file(path)
 
 
 def score_pair_layer(name: str, vectors: Vectors, pairs: StoredPairs, far: float) -> LayerScore:

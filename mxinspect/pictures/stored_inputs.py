@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mxinspect.errors import MxinspectError
-from mxinspect.inputs.checksums import checksum, is_same_image
+from mxinspect.inputs.checksums import checksum, strip_landmarks
 from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.opening import open_source
@@ -87,7 +87,9 @@ def _open_container(path: Path, members: set[Path]) -> tuple[Source | None, dict
 def _is_unchanged(sample: Sample, stamp: Stamp) -> bool:
     """Tell whether a sample is what the run read. Without a stored checksum, assume that it is."""
     has_same_stat = isinstance(sample, Path) and stat_file(sample) == stamp[:-1] != NO_STAT
-    if has_same_stat or stamp[-1] == NO_CHECKSUM or is_same_image(stamp[-1], checksum(sample)):
+    if has_same_stat or stamp[-1] == NO_CHECKSUM:
+        return True
+    if strip_landmarks(stamp[-1]) == strip_landmarks(checksum(sample)):
         return True
     if isinstance(sample, Path) and not is_video(sample):
         with suppress(BadSample, OSError):  # if unpacked from a .tar.gz, it was stamped as bytes

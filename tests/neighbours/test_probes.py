@@ -349,3 +349,8 @@ def test_the_frames_of_a_video_do_not_vote_for_their_own_label(demo, tmp_path):
         write_video(folder / f"{number}.mp4", [frame] * 12)
     path = mxinspect.extract(demo, tmp_path / "films", "fc7", tmp_path / "f.h5", every=0.04).path
     assert {x.id.partition("#")[0] for x in find_errors(path)[:12]} == {"a/9.mp4"}
+
+
+def test_images_given_as_probes_are_sent_to_extract(demo, tmp_path, cli):
+    gallery = mxinspect.extract(demo, SAMPLES / "0", "fc7", tmp_path / "g.h5").path
+    assert "a file that extract wrote" in cli("score", gallery, SAMPLES).err

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mxinspect import signatures
 from mxinspect.errors import InputError
 from mxinspect.inputs.names import Names, RowNumbers
 from mxinspect.inputs.source import Container, Source
+from mxinspect.inputs.sources.folders import read_head
 from mxinspect.inputs.types import Encoded
 from mxinspect.types import Array
 
@@ -44,6 +46,10 @@ class PairedImages(NamedTuple):
     """For each pair, the positions of its two images."""
     same: Array
     """For each pair, whether it shows one person."""
+
+
+def is_pack_file(path: Path) -> bool:
+    return path.suffix.lower() == ".bin" or read_head(path).startswith(signatures.PICKLE)
 
 
 def read_pack_pairs(path: Path) -> PairedImages:
