@@ -1,6 +1,5 @@
 """Face verification on pairs of images: insightface's 10-fold accuracy, and TAR at FAR."""
 
-import io
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
@@ -12,9 +11,8 @@ from mxinspect.engines.resources import Resources
 from mxinspect.errors import InputError, LayerError, UsageError
 from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.sources.folders import exists, read_head
-from mxinspect.inputs.sources.pairs import PairedImages, read_pack_pairs
-from mxinspect.inputs.tables.pair_lists import read_pair_list
-from mxinspect.inputs.tables.text_table import Text
+from mxinspect.inputs.sources.pairs import PairedImages, is_pack_file, read_pack_pairs
+from mxinspect.inputs.tables.opening import open_pair_list
 from mxinspect.inputs.types import Sample
 from mxinspect.media.decoding import decode
 from mxinspect.neighbours.pairs import (
@@ -33,7 +31,7 @@ from mxinspect.running.run import Run, open_run
 from mxinspect.types import Array
 
 _FACE_ADVICE = "Lower --min-score, or leave out --faces if the images are aligned crops."
-_NOT_TEXT = signatures.HDF5, signatures.PARQUET, signatures.RECORDIO, *signatures.ZIP
+_NOT_TEXT = signatures.HDF5, signatures.RECORDIO, *signatures.ZIP
 _LEAST_SUBJECT_AREA = 0.25  # as a share of the largest face
 
 
@@ -81,7 +79,7 @@ def score_pairs(
     path: Path, root: Path | None, cut: Cut, recipe: Recipe, resources: Resources, far: float
 ) -> Verification:
     """Embed the images of a list of pairs or an insightface pack, and score the pairs."""
-    is_pack = path.suffix.lower() == ".bin" or read_head(path).startswith(signatures.PICKLE)
+    is_pack = is_pack_file(path)
     images, pairs, same = listed = _open_pairs(path, root, is_pack)
     if len(same) < FOLDS:
         raise InputError(f"{path} holds {len(same)} pairs, too few for {FOLDS} folds.")
@@ -129,15 +127,14 @@ def _open_pairs(path: Path, root: Path | None, is_pack: bool) -> PairedImages:
         raise InputError(f"There is no file {path}.")
     if path.is_dir() or read_head(path).startswith(_NOT_TEXT):
         raise InputError(
-            f"{path} holds no pairs. Pass a list of them as text or CSV, or a pack such as lfw.bin."
+            f"{path} holds no pairs. Pass a list of them as text, CSV, JSON Lines or Parquet, "
+            "or a pack such as lfw.bin."
         )
     if is_pack and root:
         raise UsageError(f"--root is for a list of pairs, and {path} holds its own images.")
     base = root or (path.parent if path.is_file() else Path())  # a pipe has no folder
     try:
-        if is_pack:
-            return read_pack_pairs(path)
-        return read_pair_list(Text(io.BytesIO(path.read_bytes()), str(path)), base)
+        return read_pack_pairs(path) if is_pack else open_pair_list(path, base)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 

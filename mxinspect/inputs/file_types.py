@@ -15,7 +15,7 @@ from mxinspect.inputs.sources.folders import Folder, list_files, read_head
 from mxinspect.inputs.sources.joined import Joined
 from mxinspect.inputs.sources.pairs import Pairs
 from mxinspect.inputs.sources.recordio import RecordFile
-from mxinspect.inputs.tables.opening import TableOpener, open_parquet_column
+from mxinspect.inputs.tables.opening import TableOpener, is_parquet, open_parquet_column
 
 _Reader: TypeAlias = Callable[[Path], Source]
 
@@ -77,7 +77,7 @@ def open_path(
         return None
     if suffix in (".ods", ".xls", ".xlsx"):
         raise InputError(f"{path} is a spreadsheet. Save it as CSV.")
-    if suffix == ".parquet" or (head.startswith(signatures.PARQUET) and b"\0" in head):
+    if is_parquet(path, head):
         return tables.open_parquet(path)
     if reader := _choose_reader(path, head):
         return reader(path, shared_filter) if reader is Tar or reader is Zip else reader(path)

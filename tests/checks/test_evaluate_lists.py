@@ -64,6 +64,17 @@ def test_a_list_equals_a_pack_and_scikit_learn_and_embeds_an_image_once(
         )
 
 
+def test_a_parquet_table_equals_a_list(demo, tmp_path):
+    need_module("pyarrow")
+    import pyarrow.parquet
+
+    pairs, table = MIXED[:20], tmp_path / "p.parquet"
+    rows = [{"a": str(a), "b": str(b), "fold": 1, "same": bool(same)} for a, b, same in pairs]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), table)
+    expected = evaluate(demo, write_list(tmp_path / "p.txt", pairs), "fc7", root=SAMPLES)
+    assert evaluate(demo, table, "fc7", root=SAMPLES) == expected
+
+
 @pytest.mark.parametrize("pairs", [GENUINE + IMPOSTORS, IMPOSTORS + GENUINE[:20]])
 def test_a_sorted_list_gets_stratified_folds(demo, tmp_path, pairs):
     need_module("sklearn")

@@ -80,7 +80,32 @@ def as_json(name, points, label):
     return json.dumps({"path": name, "label": label, "points": parts}, sort_keys=True)
 
 
+def box_around(points):
+    return np.append(points.min(axis=0) - 7, points.max(axis=0) + 6)
+
+
+def as_detection(name, points, label):
+    left, top, right, bottom = map(float, box_around(points))
+    box, kps = [left, top, right - left, bottom - top], points.tolist()
+    return json.dumps({"path": name, "person": label, "bbox": box, "score": 0.9, "kps": kps})
+
+
+def as_dictionary(points):
+    return {f"p{index}": tuple(point) for index, point in enumerate(points)}
+
+
 FORMS = {
+    "box.txt": (lambda n, x, y: f"{n} {join(box_around(x))} {join(x)} 0.9", "", None),
+    "box-score.txt": (lambda n, x, y: f"{n} {y} {join(box_around(x))} .9 {join(x)}", "", [7, 8, 7]),
+    "detections.jsonl": (as_detection, "", [7, 8, 7]),
+    "numpy-cell.csv": (lambda n, x, y: f'{n},"{x}",{y}', "path,kps,label\n", [7, 8, 7]),
+    "dictionary.csv": (lambda n, x, y: f'{n},"{as_dictionary(x)}"', "path,face\n", None),
+    "some-names.csv": (lambda n, x, y: f"{n},{'Al' * (y - 7)},{join(x)}", "", [-1, 0, -1]),
+    "xy.jsonl": (
+        lambda n, x, y: json.dumps({"path": n, "p": [{"y": b, "x": a} for a, b in x.tolist()]}),
+        "",
+        None,
+    ),
     "ijb.txt": (lambda n, x, y: f"{n} {join(x)} 0.99", "", None),
     "sure.txt": (lambda n, x, y: f"{n} {join(x)} 1.000", "", None),
     "celeba.txt": (lambda n, x, y: f"{n} {join(x, '  ')}", f"3\n{join(CELEBA)}\n", None),
@@ -233,6 +258,34 @@ def test_other_numbers_stay_labels(folder):
         )
     flags = np.array(list(itertools.product((0, 1), repeat=10))).reshape(-1, 5, 2)
     assert np.nanmax(measure_face_fit(flags)) < 0.85
+
+
+@pytest.mark.parametrize(
+    ("top", "make_rest", "warns"),
+    [
+        ("", lambda x: join(x.ravel()[1:], ","), True),
+        ("", lambda x: join(np.c_[x, np.zeros(5)], ","), True),
+        ("path,label,kps\n", lambda x: "7,", True),
+        ("", lambda x: join([1, -1] * 20, ","), False),
+        ("path,label,made,seen\n", lambda x: "7" + ",2020-11-12 13:14:15" * 2, False),
+    ],
+)
+def test_landmarks_that_are_not_recognised_are_reported(folder, caplog, top, make_rest, warns):
+    listed = write_lines(folder / "l.csv", lambda name, x, _: f"{name},{make_rest(x)}", top=top)
+    open_source(listed)
+    assert "not aligned" not in caplog.text
+    open_source(listed, taken=FACE_MODEL)
+    assert ("not aligned" in caplog.text) == warns
+
+
+def test_a_probe_with_other_landmarks_is_not_its_own_mate(folder, extract):
+    def write_list(points):
+        return write_lines(folder / "l.txt", lambda n, x, y: f"{n} {y} {join(x)}", points)
+
+    probes = extract(write_list(POINTS + 0.5)).path.rename(folder / "probes.h5")
+    with mxinspect.open_features(extract(write_list(POINTS)).path) as gallery:
+        counts = gallery.score(probes)[0].probes
+    assert (counts.in_gallery, counts.without_mate) == (3, 1)
 
 
 def test_columns_titled_label_stay_labels(folder):

@@ -59,6 +59,27 @@ def test_a_manifest_reads_alike_however_it_was_saved(manifest, name, text, encod
     assert name_labels(source) == ["cat", "dog", "cat"]
 
 
+def test_a_manifest_may_have_one_line(manifest):
+    assert outcomes(manifest([{"path": NAMES[1], "tags": ["a"], "boxes": [{"w": 1}]}])) == [1]
+    assert outcomes(manifest([{"image": {"path": NAMES[1]}, "label": 3}])) == [1]
+    assert np.array_equal(next(manifest([{"x": [1, float("inf")]}]).samples([0])), [1, np.inf])
+
+
+def test_nan_among_names_is_no_class(manifest):
+    source = manifest([RECORDS[0], RECORDS[1] | {"label": float("nan")}])
+    assert name_labels(source) == ["cat", None]
+
+
+def test_true_labels_go_before_predicted_ones(manifest):
+    source = manifest([{"path": NAMES[0], "pred_label": "dog", "true_label": "cat"}] * 2)
+    assert name_labels(source) == ["cat", "cat"]
+
+
+def test_a_quoted_cell_of_a_csv_may_span_lines(manifest):
+    text = "caption,path,label\n" + f'"one\ntwo",{NAMES[1]},dog\n' * 150
+    assert name_labels(manifest(text, "a.csv")) == ["dog"] * 150
+
+
 def test_a_label_may_be_missing_from_any_line(manifest):
     records = [{"path": NAMES[0], "label": None}] + [{"path": NAMES[0]}] * 300
     assert name_labels(manifest([*records, {"path": NAMES[1], "label": "x"}])) == [None] * 301 + [
@@ -73,10 +94,13 @@ def test_a_label_may_be_missing_from_any_line(manifest):
         (to_lines(RECORDS).replace('"dog"', "dog"), "entry at line 2 is not JSON"),
         (json.dumps(RECORDS)[:-1], "no closing ]"),
         (to_lines([RECORDS[0], {"label": "dog"}]), "line 2 has no path"),
-        (to_lines([{"path": NAMES[:2], "label": 1}]), "line 1 has a list of paths"),
+        (to_lines([{"path": NAMES[:2], "label": 1}] * 2), "line 1 has a list of paths"),
         (to_lines([RECORDS[0], None]), "line 2 has no object"),
         (json.dumps({"path": dict(enumerate(NAMES))}), "one JSON object"),
         (json.dumps({"images": RECORDS, "annotations": []}), "one JSON object"),
+        (json.dumps({"version": 1, "images": RECORDS}), "one JSON object"),
+        (json.dumps({"name": "pets", "images": NAMES}), "one JSON object"),
+        (json.dumps(dict.fromkeys(NAMES, 1)), "one JSON object"),
         (to_lines({f"{index}.png": 1} for index in range(2000)), "different keys"),
         ('{"a":' * 100_000, "nested too deeply"),
         (to_lines([{"a": 0, "a-metadata": x} for x in ({"class-name": "b"}, {})]), "only some"),
@@ -178,6 +202,18 @@ def test_an_address_without_one_clear_copy_is_refused(manifest, tmp_path, files,
     root = write_files(tmp_path / "copy", dict.fromkeys(files, png(0)))
     with pytest.raises(InputError, match=cause):
         manifest([{"source-ref": f"s3://bucket/{x}/1.png"} for x in ("train", "val")], root=root)
+
+
+@pytest.mark.parametrize(
+    ("text", "command"),
+    [
+        ("gs://b/set/1.png\n", "gsutil rsync -r gs://b/set DIR"),
+        ("s3a://b/set/1.png\ns3a://other/2.png\n", "aws s3 sync s3://b/set DIR"),
+    ],
+)
+def test_the_suggested_command_suits_the_addresses(manifest, text, command):
+    with pytest.raises(InputError, match=command):
+        manifest(text, "a.txt")
 
 
 def test_an_update_drops_addresses_that_left_the_list_but_not_the_disk(manifest, demo, tmp_path):

@@ -1,12 +1,9 @@
 """Lists of pairs as people save them are read rightly, or refused with the cause."""
 
-import io
-
 import pytest
 
 from mxinspect.errors import InputError
-from mxinspect.inputs.tables.pair_lists import read_pair_list
-from mxinspect.inputs.tables.text_table import Text
+from mxinspect.inputs.tables.opening import open_pair_list
 
 NAMES = ["ann/my photo 1.jpg", "ann/2.jpg", "José/o'neil, b.png"]
 PAIRS = [(0, 1, True), (0, 2, False), (2, 1, False), (1, 0, True)]
@@ -21,7 +18,8 @@ def read(tmp_path):
         (tmp_path / name).touch()
 
     def read(text, encoding="utf-8"):
-        images, pairs, same = read_pair_list(Text(io.BytesIO(text.encode(encoding)), "p"), tmp_path)
+        (tmp_path / "p").write_bytes(text.encode(encoding))
+        images, pairs, same = open_pair_list(tmp_path / "p", tmp_path)
         assert len(set(images.ids)) == len(images)
         return [(images.ids[a], images.ids[b], x) for (a, b), x in zip(pairs, same, strict=True)]
 
@@ -80,6 +78,13 @@ def test_spellings_of_the_label(read, form, labels):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_encodings_and_backslashes(read, encoding):
     assert read(write("{a}\t{b}\t{same}").replace("/", "\\"), encoding) == EXPECTED
+
+
+def test_addresses_lead_to_their_copies(read, tmp_path):
+    first, second = "s3://bucket/set/a.jpg", "s3://bucket/set/ann/2.jpg"
+    assert read(f"{first} {second} 1\n{second} {first} 0")[0] == (first, second, True)
+    images = open_pair_list(tmp_path / "p", tmp_path).images
+    assert list(images.samples([0, 1])) == [tmp_path / "a.jpg", tmp_path / "ann/2.jpg"]
 
 
 def test_the_longest_name_that_exists_is_meant_and_needs_no_extension(read):

@@ -37,6 +37,16 @@ def read_all(source):
     return list(source.samples(range(len(source))))
 
 
+def test_text_may_be_stored_as_bytes(table, tmp_path):
+    write_files(tmp_path, {f"{seed}.png": png(seed) for seed in range(2)})
+    source = table({"path": [b"1.png", b"0.png"], "hash": [b"\xff", b""], "label": [b"b", b"a"]})
+    assert (outcomes(source), source.classes, source.labels.tolist()) == (
+        [1, 0],
+        ["a", "b"],
+        [1, 0],
+    )
+
+
 def test_paths_and_labels_from_pandas(table, tmp_path):
     need_module("pandas")
     import pandas as pd

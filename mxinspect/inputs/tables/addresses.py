@@ -70,14 +70,22 @@ def _count_dropped_parts(addresses: list[str], base: Path) -> int:
             )
         counts += copies
     if not counts:
-        folder = os.path.commonprefix(addresses).rpartition("/")[0]  # noqa: RUF071 (keeps //)
         name = addresses[0].rpartition("/")[2]
         raise InputError(
             f"it names {addresses[0]}, and {base} holds no copy of {name}. mxinspect downloads "
-            f"nothing: copy the files, as with `aws s3 sync {folder} DIR`, and pass --root DIR"
+            f"nothing: copy the files, as with `{_suggest_sync(addresses)}`, and pass --root DIR"
         )
     # The most are dropped if files from folders of several depths were copied into one.
     return max(counts)
+
+
+def _suggest_sync(addresses: list[str]) -> str:
+    """Return a command that copies the folder which holds the addresses of the first bucket."""
+    bucket = _split_address(addresses[0], 1)[0]
+    paths = [address.partition("://")[2] for address in addresses if address.startswith(bucket)]
+    folder = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071 (not a local path)
+    is_google = bucket.lower().startswith("gs")
+    return f"gsutil rsync -r gs://{folder} DIR" if is_google else f"aws s3 sync s3://{folder} DIR"
 
 
 def _refuse_shared_copies(names: Names, local: Names, base: Path) -> None:

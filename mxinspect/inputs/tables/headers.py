@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 _LABEL = re.compile(r"labels?[ _-]?\d*")
 _CLASS = re.compile(r"(class|category|target)([ _-]?(id|name|index))?|.*label")
+_PREDICTED = re.compile(r"pred|pseudo|guess")
 _ID = re.compile(r"|#|id|idx|index|no\.?|row|unnamed: 0|__index_level_0__")
 _IMAGE = re.compile(r"im(age|g)|photo|picture|\bpics?\b|foto|bild|图|圖|画像|изображ|фото")
 _FILE = re.compile(
@@ -37,9 +38,13 @@ def is_id_title(title: str) -> bool:
 
 
 def find_label_columns(titles: Mapping[int, str]) -> list[int]:
-    """Return all the columns titled `label`, `label1`, ..., or else the first like `class`."""
+    """Return all the columns titled `label`, `label1`, ..., or else the first like `class`.
+
+    A title such as `predicted_label` comes last.
+    """
     labels = [column for column, title in titles.items() if _LABEL.fullmatch(title.lower())]
     classes = [column for column, title in titles.items() if _CLASS.fullmatch(title.lower())]
+    classes.sort(key=lambda column: bool(_PREDICTED.search(titles[column].lower())))
     return labels or classes[:1]
 
 

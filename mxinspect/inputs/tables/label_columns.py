@@ -29,13 +29,14 @@ def parse_labels(
     except ValueError as error:
         if any(CELL_SEPARATOR in cells for cells in rows):
             log.warning(
-                "%s has several columns of labels, and %s is not a number, so none is kept. "
-                "A header can name one column label.",
+                "%s has several labels in a row, and %s is not a number, so none is kept. "
+                "For classes, give each row one name, in a column titled label.",
                 where,
                 error,
             )
             return None, None
-        labels, classes = encode_classes(rows)
+        # Python's json, polars and others write NaN where a name is missing.
+        labels, classes = encode_classes("" if name == "NaN" else name for name in rows)
         _warn_of_typos(classes or (), where, point)
         return labels, classes
     if not is_im2rec and (codes := _find_clashing_codes(rows)):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,9 +19,16 @@ _WIDTHS = (10, 5, 2, 1)  # a column for each number, point or axis, or one for t
 _LIKELY_FIT, _CLEAR_FIT = 0.7, 0.85
 _MANY_ROWS = 5
 _COLUMNS_EXAMINED = 64  # so that a list of a thousand labels opens quickly
+# A list seems meant to have landmarks if its first rows typically have so many numbers above 1.
+_FEWEST_COORDINATES, _ROWS_COUNTED = 8, 20
 
 _PARTS = ("eye", "nose", "mouth")
-_find_words = re.compile(r"[^\s,;\[\]()]+").findall  # CELL_SEPARATOR counts as a space
+# A cell may be printed by Python, as in `{'nose': (np.float32(1.5), nan), ...`. A date or a time
+# counts as one number.
+_find_numbers = re.compile(
+    r"(?<![\w.])(?<!\d[-:/])[-+]?(?:[\d.]+(?:[eE][-+]?\d+)?|nan|NaN|None)(?!\w)"
+).findall
+_is_landmark_title = re.compile(r"landmarks|key_?points|kps", re.IGNORECASE).search
 _is_right = re.compile(r"right|(?<![a-z])r(?![a-z])|^r(eye|mouth)").search
 _is_numbered_coordinate = re.compile(r"\D*([xy][\W_]?\d|\d[\W_]?[xy])").fullmatch
 
@@ -35,23 +42,12 @@ class LandmarkColumns:
     """Whether all the x come before all the y. Otherwise each x is followed by its y."""
     width: int
     """The usual number of cells in a row."""
-    score: int | None = None
-    """The column of a detector's score."""
-
-    @property
-    def used(self) -> Sequence[int]:
-        """All the columns that describe the face, and so hold no labels."""
-        return self.columns if self.score is None else [*self.columns, self.score]
+    used: Sequence[int] = ()
+    """All the columns that describe the face, with its box and score. They hold no labels."""
 
     def read(self, cells: Cells) -> list[float]:
         """Return a row's x1, y1, ..., x5, y5, with NaN for what it lacks."""
-        words = [cells[column] for column in self.columns if column < len(cells)]
-        if len(self.columns) < _NUMBERS:
-            words = _find_words(" ".join(words))
-        has_score = len(self.columns) == 1 and len(words) == _NUMBERS + 1
-        if len(words) != _NUMBERS and not has_score:
-            return _MISSING
-        numbers = [_parse_coordinate(word) for word in words[:_NUMBERS]]
+        numbers = _read_numbers(cells, self.columns, _NUMBERS)
         if self.has_x_first:
             numbers[::2], numbers[1::2] = numbers[:5], numbers[5:]
         # In a row that is shorter or longer than the others, the numbers may have shifted.
@@ -78,9 +74,18 @@ def find_landmark_columns(
     best = max(fits, key=fits.__getitem__, default=None)
     if best is None or not fits[best]:
         return None
-    after = max(best.columns) + 1
-    is_score = after in titles and _are_scores([cells[after] for cells in rows if cells[after:]])
-    return replace(best, score=after) if is_score else best
+    box = _find_box(best, rows, titles.keys() - best.columns)
+    following = {max(columns) + 1 for columns in (best.columns, box) if columns}
+    scores = [column for column in following & titles.keys() if _holds_scores(rows, column)]
+    return replace(best, used=(*best.columns, *box, *scores))
+
+
+def suggests_landmarks(rows: Sequence[Cells], titles: Mapping[int, str]) -> bool:
+    """Return whether these columns are titled as landmarks, or hold many coordinates."""
+    texts = (" ".join(cells[c] for c in titles if c < len(cells)) for cells in rows[:_ROWS_COUNTED])
+    counts = [sum(_parse_coordinate(x) > 1 for x in _find_numbers(text)) for text in texts]
+    has_title = any(map(_is_landmark_title, titles.values()))
+    return has_title or float(np.median(counts)) >= _FEWEST_COORDINATES
 
 
 def _list_candidates(titles: Mapping[int, str]) -> Iterator[tuple[int, ...]]:
@@ -94,9 +99,15 @@ def _list_candidates(titles: Mapping[int, str]) -> Iterator[tuple[int, ...]]:
         for is_mirrored in (False, True):  # "left" may be the picture's or the person's
             ranks = {column: _rank_title(lower[column], is_mirrored) for column in named}
             yield tuple(sorted(named, key=ranks.__getitem__))
-    for start in sorted(titles)[:_COLUMNS_EXAMINED]:
-        for width in _WIDTHS:
-            if all(column in titles for column in range(start, start + width)):
+    yield from _list_adjacent_columns(titles, _WIDTHS)
+
+
+def _list_adjacent_columns(
+    columns: Collection[int], widths: Sequence[int]
+) -> Iterator[tuple[int, ...]]:
+    for start in sorted(columns)[:_COLUMNS_EXAMINED]:
+        for width in widths:
+            if all(column in columns for column in range(start, start + width)):
                 yield tuple(range(start, start + width))
 
 
@@ -121,6 +132,44 @@ def _measure_typical_fit(points: Array) -> float:
     return typical if typical >= (_LIKELY_FIT if len(fits) >= _MANY_ROWS else _CLEAR_FIT) else 0
 
 
+def _find_box(found: LandmarkColumns, rows: Sequence[Cells], free: set[int]) -> Sequence[int]:
+    """Return the columns of a box around the landmarks: two corners, or one and the size."""
+    points = np.reshape([found.read(cells) for cells in rows], (-1, 5, 2))
+    errors: dict[Sequence[int], float] = {}
+    for columns in _list_adjacent_columns(free, (4, 1)):
+        boxes = np.array([_read_numbers(cells, columns, 4) for cells in rows])
+        corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+        errors[columns] = min(_measure_box_error(x, points) for x in (boxes, corners))
+    best = min(errors, key=errors.__getitem__, default=())
+    return best if best and errors[best] < 1 else ()
+
+
+def _measure_box_error(boxes: Array, points: Array) -> float:
+    """Return how far the typical box is from where a face's would be, in spans of its landmarks."""
+    with np.errstate(all="ignore"):
+        centres, spans = points.mean(axis=1), np.ptp(points, axis=1).max(axis=1, keepdims=True)
+        errors = (abs(boxes - np.hstack([centres - spans, centres + spans])) / spans).max(axis=1)
+    errors = errors[np.isfinite(errors)]
+    return float(np.median(errors)) if len(errors) else math.inf
+
+
+def _read_numbers(cells: Cells, columns: Sequence[int], count: int) -> list[float]:
+    """Return `count` numbers, of which each column holds an equal share, or else as many NaN.
+
+    If one cell holds them all, a score may follow them.
+    """
+    share = count // len(columns)
+    allowed = (count, count + 1) if len(columns) == 1 else (share,)
+    numbers: list[float] = []
+    for column in columns:
+        cell = cells[column] if column < len(cells) else ""
+        words = [cell] if share == 1 else _find_numbers(cell)
+        if len(words) not in allowed:
+            return [math.nan] * count
+        numbers += map(_parse_coordinate, words[:share])
+    return numbers
+
+
 def _parse_coordinate(word: str) -> float:
     try:
         return float(word.replace(",", "."))
@@ -128,8 +177,8 @@ def _parse_coordinate(word: str) -> float:
         return math.nan
 
 
-def _are_scores(cells: Cells) -> bool:
+def _holds_scores(rows: Sequence[Cells], column: int) -> bool:
     """Return whether a column has fractions, or only 1.0, and so holds no class numbers."""
-    texts = (cell.replace(",", ".") for cell in cells)
+    texts = (cells[column].replace(",", ".") for cells in rows if column < len(cells))
     numbers = {float(text) for text in texts if "." in text and is_number(text)}
     return numbers == {1} or any(number % 1 for number in numbers)

@@ -8,6 +8,9 @@ from itertools import islice
 from typing import Any
 
 from mxinspect.errors import InputError
+from mxinspect.inputs.file_names import has_image_suffix
+from mxinspect.inputs.tables.addresses import is_address
+from mxinspect.inputs.tables.cells import is_value
 from mxinspect.inputs.tables.records import Records, flatten_record
 from mxinspect.inputs.tables.text_table import LINES_EXAMINED, Text
 
@@ -82,13 +85,23 @@ def _refuse_single_document(first_values: list[Any]) -> None:
     """Raise if one object holds the whole table, as COCO's files and pandas' default form do."""
     if len(first_values) != 1 or not isinstance(document := first_values[0], dict):
         return
-    parts = list(document.values())
-    is_vector = (isinstance(x, list) and not re.search("[a-df-z]", str(x[:1])) for x in parts)
-    if parts and all(isinstance(x, dict | list) for x in parts) and not all(is_vector):
+    texts = [x for x in document.values() if isinstance(x, str)]
+    if any(has_image_suffix(text) or is_address(text) for text in texts):
+        return
+    has_columns = not texts and not all(map(_is_vector, document.values()))
+    has_list = any(isinstance(x, list) and not _is_vector(x) for x in document.values())
+    if has_columns or has_list or any(map(has_image_suffix, document)):
         raise InputError(
             "it is one JSON object, and a manifest has an object for each input. "
             'In pandas, write it with to_json(orient="records", lines=True)'
         )
+
+
+def _is_vector(value: Any) -> bool:
+    """Return whether a value is a list of numbers, or of such lists. Numbers are parsed as text."""
+    if not isinstance(value, list):
+        return False
+    return all(is_value(x) if isinstance(x, str) else _is_vector(x) for x in value[:1])
 
 
 def _simplify_ground_truth(

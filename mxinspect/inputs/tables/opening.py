@@ -1,4 +1,4 @@
-"""Opening a text, JSON or Parquet table as a list of images, or else as numbers."""
+"""Opening a text, JSON or Parquet table as a list of images, as numbers or as a list of pairs."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -6,14 +6,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
+from mxinspect import signatures
 from mxinspect.errors import InputError
 from mxinspect.inputs.landmarks import LandmarkUse
 from mxinspect.inputs.source import Source
-from mxinspect.inputs.sources.folders import exists
+from mxinspect.inputs.sources.folders import exists, read_head
+from mxinspect.inputs.sources.pairs import PairedImages
 from mxinspect.inputs.tables.encodings import WINDOWS_CODE_PAGES
 from mxinspect.inputs.tables.manifests import Manifest, is_json
 from mxinspect.inputs.tables.number_tables import NumberRules, NumberTable
+from mxinspect.inputs.tables.pair_lists import read_pair_list
 from mxinspect.inputs.tables.path_lists import read_path_list
 from mxinspect.inputs.tables.path_rules import PathRules
 from mxinspect.inputs.tables.text_table import Text, read_table
@@ -33,13 +37,7 @@ class TableOpener:
         """Open a list, a CSV or a JSON manifest, from a file or from what was piped."""
         is_piped = isinstance(content, bytes)
         with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
-            text = Text(file, name)
-            if text.encoding in WINDOWS_CODE_PAGES:
-                advice = "If names look wrong, save it as UTF-8."
-                log.warning("Read %s as %s. %s", name, text.encoding, advice)
-            if is_json(text):
-                with _naming_errors(f"the manifest {name}"):
-                    text = Manifest(text)
+            text = read_text(file, name)
             if images := self._open_list(text, Path() if is_piped else Path(name).parent):
                 return images
             with _naming_errors(f"the table {name}"):
@@ -70,9 +68,34 @@ class TableOpener:
         if not any(exists(path) for _, path in source.files(range(len(source)))):
             raise InputError(
                 f"None of the files in {text.name} exists, such as {source.ids[0]!r} in "
-                f"{source.root()}. Pass --root with the folder that the paths are relative to."
+                f"{source.root()}. Move the list to the folder that its paths are relative to, "
+                "or name that folder with --root."
             )
         return source
+
+
+def read_text(file: BinaryIO, name: str) -> Text:
+    """Return the lines of a text file, or its records if it is JSON."""
+    text = Text(file, name)
+    if text.encoding in WINDOWS_CODE_PAGES:
+        log.warning("Read %s as %s. If names look wrong, save it as UTF-8.", name, text.encoding)
+    with _naming_errors(f"the manifest {name}"):
+        return Manifest(text) if is_json(text) else text
+
+
+def is_parquet(path: Path, head: bytes) -> bool:
+    """Return whether a file is Parquet, given its first bytes. A list may start with PAR1 too."""
+    has_signature = head.startswith(signatures.PARQUET) and b"\0" in head
+    return has_signature or path.suffix.lower() == ".parquet"
+
+
+def open_pair_list(path: Path, base: Path) -> PairedImages:
+    """Open a list of pairs in text, JSON or Parquet, whose paths start at `base`."""
+    if is_parquet(path, read_head(path)):
+        from mxinspect.inputs.tables.parquet_table import ParquetRecords, ParquetTable
+
+        return read_pair_list(ParquetRecords(ParquetTable(path)), base)
+    return read_pair_list(read_text(io.BytesIO(path.read_bytes()), str(path)), base)
 
 
 def open_parquet_column(path: Path, column: str) -> Source:

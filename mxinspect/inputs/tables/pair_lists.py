@@ -12,11 +12,12 @@ import numpy as np
 from mxinspect.errors import InputError, abridge
 from mxinspect.inputs.file_names import has_image_suffix
 from mxinspect.inputs.names import Names
-from mxinspect.inputs.sources.folders import ImageFiles, find_file, is_file
+from mxinspect.inputs.sources.folders import ImageFiles, find_file
 from mxinspect.inputs.sources.pairs import PairedImages
 from mxinspect.inputs.tables import headers
+from mxinspect.inputs.tables.addresses import find_local_copies, is_address
 from mxinspect.inputs.tables.cells import SPACES, WHOLE_LINE, Cells, is_number
-from mxinspect.inputs.tables.manifests import Manifest, is_json
+from mxinspect.inputs.tables.path_rules import fix_slashes
 from mxinspect.inputs.tables.text_table import CellRules, Table, Text, read_table
 from mxinspect.inputs.types import BadSample
 from mxinspect.notices import log
@@ -80,9 +81,8 @@ class PairRules(CellRules):
         return has_image_suffix(field) or self._exists(field)
 
     def to_path(self, field: str) -> str:
-        """Return one spelling of a path, with slashes unless a file really has a backslash."""
-        is_from_windows = "\\" in field and not is_file(self.base / field)
-        return PurePath(field.replace("\\", "/") if is_from_windows else field).as_posix()
+        """Return one spelling of a path, so that `./a.jpg` and `a.jpg` are one image."""
+        return field if is_address(field) else PurePath(fix_slashes(field, self.base)).as_posix()
 
     def split(self, cells: Cells) -> Cells:
         """Return a row's fields. In a whole line, spaces part them, except within a path."""
@@ -116,8 +116,7 @@ class PairRules(CellRules):
 def read_pair_list(text: Text, base: Path) -> PairedImages:
     """Read a list of pairs whose paths start at `base`. Every file that it names must exist."""
     try:
-        rows = Manifest(text) if is_json(text) else text
-        if not (table := read_table(rows, partial(PairRules, base=base))):
+        if not (table := read_table(text, partial(PairRules, base=base))):
             raise InputError(f"it holds no pairs. {_FORMS}")
         positions, pairs, same = dict[str, int](), array("q"), array("b")
         read = _read_lfw_pair if table.rules.is_lfw else _PathColumns(table).read_pair
@@ -125,19 +124,22 @@ def read_pair_list(text: Text, base: Path) -> PairedImages:
             try:
                 paths, label = read(table.rules, table.rules.split(cells))
             except InputError as error:
-                raise InputError(f"line {number} {error}") from None
+                raise InputError(f"{text.unit} {number} {error}") from None
             pairs.extend(positions.setdefault(path, len(positions)) for path in paths)
             same.append(label)
         _check_labels(set(same))
+        names = Names(positions)
+        files = find_local_copies(names, base.absolute())
     except InputError as error:
         raise InputError(f"Cannot read {text.name}: {error}.") from None
-    if missing := [repr(path) for path in positions if not _opens(base / path)]:
+    if missing := [repr(path) for path in files.iterate_exact() if not _opens(base / path)]:
         raise InputError(
             f"{len(missing):,} of the {len(positions):,} images in {text.name} are not in "
             f"{base.absolute()}: {abridge(missing, 3)}. --root names the folder where paths start."
         )
     _warn_of_other_count(table, len(same))
-    images = ImageFiles(base, Names(positions))
+    images = ImageFiles(base, files)
+    images.ids = names
     return PairedImages(images, np.reshape(pairs, (-1, 2)), np.asarray(same) == 1)
 
 

@@ -146,10 +146,8 @@ class _RowShape(NamedTuple):
 
 def _find_row_shape(table: ParquetTable, column: str) -> _RowShape:
     kind = table.types[column]
-    if getattr(kind, "permutation", None) not in (
-        None,
-        list(range(len(getattr(kind, "shape", ())))),
-    ):
+    permutation = getattr(kind, "permutation", None) or []
+    if permutation != sorted(permutation):
         raise InputError(f"{table.name} has permuted tensors in {column}. Save them in C order.")
     declared = (table.recipe or {}).get("shapes", {}).get(column, getattr(kind, "shape", None))
     if declared is not None:

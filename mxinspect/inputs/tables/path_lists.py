@@ -16,8 +16,12 @@ from mxinspect.inputs.tables import headers
 from mxinspect.inputs.tables.addresses import find_local_copies
 from mxinspect.inputs.tables.cells import CELL_SEPARATOR, Cells, Row
 from mxinspect.inputs.tables.label_columns import parse_labels
-from mxinspect.inputs.tables.landmark_columns import LandmarkColumns, find_landmark_columns
-from mxinspect.inputs.tables.path_rules import PathRules
+from mxinspect.inputs.tables.landmark_columns import (
+    LandmarkColumns,
+    find_landmark_columns,
+    suggests_landmarks,
+)
+from mxinspect.inputs.tables.path_rules import PathRules, fix_slashes
 from mxinspect.inputs.tables.text_table import Table
 from mxinspect.notices import log
 
@@ -37,7 +41,7 @@ class PathList(ImageFiles):
                 raise InputError(f"{rules.unit} {number} has no path where the others do")
             if CELL_SEPARATOR in path:
                 raise InputError(f"{rules.unit} {number} has a list of paths, where one belongs")
-            ids.append(rules.fix_slashes(path))
+            ids.append(fix_slashes(path, rules.base))
             if columns is None:
                 label_cells = _drop_other_cells(cells, rules.column, is_im2rec, landmarks)
             else:
@@ -54,11 +58,7 @@ def read_path_list(
     """Return the images that a table lists, with their landmarks if the run aligns on those."""
     rules = table.rules
     rules.column = _choose_path_column(table)
-    found = _find_landmarks(table)
-    use = choose_use() if found else LandmarkUse()
-    if not found or not use.aligns:
-        if use.why_not:
-            log.warning("The landmarks in %s are not used, as %s.", rules.name, use.why_not)
+    if not (found := _choose_landmark_columns(table, choose_use)):
         return PathList(table, None)
 
     points, crops, has_flag = array("f"), set[int](), _has_aligned_flag(table)
@@ -78,13 +78,28 @@ def read_path_list(
     return ListedFaces(images, np.frombuffer(points, np.float32).reshape(-1, 5, 2), crops)
 
 
-def _find_landmarks(table: Table[PathRules]) -> LandmarkColumns | None:
-    """Look for landmarks in all the columns but those of the path and of titled labels."""
+def _choose_landmark_columns(
+    table: Table[PathRules], choose_use: Callable[[], LandmarkUse]
+) -> LandmarkColumns | None:
+    """Return the landmarks' columns if the run aligns on them. Warn of any that go unused."""
     rules, titles = table.rules, dict(enumerate(table.header or ()))
     rows = rules.list_first_rows() or [table.example]
     taken = {rules.column % len(table.example), *headers.find_label_columns(titles)}
-    free = {c: titles.get(c, "") for c in range(max(map(len, rows))) if c not in taken}
-    return find_landmark_columns(rows, free)
+    width = max(len(titles), *map(len, rows))
+    free = {column: titles.get(column, "") for column in range(width) if column not in taken}
+    if found := find_landmark_columns(rows, free):
+        use = choose_use()
+        if use.why_not:
+            log.warning("The landmarks in %s are not used, as %s.", rules.name, use.why_not)
+        return found if use.aligns else None
+    if suggests_landmarks(rows, free) and choose_use().aligns:
+        log.warning(
+            "The faces of %s are not aligned: it seems to list landmarks, but its first rows have "
+            "no five points that form a face. List x and y for just the eyes, the nose and the "
+            "corners of the mouth, or pass --faces DETECTOR. Aligned crops need neither.",
+            rules.name,
+        )
+    return None
 
 
 def _drop_other_cells(

@@ -15,6 +15,11 @@ _is_spreadsheet_error = re.compile(r"#(N/A|[A-Z]+(/0)?[!?])").fullmatch
 _could_be_path = re.compile(r"\S+|[^\s/]*/.*").fullmatch
 
 
+def fix_slashes(path: str, base: Path) -> str:
+    """Replace Windows' backslashes by slashes, unless a file really has that name."""
+    return path.replace("\\", "/") if "\\" in path and not exists(base / path) else path
+
+
 class PathRules(CellRules):
     """The rules for a list of images: a row is data if its path column names an image."""
 
@@ -36,17 +41,13 @@ class PathRules(CellRules):
 
         One file that exists outweighs any number of cells that only end like an image.
         """
-        path = self.base / self.fix_slashes(cell)
+        path = self.base / fix_slashes(cell, self.base)
         if exists(path) and path.is_file():
             return LINES_EXAMINED + 1 + has_image_suffix(cell)
         return has_image_suffix(cell) or bool(is_address(cell))
 
     def list_first_rows(self) -> list[Cells]:
         return list(filter(self.is_data, self._head))
-
-    def fix_slashes(self, path: str) -> str:
-        """Replace Windows' backslashes by slashes, unless a file really has that name."""
-        return path.replace("\\", "/") if "\\" in path and not exists(self.base / path) else path
 
     def get_path(self, cells: Cells) -> str:
         return cells[self.column] if self.column < len(cells) else ""

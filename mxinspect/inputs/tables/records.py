@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -43,12 +44,18 @@ def flatten_record(record: Mapping[str, Any], prefix: str = "") -> dict[str, str
 
 
 def _format_cell(value: Any) -> str:
-    """Return a value as text. A list gives all its items, and records within it are left out."""
+    """Return a value as text. A list gives all its items, but of records only points."""
     if isinstance(value, str):
         return value.strip()
     if isinstance(value, list):
-        items = (item for item in value if not isinstance(item, dict))
-        return CELL_SEPARATOR.join(map(_format_cell, items))
-    if value is None or isinstance(value, bytes):
+        items = ([x["x"], x["y"]] if _is_point(x) else x for x in value)
+        return CELL_SEPARATOR.join(_format_cell(x) for x in items if not isinstance(x, dict))
+    if isinstance(value, bytes):  # Impala and older Spark store text as bytes
+        with suppress(UnicodeError):
+            return "" if b"\0" in value else value.decode().strip()
         return ""
-    return str(int(value) if isinstance(value, bool) else value)
+    return "" if value is None else str(int(value) if isinstance(value, bool) else value)
+
+
+def _is_point(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"x", "y"}

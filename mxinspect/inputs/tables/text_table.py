@@ -47,6 +47,9 @@ class Text:
 
     def split_head(self, delimiter: str) -> list[Cells]:
         """Return the cells of the first few rows."""
+        if any(line.count('"') % 2 for line in self.head):  # a quoted cell may span lines
+            with suppress(InputError):
+                return [cells for _, cells in islice(self.read_rows(delimiter), LINES_EXAMINED)]
         rows = []
         for line in self.head:
             with suppress(InputError):  # a stray quote is reported when the rows are read
@@ -145,7 +148,7 @@ def _choose_header(rules: CellRules, above: list[Cells]) -> Cells | None:
     ]
     header = next(filter(has_id_or_label_title, wide), wide[0] if wide else None)
     skipped = [
-        repr(cells[0])
+        repr(next(filter(None, cells)))
         for cells in above
         if not (rules.is_comment(cells) or (cells is header and rules.is_header(cells)))
     ]
