@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument
 
+import mxinspect
 from mxinspect.cli.options import Overwrite, output_option
 from mxinspect.cli.run_options import MaxFailed, Strict
 from mxinspect.cli.summary import Reporter
@@ -27,8 +28,13 @@ def merge(
 
     Example: mxinspect merge part0.h5 part1.h5 -o features.h5
     """
-    from mxinspect.api.merge import merge
-
     report.run(
-        partial(merge, parts, output, overwrite=overwrite, strict=strict, max_failed=max_failed)
+        partial(
+            mxinspect.merge,
+            parts,
+            output,
+            overwrite=overwrite,
+            strict=strict,
+            max_failed=max_failed,
+        )
     )

@@ -24,8 +24,8 @@ class Merge:
 
     def __init__(self, parts: Sequence[PartFile], paths: OutputPaths) -> None:
         self._parts = parts
-        # An empty part ran no engine.
-        first = next((each for each in parts if each.inputs), parts[0])
+        # A part that began empty never chose an engine.
+        first = next((each for each in parts if each.info.engine != "auto"), parts[0])
         paths.check_layers(first.row_shapes)
         with first.open() as file:
             self.classes, details = file.classes or None, tuple(file.details)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mxinspect
-from mxinspect.api.merge import merge
+from mxinspect import merge
 from mxinspect.errors import OutputError, UsageError
 from mxinspect.store import merging
 from mxinspect.store.format2 import Format2Writer

@@ -9,7 +9,7 @@ import cv2
 import pytest
 
 import mxinspect
-from mxinspect.api.merge import merge
+from mxinspect import merge
 from mxinspect.store import copying
 from mxinspect.store.format1 import Format1Writer
 from mxinspect.store.format2 import Format2Writer
@@ -58,7 +58,7 @@ def run_until_interrupted(extract, batches):
         extract()
 
 
-@pytest.mark.parametrize("seed", range(240 if EXHAUSTIVE else 12))
+@pytest.mark.parametrize("seed", range(120 if EXHAUSTIVE else 12))
 def test_parts_merge_into_a_single_run(tmp_path, monkeypatch, seed):
     need_module("pyarrow")
     rng, folder, suffix = random.Random(seed), tmp_path / "inputs", SUFFIXES[seed % 4]

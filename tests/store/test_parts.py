@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import mxinspect
-from mxinspect.api.merge import merge
+from mxinspect import merge
 from mxinspect.errors import OutputError, UsageError
 from mxinspect.inputs import stamps
 from mxinspect.inputs.opening import open_source
@@ -89,6 +89,14 @@ def test_an_update_keeps_the_rows_that_stay_in_the_part(run, folder, tmp_path):
         run(folder, parts[1].name, shard="1/3")
     updated = [run(folder, f"part{x}.csv", shard=(x, 3), update=True) for x in range(3)]
     assert [(x.computed, x.dropped) for x in updated] == [(2, 0), (4, 0), (6, 0)]
+    assert_same_as_single(merge(parts, tmp_path / "all.h5").path, run(folder).path)
+
+
+def test_a_part_that_began_empty_does_not_name_the_engine_of_the_whole(run, tmp_path):
+    folder = tmp_path / "few"
+    for digit in range(2):
+        put(folder / f"{digit}.bmp", digit)
+        parts = run_parts(run, folder, 2, update=True)
     assert_same_as_single(merge(parts, tmp_path / "all.h5").path, run(folder).path)
 
 
