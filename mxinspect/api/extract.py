@@ -7,6 +7,7 @@ from typing import Literal, Unpack
 from mxinspect.api.options import ExtractOptions, parse_options
 from mxinspect.engines.resources import Ray
 from mxinspect.errors import UsageError
+from mxinspect.inputs.file_names import count_skipped
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.sources.part import Part, PartNumber
 from mxinspect.model import Model, view_of
@@ -80,7 +81,8 @@ def extract(
     lists_videos = not earlier or earlier.lists_videos or allowed.update
     if earlier and lists_videos:
         recipe = keep_default_sampling(recipe, cut, earlier)
-    source = list_inputs(cut, recipe, inputs, root, lists_videos)
+    with count_skipped() as skipped:
+        source = list_inputs(cut, recipe, inputs, root, lists_videos)
     own = Part(source, which) if which else source
     with open_run(cut, recipe, resources, source) as run:  # a part plans and calibrates for all
         plan = run.plan
@@ -95,5 +97,6 @@ def extract(
         )
         if pictures:
             pictures.write(paths)
+    summary = replace(summary, skipped=sum(skipped))
     check_failures(summary, limit)
     return summary

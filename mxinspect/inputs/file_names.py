@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from mxinspect.notices import log
 from mxinspect.signatures import has_image_signature
@@ -27,6 +29,7 @@ _CLUTTER = frozenset(
     {"$recycle.bin", "@eadir", "__macosx", "desktop.ini", "ehthumbs.db", "icon\r", "lost+found"}
     | {"system volume information", "thumbs.db"}
 )
+_skipped_counts: ContextVar[list[int]] = ContextVar("skipped_counts")
 
 
 def has_image_suffix(name: str) -> bool:
@@ -47,6 +50,16 @@ def is_video(sample: object) -> bool:
 def is_hidden_or_system_file(name: str) -> bool:
     lower = name.lower()
     return lower.startswith(".") or lower in _CLUTTER or lower.endswith("zone.identifier")
+
+
+@contextmanager
+def count_skipped() -> Iterator[list[int]]:
+    """Yield a list that gets the number of files in each warning of skipped files in the block."""
+    token = _skipped_counts.set(counts := list[int]())
+    try:
+        yield counts
+    finally:
+        _skipped_counts.reset(token)
 
 
 class ImageFilter:
@@ -72,6 +85,7 @@ class ImageFilter:
 
     def warn_of_skipped(self, where: object) -> None:
         if self._skipped:
+            _skipped_counts.get([]).append(self._skipped)
             more = self._skipped - len(self._examples)
             listed = ", ".join(self._examples) + (f" and {more} more" if more else "")
             hint = " --every SECONDS takes frames from video files." if self.skipped_videos else ""

@@ -28,8 +28,6 @@ class Source(ABC):
     labels: Array | None = None
     classes: Sequence[str] | None = None
     opened_from: Path | None = None
-    skipped = 0
-    """The number of files that were left out of the list, as they are not images."""
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -57,8 +57,8 @@ def extract_to_file(
         earlier = resume_output(writer, source, info, options)
 
         def summarise(computed: int) -> Summary:
-            summary, dropped = summarise_output(writer, computed), earlier.dropped if earlier else 0
-            return replace(summary, dropped=dropped, skipped=source.skipped)
+            dropped = earlier.dropped if earlier else 0
+            return replace(summarise_output(writer, computed), dropped=dropped)
 
         if earlier:
             with read_record(writer.paths) as file:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -38,6 +39,20 @@ def test_json_is_all_that_is_on_stdout(cli, folder, tmp_path):
     (folder / "0.bmp").unlink()
     expected |= {"rows": 2, "inputs": 2, "computed": 0, "failed": 0, "dropped": 1}
     assert json.loads(cli(*command, "--update").out) == expected
+
+
+def test_skipped_files_are_counted_wherever_they_are(demo, folder, tmp_path):
+    archive = shutil.make_archive(tmp_path / "archives/one", "zip", folder)
+    shutil.make_archive(tmp_path / "archives/two", "tar", folder)
+    for inputs, skipped in [
+        (archive, 2),
+        (f"{folder}/*", 2),
+        (tmp_path / "archives", 4),
+        (f"{tmp_path}/archives/*", 4),
+        ([folder, archive, folder / "0.bmp"], 4),
+    ]:
+        summary = mxinspect.extract(demo, inputs, "fc7", tmp_path / "f.h5", overwrite=True)
+        assert summary.skipped == skipped
 
 
 def test_quiet_leaves_only_warnings(cli, folder, tmp_path, monkeypatch):

@@ -61,12 +61,7 @@ class Folder(FoundFiles):
     """All the images under a folder, sorted by path. The first subfolder is the class."""
 
     def __init__(self, folder: Path, images: ImageFilter) -> None:
-        def admits(name: str, read_head: Callable[[], bytes]) -> bool:
-            if not (is_input := images.accepts(name, read_head)):
-                self.skipped += 1
-            return is_input
-
-        super().__init__(folder, Names(list_files(folder, admits)))
+        super().__init__(folder, Names(list_files(folder, images.accepts)))
         self.labels, self.classes = encode_classes(map(get_top_folder, self.ids))
 
     def stat_all(self) -> Array:

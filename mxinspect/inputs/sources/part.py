@@ -58,7 +58,7 @@ class Part(Source):
         )
         self.ids = _PartIds(whole.ids, range(self.start, stop))
         self.labels = None if whole.labels is None else whole.labels[self.start : stop]
-        self.classes, self.skipped = whole.classes, whole.skipped
+        self.classes = whole.classes
 
     def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
         return self.whole.samples(self._to_whole_rows(rows))
