@@ -64,6 +64,7 @@ from .predictions.results import Scored as Scored
 from .predictions.results import Segment as Segment
 from .predictions.results import Segmentation as Segmentation
 from .predictions.results import Text as Text
-from .running.to_file import Summary as Summary
+from .running.summary import Summary as Summary
+from .running.summary import TooManyFailures as TooManyFailures
 from .store.overview import Overview as Overview
 from .version import __version__ as __version__

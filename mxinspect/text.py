@@ -1,4 +1,4 @@
-"""Showing text that came from a user's files."""
+"""Putting counts, and text that came from a user's files, into messages."""
 
 
 def escape_controls(text: str) -> str:
@@ -6,3 +6,8 @@ def escape_controls(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def format_count(count: int, noun: str) -> str:
+    """Return a number with its noun, as in "1 row" or "1,000 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

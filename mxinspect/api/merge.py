@@ -15,7 +15,6 @@ from mxinspect.running.summary import (
     Summary,
     check_failures,
     describe_rows,
-    format_count,
     summarise_output,
 )
 from mxinspect.store.locking import lock_output
@@ -23,6 +22,7 @@ from mxinspect.store.merging import Merge
 from mxinspect.store.part_files import read_parts
 from mxinspect.store.paths import OutputPaths
 from mxinspect.store.replacing import recover_output
+from mxinspect.text import format_count
 from mxinspect.types import PathLike
 
 

@@ -42,8 +42,8 @@ from mxinspect.errors import UsageError
 from mxinspect.notices import log
 
 _INPUT_HELP = (
-    "Folders, images, videos, globs, path lists, .rec, .bin, tar or zip archives, or arrays. "
-    "By default, paths from a pipe, or with no MODEL either, the samples folder."
+    "Folders, images, videos, globs, path lists, manifests, .rec, .bin, tar or zip archives, "
+    "tables or arrays. By default, paths from a pipe, or with no MODEL either, the samples folder."
 )
 
 

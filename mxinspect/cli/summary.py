@@ -2,14 +2,12 @@
 
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+import mxinspect
 from mxinspect.cli.flags import Group, option
 from mxinspect.cli.output import print_json
 from mxinspect.notices import log
-
-if TYPE_CHECKING:
-    from mxinspect.running.summary import Summary
 
 _KEYS = ("rows", "inputs", "computed", "failed", "dropped", "skipped", "without_faces")
 
@@ -24,17 +22,15 @@ class _Reporter:
         if quiet:
             log.setLevel(logging.WARNING)
 
-    def run(self, job: Callable[..., "Summary"]) -> None:
+    def run(self, job: Callable[..., "mxinspect.Summary"]) -> None:
         """Run a job and print its summary, even if it then fails for too many failed inputs."""
-        from mxinspect.running.summary import TooManyFailures  # which imports h5py
-
         try:
             self._print_summary(job(progress=not self._quiet))
-        except TooManyFailures as error:
+        except mxinspect.TooManyFailures as error:
             self._print_summary(error.summary)
             raise
 
-    def _print_summary(self, summary: "Summary") -> None:
+    def _print_summary(self, summary: "mxinspect.Summary") -> None:
         if self._as_json:
             print_json({key: getattr(summary, key) for key in _KEYS})
 

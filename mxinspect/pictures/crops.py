@@ -26,11 +26,11 @@ from mxinspect.planning.splitters import FaceSplitter
 from mxinspect.planning.video_splitters import FrameSplitter, VideoPart
 from mxinspect.running.picture_folder import PictureFolder
 from mxinspect.running.run import Run
-from mxinspect.running.summary import format_count
 from mxinspect.store.formats import read_record
 from mxinspect.store.paths import OutputPaths
 from mxinspect.store.reader import RecordReader
 from mxinspect.store.record import Status
+from mxinspect.text import format_count
 from mxinspect.types import Array
 
 

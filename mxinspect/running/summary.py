@@ -9,6 +9,7 @@ from mxinspect.running.failures import FailureLimit
 from mxinspect.store.formats import read_record
 from mxinspect.store.resume import list_examples
 from mxinspect.store.writer import RowWriter
+from mxinspect.text import format_count
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,3 @@ def describe_rows(summary: Summary, writer: RowWriter) -> str:
     rows, inputs = format_count(summary.rows, "row"), format_count(summary.inputs, "input")
     faceless = f", of which {summary.without_faces:,} had no face" if summary.without_faces else ""
     return f" It has {rows} from {inputs}{faceless}."
-
-
-def format_count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -15,8 +15,7 @@ from mxinspect.planning.description import describe_run, restore_precision
 from mxinspect.running.progress import RunStatus, show_progress
 from mxinspect.running.reporting import suggest_fast_decode
 from mxinspect.running.run import Run
-from mxinspect.running.summary import Summary as Summary
-from mxinspect.running.summary import describe_rows, format_count, summarise_output
+from mxinspect.running.summary import Summary, describe_rows, summarise_output
 from mxinspect.store.finishing import finish_output
 from mxinspect.store.formats import read_record
 from mxinspect.store.locking import FileWatch, lock_output
@@ -25,6 +24,7 @@ from mxinspect.store.replacing import recover_output
 from mxinspect.store.resume import ResumeOptions, resume_output
 from mxinspect.store.run_info import RunInfo
 from mxinspect.store.writer import RowWriter
+from mxinspect.text import format_count
 
 _WORTH_TUNING_SECONDS = 10
 

@@ -28,6 +28,7 @@ from mxinspect.store.table_state import describe_old_table
 from mxinspect.store.tables import mark_table_outdated
 from mxinspect.store.update import amend_in_place, needs_rewrite, rewrite_output
 from mxinspect.store.writer import RowWriter
+from mxinspect.text import format_count
 from mxinspect.types import Array
 
 _DROPPED_SHOWN = 100
@@ -184,9 +185,9 @@ class _Update:
             log.warning("%s %s, and will be computed again: %s", count, why, names)
         if count_dropped := len(changes.dropped):
             names = list_examples(self._dropped_ids, count_dropped)
-            log.warning("Dropped the rows of %s: %s", _format_inputs(count_dropped), names)
+            log.warning("Dropped the rows of %s: %s", format_count(count_dropped, "input"), names)
         if self._options.update:
-            log.info("Updating %s: %s kept.", path, _format_inputs(len(changes.kept)))
+            log.info("Updating %s: %s kept.", path, format_count(len(changes.kept), "input"))
         elif len(unreadable):
             kept = "Their rows are kept, unless you pass --update."
             log.warning("%s can no longer be read: %s. %s", *self._describe(unreadable), kept)
@@ -194,7 +195,7 @@ class _Update:
     def _describe(self, positions: Array) -> tuple[str, str]:
         """Return the number of inputs in words, and a few of their ids."""
         ids = [self._source.ids[position] for position in positions[:3].tolist()]
-        return _format_inputs(len(positions)), list_examples(ids, len(positions))
+        return format_count(len(positions), "input"), list_examples(ids, len(positions))
 
 
 def _open_matching_output(
@@ -251,7 +252,3 @@ def _has_same_labels(file: RecordReader, source: Source, changes: Changes) -> bo
     if source.classes:
         new = np.array([*source.classes, ""])[new]
     return np.array_equal(old[changes.origins[changes.kept]], new[changes.kept])
-
-
-def _format_inputs(count: int) -> str:
-    return f"{count:,} input{'' if count == 1 else 's'}"
