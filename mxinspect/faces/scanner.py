@@ -59,48 +59,75 @@ class Scanner:
 
         def move_back(points: Array) -> Array:
             points = _undo_turn(points - margin, turn, pixels.shape[1::-1])
-            return np.asarray((points + 0.5) * self._size / size - 0.5)
+            return _rescale(points, size, self._size)
 
         corners = np.sort(move_back(faces.boxes.reshape(-1, 2, 2)), axis=1).clip(0, self._size - 1)
         faces = Faces(corners.reshape(-1, 4), move_back(faces.landmarks), faces.scores)
         return faces.take((corners[:, 1] > corners[:, 0]).all(axis=1))
 
-    def score_turns(self, boxes: Array, tilts: Array, face_side: int) -> Array:
+    def score_turns(self, boxes: Array, angles: Array, face_side: int) -> Array:
         """Return the (N, 4) scores that the face in each box gets at each turn.
 
-        Each is cut out with its surroundings, rotated anticlockwise by its tilt in degrees, and
+        Each is cut out with its surroundings, rotated anticlockwise by its angle in degrees, and
         scaled to `face_side`. Several faces share a pass, as a sheet with a row for each face and
         a column for each turn.
         """
-        tile_side = (face_side // STRIDE + 1) * STRIDE
         scores = np.full((len(boxes), len(TURNS)), _LEAST_SCORE)
         for start in range(0, len(boxes), _FACES_PER_SHEET):
             some = range(len(boxes))[start : start + _FACES_PER_SHEET]
-            tiles = (self._cut_tile(boxes[i], tilts[i], face_side, tile_side) for i in some)
+            tiles = (self._cut_tile(boxes[i], angles[i], face_side)[0] for i in some)
             sheet = np.vstack([np.hstack([_rotate(x, turn) for turn in TURNS]) for x in tiles])
-            found = self._detect(sheet, _LEAST_SCORE)
-            cells, offsets = np.divmod((found.boxes[:, :2] + found.boxes[:, 2:]) / 2, tile_side)
-            is_same_face = (
-                (np.hypot(*(offsets - tile_side / 2).T) < 0.3 * face_side)
-                & (found.areas > face_side**2 / 4)
-                & ((cells >= 0) & (cells < (len(TURNS), len(some)))).all(axis=1)
-            )
-            turns, rows = cells[is_same_face].astype(int).T
-            np.maximum.at(scores, (start + rows, turns), found.scores[is_same_face])
+            found, cells = self._detect_in_tiles(sheet, face_side, _LEAST_SCORE)
+            np.maximum.at(scores, (start + cells[:, 1], cells[:, 0]), found.scores)
         return scores
+
+    def find_landmarks(
+        self, box: Array, angle: float, face_side: int, min_score: float
+    ) -> Array | None:
+        """Detect a face again, cut out as for `score_turns`. Return its landmarks, or None."""
+        tile, back = self._cut_tile(box, angle, face_side)
+        found, _ = self._detect_in_tiles(tile, face_side, min_score)
+        if not len(found.scores):
+            return None
+        points = found.landmarks[found.scores.argmax()] @ back[:, :2].T + back[:, 2]
+        return _rescale(points, self._fit_size(self.side), self._size)
 
     def _fit_size(self, side: int) -> Array:
         """Return the width and height that the photograph has at this long side."""
         return np.asarray(np.rint(self._size * (side / self._size.max())).astype(int).clip(1))
 
-    def _cut_tile(self, box: Array, tilt: float, face_side: int, tile_side: int) -> Array:
-        """Return a square with the box in its centre. It is cut at twice the size, then halved."""
-        low, high = (box.reshape(2, 2) + 0.5) * self._pixels.shape[1::-1] / self._size - 0.5
-        zoom = 2 * face_side / (high - low + 1).max()
-        centre = (low + high) / 2
-        matrix: Array = cv2.getRotationMatrix2D(centre.tolist(), tilt, zoom)
-        matrix[:, 2] += tile_side - 0.5 - centre
-        return _halve(cv2.warpAffine(self._pixels, matrix, (2 * tile_side, 2 * tile_side)))
+    def _cut_tile(self, box: Array, angle: float, face_side: int) -> tuple[Array, Array]:
+        """Return a square with the box in its centre, and the matrix back to the shrunk photo."""
+        low, high = _rescale(box.reshape(2, 2), self._size, self._fit_size(self.side))
+        centre, side = (low + high) / 2, _choose_tile_side(face_side)
+        zoom = face_side / (high - low + 1).max()
+        matrix: Array = cv2.getRotationMatrix2D(centre.tolist(), angle, zoom)
+        matrix[:, 2] += (side - 1) / 2 - centre
+        doubled = 2 * matrix + [0, 0, 0.5]  # against aliasing
+        tile = _halve(cv2.warpAffine(self._pixels, doubled, (2 * side, 2 * side)))
+        return tile, cv2.invertAffineTransform(matrix)
+
+    def _detect_in_tiles(
+        self, sheet: Array, face_side: int, min_score: float
+    ) -> tuple[Faces, Array]:
+        """Return the faces that fill the centre of a tile, and each one's column and row."""
+        found, side = self._detect(sheet, min_score), _choose_tile_side(face_side)
+        cells, offsets = np.divmod((found.boxes[:, :2] + found.boxes[:, 2:]) / 2, side)
+        is_central = (
+            (np.hypot(*(offsets - side / 2).T) < 0.3 * face_side)
+            & (found.areas > face_side**2 / 4)
+            & ((cells >= 0) & (cells * side < sheet.shape[1::-1])).all(axis=1)
+        )
+        return found.take(is_central), cells[is_central].astype(int)
+
+
+def _choose_tile_side(face_side: int) -> int:
+    return (face_side // STRIDE + 1) * STRIDE
+
+
+def _rescale(points: Array, old_size: Array, new_size: Array) -> Array:
+    """Return where points lie once their image is resized."""
+    return np.asarray((points + 0.5) * new_size / old_size - 0.5)
 
 
 def _halve(pixels: Array) -> Array:

@@ -17,6 +17,7 @@ from mxinspect.faces.turn_check import (
     check_turns,
     find_clear_turns,
     is_best_turn,
+    realign_tilted,
     score_quickly,
 )
 from mxinspect.types import Array
@@ -152,9 +153,9 @@ class FaceSearch:
         usual_turn, kept = max(TURNS, key=self._count_votes), list[Faces]()
         for each in sorted(self._passes, key=lambda x: x.turn != usual_turn):
             kept.append(_drop_known(each.select_aligned(usual_turn), kept))
-        faces = Faces.join(kept)
+        faces = Faces.join(kept).sort_by_size().take(slice(self._max_faces))
         left_out = len(_drop_known(self._passes[0].faces, kept, _PART_OF_FACE).boxes)
-        return FoundFaces(faces.sort_by_size().take(slice(self._max_faces)), left_out)
+        return FoundFaces(realign_tilted(self._scanner, faces), left_out)
 
 
 def _drop_known(faces: Faces, known: list[Faces], overlap: float = _SAME_FACE) -> Faces:

@@ -1,4 +1,4 @@
-"""Checking which way up a detected face is.
+"""Checking which way up a detected face is, and how far it is tilted.
 
 The detector's score for a sideways face may be near 1, but the same face scores higher still once
 it is turned upright. Scores are compared as log-odds, which tell 0.99 from 0.999.
@@ -16,8 +16,15 @@ UNCLEAR = -1
 _QUICK_SIDE, _CAREFUL_SIDE = 40, 96
 """The size of the face in each check. One that is cropped tightly is not detected below 96 px."""
 
-_MOST_TILT = 55  # degrees
-_CONFIDENT = 1.4  # a score of 0.8
+# Angles are in degrees.
+_LEAST_TILT = 10
+"""A face that leans less than this counts as upright."""
+_MOST_TILT = 55
+"""A face that leans more than this is better seen at the next turn."""
+_WRONG_TILT = 12
+"""Landmarks are wrong if a second detection changes their tilt by this much."""
+
+_CONFIDENT = 0.8
 _LEAD = 1.0
 """Two turns whose log-odds differ by less than this are equally good."""
 _QUICK_LEAD = 4.0
@@ -36,7 +43,8 @@ def check_turns(scanner: Scanner, faces: Faces, turn: int) -> Array:
     if (clear_turns == turn).sum() > 1:  # in a group, a face only has to agree with the others
         is_open &= odds.argmax(axis=1) != turn
     unsure = faces.take(is_open)
-    tilts = _measure_tilts(unsure.landmarks, turn)
+    tilts = _wrap(_measure_angles(unsure.landmarks) - 90 * turn)
+    tilts[np.abs(tilts) > _MOST_TILT] = 0
     careful = _to_log_odds(scanner.score_turns(unsure.boxes, tilts, _CAREFUL_SIDE))
     odds[is_open] = np.maximum(odds[is_open], careful)
     return odds
@@ -50,7 +58,8 @@ def score_quickly(scanner: Scanner, boxes: Array) -> Array:
 def find_clear_turns(odds: Array, lead: float = _LEAD) -> Array:
     """Return for each face the turn at which it is confidently detected and leads, or UNCLEAR."""
     second, best = np.sort(odds, axis=1)[:, -2:].T
-    return np.where(best >= np.maximum(_CONFIDENT, second + lead), odds.argmax(axis=1), UNCLEAR)
+    needed = np.maximum(_to_log_odds(np.array(_CONFIDENT)), second + lead)
+    return np.where(best >= needed, odds.argmax(axis=1), UNCLEAR)
 
 
 def is_best_turn(odds: Array, turn: int) -> Array:
@@ -58,14 +67,29 @@ def is_best_turn(odds: Array, turn: int) -> Array:
     return np.asarray(odds[:, turn] + _LEAD > odds.max(axis=1))
 
 
-def _measure_tilts(landmarks: Array, turn: int) -> Array:
-    """Return how far each face leans clockwise at this turn, in degrees.
+def realign_tilted(scanner: Scanner, faces: Faces) -> Faces:
+    """Check the landmarks of tilted faces, and replace those that are wrong.
 
-    It is 0 for a face that is nearer to upright at another turn, and without landmarks.
+    The detector underestimates the tilt of a small face. That shows when the face is rotated by
+    the estimate, and detected again.
     """
-    across, down = (landmarks[:, 3:].mean(axis=1) - landmarks[:, :2].mean(axis=1)).T
-    tilts = (np.degrees(np.arctan2(-across, down)) - 90 * turn + 180) % 360 - 180
-    return np.where(np.abs(tilts) <= _MOST_TILT, tilts, 0)
+    landmarks, angles = faces.landmarks.copy(), _measure_angles(faces.landmarks)
+    for index in np.flatnonzero(np.abs(_wrap(angles, 90)) >= _LEAST_TILT):
+        again = scanner.find_landmarks(faces.boxes[index], angles[index], _CAREFUL_SIDE, _CONFIDENT)
+        if again is not None and abs(_wrap(_measure_angles(again) - angles[index])) >= _WRONG_TILT:
+            landmarks[index] = again
+    return faces._replace(landmarks=landmarks)
+
+
+def _measure_angles(landmarks: Array) -> Array:
+    """Return how far faces lean clockwise, by the line from eyes to mouth. Without landmarks: 0."""
+    across, down = (landmarks[..., 3:, :].mean(axis=-2) - landmarks[..., :2, :].mean(axis=-2)).T
+    return np.asarray(np.degrees(np.arctan2(-across, down)))
+
+
+def _wrap(angles: Array, period: int = 360) -> Array:
+    """Return angles as differences from the nearest multiple of the period."""
+    return np.asarray((angles + period / 2) % period - period / 2)
 
 
 def _to_log_odds(scores: Array) -> Array:

@@ -87,6 +87,15 @@ def test_the_face_in_a_tiny_image_is_found(find, people):
         assert cosine > 0.7
 
 
+@pytest.mark.parametrize("detector", ["v1"], indirect=True)
+@pytest.mark.parametrize(("person", "angle"), [(0, -38), (2, 38), (2, -38)])
+def test_a_small_face_whose_tilt_is_underestimated_is_aligned_again(find, people, person, angle):
+    upright = close_up(*people[person], 320, 0.15)
+    tilted = cv2.warpAffine(upright, cv2.getRotationMatrix2D((160, 160), angle, 1), (320, 320))
+    (cosine,) = measure_cosines(find(tilted), find(upright))
+    assert cosine > 0.7
+
+
 def test_upright_rows_are_those_of_a_single_pass(find, people, corpus, monkeypatch):
     faces = [close_up(*person, 320, 0.4) for person in people]
     tilt = cv2.getRotationMatrix2D((160, 160), 25, 1)
