@@ -143,10 +143,10 @@ class FaceSearch:
         return set(find_clear_turns(np.vstack(odds)).tolist())
 
     def _count_votes(self, turn: int) -> tuple[int, int]:
+        """Return the number of certain faces at a turn, and to break ties, of confirmed ones."""
         passes = [each for each in self._passes if each.turn == turn]
-        return sum(len(x.certain.boxes) for x in passes), sum(
-            len(x.confirmed.boxes) for x in passes
-        )
+        certain = sum(len(each.certain.boxes) for each in passes)
+        return certain, sum(len(each.confirmed.boxes) for each in passes)
 
     def _choose_faces(self) -> FoundFaces:
         """Take each face from one pass: at the usual turn and at full size, if those have it."""
