@@ -221,9 +221,9 @@ class Extractor:
         return Embeddings(join_batches(batches), self._cut.aliases)
 
     def close(self) -> None:
-        """Free the devices. Using the Extractor again takes them anew."""
-        self._session.close()
-        self._session = Session(self._session.resources)
+        """Free the devices. Calls that are under way raise, and later ones take them anew."""
+        session, self._session = self._session, Session(self._session.resources)
+        session.close()
 
     def __enter__(self) -> Self:
         return self

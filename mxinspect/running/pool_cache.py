@@ -31,7 +31,10 @@ class PoolCache:
     def lease(
         self, network: Network, precision: Precision, resources: Resources, goal: Goal
     ) -> Iterator[EnginePool]:
-        """Lend the pool for a network. One that is open already keeps the goal that it has."""
+        """Lend the pool for a network. One that is open already keeps the goal that it has.
+
+        If the cache is closed meanwhile, the block raises that, whatever a closed engine gave it.
+        """
         key = network, precision, resources
         with self._lock:
             self.check_usable()
@@ -42,6 +45,11 @@ class PoolCache:
             self._users[pool] += 1
         try:
             yield pool
+        except Exception:
+            self.check_usable()
+            raise
+        else:
+            self.check_usable()
         finally:
             with self._lock:
                 self._users -= Counter([pool])
@@ -59,8 +67,10 @@ class PoolCache:
                 engine.interrupt()
 
     def close(self) -> None:
-        while self._pools:
-            self._pools.popitem()[1].close()
+        with self._lock:  # another thread may be opening a pool
+            pools, self._pools = self._pools, {}
+        while pools:
+            pools.popitem()[1].close()
 
     def abandon_after_fork(self) -> None:
         """Forget the engines that a forked child has inherited, without ever freeing them.

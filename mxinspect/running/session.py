@@ -64,6 +64,7 @@ class Session:
 
     def split(self, plan: Plan, parts: Sequence[Input], goal: Goal = Goal.LATENCY) -> Split:
         """Turn parts into pieces in this thread. A face detector runs on the Session's devices."""
+        self._pools.check_usable()
         with self.status.timing("decode"):
             return plan.splitter.split(parts, partial(self._run_detector, goal=goal))
 
@@ -94,7 +95,8 @@ class Session:
         with self._closing:
             self._pools.interrupt()
             if threads := self._threads.pop(os.getpid(), None):
-                threads.shutdown(cancel_futures=True)
+                # The queued jobs now fail at once. Cancelling them would not wake who waits on one.
+                threads.shutdown()
             self._pools.close()
 
     def __enter__(self) -> Self:

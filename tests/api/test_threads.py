@@ -2,13 +2,13 @@
 
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import mxinspect
-from mxinspect.running import pool_cache
+from mxinspect.running import pool_cache, session
 from tests.faces.toys import detector, embedder, face, photo, rows_for
 from tests.networks import apply, model_of, noise, variable
 from tests.support import SAMPLES, assert_close, need_module
@@ -90,3 +90,47 @@ def test_an_error_in_one_thread_leaves_the_others_alone(demo):
         results, expected = call_at_once(run), extractor.embed(IMAGES)["fc7"]
     for rows in results[1::2]:
         assert_close(rows, expected)
+
+
+def test_closing_ends_a_call_whose_batches_are_still_queued(demo, monkeypatch):
+    extractor = mxinspect.Extractor(demo, "fc7", threads=1)
+    extractor.embed(IMAGES[:1])
+    (workers,) = extractor._session._threads.values()
+    is_waiting, release, wait, outcome = (
+        threading.Event(),
+        threading.Event(),
+        session.wait,
+        Future(),
+    )
+    monkeypatch.setattr(session, "wait", lambda *x, **y: is_waiting.set() or wait(*x, **y))
+    workers.submit(release.wait)  # as if it were busy with another caller's batch
+
+    def embed():
+        try:
+            outcome.set_result(extractor.embed(IMAGES[:1]))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=embed, daemon=True).start()
+    assert is_waiting.wait(60)
+    threading.Timer(0.1, release.set).start()
+    extractor.close()
+    with pytest.raises(mxinspect.DeviceError, match="was closed"):
+        outcome.result(60)
+
+
+@pytest.mark.parametrize("closes_first", [True, False])
+def test_a_pass_that_overlaps_closing_gives_no_result(demo, monkeypatch, closes_first):
+    extractor = mxinspect.Extractor(demo, "fc7", engine="onnxruntime")
+    fed, run = extractor.prepare(IMAGES[:1]), pool_cache.EnginePool.run
+
+    def run_and_close(pool, fed):
+        if closes_first:
+            extractor.close()
+        result = run(pool, fed)
+        extractor.close()
+        return result
+
+    monkeypatch.setattr(pool_cache.EnginePool, "run", run_and_close)
+    with pytest.raises(mxinspect.DeviceError, match="was closed"):
+        extractor.forward(fed)
