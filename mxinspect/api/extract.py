@@ -69,8 +69,9 @@ def extract(
         raise UsageError(f"Features are stored as float32 or float16, not {dtype}.")
     if ray and (options.get("gpus") or options.get("devices")):
         raise UsageError("Ray assigns the devices: say how many GPUs a worker has with --ray-gpus.")
-    if crops is not None:
-        refuse_folder_among_inputs(Path(crops), inputs)
+    crops_folder = None if crops is None else Path(crops).expanduser()
+    if crops_folder:
+        refuse_folder_among_inputs(crops_folder, inputs)
     view, (recipe, resources) = view_of(model), parse_options(options, ExtractOptions)
     resources = replace(resources, ray=(Ray(ray) if isinstance(ray, str) else ray) if ray else None)
     allowed = ResumeOptions(update=update or prune, prune=prune, overwrite=overwrite)
@@ -89,7 +90,7 @@ def extract(
         writer = choose_writer(paths, len(own), plan.row_shapes, dtype, plan.splitter.columns)
         check_table(writer)
         protect_inputs([*paths.files, paths.shards], cut.checkpoint, source, recipe)
-        pictures = None if crops is None else Crops(Path(crops), run, own, overwrite)
+        pictures = Crops(crops_folder, run, own, overwrite) if crops_folder else None
         if problem := find_alignment_problem(run, plan):
             log.warning("%s", problem)
         summary = extract_to_file(

@@ -6,6 +6,7 @@ computed, or in how many runs. Faces are cut out by their stored landmarks, and 
 
 import os
 from collections.abc import Iterator
+from fnmatch import fnmatch
 from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from mxinspect.cpus import map_in_threads
 from mxinspect.errors import OutputError, UsageError
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.source import Source
+from mxinspect.inputs.sources.part import Part
 from mxinspect.inputs.types import BadSample, Input
 from mxinspect.media.decoding import decode
 from mxinspect.media.large_images import holding_image
@@ -31,7 +33,7 @@ from mxinspect.store.paths import OutputPaths
 from mxinspect.store.reader import RecordReader
 from mxinspect.store.record import Status
 from mxinspect.text import format_count
-from mxinspect.types import Array
+from mxinspect.types import Array, PathLike
 
 
 class _Job(NamedTuple):
@@ -46,7 +48,10 @@ class Crops:
     """A folder for the crops of one run. Making it checks that they can be written."""
 
     def __init__(self, folder: Path, run: Run, source: Source, overwrite: bool) -> None:
-        self._folder = PictureFolder(folder, "--crops", source, overwrite)
+        # The parts of a job share a folder, so each one names and protects the inputs of all.
+        self._whole = source.whole if isinstance(source, Part) else source
+        self._start = source.start if isinstance(source, Part) else 0
+        self._folder = PictureFolder(folder, "--crops", self._whole, overwrite)
         self._run, self._source, splitter = run, source, run.plan.splitter
         if not splitter.transform:
             raise UsageError("--crops is for images and video, and these inputs are tensors.")
@@ -63,16 +68,16 @@ class Crops:
             try:
                 written = sum(map_in_threads(self._write_job, self._list_jobs(file), threads))
             except OutputError as error:
-                raise OutputError(
-                    f"{error} The rows in {output.path} are complete. --overwrite keeps them if "
-                    "you pass --update too."
-                ) from None
+                message = f"{error} The rows in {output.path} are complete."
+                if "--overwrite" in str(error):  # which alone would compute them all again
+                    message += " To keep them, pass --update together with --overwrite."
+                raise OutputError(message) from None
         if written < total:
             rows = format_count(total - written, "row")
             log.warning("%s has no crop for %s, whose inputs can no longer be read.", folder, rows)
 
     def _list_jobs(self, file: RecordReader) -> Iterator[_Job]:
-        owners, details, names = file.owners, file.details, CropNames(self._source)
+        owners, details, names = file.owners, file.details, CropNames(self._whole)
         positions = np.unique(owners[file.status == Status.DONE])
         inputs = self._source.inputs(positions.data) if len(positions) else ()
         for part in self._run.session.expand(self._run.plan, inputs, {}):
@@ -86,7 +91,8 @@ class Crops:
             numbers = range(start - first, end - first) if details else [None]
             landmarks = details["landmarks"][start:end] if self._faces else None
             if numbers:
-                yield _Job(part, [names.make_path(part.position, x) for x in numbers], landmarks)
+                paths = [names.make_path(self._start + part.position, x) for x in numbers]
+                yield _Job(part, paths, landmarks)
 
     def _write_job(self, job: _Job) -> int:
         """Write the crops of one job, and return their number."""
@@ -113,13 +119,18 @@ class Crops:
 def refuse_folder_among_inputs(folder: Path, inputs: Inputs) -> None:
     """Refuse a folder whose crops the next run would take for inputs."""
     for each in inputs if isinstance(inputs, list | tuple) else [inputs]:
-        if isinstance(each, str | os.PathLike) and folder.resolve().is_relative_to(
-            os.path.realpath(each)
-        ):
+        if isinstance(each, str | os.PathLike) and _would_list_crops(each, folder.resolve()):
             raise UsageError(
                 f"--crops {folder} lies within the inputs {each}, so the next run would take the "
                 "crops for inputs. Choose a folder outside."
             )
+
+
+def _would_list_crops(name: PathLike, folder: Path) -> bool:
+    """Tell whether a folder of inputs, or a recursive glob, takes in the PNGs of this folder."""
+    real = os.path.realpath(name)
+    is_matched = "**" in real and fnmatch(str(folder / "0.png"), real.replace(f"**{os.sep}", "*"))
+    return is_matched or folder.is_relative_to(real)
 
 
 def _encode_png(pixels: Array, is_bgr: bool) -> bytes:

@@ -41,8 +41,9 @@ class PictureFolder:
 def split_into_safe_names(text: str) -> list[str]:
     """Split any text, such as an id, into the parts of a path that stays within a folder."""
     parts = re.split(r"[/\\]", _UNSAFE.sub("_", text))
-    return [_shorten_name(part) for part in parts if part.strip(". ")] or ["image"]
+    return [shorten_name(part) for part in parts if part.strip(". ")] or ["image"]
 
 
-def _shorten_name(name: str) -> str:
+def shorten_name(name: str) -> str:
+    """Return as much of the end of a name as file systems allow, with room for a suffix."""
     return name.encode(errors="replace")[-_LONGEST_NAME:].decode(errors="ignore")

@@ -132,7 +132,7 @@ def test_neither_an_input_nor_another_picture_is_replaced(extract, tmp_path):
     images = write_images(tmp_path / "in", "a.png")
     mine = write_images(tmp_path / "crops", "x.png", "a.png") / "a.png"
     before = mine.read_bytes()
-    with pytest.raises(mxinspect.OutputError, match=r"a\.png exists.*are complete"):
+    with pytest.raises(mxinspect.OutputError, match=r"a\.png exists.*are complete.*--update"):
         extract(images)
     assert mine.read_bytes() == before
     assert extract(images, update=True, overwrite=True).computed == 0
@@ -153,3 +153,50 @@ def test_what_cannot_work_is_refused_before_the_run(extract, tmp_path):
     with pytest.raises(mxinspect.UsageError, match="these inputs are tensors"):
         extract(noise(2, 3, 32, 32))
     assert not (tmp_path / "out.h5").exists()
+
+
+def test_a_glob_that_would_match_the_crops_is_refused(extract, tmp_path):
+    images = write_images(tmp_path / "in", "a.png", "b.bmp")
+    with pytest.raises(mxinspect.UsageError, match="take the crops for inputs"):
+        extract(images / "**/*.png", crops=images / "crops")
+    for number, pattern in enumerate(["*.png", "**/*.bmp"]):
+        assert extract(images / pattern, f"{number}.h5", crops=images / "crops").rows == 1
+
+
+def test_each_label_has_a_folder_of_its_own(extract, tmp_path):
+    long = "x" * 150
+    labels = ["Cat", "a/b", "a_b", "cat", f"{long}/{long}", ""]
+    write_images(tmp_path, *(f"Cat/{n}.png" for n in range(6)))
+    lines = [f"Cat/{n}.png,{label}" for n, label in enumerate(labels)]
+    (tmp_path / "list.csv").write_text("\n".join(["path,label", *lines]))
+    extract(tmp_path / "list.csv")
+    assert list_files(tmp_path / "crops") == [
+        "Cat/0.png",
+        "Cat_5.png",
+        "a_b/Cat/1.png",
+        "a_b~2/Cat/2.png",
+        "cat~3/Cat/3.png",
+        f"{long[:49]}_{long}/Cat/4.png",
+    ]
+
+
+def test_a_part_does_not_replace_the_input_of_another_part(extract, tmp_path):
+    write_images(tmp_path, "a.bmp", "a.png")
+    (tmp_path / "list.txt").write_text("a.bmp\na.png\n")
+    with pytest.raises(mxinspect.UsageError, match="would replace one of the inputs"):
+        extract(tmp_path / "list.txt", crops=tmp_path, shard="0/2", overwrite=True)
+    np.testing.assert_array_equal(read_png(tmp_path / "a.png"), face(1))
+
+
+def test_the_folder_may_start_with_a_tilde_as_the_output_may(extract, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    extract([face(0)], crops="~/crops")
+    assert list_files(tmp_path) == ["home/crops/0.png", "out.h5"]
+
+
+def test_a_folder_that_cannot_be_made_leaves_the_rows(extract, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(mxinspect.OutputError, match=r"Cannot write.*out\.h5 are complete\.$"):
+        extract([face(0)], crops=tmp_path / "file/crops")
+    assert extract([face(0)]).computed == 0
