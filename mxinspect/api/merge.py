@@ -17,6 +17,7 @@ from mxinspect.running.summary import (
     describe_rows,
     summarise_output,
 )
+from mxinspect.store.finishing import finish_output
 from mxinspect.store.locking import lock_output
 from mxinspect.store.merging import Merge
 from mxinspect.store.part_files import read_parts
@@ -53,12 +54,15 @@ def merge(
     read = [path for each in found for path in (*each.paths.files, each.paths.shards)]
     with lock_output(paths.path) as lock:
         recover_output(paths)
-        guard_outputs(written, *read, overwrite=overwrite)
-        batches = whole.read_batches()
-        if progress:
-            batches = show_progress(batches, 0, len(whole.ids))
-        with closing(batches):
-            whole.write(batches, lock)
+        is_copied = not overwrite and whole.lacks_only_table()
+        guard_outputs(written, *read, overwrite=overwrite or is_copied)
+        if not is_copied:
+            batches = whole.read_batches()
+            if progress:
+                batches = show_progress(batches, 0, len(whole.ids))
+            with closing(batches):
+                whole.write(batches, lock)
+        finish_output(whole.writer)
         summary = summarise_output(whole.writer)
     rows = describe_rows(summary, whole.writer) or f" It has {format_count(summary.rows, 'row')}."
     log.info("Merged %s into %s.%s", format_count(len(found), "part"), paths.path, rows)

@@ -1,15 +1,16 @@
 """Joining the parts of a job into the output that a single run would have written."""
 
 from collections.abc import Generator, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from mxinspect.errors import OutputError
 from mxinspect.inputs.batches import RowBatch
 from mxinspect.inputs.names import Names
 from mxinspect.store.copying import read_batches, write_copy
-from mxinspect.store.finishing import finish_output
-from mxinspect.store.formats import choose_writer
+from mxinspect.store.formats import choose_writer, read_record
 from mxinspect.store.locking import FileWatch
 from mxinspect.store.part_files import PartFile
 from mxinspect.store.paths import OutputPaths
@@ -20,7 +21,7 @@ from mxinspect.store.tables import check_table
 
 
 class Merge:
-    """The output that all the parts of a job make. It is their Listing too."""
+    """Writes the parts of a job as one output. It holds the ids, labels and classes of all."""
 
     def __init__(self, parts: Sequence[PartFile], paths: OutputPaths) -> None:
         self._parts = parts
@@ -49,6 +50,25 @@ class Merge:
         )
         check_table(self.writer)
 
+    def lacks_only_table(self) -> bool:
+        """Tell whether a merge of the same rows was stopped while it converted them to a table."""
+        paths = self.writer.paths
+        if not paths.is_table or paths.path.exists():
+            return False
+        with suppress(OutputError), read_record(paths) as file:
+            if file.info != replace(self._info, others=file.info.others):
+                return False
+            stamps, status, start = file.stamps, file.input_status, 0
+            for part in self._parts:
+                own = slice(start, start + part.inputs)
+                with part.open() as other:
+                    has_same_content = np.array_equal(other.stamps, stamps[own])
+                    if not (has_same_content and np.array_equal(other.input_status, status[own])):
+                        return False
+                start = own.stop
+            return True
+        return False
+
     def read_batches(self) -> Generator[RowBatch, None, None]:
         """Yield the results of all the inputs, with one part open at a time."""
         start = 0
@@ -69,4 +89,3 @@ class Merge:
             lock.check()
             if paths.is_table:
                 paths.path.unlink(missing_ok=True)
-        finish_output(writer)

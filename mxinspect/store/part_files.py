@@ -112,8 +112,9 @@ def _refuse_other_job(first: PartFile, other: PartFile) -> None:
         counts = f"of {one['inputs']:,} and {two['inputs']:,} inputs"
         how = "with other ids or labels" if one["inputs"] == two["inputs"] else counts
         raise OutputError(
-            f"{both} are from different lists of inputs, {how}. If inputs were added, removed or "
-            "renamed during the job, run extract on each part again, with --update."
+            f"{both} are from different lists of inputs, {how}. Every part must list the same "
+            "paths in the same order. Once they do, or if inputs were added, removed or renamed "
+            "during the job, run extract on each part again, with --update."
         )
     if one["first_checksum"] != two["first_checksum"]:
         raise OutputError(

@@ -10,7 +10,7 @@ import pytest
 import mxinspect
 from mxinspect import merge
 from mxinspect.errors import OutputError, UsageError
-from mxinspect.store import merging
+from mxinspect.store import merging, tables
 from mxinspect.store.format2 import Format2Writer
 from mxinspect.store.locking import lock_output
 from tests.store.jobs import SUFFIXES, assert_same_as_single, run_parts
@@ -199,6 +199,29 @@ def test_a_kill_leaves_the_old_output_or_the_new_one(run, folder, parts, tmp_pat
         merge(parts, path, overwrite=True)
         assert_same(path, output)
         assert {x.name for x in path.parent.iterdir()} == {x.name for x in output.parent.iterdir()}
+
+
+@pytest.mark.parametrize("options", [{}, {"every": 1}], ids=["format1", "format2"])
+def test_a_merge_that_was_stopped_while_converting_goes_on(
+    run, folder, tmp_path, monkeypatch, options
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    (folder / "a/broken.png").write_text("text")
+    parts, output = run_parts(run, folder, 3, **options), tmp_path / "all.csv"
+    with monkeypatch.context() as patch:
+        patch.setattr(tables, "_write_csv", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            merge(parts, output)
+    merge(parts, output)
+    assert_same_as_single(output, run(folder, "single.csv", **options).path)
+    assert "all.csv exists" in refusal(parts, tmp_path, name="all.csv")
+
+    output.unlink()
+    put(folder / "b/9.bmp", 20)
+    run_parts(run, folder, 3, **options)
+    assert "all.csv.run.h5 exists" in refusal(parts, tmp_path, name="all.csv")
 
 
 def test_one_part_is_open_at_a_time(run, folder, tmp_path, monkeypatch):

@@ -44,9 +44,9 @@ class PartNumber(NamedTuple):
 
 
 class Part(Source):
-    """A stretch of consecutive inputs, with the ids, labels and classes of the whole.
+    """A range of consecutive inputs, with the ids, labels and classes of the whole.
 
-    The stretches are as equal as can be, and some are empty if there are more parts than inputs.
+    The ranges are nearly equal in length, and some are empty if there are more parts than inputs.
     """
 
     def __init__(self, whole: Source, which: PartNumber) -> None:
