@@ -6,6 +6,7 @@ and each face is scored again at all four turns. It is kept only from a pass tha
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -58,16 +59,15 @@ class _Pass:
     odds: Array
     """(N, 4): the log-odds of each face at each turn."""
 
-    @property
+    @cached_property
     def confirmed(self) -> Faces:
         """The faces that this pass clearly saw upright."""
         return self.faces.take(find_clear_turns(self.odds) == self.turn)
 
-    @property
+    @cached_property
     def certain(self) -> Faces:
         """The confirmed faces that also have a high score."""
-        confirmed = self.confirmed
-        return confirmed.take(confirmed.scores >= _CERTAIN_SCORE)
+        return self.confirmed.take(self.confirmed.scores >= _CERTAIN_SCORE)
 
     def select_aligned(self, usual_turn: int) -> Faces:
         """Return the faces to keep. It takes more to keep one that lies unlike most others."""
@@ -119,11 +119,14 @@ class FaceSearch:
         faces, most = faces.sort_by_size(), self._max_faces
         largest = faces.take(slice(most))
         odds = check_turns(self._scanner, largest, turn)
-        if len(_Pass(largest, turn, is_close_up, odds).certain.boxes) == most:
-            more = odds[[-1] * len(faces.boxes[most:])]  # they will not be kept, so need no check
-        else:
-            more = check_turns(self._scanner, faces.take(slice(len(odds), None)), turn)
-        self._passes.append(_Pass(faces, turn, is_close_up, np.vstack([odds, more])))
+        if len(odds) < len(faces.boxes):
+            rest = faces.take(slice(most, None))
+            if len(_Pass(largest, turn, is_close_up, odds).certain.boxes) == most:
+                more = odds[[-1] * len(rest.boxes)]  # they will not be kept, so need no check
+            else:
+                more = check_turns(self._scanner, rest, turn)
+            odds = np.vstack([odds, more])
+        self._passes.append(_Pass(faces, turn, is_close_up, odds))
 
     def _has_certain_face(self) -> bool:
         return any(len(each.certain.boxes) for each in self._passes)
@@ -160,6 +163,8 @@ class FaceSearch:
 
 def _drop_known(faces: Faces, known: list[Faces], overlap: float = _SAME_FACE) -> Faces:
     """Return the faces that overlap none of the known ones by more than this much."""
-    boxes = np.vstack([np.empty((0, 4)), *(each.boxes for each in known)])
+    if not known:
+        return faces
+    boxes = np.vstack([each.boxes for each in known])
     is_new = [(measure_overlaps(box, boxes) <= overlap).all() for box in faces.boxes]
     return faces.take(np.array(is_new, bool))

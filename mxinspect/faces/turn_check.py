@@ -25,6 +25,8 @@ _WRONG_TILT = 12
 """Landmarks are wrong if a second detection changes their tilt by this much."""
 
 _CONFIDENT = 0.8
+_TRUSTED_SCORE = 0.99
+"""A tilted face whose landmarks are wrong scores less than this."""
 _LEAD = 1.0
 """Two turns whose log-odds differ by less than this are equally good."""
 _QUICK_LEAD = 4.0
@@ -42,6 +44,8 @@ def check_turns(scanner: Scanner, faces: Faces, turn: int) -> Array:
     is_open = clear_turns == UNCLEAR
     if (clear_turns == turn).sum() > 1:  # in a group, a face only has to agree with the others
         is_open &= odds.argmax(axis=1) != turn
+    if not is_open.any():
+        return odds
     unsure = faces.take(is_open)
     tilts = _wrap(_measure_angles(unsure.landmarks) - 90 * turn)
     tilts[np.abs(tilts) > _MOST_TILT] = 0
@@ -74,7 +78,8 @@ def realign_tilted(scanner: Scanner, faces: Faces) -> Faces:
     the estimate, and detected again.
     """
     landmarks, angles = faces.landmarks.copy(), _measure_angles(faces.landmarks)
-    for index in np.flatnonzero(np.abs(_wrap(angles, 90)) >= _LEAST_TILT):
+    is_tilted = np.abs(_wrap(angles, 90)) >= _LEAST_TILT
+    for index in np.flatnonzero(is_tilted & (faces.scores < _TRUSTED_SCORE)):
         again = scanner.find_landmarks(faces.boxes[index], angles[index], _CAREFUL_SIDE, _CONFIDENT)
         if again is not None and abs(_wrap(_measure_angles(again) - angles[index])) >= _WRONG_TILT:
             landmarks[index] = again
