@@ -2,14 +2,13 @@
 
 import sys
 import threading
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from mxinspect.api.batches import (
     Batch,
@@ -19,32 +18,25 @@ from mxinspect.api.batches import (
     make_batches,
     regroup_batches,
 )
+from mxinspect.api.forwarding import TensorBinder, cast_for_network
 from mxinspect.api.options import ExtractOptions, parse_options
-from mxinspect.checkpoint.view import View
 from mxinspect.cpus import limit_cpus
-from mxinspect.engines.network import Network, Precision
+from mxinspect.engines.network import Precision
 from mxinspect.engines.resources import EngineName, PrecisionName
-from mxinspect.errors import InputError, UsageError, abridge
-from mxinspect.graph.roles import Role
+from mxinspect.errors import InputError
 from mxinspect.inputs.batches import RowBatch
 from mxinspect.inputs.opening import Inputs, NoInputs
-from mxinspect.inputs.sources.memory import as_array
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
-from mxinspect.ndarrays.casting import fits_dtype
-from mxinspect.planning.cut import Cut
 from mxinspect.planning.defaults import choose_cut
 from mxinspect.planning.graph_edits import normalise_pixels
 from mxinspect.planning.int8.calibration import SAMPLE_SIZE, calibrate_ranges
 from mxinspect.planning.plan import Plan
 from mxinspect.planning.planner import Planner
 from mxinspect.planning.recipe import Recipe
-from mxinspect.planning.starting import start_from
 from mxinspect.running.run import Run
 from mxinspect.running.session import Session
-from mxinspect.types import Array, Arrays, Layers, PathLike, Shape, ShapeOption
-
-_SHAPES_KEPT = 4
+from mxinspect.types import Arrays, Layers, PathLike, ShapeOption
 
 
 class Extractor:
@@ -121,8 +113,7 @@ class Extractor:
         view, (recipe, resources) = view_of(model), parse_options(options, ExtractOptions)
         self._cut = choose_cut(view, layers, recipe)
         self._planner, self._session = Planner(self._cut, recipe, engine), Session(resources)
-        self._networks = deque[Network](maxlen=_SHAPES_KEPT)
-        self._heads: dict[frozenset[str], Cut] = {}
+        self._binder = TensorBinder(self._cut, shape)
         self._precision = Precision(precision)
         self._calibration: Precision | None = None
         self._lock = threading.Lock()
@@ -146,19 +137,10 @@ class Extractor:
 
         A tensor may be the value of an inner layer. The layers before that are then left out.
         """
-        if not isinstance(inputs, Mapping):
-            raise UsageError('Pass the tensors by input name, as in forward({"data": tensor}).')
-        given = {
-            self._resolve_input_name(name): as_array(x, "numeric arrays")
-            for name, x in inputs.items()
-        }
-        if len(given) < len(inputs):
-            raise InputError(f"{abridge(inputs)} name one value twice.")
+        given = self._binder.read_tensors(inputs)
         with self._planning():
-            cut = self._choose_cut_for(given)
-            arrays = cut.select_inputs(given)
-            network = self._bind_network(cut, {name: x.shape for name, x in arrays.items()})
-        fed = {name: _cast(name, arrays[name], feed.dtype) for name, feed in network.feeds.items()}
+            cut, network = self._binder.bind(given)
+        fed = cast_for_network(given, network)
         with limit_cpus(self._session.resources.cpus):
             precision = calibrate_ranges(self._precision, network, [fed])  # anew for each pass
         results = self._session.forward(network, precision, fed)
@@ -251,39 +233,6 @@ class Extractor:
         with self._planning():
             return run, run.plan
 
-    def _resolve_input_name(self, name: str) -> str:
-        """Return the full name of an input or a layer of the model, or raise an InputError."""
-        roles, graph = self._cut.checkpoint.roles, self._cut.checkpoint.graph
-        known = [name for name, role in roles.items() if role is not Role.WEIGHT]
-        if name in known:
-            return name
-        if isinstance(name, str) and name not in roles and graph.find_labels(name):
-            return graph.labels[graph.find(name)]
-        if (full := f"{name}_output") in known:  # the input of a model from `start_from`
-            return full
-        what = "a weight, which comes from the checkpoint" if name in roles else "unknown"
-        raise InputError(f"{name} is {what}. The model's inputs are {abridge(known)}.")
-
-    def _choose_cut_for(self, names: Iterable[str]) -> Cut:
-        """Return the cut that starts from these inputs and layers."""
-        checkpoint, starts = self._cut.checkpoint, frozenset(names)
-        if starts <= checkpoint.roles.keys():
-            return self._cut
-        if starts not in self._heads:
-            view, shape = View(checkpoint, self._cut.graph.heads), self._planner.recipe.shape
-            self._heads[starts] = Cut(start_from(view, sorted(starts), shape), None)
-        return self._heads[starts]
-
-    def _bind_network(self, cut: Cut, shapes: Mapping[str, Shape]) -> Network:
-        """Return a Network that takes these shapes, reusing a recent one if possible."""
-        for network in self._networks:
-            if network.feeds.keys() == shapes.keys() and network.accepts(shapes):
-                return network
-        network = cut.bind(shapes)
-        # A single row can change ranks, through squeeze for instance.
-        self._networks.append(replace(network, pinned=True) if network.rows == 1 else network)
-        return self._networks[-1]
-
 
 def _refuse_failures(batch: RowBatch) -> RowBatch:
     """Return the batch, or raise an InputError for the first of its inputs that failed."""
@@ -291,9 +240,3 @@ def _refuse_failures(batch: RowBatch) -> RowBatch:
         position, reason = min(batch.failures.items())
         raise InputError(f"Input {batch.inputs[position]} failed ({reason}).")
     return batch
-
-
-def _cast(name: str, array: Array, dtype: DTypeLike) -> Array:
-    if not fits_dtype(array, dtype):
-        raise InputError(f"{name} has values that {np.dtype(dtype)} cannot hold.")
-    return np.ascontiguousarray(array, dtype)
