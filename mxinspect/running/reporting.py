@@ -24,13 +24,16 @@ _LARGE_PIXELS = 1_000_000
 def log_warnings(batches: Iterable[RowBatch]) -> Iterator[RowBatch]:
     """Pass the batches on, and log each kind of InputWarning once."""
     counts, examples = Counter[InputWarning](), dict[InputWarning, str]()
+    videos = set[tuple[InputWarning, int]]()  # each counts once, in however many batches
     try:
         for batch in batches:
             explained = {p: WARNINGS_FOR_FAILURES.get(x) for p, x in batch.failures.items()}
             for position, warning in chain(batch.warnings.items(), explained.items()):
-                if warning:
-                    counts[warning] += not batch.span_of(position).since  # a video counts once
+                if warning and (warning, position) not in videos:
+                    counts[warning] += 1
                     examples.setdefault(warning, batch.inputs[position])
+                    if position in batch.spans:
+                        videos.add((warning, position))
             yield batch
     finally:
         for warning, count in counts.items():
