@@ -25,7 +25,7 @@ class Batch:
     failures: dict[int, Reason]
     """Why inputs failed, keyed by their positions."""
     boxes: Array | None = None
-    """For faces: x1, y1, x2, y2 in the upright image's pixels."""
+    """For faces: x1, y1, x2, y2 in the image's pixels, after any EXIF orientation."""
     landmarks: Array | None = None
     scores: Array | None = None
     times: Array | None = None
