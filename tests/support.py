@@ -74,8 +74,8 @@ def assert_same_output(path, expected_path, ignored=()):
 def peak_memory(function, *arguments):
     """The most bytes that a call holds at once, and its result.
 
-    It runs in a new process: tracemalloc counts every thread, and also tables such as that of
-    interned strings, which grow in steps that depend on the tests that ran before.
+    It runs in a new process, as tracemalloc counts every thread. It also counts Python's table of
+    interned strings, which is rebuilt now and then, so the result is the lower of two calls.
     """
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(_traced, function, *arguments).result()
@@ -83,9 +83,13 @@ def peak_memory(function, *arguments):
 
 def _traced(function, *arguments):
     function(*arguments)  # so that imports do not count
-    tracemalloc.start()
-    result = function(*arguments)
-    return tracemalloc.get_traced_memory()[1], result
+    peaks = []
+    for _ in range(2):
+        tracemalloc.start()
+        result = function(*arguments)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    return min(peaks), result
 
 
 @contextmanager
