@@ -17,6 +17,7 @@ from mxinspect.cli.run_options import (
     ImageFlags,
     Keywords,
     MaxFaces,
+    MinScore,
     Root,
 )
 from mxinspect.cli.scores import Far, explain_coarse_far
@@ -39,9 +40,7 @@ def evaluate(
     faces: Annotated[
         Text, option(PIECES, "A RetinaFace checkpoint, to align each photo.", metavar="DETECTOR")
     ] = None,
-    min_score: Annotated[
-        float | None, option(PIECES, "The lowest score for a face; 0.8 by default.", metavar="X")
-    ] = None,
+    min_score: MinScore = None,
     max_faces: MaxFaces = None,
     detect_size: DetectSize = None,
     detector_preset: DetectorPreset = None,

@@ -34,6 +34,7 @@ from mxinspect.cli.run_options import (
     Keywords,
     MaxFaces,
     MaxFailed,
+    MinScore,
     Root,
     Strict,
 )
@@ -60,9 +61,7 @@ class _FaceAndVideoFlags:
     faces: Annotated[
         Text, option(PIECES, "A RetinaFace checkpoint: each face gets a row.", metavar="DETECTOR")
     ] = None
-    min_score: Annotated[
-        float | None, option(PIECES, "The lowest score for a face; 0.8 by default.", metavar="X")
-    ] = None
+    min_score: MinScore = None
     max_faces: MaxFaces = None
     detect_size: DetectSize = None
     detector_preset: DetectorPreset = None

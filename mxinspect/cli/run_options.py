@@ -45,6 +45,9 @@ MaxFailed = Annotated[
     Text, option("Output", "Exit 1 if more inputs fail; 50% by default.", metavar="N|P%")
 ]
 PIECES = "Faces and video"
+MinScore = Annotated[
+    float | None, option(PIECES, "The lowest score for a face; 0.8 by default.", metavar="X")
+]
 MaxFaces = Annotated[int | None, option(PIECES, "Only an image's largest faces.", metavar="N")]
 DetectSize = Annotated[
     int | None,

@@ -14,7 +14,7 @@ from mxinspect.inputs.checksums import strip_landmarks
 from mxinspect.inputs.sources.folders import is_file
 from mxinspect.inputs.stamps import NO_CHECKSUM
 from mxinspect.neighbours.nearest import InputKeys
-from mxinspect.neighbours.records import find_rowless_inputs, iterate_ids
+from mxinspect.neighbours.records import iterate_ids
 from mxinspect.notices import log
 from mxinspect.store.formats import open_output
 from mxinspect.store.paths import OutputPaths, may_be_output
@@ -182,6 +182,6 @@ def _read_rowless_labels(file: RowReader) -> Array:
                 lost,
             )
         return np.empty(0)
-    inputs = np.concatenate([find_rowless_inputs(file, x) for x in (Status.DONE, Status.FAILED)])
+    inputs = np.concatenate([file.find_rowless_inputs(x) for x in (Status.DONE, Status.FAILED)])
     first = labels.reshape(len(labels), -1)[inputs, 0].astype(np.float64)
     return np.where(first < 0, np.nan, first) if file.classes else first

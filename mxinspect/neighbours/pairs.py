@@ -10,7 +10,7 @@ import numpy as np
 from mxinspect.errors import InputError
 from mxinspect.inputs.sources.pairs import is_pack_file
 from mxinspect.neighbours.metrics import measure_accept_rate, measure_average_precision
-from mxinspect.neighbours.records import find_rowless_inputs, iterate_ids
+from mxinspect.neighbours.records import iterate_ids
 from mxinspect.neighbours.scoring import LayerScore
 from mxinspect.neighbours.vectors import Vectors
 from mxinspect.notices import log
@@ -59,7 +59,7 @@ def _list_faceless_images(file: RowReader) -> Iterable[tuple[str, int, float]]:
     """Return the id, NO_FACE and the label of each input in which no face was found."""
     if not isinstance(file, RecordReader) or (labels := file.input_labels) is None:
         return ()
-    inputs = find_rowless_inputs(file, Status.DONE)
+    inputs = file.find_rowless_inputs(Status.DONE)
     return zip(file.read_input_ids(inputs), repeat(NO_FACE), labels[inputs], strict=False)
 
 

@@ -12,7 +12,6 @@ from mxinspect.notices import log
 from mxinspect.store.formats import read_record
 from mxinspect.store.paths import OutputPaths
 from mxinspect.store.reader import RecordReader, RowReader
-from mxinspect.store.record import Status
 from mxinspect.store.table_state import TableState, find_table_state
 from mxinspect.types import Array, Arrays
 
@@ -88,16 +87,6 @@ def iterate_ids(file: RowReader) -> Iterator[str]:
     count = len(file.status)
     for start in range(0, count, _IDS_AT_ONCE):
         yield from file.read_ids(np.arange(start, min(count, start + _IDS_AT_ONCE)))
-
-
-def find_rowless_inputs(file: RecordReader, status: Status) -> Array:
-    """Return the positions of the inputs that have this status and no row, not even a failed one.
-
-    Those that are done had no face.
-    """
-    is_rowless = file.input_status == status
-    is_rowless[file.owners] = False
-    return np.flatnonzero(is_rowless)
 
 
 def warn_of_pending(file: RowReader) -> None:

@@ -228,12 +228,14 @@ class RecordReader(RowReader):
         failures = {str(reason): len(inputs) for reason, inputs in self.list_failures().items()}
         return Progress(counts[Status.DONE], counts[Status.PENDING], failures)
 
+    def find_rowless_inputs(self, status: Status) -> Array:
+        """Return the positions of the inputs that have this status and no row, not even NaN."""
+        is_rowless = self.input_status == status
+        is_rowless[self.owners] = False
+        return np.flatnonzero(is_rowless)
+
     def count_without_faces(self) -> int:
-        if not self.info.faces:
-            return 0
-        is_without_rows = self.input_status == Status.DONE
-        is_without_rows[self.owners] = False
-        return int(np.count_nonzero(is_without_rows))
+        return len(self.find_rowless_inputs(Status.DONE)) if self.info.faces else 0
 
     def close(self) -> None:
         self.record.close()
