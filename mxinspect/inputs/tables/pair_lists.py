@@ -85,7 +85,7 @@ class PairRules(CellRules):
         return field if is_address(field) else PurePath(fix_slashes(field, self.base)).as_posix()
 
     def split(self, cells: Cells) -> Cells:
-        """Return a row's fields. In a whole line, spaces part them, except within a path."""
+        """Return a row's fields. A whole line is split at spaces, except those within a path."""
         if self.delimiter != WHOLE_LINE:
             return cells
         line, fields = cells[0], list[str]()
