@@ -107,6 +107,10 @@ CASES = [
     case("Resize", IMAGE, None, np.float32([1, 1, 3, 2]), mode="nearest", nearest_mode="floor"),
     case("Unique", np.int64(WHOLE)),
     *(case("NonMaxSuppression", CROWD, RANKS, [n], *np.float32([0.3, 9])) for n in (5, 700)),
+    *(  # groups that share a block, and no boxes at all
+        case("NonMaxSuppression", CROWD, RANKS, [n], *np.float32([0.1, lowest]))
+        for n, lowest in ((5, 120), (700, 120), (700, 9000))
+    ),
     case("MaxRoiPool", IMAGE, np.insert(REGIONS.round(), 0, [1, 0, 1], 1), pooled_shape=(2, 3)),
     *(
         case("RoiAlign", IMAGE, REGIONS, [1, 0, 1], output_width=3, sampling_ratio=n)

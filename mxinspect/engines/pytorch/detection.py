@@ -14,31 +14,48 @@ _BLOCK = 512
 def non_max_suppression(
     boxes: Tensor, scores: Tensor, max_boxes: Sequence[int], max_iou: float, min_score: float
 ) -> Tensor:
-    """Return a row of (image, class, box) indices for each kept box. Boxes are x1, y1, x2, y2."""
-    chosen = [torch.zeros((0, 3), dtype=torch.int64, device=boxes.device)]
-    eligible = scores > min_score
-    for image, kind in eligible.any(2).nonzero().tolist():
-        found = eligible[image, kind].nonzero()[:, 0]
-        found = found[scores[image, kind, found].argsort(descending=True, stable=True)]
-        kept = _suppress_boxes(boxes[image], found, max_iou, max_boxes[0])
-        chosen.append(torch.stack([kept * 0 + image, kept * 0 + kind, kept], 1))
-    return torch.cat(chosen)
+    """Return a row of (image, class, box) indices for each kept box. Boxes are x1, y1, x2, y2.
+
+    Each image's class is a group. Small groups are handled together, so a GPU is seldom waited for.
+    """
+    found = (scores > min_score).nonzero()
+    found = found[scores[found.unbind(1)].argsort(descending=True, stable=True)]
+    groups, order = (found[:, 0] * scores.shape[1] + found[:, 1]).sort(stable=True)
+    found = found[order]
+    corners = boxes[found[:, 0], found[:, 2]]
+    sizes = [0]
+    for size in torch.unique_consecutive(groups, return_counts=True)[1].tolist():
+        if sizes[-1] and sizes[-1] + size > _BLOCK:
+            sizes.append(0)
+        sizes[-1] += size
+    parts = torch.split(torch.arange(len(found), device=boxes.device), sizes)
+    kept = torch.cat([_suppress_boxes(corners, groups, x, max_iou, max_boxes[0]) for x in parts])
+    groups = groups[kept]
+    places = torch.arange(len(kept), device=boxes.device) - torch.searchsorted(groups, groups)
+    return found[kept[places < max_boxes[0]]]
 
 
-def _suppress_boxes(boxes: Tensor, ranked: Tensor, max_iou: float, max_boxes: int) -> Tensor:
-    """Return the indices in `ranked` whose boxes overlap no better box that is kept."""
+def _suppress_boxes(
+    boxes: Tensor, groups: Tensor, ranked: Tensor, max_iou: float, enough: int
+) -> Tensor:
+    """Return the indices in `ranked` whose boxes overlap no better, kept box of their group.
+
+    `ranked` is either one block, or one group, whose search ends once `enough` boxes are kept.
+    """
     kept = ranked[:0]
     for block in torch.split(ranked, _BLOCK):
-        block = block[~(_compute_iou(boxes[kept], boxes[block]) > max_iou).any(0)]
-        beats = (_compute_iou(boxes[block], boxes[block]) > max_iou).triu(1)
+        if len(kept):
+            block = block[~(_compute_iou(boxes[kept], boxes[block]) > max_iou).any(0)]
+        overlaps = _compute_iou(boxes[block], boxes[block]) > max_iou
+        beats = (overlaps & (groups[block, None] == groups[block])).float().triu(1)
         # Each round decides at least one more box. In practice a few rounds decide them all.
         alive = torch.ones_like(block, dtype=torch.bool)
-        while not torch.equal(alive, left := ~beats[alive].any(0)):
+        while not torch.equal(alive, left := alive.float() @ beats == 0):
             alive = left
         kept = torch.cat([kept, block[alive]])
-        if len(kept) >= max_boxes:
+        if len(kept) >= enough:
             break
-    return kept[:max_boxes]
+    return kept
 
 
 def _compute_iou(these: Tensor, those: Tensor) -> Tensor:
