@@ -7,6 +7,8 @@
 Both sides get the same weights, JPEGs, batch size, precision and CPUs. "End to end" goes from files
 to rows, on all the devices, and is timed from the first batch, after start-up and tuning.
 "Network" goes from decoded images to rows in the host's memory, on the first device, once warm.
+It is timed in both layouts on each side. The rows in bold compare the baseline in its faster layout
+with mxinspect in the layout that it chooses.
 """
 
 import argparse
@@ -19,6 +21,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -27,7 +30,9 @@ import mxinspect
 from benchmarks import plain_torch
 from benchmarks.measure import WORK, seconds_of
 from benchmarks.networks import NETWORKS, checkpoint, jpeg_folder
+from benchmarks.plain_torch import LAYOUTS
 from mxinspect.cpus import count_usable_cpus
+from mxinspect.engines.pytorch import executor
 
 TARGET = 1.5
 # Of the largest value. Beyond these, the two sides are not computing the same thing.
@@ -56,11 +61,10 @@ def seconds_after(milestone: Path, work: Callable[[], object]) -> float:
         return time.perf_counter() - start
 
 
-def race(sides: Sequence[Callable[[], float]], images: int, rounds: int) -> str:
-    """Images a second for each side, as medians of interleaved rounds, and their ratio."""
+def race(sides: Sequence[Callable[[], float]], images: int, rounds: int) -> list[float]:
+    """Images a second for each side, as medians of interleaved rounds."""
     seconds = zip(*([side() for side in sides] for _ in range(rounds)), strict=True)
-    theirs, ours = (images / statistics.median(each) for each in seconds)
-    return f"{theirs:.0f} | {ours:.0f} | {ours / theirs:.2f}"
+    return [images / statistics.median(each) for each in seconds]
 
 
 class Contest:
@@ -81,7 +85,26 @@ class Contest:
             "preset": self.spec.preset,
         }
 
-    def end_to_end(self, folder: Path) -> str:
+    def report(self) -> None:
+        """Print the table's rows for this network and precision."""
+        chosen = executor.choose_layout(torch.device(self.options.devices[0]), self.precision)
+        own = next(name for name, layout in LAYOUTS.items() if layout == chosen)
+        theirs, ours = {}, {}
+        for layout in LAYOUTS:
+            theirs[layout], ours[layout] = self.network(layout)
+            self.print_row(f"network, both in {layout}", theirs[layout], ours[layout])
+        best = max(theirs, key=theirs.__getitem__)
+        self.print_row(f"**network**, {best} and {own}", theirs[best], ours[own])
+        with tempfile.TemporaryDirectory(dir=self.options.work) as folder:
+            self.print_row(
+                f"**end to end**, {best} and {own}", *self.end_to_end(Path(folder), best)
+            )
+
+    def print_row(self, stage: str, theirs: float, ours: float) -> None:
+        figures = f"{theirs:.0f} | {ours:.0f} | {ours / theirs:.2f}"
+        print(f"| {self.name} | {self.precision} | {stage} | {figures} |", flush=True)
+
+    def end_to_end(self, folder: Path, baseline_layout: str) -> list[float]:
         options, layer = self.options, self.spec.layer
         devices, count = options.devices, options.images * len(options.devices)
         images, output = linked_jpegs(options.work, count), folder / "rows.npy"
@@ -89,6 +112,7 @@ class Contest:
             self.name,
             self.weights,
             self.precision,
+            baseline_layout,
             devices,
             options.batch_size,
             count_usable_cpus(),
@@ -107,15 +131,18 @@ class Contest:
                 sys.exit(f"{self.name} in {self.precision}: the sides differ by {difference:.1e}.")
         return figures
 
-    def network(self) -> str:
+    def network(self, layout: str) -> list[float]:
         options, side, device = self.options, self.spec.size, self.options.devices[0]
         shape, repeats = (options.batch_size, side, side, 3), options.images // options.batch_size
         pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
         batch = torch.from_numpy(pixels)
         batches = [batch if device == "cpu" else batch.pin_memory()] * repeats
-        embed = plain_torch.Embedder(self.name, self.weights, device, self.precision)
+        embed = plain_torch.Embedder(self.name, self.weights, device, self.precision, layout)
         settings = self.settings | {"preprocess": mxinspect.Preprocess(crop="none")}
-        with mxinspect.Extractor(self.model, self.spec.layer, devices=[device], **settings) as ours:
+        with (
+            mock.patch.object(executor, "choose_layout", return_value=LAYOUTS[layout]),
+            mxinspect.Extractor(self.model, self.spec.layer, devices=[device], **settings) as ours,
+        ):
             sides = (
                 partial(seconds_of, lambda: torch.cat([*embed(batches)]).cpu()),
                 partial(seconds_of, partial(ours.embed, list(pixels) * repeats)),
@@ -156,14 +183,11 @@ def main() -> None:
         f"and torch {torch.__version__}."
     )
     print(f"The batch size is {options.batch_size}. The target is {TARGET} times, end to end.\n")
-    print("| Network | Precision | Stage | PyTorch | mxinspect | Ratio |")
+    print("| Network | Precision | Stage and layouts | PyTorch | mxinspect | Ratio |")
     print("|---" * 6 + "|")
     for name in options.networks:
         for precision in options.precisions:
-            contest, row = Contest(name, precision, options), f"| {name} | {precision} |"
-            with tempfile.TemporaryDirectory(dir=options.work) as folder:
-                print(row, "end to end |", contest.end_to_end(Path(folder)), "|", flush=True)
-            print(row, "network |", contest.network(), "|", flush=True)
+            Contest(name, precision, options).report()
 
 
 if __name__ == "__main__":

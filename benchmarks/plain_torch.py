@@ -20,6 +20,7 @@ NORMALISATION = {
     "arcface50": ((127.5,), (128.0,)),
 }
 AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
+LAYOUTS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
 
 
 def conv_norm(channels: int, filters: int, size: int, stride: int = 1) -> nn.Sequential:
@@ -83,13 +84,14 @@ def network(name: str, weights: Mapping[str, Array]) -> nn.Module:
 
 
 class Embedder:
-    """Takes bytes, normalises them on the device, and convolves channels-last and autotuned."""
+    """Takes bytes, normalises them on the device, and convolves autotuned in one of LAYOUTS."""
 
     def __init__(
-        self, name: str, weights: Mapping[str, Array], device: str, precision: str
+        self, name: str, weights: Mapping[str, Array], device: str, precision: str, layout: str
     ) -> None:
         self.device, self.precision = torch.device(device), precision
-        self.network = network(name, weights).to(device, memory_format=torch.channels_last)
+        self.layout = LAYOUTS[layout]
+        self.network = network(name, weights).to(device, memory_format=self.layout)
         self.mean, self.std = (
             torch.tensor(numbers, device=device).view(-1, 1, 1) for numbers in NORMALISATION[name]
         )
@@ -104,6 +106,7 @@ class Embedder:
         ):
             for batch in batches:
                 pixels = batch.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
+                pixels = pixels.contiguous(memory_format=self.layout)
                 yield self.network((pixels - self.mean) / self.std).float()
 
 
@@ -135,6 +138,7 @@ class Job:
     name: str
     weights: Mapping[str, Array]
     precision: str
+    layout: str
     devices: list[str]
     batch_size: int
     cpus: int
@@ -150,7 +154,7 @@ class Job:
         device, count = self.devices[rank], len(self.devices)
         if device != "cpu":
             torch.cuda.set_device(device)
-        embed = Embedder(self.name, self.weights, device, self.precision)
+        embed = Embedder(self.name, self.weights, device, self.precision, self.layout)
         loader = torch.utils.data.DataLoader(
             Jpegs(sorted(images.iterdir())[rank::count], self.name),
             self.batch_size,

@@ -8,16 +8,14 @@ from enum import Enum, auto
 from importlib.util import find_spec
 from typing import ClassVar
 
+from mxinspect.engines.gpu_batch import choose_gpu_batch_size
 from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import install_hint
 from mxinspect.graph.node import Entry, Node
 from mxinspect.types import Array, Arrays
 
-_CPU_BATCH, _MAX_GPU_BATCH = 16, 256
-# The most values in a GPU batch's inputs and outputs together: 128 images of 224 px. Large
-# outputs give smaller batches, because many batches wait in the host's memory.
-_GPU_BATCH_VALUES = 20_000_000
+_CPU_BATCH = 16
 _CPU_CACHE_VALUES, _MAX_CPU_BATCH = 2_500_000, 128
 
 
@@ -27,7 +25,7 @@ class Availability:
 
     devices: tuple[str, ...]
     limit: str | None = None
-    """Why the engine can use no GPU, or no device at all, and what to install."""
+    """Why the engine cannot use some GPUs, or any device at all, and what to install."""
 
 
 class Goal(Enum):
@@ -114,12 +112,7 @@ class Engine(ABC):
         """The size of a full batch: the caller's choice, or else one that suits the device."""
         if self.resources.batch_size or self.device == "cpu":
             return self.resources.batch_size or _CPU_BATCH
-        network = self.network
-        shapes = [feed.shape for feed in network.feeds.values()]
-        shapes += [network.shapes.get(entry, ()) for entry in network.graph.heads]
-        values = max(1, sum(abs(math.prod(shape)) for shape in shapes))
-        fitting = max(1, _GPU_BATCH_VALUES * network.rows // values)
-        return min(_MAX_GPU_BATCH, 1 << (fitting.bit_length() - 1))
+        return choose_gpu_batch_size(self.network, self.resources, self.lanes)
 
     def choose_cpu_batch_size(self, minimum: int = 1) -> int:
         """Return a batch size whose layers fit in the CPU's cache, at most the caller's own."""

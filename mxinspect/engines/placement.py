@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from mxinspect.cpus import limit_cpus
-from mxinspect.engines.base import Engine
+from mxinspect.engines.base import Availability, Engine
 from mxinspect.engines.devices import Gpu, NoDriverError, list_cuda_gpus
 from mxinspect.engines.mxnet_engine import MxnetEngine
 from mxinspect.engines.network import Network
@@ -35,7 +35,10 @@ def build_resources(
 ) -> Resources:
     """Check a caller's options, find the devices that they name, and return the Resources."""
     check_choice("engine", engine, ["auto", *ENGINES])
-    found = _choose_devices(_parse_devices(gpus, devices), allow_soft_placement)
+    wanted = _parse_devices(gpus, devices)
+    found = _choose_devices(wanted, allow_soft_placement)
+    if allow_soft_placement or wanted == ["all"]:
+        found = _drop_unusable_gpus(found, engine, allow_soft_placement)
     with limit_cpus(threads):
         return Resources(devices=tuple(found), engine=engine, **others)
 
@@ -71,8 +74,7 @@ def choose_engine(network: Network, precision: str, resources: Resources) -> typ
         available = engine.availability()
         if not (missing := [device for device in devices if device not in available.devices]):
             return engine
-        cause = available.limit or f"it has only {', '.join(available.devices)}"
-        refusals.append(f"The {engine.name} engine cannot use {', '.join(missing)}: {cause}.")
+        refusals.append(_explain_refusal(engine, available, missing))
     raise DeviceError(preface + "\n".join(refusals))
 
 
@@ -132,6 +134,36 @@ def _choose_devices(wanted: list[str], soft: bool) -> list[str]:
     remaining = [name for name in wanted if name in known] or ["cpu"]
     log.warning("%s Going on with %s.", message, ", ".join(remaining))
     return remaining
+
+
+def _drop_unusable_gpus(found: list[str], engine: str, soft: bool) -> list[str]:
+    """Leave out, with a warning, the cards that the first engine to run any of them cannot use.
+
+    If no engine runs any, they stay for `choose_engine` to refuse, unless placement is soft.
+    """
+    if not (cards := {name for name in found if name.startswith("cuda")}):
+        return found
+    engines = (
+        [e for e in ENGINES.values() if e.uses_gpus] if engine == "auto" else [ENGINES[engine]]
+    )
+    refusals = []
+    for kind in engines:
+        available = kind.availability()
+        if not (unusable := cards - set(available.devices)):
+            return found
+        refusals.append(_explain_refusal(kind, available, sorted(unusable)))
+        if unusable != cards:
+            break
+    if unusable == cards and not soft:
+        return found
+    remaining = [name for name in found if name not in unusable] or ["cpu"]
+    log.warning("%s Going on with %s.", " ".join(refusals), ", ".join(remaining))
+    return remaining
+
+
+def _explain_refusal(engine: type[Engine], available: Availability, missing: list[str]) -> str:
+    cause = available.limit or f"it has only {', '.join(available.devices)}"
+    return f"The {engine.name} engine cannot use {', '.join(missing)}: {cause}."
 
 
 def _parse_devices(gpus: Sequence[int] | str | None, devices: Sequence[str] | None) -> list[str]:

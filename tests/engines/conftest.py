@@ -67,6 +67,23 @@ class Machine:
 
 
 @pytest.fixture
+def functions(torch, monkeypatch):
+    """`functions(op, hook)` calls `hook(*tensors)` before each use of an operator."""
+    from mxinspect.engines.pytorch.operators import FUNCTIONS
+
+    def watch(op, hook):
+        original = FUNCTIONS[op]
+
+        def watched(*inputs, **attrs):
+            hook(*inputs)
+            return original(*inputs, **attrs)
+
+        monkeypatch.setitem(FUNCTIONS, op, watched)
+
+    return watch
+
+
+@pytest.fixture
 def offer(monkeypatch):
     """`offer(engine, *devices, limit=...)` decides what an engine says that it can use."""
 

@@ -1,12 +1,14 @@
 """The CUDA runner's bookkeeping, against a pretended `torch.cuda`. test_gpu.py needs a real one."""
 
+import gc
 import re
 import subprocess
 import sys
 import threading
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, nullcontext
-from functools import partial
+from contextlib import closing, nullcontext
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -27,63 +29,54 @@ FULL = 4
 
 @pytest.fixture
 def cuda(torch, monkeypatch):
-    """As in CUDA, a graph computes nothing when captured, and replays into the same memory."""
-    from torch.utils._python_dispatch import TorchDispatchMode
-
+    """The cards are the devices cpu:0, cpu:1 and so on."""
     from mxinspect.engines.pytorch import cuda as module
 
-    fake = Mock(spec=torch.cuda, graphs=[], replays=[], threads=set(), fraction=0.9, failure=None)
-    fake.sound_captures = 0
-
-    class Graph(TorchDispatchMode):
-        def __init__(self):
-            super().__init__()
-            self.calls = []
-
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            result = function(*args, **kwargs or {})
-            inputs = [x.untyped_storage().data_ptr() for x in args if torch.is_tensor(x)]
-            if result.untyped_storage().data_ptr() not in inputs:
-                self.calls.append((function, args, kwargs or {}, result.zero_()))
-            return result
-
-        def replay(self):
-            fake.replays.append(self)
-            for function, args, kwargs, result in self.calls:
-                result.copy_(function(*args, **kwargs))
-
-    @contextmanager
-    def capture(graph, stream, capture_error_mode):
-        fake.graphs.append(graph)
-        if fake.failure and len(fake.graphs) > fake.sound_captures:
-            raise fake.failure
-        with graph:
-            yield
-
-    fake.CUDAGraph, fake.graph = Graph, capture
+    fake = Mock(spec=torch.cuda, threads=set(), fraction=0.9)
     fake.device = lambda _: nullcontext()
     fake.stream = lambda _: nullcontext(fake.threads.add(threading.get_ident()))
     fake.Event = lambda blocking: SimpleNamespace(record=Mock(), synchronize=Mock())
     fake.get_per_process_memory_fraction = lambda _: fake.fraction
     fake.set_per_process_memory_fraction = lambda share, _: setattr(fake, "fraction", share)
     monkeypatch.setattr(module, "cuda", fake)
+    monkeypatch.setattr(module, "_cards", {})
     fake.pinned = Mock(side_effect=lambda size, dtype: torch.empty(size, dtype=dtype))
     monkeypatch.setattr(module, "_allocate_pinned", fake.pinned)
-    fake.runner = lambda fraction=None: module.CudaRunner(torch.device("cpu"), 2, fraction)
+
+    def open_runner(fraction=None, card=0, weights=None):
+        runner = module.CudaRunner(torch.device("cpu", card), 2)
+        runner.load(weights or {}, fraction)
+        return runner
+
+    fake.runner = open_runner
     return fake
 
 
 @pytest.fixture
-def check(cuda, demo):
-    """`check(sizes)` runs batches of those sizes, two at a time, and compares them all."""
+def open_engine(cuda, demo):
+    """`open_engine(card, precision)` returns an engine on a pretended card, or on None, the CPU."""
     network = Cut(view_of(demo), ["fc7", "pool1"]).bind()
-    plain, engine = (
-        ENGINES["torch"](network, Precision(), "cpu", Resources(batch_size=FULL)) for _ in range(2)
-    )
-    engine.executor._gpu = cuda.runner()
+
+    def open_on(card, precision="fp32"):
+        engine = ENGINES["torch"](network, Precision(precision), "cpu", Resources(batch_size=FULL))
+        if card is not None:
+            engine.executor._gpu = cuda.runner(card=card, weights=engine.executor._constants)
+        return engine
+
+    return open_on
+
+
+def digits(rows, seed=0):
+    return {"data": 80 * noise(rows, 1, 28, 28, seed=seed)}
+
+
+@pytest.fixture
+def check(open_engine):
+    """`check(sizes)` runs batches of those sizes, two at a time, and compares them all."""
+    plain, engine = open_engine(None), open_engine(0)
 
     def run(sizes):
-        batches = [{"data": 80 * noise(n, 1, 28, 28, seed=i)} for i, n in enumerate(sizes)]
+        batches = [digits(rows, seed) for seed, rows in enumerate(sizes)]
         with ThreadPoolExecutor(2) as pool:
             results = list(pool.map(engine.run, batches))
         for batch, result in zip(batches, results, strict=True):
@@ -91,49 +84,108 @@ def check(cuda, demo):
                 assert np.abs(expected).max() > 0
                 assert_close(result[name], expected)
 
-    run.engine, run.runner = engine, engine.executor._gpu
+    run.engine = engine
     return run
 
 
-def test_each_lane_captures_the_full_batch_once_and_replays_it(cuda, check):
-    check([FULL] * 10 + [3, 3, 3, FULL])
-    assert len(cuda.graphs) == 2
-    assert len(cuda.replays) == 11 - 2  # each lane warms up once
-    assert len(cuda.threads) == 1
+def test_only_the_first_full_batch_is_tuned(open_engine, functions, torch):
+    engine, tuned = open_engine(0), []
+    functions("Conv", lambda x, *_: tuned.append((len(x), torch.backends.cudnn.benchmark)))
+    for rows in (3, FULL, FULL, 1):
+        engine.run(digits(rows))
+    assert tuned[::6] == [(3, False), (FULL, True), (FULL, False), (1, False)]
 
 
-def test_a_failed_capture_is_not_tried_again(cuda, check, caplog):
-    caplog.set_level("INFO", "mxinspect")
-    cuda.failure = RuntimeError("operation not permitted when stream is capturing")
-    check([FULL] * 8)
-    assert (len(cuda.graphs), cuda.replays) == (1, [])
-    assert "without CUDA graphs" in caplog.text
+def test_a_card_that_waits_does_not_hold_up_another(open_engine, functions):
+    engines, both_inside = [open_engine(0), open_engine(1)], threading.Barrier(2, timeout=20)
+    for engine in engines:
+        engine.run(digits(FULL))
+    functions("Gemm", lambda *_: both_inside.wait())
+    with ThreadPoolExecutor(2) as pool:
+        results = pool.map(lambda engine, rows: engine.run(digits(rows)), engines, [FULL, 1])
+    assert [len(result["fc7_output"]) for result in results] == [FULL, 1]
 
 
-def fail_while(monkeypatch, runner, condition, message):
-    """Eager passes fail as long as the condition holds."""
-    run = runner.run
+def test_cards_in_different_precisions_never_see_each_others_flags(open_engine, functions, torch):
+    backends, seen = torch.backends, set()
+    owners = backends.cudnn.conv, backends.cuda.matmul
 
-    def failing(forward, inputs):
-        if condition():
-            raise RuntimeError(message)
-        return forward(inputs)
+    def read_flags():
+        return tuple(owner.fp32_precision for owner in owners)
 
-    monkeypatch.setattr(runner, "run", lambda forward, *rest: run(partial(failing, forward), *rest))
+    def note_flags(x, *_):
+        time.sleep(0.001)  # the other card's thread runs meanwhile
+        seen.add((len(x), *read_flags()))
+
+    before, engines = read_flags(), {1: open_engine(0), 2: open_engine(1, "tf32")}
+    functions("Conv", note_flags)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda rows: engines[rows].run(digits(rows)), [1, 2] * 8))
+    assert seen == {(1, "ieee", "ieee"), (2, "tf32", "tf32")}
+    assert read_flags() == before
 
 
-def test_graphs_that_leave_no_memory_are_dropped_and_the_pass_is_repeated(cuda, check, monkeypatch):
-    cuda.failure, cuda.sound_captures = RuntimeError("CUDA out of memory."), 1
+def test_a_pass_that_waits_for_other_flags_is_not_overtaken(torch):
+    from mxinspect.engines.pytorch import flags
 
-    def is_full():
-        return len(cuda.graphs) == 2 and any(lane.captured for lane in check.runner._lanes)
+    order = []
 
-    fail_while(monkeypatch, check.runner, is_full, "CUDA out of memory.")
-    check([FULL] * 8)
-    assert len(cuda.graphs) == 2
-    cuda.replays.clear()
-    check([FULL] * 4)
-    assert cuda.replays == []
+    def enter(tf32):
+        with flags.set_math_flags(tf32, autotune=False):
+            order.append(tf32)
+
+    with ThreadPoolExecutor(2) as pool, flags.set_math_flags(tf32=False, autotune=False):
+        waiting = pool.submit(enter, True)
+        while not (flags._next_in_line.locked() or waiting.done()):
+            time.sleep(0.001)
+        pool.submit(enter, False)
+        time.sleep(0.05)
+    assert order == [True, False]
+
+
+def test_any_number_of_engines_on_a_card_share_one_thread_and_two_streams(cuda):
+    for number, runner in enumerate([cuda.runner() for _ in range(40)]):
+        assert runner.run(dict, {"x": np.float32([number])})["x"] == number
+    assert (len(cuda.threads), cuda.Stream.call_count) == (1, 2)
+
+
+def test_nothing_keeps_the_inputs_or_overwrites_the_results(cuda):
+    runner, x = cuda.runner(), noise(2, 3)
+    kept, result = weakref.ref(x), runner.run(dict, {"x": x})["x"]
+    x[:] = 0
+    for _ in range(2):
+        runner.run(dict, {"x": x})
+    del x
+    assert kept() is None
+    assert np.array_equal(result, noise(2, 3))
+
+
+def test_a_pass_that_runs_out_of_memory_frees_its_tensors_at_once(cuda, open_engine, functions):
+    engine, activations = open_engine(0), []
+
+    def fail(*tensors):
+        activations.append(weakref.ref(tensors[0]))
+        raise RuntimeError("CUDA out of memory.")
+
+    functions("Gemm", fail)
+    cuda.empty_cache.side_effect = lambda: activations.append(activations[0]())
+    with pytest.raises(DeviceMemoryError):
+        engine.run(digits(FULL))
+    assert activations[1] is None
+
+
+def test_closing_waits_for_the_card_and_then_frees_weights_and_buffers(cuda, torch):
+    runner, held, alive = cuda.runner(weights={"w": torch.ones(3)}), [], []
+    runner.run(lambda tensors: held.append(weakref.ref(tensors["w"])) or {}, {"x": noise(2)})
+    held.append(weakref.ref(runner._lanes[0].inbound._buffers["x"]))
+
+    def count_alive():
+        gc.collect()
+        alive.append(sum(ref() is not None for ref in held))
+
+    cuda.synchronize = cuda.empty_cache = count_alive
+    runner.close()
+    assert alive == [2, 0]
 
 
 @pytest.mark.parametrize(
@@ -147,8 +199,8 @@ def test_graphs_that_leave_no_memory_are_dropped_and_the_pass_is_repeated(cuda, 
         ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`", "ran out of memory"),
     ],
 )
-def test_cudnns_words_for_no_memory_ask_for_a_smaller_batch(check, monkeypatch, message, told):
-    fail_while(monkeypatch, check.runner, lambda: True, message)
+def test_cudnns_words_for_no_memory_ask_for_a_smaller_batch(cuda, check, message, told):
+    cuda.stream = Mock(side_effect=RuntimeError(message))
     with pytest.raises(DeviceMemoryError, match=told):
         check([FULL])
 
@@ -177,10 +229,10 @@ def test_callers_copy_without_torch_which_would_start_threads(cuda, torch):
             called.add(function.overloadpacket.__name__)
             return function(*args, **kwargs or {})
 
-    runner, x = cuda.runner(), torch.arange(6.0).reshape(2, 3)
+    runner, x = cuda.runner(), noise(2, 3)
     with Watch():  # in this thread alone
-        result = runner.run(lambda inputs: {"y": -inputs["x"]}, {"x": x}, repeatable=False)
-    assert torch.equal(result["y"], -x)
+        result = runner.run(lambda inputs: {"y": -inputs["x"]}, {"x": x})
+    assert np.array_equal(result["y"], -x)
     assert "empty" in called
     assert not [name for name in called if re.search("copy|clone|pin|contiguous", name)]
 

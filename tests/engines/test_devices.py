@@ -7,8 +7,6 @@ import pytest
 
 import mxinspect
 from mxinspect.engines import devices, placement
-from mxinspect.engines.base import Engine
-from mxinspect.engines.network import Precision
 from mxinspect.engines.placement import build_resources
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, UsageError
@@ -123,7 +121,8 @@ def test_all_of_no_gpus_is_an_error_that_names_the_mask(machine, monkeypatch):
 @pytest.mark.parametrize(
     ("names", "left"), [(["cuda:1", "cuda:5"], "cuda:1"), (["cuda:5", "mps"], "cpu")]
 )
-def test_soft_placement_goes_on_with_a_warning(machine, caplog, names, left):
+def test_soft_placement_goes_on_with_a_warning(machine, offer, caplog, names, left):
+    offer("torch", "cpu", *BOTH)
     assert choose_devices(None, names, soft=True) == [left]
     assert f"Going on with {left}." in caplog.text
 
@@ -168,13 +167,3 @@ def test_half_precision_on_the_cpu_takes_torch_or_says_so(offer, network, torch)
 def test_an_impossible_choice_is_explained(network, engine, names, precision, message):
     with pytest.raises(UsageError, match=message):
         choose_engine(engine, network, names, precision)
-
-
-@pytest.mark.parametrize(("size", "expected"), [(28, 256), (160, 128), (4000, 1)])
-def test_the_default_gpu_batch_shrinks_as_rows_grow(size, expected):
-    class Idle(Engine):
-        run = find_devices = None
-
-    model = model_of(apply("Activation", "relu", variable("data"), act_type="relu"))
-    network = Cut(view_of(model), None, (1, 3, size, size)).bind()
-    assert Idle(network, Precision(), "cuda:0", Resources()).batch_size == expected

@@ -38,18 +38,14 @@ def test_operator_equals_onnx_runtime(case):
 
 
 @pytest.mark.parametrize("name", ["resnet50", "arcface50"])
-def test_each_precision_is_near_the_cpu(name, tmp_path, cuda, monkeypatch):
-    replays, replay = [], cuda.CUDAGraph.replay
-    monkeypatch.setattr(cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+def test_each_precision_is_near_the_cpu(name, tmp_path):
     model, spec = mxinspect.load(checkpoint(name, tmp_path)), NETWORKS[name]
-    # Enough batches for each lane to warm up, capture and replay. The last is filled up.
+    # Each lane takes several full batches, and the last batch is not full.
     images = list(np.random.default_rng(0).integers(0, 256, (27, 120, 140, 3), np.uint8))
     expected = embed(model, spec.layer, images, preset=spec.preset)
     for precision, tolerance in {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}.items():
         options = {"gpus": [0], "batch_size": 4, "precision": precision, "preset": spec.preset}
         assert_close(embed(model, spec.layer, images, **options), expected, tolerance)
-        assert len(replays) == 7 - 2
-        replays.clear()
 
 
 @pytest.mark.parametrize("op", ["FullyConnected", "Convolution"])
@@ -97,6 +93,14 @@ def test_the_memory_cap_halves_the_batch_and_is_lifted_afterwards(cuda, caplog):
     caplog.clear()
     assert_close(capped, embed(model, "down", rows, gpus=[0], batch_size=256), 1e-3)
     assert "out of memory" not in caplog.text
+
+
+def test_closed_extractors_leave_no_memory_behind(demo, cuda):
+    reserved = []
+    for _ in range(20):  # more lanes than torch has streams
+        embed(demo, "fc7", SAMPLES, gpus=[0], batch_size=4)
+        reserved.append(cuda.memory_reserved(0))
+    assert reserved[-1] <= max(reserved[:3])
 
 
 def test_a_module_trains_on_the_gpu(demo):

@@ -1,6 +1,7 @@
 """The torch engine on the CPU. Its comparisons with MXNet are among the operator tests."""
 
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,23 +18,7 @@ from tests.support import SAMPLES, assert_close
 pytestmark = pytest.mark.usefixtures("torch")
 
 DIGITS = {"data": np.abs(noise(3, 1, 28, 28)) * 80}
-
-
-@pytest.fixture
-def functions(monkeypatch):
-    """`functions(op, hook)` calls `hook(*tensors)` before each use of an operator."""
-    from mxinspect.engines.pytorch.operators import FUNCTIONS
-
-    def watch(op, hook):
-        original = FUNCTIONS[op]
-
-        def watched(*inputs, **attrs):
-            hook(*inputs)
-            return original(*inputs, **attrs)
-
-        monkeypatch.setitem(FUNCTIONS, op, watched)
-
-    return watch
+SYNCHRONISING_OPS = {"MaxRoiPool", "NonMaxSuppression", "RoiAlign", "Unique"}
 
 
 def test_the_engine_and_its_cases_cover_exactly_the_operators_of_a_program():
@@ -44,8 +29,6 @@ def test_the_engine_and_its_cases_cover_exactly_the_operators_of_a_program():
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
 def test_operator_equals_onnx_runtime_and_stays_on_its_device(case):
-    from mxinspect.engines.pytorch.operators import SYNCHRONISING_OPS
-
     assert_torch_agrees(case, "cpu")
     if case[0] not in SYNCHRONISING_OPS:  # which read values, and this device has none
         assert_torch_agrees(case, "meta")
@@ -174,8 +157,73 @@ def test_sizes_that_follow_the_batch_are_calculated_on_the_host(torch):
     program = Cut(view_of(model_of(spread)), None, (1, 4)).bind().program
     assert "Shape" in {step.op for step in program.steps}
     interpreter = Interpreter(program)
-    assert interpreter.stays_on_device
     assert interpreter.needed_constants == []
     # Reading a number from a meta tensor raises.
     results = interpreter.run({"data": torch.empty(5, 4, device="meta")}, torch.device("meta"))
     assert results["spread_output"].shape == (20, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "major", "hip", "expected"),
+    [
+        ("H100", 9, None, ["tf32", "fp16", "bf16"]),
+        ("Tesla T4", 7, None, ["fp16"]),
+        ("GeForce GTX 1660", 7, None, []),
+        ("Tesla P100", 6, None, []),
+        ("Instinct MI300X", 9, "7.0", []),
+    ],
+)
+def test_a_card_is_channels_last_only_for_tensor_cores(
+    torch, monkeypatch, name, major, hip, expected
+):
+    from mxinspect.engines.pytorch.layout import choose_layout
+
+    card = SimpleNamespace(name=name, major=major)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    monkeypatch.setattr(torch.version, "hip", hip)
+    layouts = {
+        x: choose_layout(torch.device("cuda:0"), x) for x in ("fp32", "tf32", "fp16", "bf16")
+    }
+    assert [x for x in layouts if layouts[x] == torch.channels_last] == expected
+
+
+@pytest.mark.parametrize("layout", ["contiguous_format", "channels_last"])
+def test_convolutions_of_pixels_follow_the_chosen_layout(
+    demo, torch, functions, monkeypatch, layout
+):
+    layout, followed = getattr(torch, layout), []
+    monkeypatch.setattr("mxinspect.engines.pytorch.executor.choose_layout", lambda *_: layout)
+
+    def check_layout(x, weight, *_):
+        result = torch.conv2d(x, weight, padding=1)
+        followed.append(result.is_contiguous(memory_format=layout))
+
+    with mxinspect.Extractor(demo, "fc7", engine="torch") as extractor:
+        functions("Conv", check_layout)
+        extractor.embed(sorted(SAMPLES.glob("0/*.png"))[:2])
+    assert set(followed) == {True}
+
+
+def test_suppression_of_many_classes_waits_a_few_times_for_each_image(torch):
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    from mxinspect.engines.pytorch.detection import non_max_suppression
+
+    waits = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            name = function.overloadpacket.__name__
+            is_masking = name == "index" and args[1][0].dtype == torch.bool
+            if is_masking or name in ("nonzero", "equal", "_local_scalar_dense"):
+                waits.append(name)
+            return function(*args, **kwargs or {})
+
+    images, classes, count = 4, 20, 400  # as in SSD
+    boxes = torch.from_numpy(np.tile(noise(images, count, 2), 2) + np.float32([0, 0, 1, 1]))
+    belongs = torch.arange(count) % classes == torch.arange(classes)[:, None]
+    scores = (belongs * torch.arange(1.0, count + 1)).expand(images, -1, -1)
+    with Watch():
+        kept = non_max_suppression(boxes, scores, [count], 0.45, 0)
+    assert images * classes < len(kept) < images * count
+    assert images < len(waits) <= 8 * images

@@ -13,7 +13,9 @@ from mxinspect.engines.base import Engine
 from mxinspect.engines.pytorch.cuda import NO_ALGORITHM, CudaRunner, Tensors, may_be_out_of_memory
 from mxinspect.engines.pytorch.flags import limit_cpu_threads, set_math_flags
 from mxinspect.engines.pytorch.interpreter import Interpreter, Observer, as_tensor, fold_constants
+from mxinspect.engines.pytorch.layout import choose_layout
 from mxinspect.engines.pytorch.mixed_precision import to_mixed_precision
+from mxinspect.engines.pytorch.operators import CONVOLUTIONS
 from mxinspect.errors import DeviceError, DeviceMemoryError
 from mxinspect.program.program import Program, Step
 from mxinspect.types import Array, Arrays
@@ -39,38 +41,28 @@ class Executor:
             }
         self._interpreter = Interpreter(program)
 
-        # With its filters in this layout, a convolution keeps the channels last in its output too.
-        filters = {step.inputs[1] for step in program.steps if step.op in ("Conv", "ConvTranspose")}
-        constants = {}
-        for name in self._interpreter.needed_constants:
-            tensor = as_tensor(program.constants[name])
-            if name in half_constants and tensor.is_floating_point():
-                tensor = tensor.to(_HALF_DTYPES[precision])
-            if name in filters and tensor.ndim == 4:
-                tensor = tensor.contiguous(memory_format=torch.channels_last)
-            constants[name] = tensor
-
         self._gpu: CudaRunner | None = None
         self._constants: Tensors = {}
+        self._is_tuned = False
         try:
             with self._translate_errors("loading the weights"):
+                self._layout = choose_layout(self._device, precision)
+                constants = self._convert_constants(program, half_constants)
                 if self._device.type == "cuda":
-                    self._gpu = CudaRunner(
-                        self._device, engine.lanes, self._resources.gpu_memory_fraction
-                    )
-                    self._constants = self._gpu.upload(constants)
+                    self._gpu = CudaRunner(self._device, engine.lanes)
+                    self._gpu.load(constants, self._resources.gpu_memory_fraction)
                 else:
                     self._constants = {name: x.to(self._device) for name, x in constants.items()}
-        except DeviceError:
+        except BaseException:  # even Ctrl-C must not leave the memory cap in place
             self.close()
             raise
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
-        tensors = {name: as_tensor(inputs[name]) for name in self._feeds}
+        fed = {name: inputs[name] for name in self._feeds}
         with self._translate_errors("running the network"):
-            results = {name: x.numpy() for name, x in self._run_pass(tensors).items()}
+            results = self._run_pass(fed)
             if self._precision in _HALF_DTYPES:
-                self._check_overflow(tensors, results)
+                self._check_overflow(fed, results)
         return results
 
     def close(self) -> None:
@@ -78,31 +70,49 @@ class Executor:
         if self._gpu:
             self._gpu.close()
 
-    def _run_pass(self, inputs: Tensors, observe: Observer | None = None) -> Tensors:
-        """Run a forward pass on host tensors, and return new host tensors."""
-        is_full = all(
-            inputs[n].shape == f.shape_at(self._full_rows) for n, f in self._feeds.items()
-        )
-        forward = partial(self._run_on_device, autotune=is_full, observe=observe)
+    def _convert_constants(self, program: Program, half_constants: set[str]) -> Tensors:
+        """Return the constants that the device needs, in their precision and layout."""
+        filters = {step.inputs[1] for step in program.steps if step.op in CONVOLUTIONS}
+        constants = {}
+        for name in self._interpreter.needed_constants:
+            tensor = as_tensor(program.constants[name])
+            if name in half_constants and tensor.is_floating_point():
+                tensor = tensor.to(_HALF_DTYPES[self._precision])
+            if name in filters and tensor.ndim == 4:
+                tensor = tensor.contiguous(memory_format=self._layout)
+            constants[name] = tensor
+        return constants
+
+    def _run_pass(self, inputs: Arrays, observe: Observer | None = None) -> Arrays:
+        """Run a forward pass, and return new arrays."""
+        forward = partial(self._run_on_device, observe=observe)
         if self._gpu:
-            repeatable = is_full and self._interpreter.stays_on_device and not observe
-            return self._gpu.run(forward, inputs, repeatable)
+            return self._gpu.run(forward, inputs)
         # The calling thread may be inside the host program's own autocast block.
         with limit_cpu_threads(self._resources.cpus), torch.autocast("cpu", enabled=False):
-            outputs = forward({name: x.to(self._device) for name, x in inputs.items()})
+            tensors = {name: as_tensor(x).to(self._device) for name, x in inputs.items()}
+            outputs = forward(self._constants | tensors)
             # A result can be a view of an input or a weight.
-            return {name: x.to("cpu", copy=True) for name, x in outputs.items()}
+            return {name: x.to("cpu", copy=True).numpy() for name, x in outputs.items()}
 
-    def _run_on_device(self, inputs: Tensors, autotune: bool, observe: Observer | None) -> Tensors:
-        tf32 = self._precision == "tf32"
-        with torch.inference_mode(), set_math_flags(tf32, autotune and self._gpu is not None):
-            outputs = self._interpreter.run(self._constants | inputs, self._device, observe=observe)
+    def _run_on_device(self, tensors: Tensors, observe: Observer | None) -> Tensors:
+        # Only the first full batch is tuned. cuDNN goes on using the algorithms that it found, and
+        # chooses by heuristics for other shapes. Later passes on all cards thus share their flags.
+        autotune = bool(self._gpu) and not self._is_tuned and self._is_full_batch(tensors)
+        with torch.inference_mode(), set_math_flags(self._precision == "tf32", autotune):
+            outputs = self._interpreter.run(
+                tensors, self._device, observe=observe, layout=self._layout
+            )
+            self._is_tuned |= autotune
             return {name: x.contiguous() for name, x in outputs.items()}
 
-    def _check_overflow(self, inputs: Tensors, results: Arrays) -> None:
+    def _is_full_batch(self, tensors: Tensors) -> bool:
+        return all(tensors[n].shape == f.shape_at(self._full_rows) for n, f in self._feeds.items())
+
+    def _check_overflow(self, inputs: Arrays, results: Arrays) -> None:
         """Raise an error that names the layer, if finite inputs gave NaN or infinity."""
         invalid = [name for name, array in results.items() if not np.isfinite(array).all()]
-        if not invalid or not _are_finite(list(inputs.values())):
+        if not invalid or not all(np.isfinite(array).all() for array in inputs.values()):
             return
         culprits: list[str] = []
 

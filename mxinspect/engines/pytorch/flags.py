@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+_next_in_line = threading.Lock()
 _changed = threading.Condition()
 _passes: list[tuple[bool, bool]] = []
 _restore = ExitStack()
@@ -16,10 +17,11 @@ _restore = ExitStack()
 def set_math_flags(tf32: bool, autotune: bool) -> Iterator[None]:
     """Set torch's TF32 and cuDNN autotuning flags within a block.
 
-    Passes that need the same flags may overlap. A pass that needs other flags waits for them.
+    Passes that need the same flags may overlap. A pass that needs other flags waits for them, and
+    later passes wait behind it, so that busy cards cannot keep it out for ever.
     """
     wanted = (tf32, autotune)
-    with _changed:
+    with _next_in_line, _changed:
         _changed.wait_for(lambda: wanted in _passes or not _passes)
         if not _passes:
             for owner, name, value in _list_flags(tf32, autotune):

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mxinspect.engines.pytorch.operators import FUNCTIONS, HOST_INPUTS, SYNCHRONISING_OPS
+from mxinspect.engines.pytorch.operators import CONVOLUTIONS, FUNCTIONS, HOST_INPUTS
 from mxinspect.program.program import Program, Step
 from mxinspect.types import Array
 
@@ -76,10 +76,6 @@ class Interpreter:
 
         self._literals = {name: np.array(constants[name]) for name in read_on_host & fixed}
         self.needed_constants = [x for x in constants if x in read_on_device or x not in fixed]
-        downloads = read_on_host - self._on_host - fixed - {""}
-        waits = any(step.op in SYNCHRONISING_OPS for step in self._steps)
-        self.stays_on_device = not (downloads or waits or read_on_device & self._on_host)
-        """Whether a pass copies nothing to or from the host, as a CUDA graph requires."""
 
         last_use = {name: i for i, s in enumerate(self._steps) for name in (*s.inputs, *s.outputs)}
         self._last_used_at: dict[int, list[str]] = defaultdict(list)
@@ -92,8 +88,13 @@ class Interpreter:
         device: torch.device,
         floats: torch.dtype = torch.float32,
         observe: Observer | None = None,
+        layout: torch.memory_format = torch.preserve_format,
     ) -> dict[str, Tensor]:
-        """Run the Program and return its outputs. `floats` replaces its float32."""
+        """Run the Program and return its outputs. `floats` replaces its float32.
+
+        2-D convolutions get their data in `layout`. Left alone, it would stay channels-last from
+        the pixels onwards, whatever the layout of the filters.
+        """
         values = dict(tensors)
 
         def read_to_host(name: str) -> Any:
@@ -111,6 +112,8 @@ class Interpreter:
                 elif name in self._literals:
                     read[name] = torch.from_numpy(read[name])
             arguments = _collect_arguments(step, read)
+            if step.op in CONVOLUTIONS and arguments[0].ndim == 4:
+                arguments[0] = arguments[0].to(memory_format=layout)
             results = _run_step(step, arguments, device, floats)
             if observe:
                 observe(step, arguments, results)

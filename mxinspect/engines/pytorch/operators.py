@@ -78,6 +78,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Xor": torch.logical_xor,
 }
 
+CONVOLUTIONS = ("Conv", "ConvTranspose")
+
 # The positions of the inputs that a function takes as Python numbers or lists, not as tensors.
 HOST_INPUTS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys("CumSum Expand Reshape Tile TopK".split(), (1,)),
@@ -86,6 +88,3 @@ HOST_INPUTS: dict[str, tuple[int, ...]] = {
     "NonMaxSuppression": (2, 3, 4),
     "Range": (0, 1, 2),
 }
-
-# The work of these operators depends on their inputs' values, so they wait for the device.
-SYNCHRONISING_OPS = frozenset("MaxRoiPool NonMaxSuppression RoiAlign Unique".split())
