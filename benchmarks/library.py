@@ -18,7 +18,7 @@ from benchmarks.measure import MXINSPECT, WORK, measure, seconds_of
 from benchmarks.networks import NETWORKS, checkpoint, jpeg_folder
 from mxinspect.inputs.checksums import read_and_stamp
 from mxinspect.inputs.opening import open_source
-from mxinspect.inputs.sources.folders import read_file
+from mxinspect.inputs.reading import read_file
 from mxinspect.store.record import StatusWriter
 
 MODELS = Path(__file__).parent.parent / "models"

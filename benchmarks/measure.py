@@ -1,5 +1,6 @@
 """Timing a command as a whole process, or a call within this one."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 WORK = Path(__file__).parent / "work"
@@ -28,6 +30,7 @@ def measure(
 ) -> Measurement:
     """Run `command`, which must succeed. `milestone` is polled until it first holds."""
     reached = None
+    _compile_sources()
     with tempfile.TemporaryFile("w+") as stderr:
         start = time.perf_counter()
         # A child's peak memory starts from its parent's, so a small process stands in between.
@@ -47,6 +50,12 @@ def measure(
         raise SystemExit(f"{' '.join(map(str, command))} failed:\n{messages}")
     seconds, kilobytes = map(float, report.split())
     return Measurement(seconds, kilobytes / 1024, messages, reached)
+
+
+@cache
+def _compile_sources() -> None:
+    """Write the bytecode that an installed package has, which a checkout may lack."""
+    compileall.compile_dir(WORK.parents[1] / "mxinspect", quiet=1)
 
 
 _LAUNCHER = """

@@ -201,12 +201,15 @@ def jpeg_folder(folder: Path, count: int) -> Path:
     for index in range(count):
         path = images / f"{index:07}.jpg"
         if not path.exists():
-            random = np.random.default_rng(index)
-            octaves = (
-                cv2.resize(
-                    random.normal(0, spread, (cells, cells, 3)).astype(np.float32), (500, 375)
-                )
-                for cells, spread in ((3, 60), (12, 30), (50, 20), (250, 14))
-            )
-            cv2.imwrite(str(path), np.clip(128 + sum(octaves), 0, 255).astype(np.uint8))
+            path.write_bytes(make_jpeg(index, 500, 375))
     return images
+
+
+def make_jpeg(seed: int, width: int, height: int) -> bytes:
+    """A JPEG of noise at several scales, with as many bytes to a pixel as a photograph has."""
+    random = np.random.default_rng(seed)
+    octaves = (
+        cv2.resize(random.normal(0, spread, (cells, cells, 3)).astype(np.float32), (width, height))
+        for cells, spread in ((3, 60), (12, 30), (width // 10, 20), (width // 2, 14))
+    )
+    return cv2.imencode(".jpg", np.clip(128 + sum(octaves), 0, 255).astype(np.uint8))[1].tobytes()

@@ -1,4 +1,7 @@
-"""Cards that compute in no time, so that all that is left to measure is the pipeline."""
+"""Cards that compute in no time, so that all that is left to measure is the pipeline.
+
+`python -m benchmarks.stand_in` is the mxinspect command, with these cards as the only devices.
+"""
 
 from collections.abc import Mapping
 from functools import partial
@@ -49,3 +52,11 @@ def start_worker(engine: type[Engine], *arguments: Any) -> Worker:
 def install(engine: type[Engine] = StandIn) -> None:
     placement.ENGINES[StandIn.name], placement.list_cuda_gpus = engine, cards
     processes.Worker = partial(start_worker, engine)
+
+
+if __name__ == "__main__":
+    from mxinspect.cli.main import main
+
+    placement.ENGINES.clear()
+    install()
+    main()

@@ -60,8 +60,6 @@ class Engine(ABC):
 
     lanes = 1
     """How many threads may be inside `run` at once."""
-    prefers_full_batches = False
-    """Whether a nearly full batch runs faster when it is padded to the full size."""
 
     def __init__(
         self,

@@ -43,8 +43,9 @@ def find_crop_placement(landmarks: Array, transform: Transform) -> Array:
 
 def is_whole_photo(image: Decoded, transform: Transform) -> bool:
     """Tell whether an image is too large or too wide to be an aligned face for this model."""
-    across, down = image.size[1] / transform.width, image.size[0] / transform.height
-    return max(across, down) > 5 or across > max(2, 1.25 * down)
+    height, width = image.size
+    across, down = width / transform.width, height / transform.height
+    return across > 5 or down > 5 or (across > 2 and across > 1.25 * down)
 
 
 def _fit_to_template(landmarks: Array, transform: Transform) -> tuple[complex, complex]:

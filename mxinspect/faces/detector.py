@@ -17,8 +17,8 @@ from mxinspect.media.decoding import Decoded
 from mxinspect.media.transform import Transform
 from mxinspect.types import Array, Arrays
 
-Forward: TypeAlias = Callable[[Network, Arrays], Arrays]
-"""One pass of a network, on whatever devices the caller has."""
+Forward: TypeAlias = Callable[[Array], Arrays]
+"""One pass of the detector's network over an image, on whatever devices the caller has."""
 
 _LARGEST_SIZE = 8192
 _PIXEL_SETTINGS = ("mean", "std", "scale", "bgr")
@@ -77,11 +77,10 @@ class Detector:
 
     def find_faces(self, photo: Decoded, forward: Forward) -> FoundFaces:
         """Return the faces in a photograph, at any size and quarter turn, in its own pixels."""
-        (name,), limits = self.network.feeds, self.limits
+        limits = self.limits
 
         def detect(pixels: Array, min_score: float) -> Faces:
-            outputs = forward(self.network, {name: pixels[None]})
-            return decode_outputs(outputs, min_score, self.landmark_scale)
+            return decode_outputs(forward(pixels), min_score, self.landmark_scale)
 
         scanner = Scanner(photo, limits.detect_size, self.transform.bgr, detect)
         faces, left_out = FaceSearch(scanner, limits.min_score, limits.max_faces).run()

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from xxhash import xxh3_64
+from xxhash import xxh3_64, xxh3_64_digest
 
-from mxinspect.inputs.sources.folders import find_file, read_file
+from mxinspect.inputs.reading import find_file, read_file
 from mxinspect.inputs.sources.memory import content_of
 from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAT, FileStat, Stamp, stat_file
 from mxinspect.inputs.types import BadSample, Encoded, ListedFace, Sample, failure_to_read
@@ -25,7 +25,7 @@ def checksum(sample: Sample) -> int:
         found = checksum(sample.image)
         return found if found == NO_CHECKSUM else found ^ _hash_landmarks(sample)
     try:
-        if isinstance(sample, Path):
+        if isinstance(sample, str | Path):
             with open(find_file(str(sample)), "rb") as file:  # noqa: PTH123
                 return _digest_to_int64(hashlib.file_digest(file, xxh3_64))
         if isinstance(sample, Encoded):
@@ -66,13 +66,12 @@ def read_and_stamp(sample: Sample, known: Stamp) -> tuple[Sample, Stamp]:
         marked = *_mark_stat(stamp[:-1], mark), stamp[-1] ^ mark
         return ListedFace(image, sample.landmarks), marked
     try:
-        if isinstance(sample, Path):
-            path = str(sample)
-            found, data = stat_file(path), read_file(path)  # a change between the two shows later
+        if isinstance(sample, str | Path):
+            data, found = read_file(str(sample))
             return data, (*found, _checksum_bytes(data))
         if isinstance(sample, Encoded):
             data = sample.read()
-            held = Encoded(lambda: data, sample.is_record)
+            held = Encoded(bytes, (data,), sample.is_record)
             return held, (*known[:-1], _checksum_bytes(data, sample.is_record))
     except (OSError, MemoryError) as error:
         raise failure_to_read(error) from None
@@ -82,7 +81,7 @@ def read_and_stamp(sample: Sample, known: Stamp) -> tuple[Sample, Stamp]:
 def _stat_sample(sample: Sample) -> FileStat:
     if isinstance(sample, ListedFace):
         return _mark_stat(_stat_sample(sample.image), _hash_landmarks(sample))
-    return stat_file(sample) if isinstance(sample, Path) else NO_STAT
+    return stat_file(sample) if isinstance(sample, str | Path) else NO_STAT
 
 
 def _hash_landmarks(face: ListedFace) -> int:
@@ -98,7 +97,7 @@ def _mark_stat(stat: FileStat, mark: int) -> FileStat:
 
 def _checksum_bytes(data: bytes, is_record: bool = False) -> int:
     # The same bytes give another row as a record, whose orientation is ignored.
-    return _digest_to_int64(xxh3_64(data, seed=is_record))
+    return int.from_bytes(xxh3_64_digest(data, is_record), signed=True)
 
 
 def _digest_to_int64(digest: xxh3_64) -> int:

@@ -1,6 +1,5 @@
 """Telling images and videos from other files, and from what operating systems leave behind."""
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -43,7 +42,7 @@ def has_raw_signature(head: bytes) -> bool:
 
 def is_video(sample: object) -> bool:
     """Return whether a sample is a path with the extension of a video."""
-    is_path = isinstance(sample, str | os.PathLike)
+    is_path = isinstance(sample, str) or hasattr(sample, "__fspath__")
     return is_path and str(sample).lower().endswith(_VIDEO_SUFFIXES)
 
 

@@ -27,7 +27,7 @@ class Ids(Sequence[str]):
     def get_id(self, row: int) -> str:
         """Return the string of a row, which is in range and not negative."""
 
-    def _get_ids(self, rows: range) -> list[str]:
+    def get_ids(self, rows: Sequence[int]) -> list[str]:
         return list(map(self.get_id, rows))
 
     @overload
@@ -36,10 +36,14 @@ class Ids(Sequence[str]):
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
         rows = range(len(self))
-        return self._get_ids(rows[index]) if isinstance(index, slice) else self.get_id(rows[index])
+        return (
+            list(select_ids(self, rows[index]))
+            if isinstance(index, slice)
+            else self.get_id(rows[index])
+        )
 
     def __iter__(self) -> Iterator[str]:
-        return chain.from_iterable(map(self._get_ids, _split_into_ranges(len(self))))
+        return select_ids(self, range(len(self)))
 
 
 class RowNumbers(Ids):
@@ -78,20 +82,22 @@ class Names(Ids):
         """Return a name as it was appended, without escapes, so that it opens its file."""
         return self._text[self._bounds[row] : self._bounds[row + 1]].decode(errors=_ERRORS)
 
-    def iterate_exact(self) -> Iterator[str]:
-        """Yield every name as `get_exact` returns it."""
-        for rows in _split_into_ranges(len(self)):
-            yield from self._decode_ascii_range(rows) or map(self.get_exact, rows)
+    def iterate_exact(self, rows: Sequence[int] | None = None) -> Iterator[str]:
+        """Yield the names of these rows, or else of all, as `get_exact` returns them."""
+        for some in _split_rows(range(len(self)) if rows is None else rows):
+            yield from self._decode_ascii_range(some) or map(self.get_exact, some)
 
     def get_id(self, row: int) -> str:
         return _decode_with_escapes(self._text[self._bounds[row] : self._bounds[row + 1]])
 
-    def _get_ids(self, rows: range) -> list[str]:
-        return self._decode_ascii_range(rows) or super()._get_ids(rows)
+    def get_ids(self, rows: Sequence[int]) -> list[str]:
+        return self._decode_ascii_range(rows) or super().get_ids(rows)
 
-    def _decode_ascii_range(self, rows: range) -> list[str]:
+    def _decode_ascii_range(self, rows: Sequence[int]) -> list[str]:
         """Decode consecutive ASCII names in one call, or return [] if they are not such names."""
-        bounds = self._bounds[rows.start : rows.stop + 1] if rows and rows.step == 1 else [0]
+        if not (isinstance(rows, range) and rows and rows.step == 1):
+            return []
+        bounds = self._bounds[rows.start : rows.stop + 1]
         text = self._text[(first := bounds[0]) : bounds[-1]]
         if not text.isascii() or 0 in text:
             return []
@@ -99,6 +105,13 @@ class Names(Ids):
         return [decoded[start - first : stop - first] for start, stop in pairwise(bounds)]
 
 
-def _split_into_ranges(count: int) -> Iterator[range]:
-    """Return consecutive ranges of a few hundred rows that cover `count` rows."""
-    return (range(start, min(count, start + _AT_ONCE)) for start in range(0, count, _AT_ONCE))
+def select_ids(ids: Sequence[str], rows: Sequence[int]) -> Iterator[str]:
+    """Yield the ids of these rows."""
+    if isinstance(ids, Ids):
+        return chain.from_iterable(map(ids.get_ids, _split_rows(rows)))
+    return map(ids.__getitem__, rows)
+
+
+def _split_rows(rows: Sequence[int]) -> Iterator[Sequence[int]]:
+    """Yield the rows a few hundred at a time."""
+    return (rows[start : start + _AT_ONCE] for start in range(0, len(rows), _AT_ONCE))

@@ -77,7 +77,7 @@ class _Part(NamedTuple):
     source: Source
 
 
-_Entry: TypeAlias = str | _Part | Sample
+_Entry: TypeAlias = _Part | Sample
 """One item of the inputs, after its patterns are expanded. Text is the path of a single image."""
 
 
@@ -125,7 +125,7 @@ def _stream_entries(entries: Iterable[_Entry]) -> Iterator[Input]:
     positions = count()
     for entry in entries:
         if isinstance(entry, str):
-            yield Input(next(positions), escape_for_storage(entry), Path(entry).absolute())
+            yield Input(next(positions), escape_for_storage(entry), str(Path(entry).absolute()))
         elif isinstance(entry, _Part):
             for each in entry.source.inputs(range(len(entry.source))):
                 yield Input(next(positions), entry.prefix + each.id, each.sample)

@@ -6,13 +6,14 @@ import weakref
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, starmap
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from mxinspect.inputs.file_names import is_video
+from mxinspect.inputs.names import select_ids
 from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAT, FileStat, stat_file
 from mxinspect.inputs.types import Input, Sample
 from mxinspect.types import Array
@@ -38,13 +39,15 @@ class Source(ABC):
 
     def inputs(self, rows: Sequence[int]) -> Iterator[Input]:
         """Yield each of these ascending rows as an Input."""
-        for row, sample in zip(rows, self.samples(rows), strict=True):
-            yield Input(row, self.ids[row], sample)
+        return starmap(
+            Input, zip(rows, select_ids(self.ids, rows), self.samples(rows), strict=True)
+        )
 
     def stamped_inputs(self, rows: Sequence[int]) -> Iterator[Input]:
         """Yield inputs for a run that is stored, each with the part of its stamp that is known."""
-        for row, sample in zip(rows, self.samples(rows), strict=True):
-            yield Input(row, self.ids[row], sample, (*self.stat_container(row), NO_CHECKSUM))
+        for each in self.inputs(rows):
+            each.stamp = *self.stat_container(each.position), NO_CHECKSUM
+            yield each
 
     def stat_container(self, row: int) -> FileStat:
         """Return the FileStat that this row's container had before any of it was read."""

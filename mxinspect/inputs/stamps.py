@@ -44,7 +44,16 @@ def stat_files(paths: Iterable[str | bytes | Path]) -> Array:
 
 def stat_file(path: str | Path) -> FileStat:
     """Return the FileStat of one file, or NO_STAT if it is missing or was written just now."""
-    now, found = time.time_ns(), _stat(path)
+    return _distrust_if_recent(_stat(path))
+
+
+def convert_stat(found: os.stat_result) -> FileStat:
+    """Return the FileStat of a file that was just looked at, or NO_STAT if it is that recent."""
+    return _distrust_if_recent(_select_fields(found))
+
+
+def _distrust_if_recent(found: FileStat) -> FileStat:
+    now = time.time_ns()
     for moment in found[1:3]:
         if abs(moment - now) < (_TICK if moment % _SECOND else _COARSE_TICK):
             return NO_STAT
@@ -53,8 +62,11 @@ def stat_file(path: str | Path) -> FileStat:
 
 def _stat(path: str | bytes | Path) -> FileStat:
     try:
-        found = os.stat(path)  # noqa: PTH116 (faster)
+        return _select_fields(os.stat(path))  # noqa: PTH116 (faster)
     except (OSError, ValueError):  # a listed name may be anything
         return NO_STAT
+
+
+def _select_fields(found: os.stat_result) -> FileStat:
     low = _LOW_BITS
     return found.st_size, found.st_mtime_ns & low, found.st_ctime_ns & low, found.st_ino & low

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, Union
 
 import numpy as np
 
@@ -69,13 +68,21 @@ def failure_to_read(error: OSError | MemoryError) -> BadSample:
     return BadSample(Reason.UNREADABLE if isinstance(error, OSError) else Reason.OUT_OF_MEMORY)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Encoded:
-    """An image inside a container. It is read by the thread that decodes it."""
+    """An image inside a container. It is read by the thread or process that decodes it."""
 
-    read: Callable[[], bytes]
+    reader: Callable[..., bytes]
+    arguments: tuple[Any, ...] = ()
     is_record: bool = False
     """MXNet's readers ignore the EXIF orientation of records, so models were trained without."""
+
+    def read(self) -> bytes:
+        return self.reader(*self.arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle quickly, as an Input does."""
+        return Encoded, (self.reader, self.arguments, self.is_record)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -87,8 +94,14 @@ class ListedFace:
     """The x and y of five points, in pixels. None if the list says that the image is aligned."""
 
 
-Sample: TypeAlias = Union[Path, bytes, Encoded, ListedFace, "Image", Array, Arrays]
-"""The data of one input, not yet decoded. An array may be an image, an encoded one or a tensor."""
+Sample: TypeAlias = Union[str, Path, bytes, Encoded, ListedFace, "Image", Array, Arrays]
+"""The data of one input, not yet decoded.
+
+Text is the absolute path of a file: a Path takes several microseconds to make and to pickle. An
+array may be an image, an encoded one or a tensor.
+"""
+
+_ENCODED = str, Path, bytes, Encoded, ListedFace
 
 
 @dataclass(slots=True)
@@ -102,14 +115,30 @@ class Input:
     stamp: Stamp | None = None
     """None unless the run is stored. The checksum is added when the sample is read."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle several times as fast as by default, which counts for small images."""
+        return Input, (self.position, self.id, self.sample, self.stamp)
+
 
 def known_bad(reason: Reason) -> Encoded:
     """Return a sample that keeps its row, and fails for this reason when it is read."""
-    return Encoded(partial(_raise_bad_sample, reason))
+    return Encoded(_raise_bad_sample, (reason,))
 
 
 def _raise_bad_sample(reason: Reason) -> NoReturn:
     raise BadSample(reason)
+
+
+def get_held_bytes(sample: Sample) -> bytes:
+    """Return the encoded image that a sample holds in memory, or else no bytes."""
+    if isinstance(sample, Encoded) and sample.reader is bytes:
+        return sample.read()
+    return sample if isinstance(sample, bytes) else b""
+
+
+def is_encoded(sample: Sample) -> bool:
+    """Tell whether a sample that stands for an image has yet to be decoded."""
+    return isinstance(sample, _ENCODED) or (isinstance(sample, np.ndarray) and sample.ndim == 1)
 
 
 def is_label_name(name: str) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from mxinspect.inputs.file_names import has_raw_signature
 from mxinspect.inputs.input_warnings import InputWarning, is_dark, is_ink_in_alpha, is_mostly_flat
-from mxinspect.inputs.sources.folders import read_file
+from mxinspect.inputs.reading import read_file
 from mxinspect.inputs.types import (
     BadSample,
     Encoded,
@@ -39,6 +39,7 @@ _REDUCED = {
     4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
 }
+_PLAIN_FLAGS = {True: cv2.IMREAD_COLOR, False: cv2.IMREAD_COLOR_RGB}
 _WORKING_BYTES = 9  # for each pixel: the image itself, and a progressive JPEG's coefficients
 
 
@@ -75,15 +76,32 @@ def decode(
         raise BadSample(Reason.OUT_OF_MEMORY if lacks_memory else Reason.CORRUPT) from None
 
 
+def decode_plain_jpeg(data: bytes, height: int, width: int, bgr: bool) -> Array | None:
+    """Return the colour pixels of an ordinary JPEG of this size, or else None.
+
+    It is a shortcut for datasets of small crops, where the checks of `decode` take a tenth of the
+    time. Whatever would need one of them gives None.
+    """
+    if not jpeg.is_plain(data, height, width):
+        return None
+    try:
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), _PLAIN_FLAGS[bgr])
+    except cv2.error:
+        return None
+    return None if pixels is None or jpeg.has_grey_corner(pixels) else pixels
+
+
 def _decode_sample(sample: Sample, channels: int, exif: bool, least: int | None) -> Decoded:
     match sample:
+        case bytes():
+            return _decode_bytes(sample, channels, exif, least)
         case Encoded():
             return _decode_bytes(sample.read(), channels, exif and not sample.is_record, least)
         case ListedFace():
             return _decode_sample(sample.image, channels, exif, least)
-        case Path():
-            return _decode_bytes(read_file(str(sample)), channels, exif, least)
-        case bytes() | np.ndarray(ndim=1):
+        case str() | Path():
+            return _decode_bytes(read_file(str(sample))[0], channels, exif, least)
+        case np.ndarray(ndim=1):
             return _decode_bytes(bytes(sample), channels, exif, least)
         case np.ndarray():
             return _convert_array(sample, channels)

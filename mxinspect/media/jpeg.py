@@ -7,13 +7,16 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from mxinspect.inputs.types import BadSample, Reason
 from mxinspect.media import tiff
+from mxinspect.signatures import JPEG
 from mxinspect.types import Array
 
-_END_MARKER = b"\xff\xd9"
+_END_MARKER, _SCAN_MARKER = b"\xff\xd9", b"\xff\xda"
+_SHORT_HEADER_BYTES = 2048
 # A marker and a length. libjpeg too skips anything between two segments.
 _SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe]..)", re.DOTALL)
 _END_OF_SCAN = re.compile(rb"\xff[^\0\xd0-\xd7]|\xff\Z")
@@ -39,23 +42,44 @@ class Header(NamedTuple):
     """The offset of the first scan."""
     missed_orientation: int | None
     """The orientation, if it turns the image and OpenCV would not find it."""
+    has_metadata: bool
+    """Whether it has EXIF or XMP data, which may state an orientation."""
 
 
 def read_header(data: bytes) -> Header:
     """Read the segments that come before a JPEG's first scan. Raises BadSample."""
+    # The images of a dataset tend to start alike. A scan marker may also be a thumbnail's.
+    end = data.find(_SCAN_MARKER, 0, _SHORT_HEADER_BYTES) + _FRAME_SIZE.size + len(_SCAN_MARKER)
+    if header := _parse_short_header(data[:end]) or _parse_header(data):
+        return header
+    raise BadSample(Reason.TRUNCATED)
+
+
+def _parse_header(data: bytes) -> Header | None:
     size, is_progressive = (0, 0), False
     app1_segments: list[bytes] = []
     for marker, start, end in _find_segments(data):
         if marker == _SCAN:
             orientation = _find_missed_orientation(app1_segments) if app1_segments else None
-            return Header(*size, is_progressive, start, orientation)
+            return Header(*size, is_progressive, start, orientation, bool(app1_segments))
         if marker in _FRAMES and start + _FRAME_SIZE.size <= len(data):
             stated = _FRAME_SIZE.unpack_from(data, start)
             size = stated if math.prod(stated) > math.prod(size) else size
             is_progressive |= marker in _PROGRESSIVE_FRAMES
         elif marker == _APP1:
             app1_segments.append(data[start + 2 : end])
-    raise BadSample(Reason.TRUNCATED)
+    return None
+
+
+_parse_short_header = lru_cache(_parse_header)
+
+
+def is_plain(data: bytes, height: int, width: int) -> bool:
+    """Tell whether data is a JPEG of this size that has its end marker and no metadata."""
+    if not (data.startswith(JPEG) and data.endswith(_END_MARKER)):
+        return False
+    header = read_header(data)
+    return header.height == height and header.width == width and not header.has_metadata
 
 
 def insert_orientation(data: bytes, orientation: int) -> bytes:
@@ -88,13 +112,18 @@ def choose_reduction_factor(height: int, width: int, least: int) -> int:
     return next((factor for factor in (8, 4, 2) if factor <= room), 1)
 
 
+def has_grey_corner(image: Array) -> bool:
+    """Tell whether a corner may have the grey with which libjpeg fills in what is missing."""
+    corners = image[:: len(image) - 1 or 1, :: image.shape[1] - 1 or 1].tobytes()
+    return _GREY_FILL * (image.shape[2] if image.ndim == 3 else 1) in corners
+
+
 def is_padded_with_grey(image: Array, data: bytes, scan: int) -> bool:
     """Return whether the data ran out before its end marker, so that libjpeg filled in grey.
 
     A complete picture can have a grey corner too, but then the decoder needs no more data.
     """
-    corners = image[:: len(image) - 1 or 1, :: image.shape[1] - 1 or 1].tobytes()
-    if _GREY_FILL * (image.shape[2] if image.ndim == 3 else 1) not in corners:
+    if not has_grey_corner(image):
         return False
     try:
         return _needs_more_data(data[: data.find(_END_MARKER, scan)], at_full_size=False)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from types import TracebackType
 
 from mxinspect.inputs.types import BadSample, Reason
@@ -30,6 +31,19 @@ class _Budget:
         with self._changed:
             self._free += pixels
             self._changed.notify_all()
+
+
+class _SharedBudget(_Budget):
+    """Another process's budget. That process knows when to give the pixels back."""
+
+    def __init__(self, reserve: Callable[[int], None]) -> None:
+        self._reserve = reserve
+
+    def take(self, pixels: int) -> None:
+        self._reserve(pixels)
+
+    def give_back(self, pixels: int) -> None:
+        pass
 
 
 class _Holder(threading.local):
@@ -65,6 +79,12 @@ def check_photo_size(pixels: int) -> None:
     """Raise BadSample if a photo has more pixels than the limit."""
     if pixels > MAX_PHOTO_PIXELS:
         raise BadSample(Reason.TOO_LARGE)
+
+
+def share_budget(reserve: Callable[[int], None]) -> None:
+    """Let this process wait for room by calling `reserve`, which is another's `reserve_memory`."""
+    global _budget
+    _budget = _SharedBudget(reserve)
 
 
 def reserve_memory(pixels: int) -> None:

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 
 from mxinspect.inputs.file_names import has_raw_signature, is_video
-from mxinspect.inputs.sources.folders import find_file
+from mxinspect.inputs.reading import find_file
 from mxinspect.inputs.types import MAX_BYTES, BadSample, Encoded, ListedFace, Sample, sole_array
 from mxinspect.media import heif, jpeg, tiff
 from mxinspect.signatures import JPEG
@@ -30,12 +30,12 @@ def may_decode_differently(sample: Sample, exif: bool = True) -> bool:
     """
     try:
         match sample:
-            case Path() if is_video(sample):
+            case str() | Path() if is_video(sample):
                 from mxinspect.media.video import Video
 
-                video = Video(sample.absolute())
+                video = Video(Path(sample).absolute())
                 return video.has_special_colours or not video.is_first_track
-            case Path():
+            case str() | Path():
                 with open(find_file(str(sample)), "rb") as file:  # noqa: PTH123
                     return _is_image_affected(file, exif)
             case Encoded():

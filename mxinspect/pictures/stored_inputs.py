@@ -13,8 +13,9 @@ from mxinspect.inputs.checksums import checksum, strip_landmarks
 from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.opening import open_source
+from mxinspect.inputs.reading import read_file
 from mxinspect.inputs.source import Source
-from mxinspect.inputs.sources.folders import ImageFiles, exists, is_file, read_file
+from mxinspect.inputs.sources.folders import ImageFiles, exists, is_file
 from mxinspect.inputs.stamps import NO_CHECKSUM, NO_STAMP, NO_STAT, Stamp, stat_file
 from mxinspect.inputs.tables.addresses import find_local_file, is_address
 from mxinspect.inputs.types import BadSample, Sample
@@ -86,14 +87,14 @@ def _open_container(path: Path, members: set[Path]) -> tuple[Source | None, dict
 
 def _is_unchanged(sample: Sample, stamp: Stamp) -> bool:
     """Tell whether a sample is what the run read. Without a stored checksum, assume that it is."""
-    has_same_stat = isinstance(sample, Path) and stat_file(sample) == stamp[:-1] != NO_STAT
+    has_same_stat = isinstance(sample, str | Path) and stat_file(sample) == stamp[:-1] != NO_STAT
     if has_same_stat or stamp[-1] == NO_CHECKSUM:
         return True
     if strip_landmarks(stamp[-1]) == strip_landmarks(checksum(sample)):
         return True
-    if isinstance(sample, Path) and not is_video(sample):
+    if isinstance(sample, str | Path) and not is_video(sample):
         with suppress(BadSample, OSError):  # if unpacked from a .tar.gz, it was stamped as bytes
-            return stamp[-1] == checksum(read_file(str(sample)))
+            return stamp[-1] == checksum(read_file(str(sample))[0])
     return False
 
 

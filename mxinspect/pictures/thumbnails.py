@@ -28,8 +28,10 @@ def make_thumbnails(
     made: list[Image.Image | None] = []
     if sample is not None and getattr(sample, "dtype", "uint8") == "uint8":
         with suppress(MxinspectError):
-            if "times" in rows[0] and isinstance(sample, Path) and is_video(sample):
-                pictures = _read_frames(sample, [round(row["times"][0] * SECOND) for row in rows])
+            if "times" in rows[0] and isinstance(sample, str | Path) and is_video(sample):
+                pictures = _read_frames(
+                    Path(sample), [round(row["times"][0] * SECOND) for row in rows]
+                )
             else:
                 least = None if "boxes" in rows[0] else side  # boxes refer to the full size
                 pixels, is_bgr, *_ = decode(sample, grey=False, exif=exif, least=least)

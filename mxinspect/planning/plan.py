@@ -16,6 +16,7 @@ from mxinspect.errors import ShapeError
 from mxinspect.ops.shapes import insert_axis, replace_axis
 from mxinspect.planning.row_layout import RowLayout, find_row_layouts
 from mxinspect.planning.splitters import Piece, Splitter
+from mxinspect.planning.stacks import PieceTypes
 from mxinspect.similarity import unit_length
 from mxinspect.types import Array, Arrays, Shape
 
@@ -52,6 +53,11 @@ class Plan:
         return tuple(replace_axis(f.shape, f.batch_axis) for f in self.network.feeds.values())
 
     @cached_property
+    def piece_types(self) -> PieceTypes:
+        feeds = zip(self.network.feeds.items(), self.piece_shapes, strict=True)
+        return {name: (shape, feed.dtype) for (name, feed), shape in feeds}
+
+    @cached_property
     def row_shapes(self) -> dict[str, Shape]:
         return {
             name: (math.prod(layout.shape),) if self.postprocessing.flatten else layout.shape
@@ -83,18 +89,26 @@ class Plan:
         return other
 
     def stack_pieces(self, pieces: Sequence[Piece]) -> Arrays:
-        """Stack pieces of one shape into a batch, padded if the graph fixes the batch size."""
-        missing = max(0, (self.network.fixed_rows or 0) - len(pieces))
-        padded = [*pieces, *[pieces[-1]] * missing]
+        """Stack pieces of one shape into a batch for the network."""
+        feeds = self.network.feeds.items()
+        return self.arrange_rows(
+            {name: np.array([x.arrays[name] for x in pieces], feed.dtype) for name, feed in feeds}
+        )
+
+    def arrange_rows(self, rows: Arrays) -> Arrays:
+        """Move a stack's rows to the batch axes, and pad them if the graph fixes the batch size."""
         fed = {}
         for name, feed in self.network.feeds.items():
-            rows = np.array([piece.arrays[name] for piece in padded], feed.dtype)
-            fed[name] = np.ascontiguousarray(np.moveaxis(rows, 0, feed.batch_axis))
+            values = rows[name]
+            if (missing := (self.network.fixed_rows or 0) - len(values)) > 0:
+                values = np.concatenate([values, values[-1:].repeat(missing, axis=0)])
+            if feed.batch_axis:
+                values = np.ascontiguousarray(np.moveaxis(values, 0, feed.batch_axis))
+            fed[name] = values
         return fed
 
-    def prepare_passes(self, pieces: Sequence[Piece]) -> list[Arrays]:
+    def prepare_passes(self, fed: Arrays) -> list[Arrays]:
         """Return the inputs of each forward pass: the batch, and with `flip` its mirror image."""
-        fed = self.stack_pieces(pieces)
         if not self.postprocessing.flip:
             return [fed]
         return [fed, {name: _mirror_images(pixels) for name, pixels in fed.items()}]

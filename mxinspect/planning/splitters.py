@@ -4,8 +4,9 @@ There is one for each kind of run. Those for frames and clips are in `video_spli
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -20,8 +21,19 @@ from mxinspect.inputs.batches import DETAILS, Region, RowBatch
 from mxinspect.inputs.checksums import read_and_stamp
 from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.input_warnings import InputWarning, find_tensor_warning
-from mxinspect.inputs.types import BadSample, Input, Reason, as_tensors
-from mxinspect.media.decoding import Decoded, decode
+from mxinspect.inputs.reading import keeping_containers_open
+from mxinspect.inputs.sources.memory import is_pil_image
+from mxinspect.inputs.stamps import NO_STAMP
+from mxinspect.inputs.types import (
+    BadSample,
+    Encoded,
+    Input,
+    Reason,
+    as_tensors,
+    get_held_bytes,
+    is_encoded,
+)
+from mxinspect.media.decoding import Decoded, decode, decode_plain_jpeg
 from mxinspect.media.large_images import holding_image
 from mxinspect.media.resizing import decode_for_transform, resize_and_crop
 from mxinspect.media.sampling import Sampling
@@ -31,6 +43,7 @@ from mxinspect.types import Array, Arrays, Shape
 
 _MIXED = "Input {}: images and tensors cannot be mixed in one run."
 _PHOTOS_PER_CHUNK = 8
+_GROUP_BYTES = 256 << 10
 
 
 @dataclass(slots=True)
@@ -86,37 +99,65 @@ class Splitter(ABC):
         """Take as many of the next parts as one thread should split at a time."""
         return list(islice(parts, most))
 
-    def split(self, parts: Sequence[Input], forward: Forward) -> Split:
-        """Turn a chunk of parts into pieces, and record which inputs failed.
+    def suits_processes(self, parts: Sequence[Input]) -> bool:
+        """Tell whether splitting these parts is worth sending them to another process."""
+        return all(is_encoded(part.sample) for part in parts)
 
-        `forward` runs a face detector.
-        """
-        pieces, batch = list[Piece](), RowBatch()
+    def split(self, parts: Sequence[Input], forward: Forward) -> Split:
+        """Turn a chunk of parts into pieces. `forward` runs a face detector."""
+        pieces = list[Piece]()
+        return Split(pieces, self.split_into(pieces.append, parts, forward))
+
+    def split_into(
+        self, store: Callable[[Piece], None], parts: Sequence[Input], forward: Forward
+    ) -> RowBatch:
+        """Pass each piece of these parts to `store`, and return all else that is known of them."""
+        batch, details = RowBatch(), []
+        with keeping_containers_open():
+            for part in self._read_in_groups(parts, batch):
+                try:
+                    with holding_image:
+                        found = self.make_pieces(part, forward)
+                except BadSample as error:
+                    batch.failures[part.position] = error.reason
+                    continue
+                for piece in found:
+                    if not piece.is_left_out:
+                        store(piece)
+                        batch.owners.append(part.position)
+                        batch.regions.append(piece.region)
+                        details.append(piece.details)
+                    if piece.warning:
+                        batch.warnings[part.position] = piece.warning
+        batch.failures = dict(sorted(batch.failures.items()))
+        for name in self.columns:
+            values = np.array([each[name] for each in details], DETAILS[name].base)
+            batch.details[name] = values.reshape(-1, *DETAILS[name].shape)
+        return batch
+
+    def _read_in_groups(self, parts: Sequence[Input], batch: RowBatch) -> Iterator[Input]:
+        """Yield the parts that can be read. Small ones are read in groups, which is faster."""
+        group, size = [], 0
         for part in parts:
             batch.inputs[part.position] = part.id
             try:
-                with holding_image:
-                    found = self.make_pieces(self.record_part(part, batch), forward)
+                group.append(part := self.record_part(part, batch))
             except BadSample as error:
                 batch.failures[part.position] = error.reason
                 continue
-            for piece in found:
-                if not piece.is_left_out:
-                    pieces.append(piece)
-                    batch.owners.append(part.position)
-                if piece.warning:
-                    batch.warnings[part.position] = piece.warning
-        batch.regions = [piece.region for piece in pieces]
-        for name in self.columns:
-            values = np.array([piece.details[name] for piece in pieces], DETAILS[name].base)
-            batch.details[name] = values.reshape(-1, *DETAILS[name].shape)
-        return Split(pieces, batch)
+            size += len(get_held_bytes(part.sample)) or _GROUP_BYTES
+            if size >= _GROUP_BYTES:
+                yield from group
+                group, size = [], 0
+        yield from group
 
     def record_part(self, part: Input, batch: RowBatch) -> Input:
-        """Put the part's stamp in the batch if the run is stored, and return the part to split."""
-        if part.stamp is None or is_video(part.sample):
+        """Read a part, and return it. Put its stamp in the batch if the run is stored."""
+        if is_video(part.sample) or not (part.stamp or isinstance(part.sample, str | Encoded)):
             return part
-        sample, batch.stamps[part.position] = read_and_stamp(part.sample, part.stamp)
+        sample, stamp = read_and_stamp(part.sample, part.stamp or NO_STAMP)
+        if part.stamp:
+            batch.stamps[part.position] = stamp
         return Input(part.position, part.id, sample)
 
     @abstractmethod
@@ -132,6 +173,9 @@ class TensorSplitter(Splitter):
     """The type of each of the network's inputs, by name."""
     pixel_range: tuple[float, float] | None
     """If the tensors stand for images: the range in which images would be fed."""
+
+    def suits_processes(self, parts: Sequence[Input]) -> bool:
+        return False
 
     def make_pieces(self, part: Input, forward: Forward) -> list[Piece]:
         if (tensors := as_tensors(part.sample, list(self.dtypes), takes_images=False)) is None:
@@ -155,7 +199,16 @@ class CropSplitter(Splitter):
     any_size: ElasticNetwork | None = None
     """The network, if images keep their own size. It may not take every size."""
 
+    def suits_processes(self, parts: Sequence[Input]) -> bool:
+        """Keep images of any size with their network. Each needs a pass of its own anyway."""
+        return not self.any_size and super().suits_processes(parts)
+
     def make_pieces(self, part: Input, forward: Forward) -> list[Piece]:
+        if whole := self._region_if_unchanged:
+            data, wanted = get_held_bytes(part.sample), self.transform
+            pixels = decode_plain_jpeg(data, wanted.height, wanted.width, wanted.bgr)
+            if pixels is not None:
+                return [Piece(part.id, {self.name: pixels}, whole)]
         _check_is_image(part, self.name)
         decoded = decode_for_transform(part.sample, self.transform)
         pixels, region = resize_and_crop(decoded, self.transform)
@@ -164,6 +217,13 @@ class CropSplitter(Splitter):
         is_photo = self.expects_aligned_faces and is_whole_photo(decoded, self.transform)
         warning = decoded.warning or (InputWarning.NOT_A_CROP if is_photo else None)
         return [Piece(part.id, {self.name: pixels}, region, warning)]
+
+    @cached_property
+    def _region_if_unchanged(self) -> Region | None:
+        """The region of a colour image that has the network's size, if it is fed as it is."""
+        size = height, width = self.transform.height, self.transform.width
+        is_resized = self.transform.compute_resized_size(height, width) != size
+        return None if is_resized or self.transform.channels != 3 else Region(0, 0, width, height)
 
 
 @dataclass
@@ -178,6 +238,10 @@ class DetectionSplitter(Splitter):
     def take_chunk(self, parts: Iterator[Input], most: int) -> list[Input]:
         """Take only a few photos, so that threads share the slow face detection of one batch."""
         return super().take_chunk(parts, min(most, _PHOTOS_PER_CHUNK))
+
+    def suits_processes(self, parts: Sequence[Input]) -> bool:
+        """Send decoded images too, as the search for faces takes much Python."""
+        return not any(is_pil_image(part.sample) for part in parts)
 
     def make_pieces(self, part: Input, forward: Forward) -> list[Piece]:
         if as_tensors(part.sample, [self.name], takes_images=True):

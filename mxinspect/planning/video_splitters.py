@@ -1,9 +1,11 @@
-"""The Splitters for video. One thread decodes a video in order, and hands it on in parts."""
+"""The Splitters for video. Each video is decoded in order by one thread, in parts."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from mxinspect.faces.detector import Forward
 from mxinspect.inputs.batches import RowBatch, Span
@@ -25,6 +27,12 @@ class VideoPart(Input):
     span: Span
     shot: Shot | None = None
     failure: Reason | None = None
+    pieces: list[Piece] | None = None
+    """In place of the shot, if that was split early."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        own = {name: getattr(self, name) for name in ("span", "shot", "failure", "pieces")}
+        return partial(VideoPart, **own), (self.position, self.id, self.sample, self.stamp)
 
 
 class VideoSplitter(Splitter):
@@ -35,8 +43,8 @@ class VideoSplitter(Splitter):
 
     def expand(self, inputs: Iterable[Input], begun: Mapping[int, float]) -> Iterator[Input]:
         for each in inputs:
-            if isinstance(each.sample, Path) and is_video(each.sample):
-                yield from self._expand_video(each, each.sample, begun.get(each.position, 0))
+            if isinstance(each.sample, str | Path) and is_video(each.sample):
+                yield from self._expand_video(each, Path(each.sample), begun.get(each.position, 0))
             else:
                 yield each
 
@@ -50,6 +58,16 @@ class VideoSplitter(Splitter):
             if len(chunk) == most or size >= _CHUNK_BYTES:
                 break
         return chunk
+
+    def split_early(self, part: Input, forward: Forward) -> int:
+        """Replace a part's shot by its pieces, which are smaller, and return their bytes."""
+        if not (isinstance(part, VideoPart) and part.shot):
+            return 0
+        try:
+            part.pieces, part.shot = self.make_pieces(part, forward), None
+        except BadSample as error:
+            part.failure, part.shot = error.reason, None
+        return sum(x.nbytes for piece in part.pieces or () for x in piece.arrays.values())
 
     def record_part(self, part: Input, batch: RowBatch) -> Input:
         """Record in the batch which stretch of a video the part covers, and the video's stamp."""
@@ -68,7 +86,7 @@ class VideoSplitter(Splitter):
         elif part.failure:
             raise BadSample(part.failure)
         else:
-            return []
+            return part.pieces or []
         for piece in pieces:
             piece.details["times"] = times
         return pieces
@@ -101,6 +119,11 @@ class FrameSplitter(VideoSplitter):
         self.images, self.transform, self.sampling = images, transform, sampling
         self.detector, self.columns = images.detector, (*images.columns, "times")
 
+    def suits_processes(self, parts: Sequence[Input]) -> bool:
+        """Send frames only to be searched for faces, as resizing one is quicker than sending it."""
+        has_frames = any(isinstance(part, VideoPart) for part in parts)
+        return (bool(self.detector) or not has_frames) and self.images.suits_processes(parts)
+
     def split_image(self, part: Input, forward: Forward) -> list[Piece]:
         return self.images.make_pieces(part, forward)
 
@@ -116,6 +139,9 @@ class ClipSplitter(VideoSplitter):
     transform: Transform = field()
     sampling: Sampling = field()
     columns = ("times",)
+
+    def suits_processes(self, parts: Sequence[Input]) -> bool:
+        return False
 
     def split_image(self, part: Input, forward: Forward) -> list[Piece]:
         """Fail an input that is a still image, as this network takes only clips."""

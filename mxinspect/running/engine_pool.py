@@ -14,7 +14,7 @@ from mxinspect.errors import DeviceError, DeviceMemoryError, MxinspectError
 from mxinspect.inputs.batches import concatenate
 from mxinspect.notices import log
 from mxinspect.planning.plan import Plan
-from mxinspect.planning.splitters import Piece
+from mxinspect.planning.stacks import Stack
 from mxinspect.running.progress import RunStatus
 from mxinspect.types import Arrays
 
@@ -59,27 +59,29 @@ class EnginePool:
         with self._borrow_engine() as engine:
             return engine.run(fed)
 
-    def compute_rows(self, plan: Plan, pieces: Sequence[Piece], status: RunStatus) -> Arrays:
-        """Return a row for each piece, in as many passes as the device's memory needs."""
+    def compute_rows(self, plan: Plan, stack: Stack, status: RunStatus) -> Arrays:
+        """Return the features of a stack's rows, in as many passes as the device's memory needs."""
+
+        def prepare(start: int, most: int) -> list[Arrays]:
+            rows = {name: array[start : start + most] for name, array in stack.arrays.items()}
+            return plan.prepare_passes(plan.arrange_rows(rows))
+
         with status.timing("decode"):  # before an engine is taken, which would wait meanwhile
-            first = plan.prepare_passes(self._pad_batch(pieces[: self.batch_size]))
+            first = prepare(0, self.batch_size)
         with self._borrow_engine() as engine, status.timing("network"):
             parts, done = [], 0
-            while done < len(pieces):
+            while left := len(stack.places) - done:
                 most = self._most_rows[engine]
-                some = pieces[done : done + most]
+                count = min(most, left)
                 try:
-                    if most < self.batch_size:
-                        passes = plan.prepare_passes(some)
-                    else:
-                        passes = plan.prepare_passes(self._pad_batch(some)) if done else first
+                    passes = first if (done, most) == (0, self.batch_size) else prepare(done, most)
                     rows = plan.compute_rows(engine, passes)
-                    parts.append({name: values[: len(some)] for name, values in rows.items()})
-                    done += len(some)
+                    parts.append({name: values[:count] for name, values in rows.items()})
+                    done += count
                 except DeviceMemoryError:
-                    if len(some) == 1 or plan.network.fixed_rows:
+                    if count == 1 or plan.network.fixed_rows:
                         raise
-                    self._lower_batch_size_limit(engine, len(some) // 2)
+                    self._lower_batch_size_limit(engine, count // 2)
         return concatenate(parts)
 
     def log_placement(self, layers: Sequence[str]) -> None:
@@ -122,12 +124,6 @@ class EnginePool:
                 source = node.inputs[0].node.name if node.inputs else ""
                 inherited = precisions.get(source, first.precision.name)
                 yield f"{node}: {self} in {precisions.setdefault(node.name, inherited)}"
-
-    def _pad_batch(self, pieces: Sequence[Piece]) -> Sequence[Piece]:
-        """Fill up a nearly full batch with copies, if the engine runs full batches faster."""
-        missing = self.batch_size - len(pieces)
-        is_worth_it = missing < len(pieces) and self.engines[0].prefers_full_batches
-        return [*pieces, *[pieces[-1]] * missing] if is_worth_it else pieces
 
     def _lower_batch_size_limit(self, engine: Engine, rows: int) -> None:
         if rows < self._most_rows[engine]:

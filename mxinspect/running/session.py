@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -13,7 +13,6 @@ from typing import Self
 
 import numpy as np
 
-from mxinspect.cpus import limit_cpus
 from mxinspect.engines.base import Goal
 from mxinspect.engines.network import FP32, Network, Precision
 from mxinspect.engines.resources import Resources
@@ -23,11 +22,15 @@ from mxinspect.inputs.types import Input
 from mxinspect.notices import log
 from mxinspect.planning.plan import Plan
 from mxinspect.planning.splitters import Piece, Split
+from mxinspect.planning.stacks import Stack, Stacked
+from mxinspect.planning.video_splitters import VideoSplitter
+from mxinspect.running.decoders import Decoders
 from mxinspect.running.engine_pool import EnginePool
 from mxinspect.running.not_finite import explain_not_finite, fail_rows_not_finite
 from mxinspect.running.pool_cache import PoolCache
 from mxinspect.running.progress import RunStatus
-from mxinspect.types import Arrays
+from mxinspect.running.video_reading import read_videos, read_with_cpu_limit
+from mxinspect.types import Array, Arrays
 
 # With fewer inputs, some CPUs would have no pass of their own, so all of them share each pass.
 _INPUTS_PER_CPU = 4
@@ -44,7 +47,9 @@ class Session:
         self.resources = resources
         self.status = RunStatus(resources.engine, resources.devices)
         self._pools = PoolCache()
-        self._threads: dict[int, ThreadPoolExecutor] = {}  # by process, as a fork loses threads
+        # These two are by process, as a fork loses threads and children.
+        self._threads: dict[int, ThreadPoolExecutor] = {}
+        self._decoders: dict[int, Decoders] = {}
         self._rebind = lru_cache(_SHAPES_KEPT)(partial(Plan.rebind, engine=resources.engine))
         self._closing = ExitStack()
         self._first_not_finite = threading.Lock()  # never released, as only one row is explained
@@ -53,20 +58,28 @@ class Session:
         self, plan: Plan, inputs: Iterable[Input], begun: Mapping[int, float] | None = None
     ) -> Iterator[RowBatch]:
         """Yield the rows of the inputs in their order. A video in `begun` goes on from there."""
-        return end_failed_videos(self._run_parts(plan, self.expand(plan, inputs, begun or {})))
+        splitter, cpus = plan.splitter, self.resources.cpus
+        if isinstance(splitter, VideoSplitter) and cpus > 1 and not splitter.detector:
+            forward = partial(self._run_detector, plan, Goal.THROUGHPUT)
+            parts = read_with_cpu_limit(
+                read_videos(splitter, inputs, begun or {}, forward, cpus), cpus
+            )
+        else:
+            parts = self.expand(plan, inputs, begun or {})
+        return end_failed_videos(self._run_parts(plan, parts))
 
     def expand(
         self, plan: Plan, inputs: Iterable[Input], begun: Mapping[int, float]
     ) -> Iterator[Input]:
         """Yield the parts of the inputs. Videos are decoded on no more than the Session's CPUs."""
         parts = plan.splitter.expand(inputs, begun)
-        return _read_with_cpu_limit(parts, self.resources.cpus) if plan.splitter.sampling else parts
+        return read_with_cpu_limit(parts, self.resources.cpus) if plan.splitter.sampling else parts
 
-    def split(self, plan: Plan, parts: Sequence[Input], goal: Goal = Goal.LATENCY) -> Split:
+    def split(self, plan: Plan, parts: Sequence[Input]) -> Split:
         """Turn parts into pieces in this thread. A face detector runs on the Session's devices."""
         self._pools.check_usable()
         with self.status.timing("decode"):
-            return plan.splitter.split(parts, partial(self._run_detector, goal=goal))
+            return plan.splitter.split(parts, partial(self._run_detector, plan, Goal.LATENCY))
 
     def forward(self, network: Network, precision: Precision, fed: Arrays) -> Arrays:
         """Run one pass on the first device, and keep its engine open."""
@@ -97,6 +110,8 @@ class Session:
             if threads := self._threads.pop(os.getpid(), None):
                 # The queued jobs now fail at once. Cancelling them would not wake who waits on one.
                 threads.shutdown()
+            if decoders := self._decoders.pop(os.getpid(), None):
+                decoders.close()
             self._pools.close()
 
     def __enter__(self) -> Self:
@@ -149,7 +164,19 @@ class Session:
         threads = self._threads.setdefault(
             os.getpid(), ThreadPoolExecutor(pool.threads, "mxinspect")
         )
-        size, splitting = self._choose_batch_size(plan, pool), deque[Future[Split]]()
+        decoders = self._decoders.setdefault(os.getpid(), Decoders(self.resources.cpus))
+        size, splitting = self._choose_batch_size(plan, pool), deque[Future[Stacked]]()
+        forward = partial(self._run_detector, plan, goal)
+
+        def stack_chunk(chunk: list[Input]) -> Stacked:
+            self._pools.check_usable()
+            with self.status.timing("decode"):
+                return decoders.stack(plan, chunk, forward)
+
+        def compute_batch(earlier: list[Future[Stacked]], last_chunk: list[Input]) -> RowBatch:
+            last = stack_chunk(last_chunk)
+            stacked = Stacked.join([*(job.result() for job in earlier), last])
+            return self._add_features(plan, stacked, goal)
 
         def take_chunk(most: int) -> list[Input]:
             with self.status.timing("decode"):
@@ -158,39 +185,33 @@ class Session:
         while chunk := take_chunk(size):
             earlier, room = [], size - len(chunk)
             while room and (following := take_chunk(room)):
-                earlier.append(threads.submit(self.split, plan, chunk, goal))
+                earlier.append(threads.submit(lambda x: stack_chunk(x).copy(), chunk))
                 splitting.append(earlier[-1])
                 if len(splitting) > pool.threads:
                     splitting.popleft().result()
                 chunk, room = following, room - len(following)
-            yield threads.submit(self._compute_batch, plan, earlier, chunk, goal)
+            yield threads.submit(compute_batch, earlier, chunk)
 
-    def _compute_batch(
-        self, plan: Plan, earlier: list[Future[Split]], last_chunk: list[Input], goal: Goal
-    ) -> RowBatch:
-        """Split a batch's last chunk, wait for its earlier ones, and compute their features."""
-        last = self.split(plan, last_chunk, goal)
-        pieces, batch = Split.join([*(job.result() for job in earlier), last])
-        if not (pieces and plan.layouts):
+    def _add_features(self, plan: Plan, stacked: Stacked, goal: Goal) -> RowBatch:
+        """Run the network on the stacks, and return their batch with its features."""
+        stacks, batch = stacked
+        if not (stacks and plan.layouts):
             shapes = plan.row_shapes
             batch.features = {name: np.empty((0, *shapes[name]), np.float32) for name in shapes}
             return batch
-        by_shape = defaultdict(list)
-        for place, piece in enumerate(pieces):
-            by_shape[piece.shapes].append(place)
-        groups = ([pieces[place] for place in places] for places in by_shape.values())
-        batch.features = concatenate([self._compute_rows(plan, group, goal) for group in groups])
-        if len(by_shape) > 1:
-            order = np.argsort([*chain(*by_shape.values())])
-            batch.features = {name: rows[order] for name, rows in batch.features.items()}
-        example = fail_rows_not_finite(batch, pieces)
+        batch.features = concatenate(
+            [self._compute_rows(plan, x, stacked.get_piece(x.places[0]), goal) for x in stacks]
+        )
+        if (places := [*chain(*(stack.places for stack in stacks))]) != sorted(places):
+            batch.features = {name: x[np.argsort(places)] for name, x in batch.features.items()}
+        example = fail_rows_not_finite(stacked)
         if example and self._first_not_finite.acquire(blocking=False):
             log.warning("%s", explain_not_finite(plan, example, self.resources.engine))
         return batch
 
-    def _compute_rows(self, plan: Plan, pieces: Sequence[Piece], goal: Goal) -> Arrays:
-        """Return a row for each of these pieces, which have one shape."""
-        if not plan.accepts(first := pieces[0]):
+    def _compute_rows(self, plan: Plan, stack: Stack, first: Piece, goal: Goal) -> Arrays:
+        """Return the features of a stack's rows. `first` is the piece in its first row."""
+        if not plan.accepts(first):
             try:
                 plan = self._rebind(plan, first.shapes)
             except ShapeError as error:
@@ -200,24 +221,17 @@ class Session:
                 where = f"Input {first.input_id}: {' and '.join(plan.network.feeds)}"
                 raise InputError(f"{where} is {found}, not {usual}. {error}") from None
         with self._pools.lease(plan.network, plan.precision, self.resources, goal) as pool:
-            return pool.compute_rows(plan, pieces, self.status)
+            return pool.compute_rows(plan, stack, self.status)
 
-    def _run_detector(self, network: Network, fed: Arrays, goal: Goal) -> Arrays:
-        """Run a face detector on whichever device is free, always in fp32."""
+    def _run_detector(self, plan: Plan, goal: Goal, image: Array) -> Arrays:
+        """Run the plan's face detector on whichever device is free, always in fp32."""
+        assert plan.splitter.detector
+        network = plan.splitter.detector.network
         with (
             self.status.timing("network", within="decode"),
             self._pools.lease(network, FP32, self.resources, goal) as pool,
         ):
-            return pool.run(fed)
-
-
-def _read_with_cpu_limit(parts: Iterator[Input], cpus: int) -> Iterator[Input]:
-    while True:
-        with limit_cpus(cpus):
-            part = next(parts, None)
-        if part is None:
-            return
-        yield part
+            return pool.run(dict.fromkeys(network.feeds, image[None]))
 
 
 def _drain(items: list[Input]) -> Iterator[Input]:

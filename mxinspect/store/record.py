@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import IntEnum
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -181,7 +182,8 @@ class StatusWriter:
     def write_stamps(self, stamps: Mapping[int, Stamp]) -> None:
         if stamps:
             positions = sorted(stamps)
-            self.write("stamps", positions, np.array([stamps[p] for p in positions], "<i8"))
+            numbers = np.fromiter(chain.from_iterable(map(stamps.__getitem__, positions)), "<i8")
+            self.write("stamps", positions, numbers.reshape(len(positions), -1))
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())

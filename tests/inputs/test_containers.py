@@ -5,6 +5,7 @@ import io
 import pickle
 import tarfile
 import tempfile
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -95,7 +96,7 @@ def test_finding_rows_among_shards_does_not_cost_shards_times_rows(tmp_path, wan
     shards = [ImageFiles(tmp_path, Names(map(str, range(s, s + 50)))) for s in range(0, 5000, 50)]
     joined, rows = Joined(shards, [""] * len(shards)), CountedRows(wanted)
     assert list(joined.files(rows)) == [(row, tmp_path / str(row)) for row in wanted]
-    assert list(joined.samples(rows)) == [tmp_path / str(row) for row in wanted]
+    assert list(map(Path, joined.samples(rows))) == [tmp_path / str(row) for row in wanted]
     assert rows.seen < 10 * len(wanted)
 
 

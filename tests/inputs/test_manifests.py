@@ -3,6 +3,7 @@
 import json
 import pickle
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -186,7 +187,7 @@ def test_sagemakers_manifest_with_a_prefix(manifest):
 def test_the_root_may_be_a_copy_of_any_folder_above_the_files(manifest, tmp_path, copy):
     root = write_files(tmp_path / "copy", {f"{copy}1.png": png(1)})
     source = manifest("s3://bucket/set/x/1.png,3\ns3://bucket/set/x/2.png,4\n", "a.csv", root=root)
-    assert list(source.samples([0, 1])) == [root / copy / "1.png", root / copy / "2.png"]
+    assert list(map(Path, source.samples([0, 1]))) == [root / copy / "1.png", root / copy / "2.png"]
     assert find_local_file(source.ids[0], root) == root / copy / "1.png"
 
 

@@ -1,5 +1,7 @@
 """Lists of pairs as people save them are read rightly, or refused with the cause."""
 
+from pathlib import Path
+
 import pytest
 
 from mxinspect.errors import InputError
@@ -84,7 +86,7 @@ def test_addresses_lead_to_their_copies(read, tmp_path):
     first, second = "s3://bucket/set/a.jpg", "s3://bucket/set/ann/2.jpg"
     assert read(f"{first} {second} 1\n{second} {first} 0")[0] == (first, second, True)
     images = open_pair_list(tmp_path / "p", tmp_path).images
-    assert list(images.samples([0, 1])) == [tmp_path / "a.jpg", tmp_path / "ann/2.jpg"]
+    assert list(map(Path, images.samples([0, 1]))) == [tmp_path / "a.jpg", tmp_path / "ann/2.jpg"]
 
 
 def test_the_longest_name_that_exists_is_meant_and_needs_no_extension(read):

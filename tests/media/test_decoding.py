@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from mxinspect.inputs.sources import folders
+from mxinspect.inputs import reading
 from mxinspect.inputs.types import BadSample, Encoded, Reason
 from mxinspect.media.decoding import decode
 from tests.inputs.files import encoded, outcome, picture, png, rgb, write_files
@@ -193,7 +193,7 @@ def test_the_size_is_checked_before_decoding(monkeypatch):
 
 
 def test_each_unusable_file_has_its_reason(tmp_path, monkeypatch):
-    monkeypatch.setattr(folders, "MAX_BYTES", 1000)
+    monkeypatch.setattr(reading, "MAX_BYTES", 1000)
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     write_files(
         tmp_path,

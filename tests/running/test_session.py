@@ -87,22 +87,6 @@ def test_out_of_memory_halves_the_batch_and_goes_on(workers, caplog):
     assert notices == [f"cpu is out of memory; its batch is now {size}." for size in (4, 2)]
 
 
-@pytest.mark.parametrize(
-    ("count", "room", "passes"), [(15, 8, [8, 8]), (11, 8, [3, 8]), (7, 4, [1, 3, 3, 8])]
-)
-def test_a_nearly_full_batch_is_filled_up_if_there_is_room(workers, count, room, passes):
-    sizes = []
-
-    def cue(worker, rows):
-        sizes.append(len(rows))
-        if len(rows) > room:
-            raise DeviceMemoryError("full")
-
-    workers.cue, ENGINES["onnxruntime"].prefers_full_batches = cue, True
-    assert workers.embed(count, devices=1, batch_size=8) == list(range(count))
-    assert sorted(sizes) == passes
-
-
 def test_out_of_memory_on_a_single_row_is_an_error(workers):
     def cue(worker, rows):
         raise DeviceMemoryError("nothing fits")

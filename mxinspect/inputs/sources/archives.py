@@ -2,6 +2,7 @@
 
 import lzma
 import posixpath
+import re
 import struct
 import tarfile
 import tempfile
@@ -13,13 +14,14 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, Self, cast
 
 from mxinspect.errors import InputError
 from mxinspect.files import writing
 from mxinspect.inputs.file_names import ImageFilter, is_hidden_or_system_file
 from mxinspect.inputs.labels import encode_classes, get_top_folder
 from mxinspect.inputs.names import Names
+from mxinspect.inputs.reading import read_member
 from mxinspect.inputs.source import Container, LazyFile
 from mxinspect.inputs.tables.encodings import detect_encoding
 from mxinspect.inputs.types import MAX_BYTES, BadSample, Encoded, Reason, Sample, known_bad
@@ -37,6 +39,10 @@ ARCHIVE_ERRORS = (
 """What the standard library raises on a damaged archive."""
 
 _BROKEN_LINK = -1
+# The name, size, checksum and kind of a regular file or a pax header, whose name has no prefix.
+_PLAIN_TAR_HEADER = re.compile(
+    rb"(.{100}).{24}([0-7]{11})[ \0].{12}([0-7]{6})\0.([0x]).{188}\0.{166}", re.DOTALL
+)
 _ZIP_MEMBER = struct.Struct("<QQQIH")  # size, compressed size, offset, CRC and method
 _ZIP_LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of the name and extra field that follow
 _ZIP_ENCRYPTED, _ZIP_UTF_8 = 0x1, 0x800
@@ -87,6 +93,7 @@ class Tar(Archive):
         super().__init__(path, shared_filter)
 
     def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
+        path = str(self.path)
         for row in rows:
             offset, size = self._offsets[row], self._sizes[row]
             if offset == _BROKEN_LINK:
@@ -94,7 +101,7 @@ class Tar(Archive):
             elif size > MAX_BYTES:
                 yield known_bad(Reason.TOO_LARGE)
             elif self._compressed is None:
-                yield Encoded(partial(_read_range, self.path, offset, size))
+                yield Encoded(read_member, (path, offset, _read_bytes, size))
             else:  # the stream must be read in order, so the decoding threads cannot do it
                 try:
                     yield self._compressed.read(offset, size)
@@ -103,7 +110,7 @@ class Tar(Archive):
 
     def _list_members(self, images: ImageFilter) -> None:
         links: dict[str, list[int]] = {}  # the rows that link to each name
-        with self.path.open("rb") as file, tarfile.open(fileobj=file, mode="r:*") as tar:
+        with self.path.open("rb") as file, tarfile.open(None, "r:*", file, tarinfo=_Member) as tar:
             stream = cast(IO[bytes], tar.fileobj)
             while member := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]  # it would keep 500 bytes of each
@@ -137,6 +144,20 @@ class Tar(Archive):
         return targets
 
 
+class _Member(tarfile.TarInfo):
+    """Reads only the name and size of an ordinary member, so that a tar is listed sooner."""
+
+    @classmethod
+    def frombuf(cls, buf: Any, encoding: str, errors: str) -> Self:
+        if found := _PLAIN_TAR_HEADER.fullmatch(buf):
+            name, size, checksum, kind = found.groups()
+            if int(checksum, 8) == sum(buf) - sum(buf[148:156]) + 8 * ord(" "):
+                member = cls(name.partition(b"\0")[0].decode(encoding, errors))
+                member.size, member.type = int(size, 8), kind
+                return member
+        return super().frombuf(buf, encoding, errors)
+
+
 class _CompressedTar:
     """Reads the members of a compressed tar in order, without ever seeking backwards.
 
@@ -163,9 +184,12 @@ class Zip(Archive):
         super().__init__(path, shared_filter)
 
     def samples(self, rows: Sequence[int]) -> Iterator[Encoded]:
+        path = str(self.path)
         for row in rows:
-            member = _ZIP_MEMBER.unpack_from(self._members, row * _ZIP_MEMBER.size)
-            yield Encoded(partial(_read_zip_member, self.path, *member))
+            size, packed, offset, *rest = _ZIP_MEMBER.unpack_from(
+                self._members, row * _ZIP_MEMBER.size
+            )
+            yield Encoded(read_member, (path, offset, _read_zip_member, size, packed, *rest))
 
     def sample_content(self) -> Iterator[bytes]:
         yield bytes(self._members)
@@ -187,10 +211,8 @@ def _normalise_name(name: str) -> str:
     return posixpath.normpath("/" + name).lstrip("/")
 
 
-def _read_range(path: Path, offset: int, size: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(offset)
-        return file.read(size)
+def _read_bytes(file: IO[bytes], size: int) -> bytes:
+    return file.read(size)
 
 
 def _open_decompressed(path: Path) -> IO[bytes]:
@@ -235,7 +257,7 @@ def _read_zip_head(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
 
 
 def _read_zip_member(
-    path: Path, size: int, compressed_size: int, offset: int, crc: int, method: int
+    file: IO[bytes], size: int, compressed_size: int, crc: int, method: int
 ) -> bytes:
     """Decompress one member of a zip and check its CRC. Raises BadSample or OSError."""
     # ZipFile.open would need the whole directory in every worker for the whole run: 560 bytes for
@@ -245,12 +267,10 @@ def _read_zip_member(
     info = zipfile.ZipInfo()
     info.file_size, info.compress_size = size, compressed_size
     info.CRC, info.compress_type = crc, method
-    with path.open("rb") as file:
-        try:
-            file.seek(offset)
-            file.seek(sum(_ZIP_LOCAL_HEADER.unpack(file.read(_ZIP_LOCAL_HEADER.size))), 1)
-            return zipfile.ZipExtFile(file, "r", info).read(size + 1)
-        except NotImplementedError:
-            raise BadSample(Reason.UNSUPPORTED) from None
-        except ARCHIVE_ERRORS:
-            raise BadSample(Reason.CORRUPT) from None
+    try:
+        file.seek(sum(_ZIP_LOCAL_HEADER.unpack(file.read(_ZIP_LOCAL_HEADER.size))), 1)
+        return zipfile.ZipExtFile(file, "r", info).read(size + 1)
+    except NotImplementedError:
+        raise BadSample(Reason.UNSUPPORTED) from None
+    except ARCHIVE_ERRORS:
+        raise BadSample(Reason.CORRUPT) from None

@@ -1,9 +1,6 @@
 """Image files on disk: those under a folder, or any that are named."""
 
-import io
 import os
-import stat
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,7 +15,6 @@ from mxinspect.inputs.labels import encode_classes, get_top_folder
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.stamps import stat_files
-from mxinspect.inputs.types import MAX_BYTES, BadSample, Reason
 from mxinspect.signatures import IMAGE_SIGNATURE_BYTES
 from mxinspect.types import Array
 
@@ -32,14 +28,14 @@ class ImageFiles(Source):
         self._base = base.absolute()
         self.ids = self._names = names
 
-    def samples(self, rows: Sequence[int]) -> Iterator[Path]:
-        return (self._base / self._names.get_exact(row) for row in rows)
+    def samples(self, rows: Sequence[int]) -> Iterator[str]:
+        return map(partial(os.path.join, self._base), self._names.iterate_exact(rows))
 
     def files(self, rows: Sequence[int]) -> Iterator[tuple[int, Path]]:
-        return zip(rows, self.samples(rows), strict=True)
+        return zip(rows, map(Path, self.samples(rows)), strict=True)
 
     def stat_all(self) -> Array:
-        return stat_files(map(partial(os.path.join, self._base), self._names.iterate_exact()))
+        return stat_files(self.samples(range(len(self))))
 
     def root(self) -> Path:
         return self._base
@@ -47,7 +43,7 @@ class ImageFiles(Source):
     def paths(self) -> list[Path]:
         """Return the folders of a few files that are spread over the list."""
         rows = range(0, len(self), len(self) // _FOLDERS_SHOWN + 1)
-        return sorted({path.parent for path in self.samples(rows) if exists(path.parent)})
+        return sorted(filter(exists, {Path(path).parent for path in self.samples(rows)}))
 
 
 class FoundFiles(ImageFiles):
@@ -64,9 +60,9 @@ class Folder(FoundFiles):
         super().__init__(folder, Names(list_files(folder, images.accepts)))
         self.labels, self.classes = encode_classes(map(get_top_folder, self.ids))
 
-    def stat_all(self) -> Array:
-        """Return each file's FileStat, faster than with os.path.join, as all names are relative."""
-        return stat_files(map(f"{self._base}{os.sep}".__add__, self._names.iterate_exact()))
+    def samples(self, rows: Sequence[int]) -> Iterator[str]:
+        """Yield each file's path, faster than with os.path.join, as all names are relative."""
+        return map(f"{self._base}{os.sep}".__add__, self._names.iterate_exact(rows))
 
     def paths(self) -> list[Path]:
         return [self._base]
@@ -87,30 +83,6 @@ def is_file(path: Path) -> bool:
 
 def is_broken_link(path: Path) -> bool:
     return os.path.islink(path) and not exists(path)  # noqa: PTH114 (as above)
-
-
-def find_file(path: str) -> str:
-    """Return the spelling of a path that opens a regular file. Raises BadSample or OSError."""
-    try:
-        found = os.stat(path)  # noqa: PTH116 (pathlib costs as much as decoding a small image)
-    except FileNotFoundError:
-        # macOS and Windows spell an accented name with different code points.
-        spellings = (unicodedata.normalize(form, path) for form in ("NFC", "NFD"))
-        path = next(filter(os.path.exists, spellings), path)
-        found = Path(path).stat()
-    except ValueError:  # a NUL in the name
-        raise BadSample(Reason.MISSING) from None
-    if not stat.S_ISREG(found.st_mode):  # opening a pipe would wait for ever
-        raise BadSample(Reason.NOT_AN_IMAGE)
-    return path
-
-
-def read_file(path: str) -> bytes:
-    """Return the bytes of an image file. Raises BadSample or OSError."""
-    with io.FileIO(find_file(path)) as file:
-        if os.fstat(file.fileno()).st_size > MAX_BYTES:
-            raise BadSample(Reason.TOO_LARGE)
-        return file.readall()
 
 
 def read_head(path: Path, size: int = IMAGE_SIGNATURE_BYTES) -> bytes:

@@ -91,6 +91,15 @@ class _JoinedIds(Ids):
         part = bisect_right(self._starts, row) - 1
         return self._prefixes[part] + self._parts[part][row - self._starts[part]]
 
+    def get_ids(self, rows: Sequence[int]) -> list[str]:
+        if isinstance(rows, range) and rows and rows.step == 1:
+            part = bisect_right(self._starts, rows.start) - 1
+            start, stop = self._starts[part : part + 2]
+            if rows.stop <= stop:
+                own = self._parts[part][rows.start - start : rows.stop - start]
+                return list(map(self._prefixes[part].__add__, own))
+        return super().get_ids(rows)
+
 
 def _join_class_labels(parts: Sequence[Source], classes: Sequence[str]) -> Array:
     """Return the labels of all the parts as indices into the merged `classes`."""

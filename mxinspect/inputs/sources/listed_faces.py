@@ -20,7 +20,7 @@ class ListedFaces(Source):
         self.ids, self.labels, self.classes = images.ids, images.labels, images.classes
 
     def samples(self, rows: Sequence[int]) -> Iterator[ListedFace]:
-        return (ListedFace(path, self._get_landmarks(row)) for row, path in self.files(rows))
+        return map(ListedFace, self._images.samples(rows), map(self._get_landmarks, rows))
 
     def files(self, rows: Sequence[int]) -> Iterator[tuple[int, Path]]:
         return self._images.files(rows)

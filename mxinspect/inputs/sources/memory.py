@@ -113,7 +113,7 @@ def content_of(sample: Sample) -> Iterator[bytes]:
             rows = np.atleast_1d(sample)
             for part in np.array_split(rows, max(1, min(len(rows), rows.nbytes >> 22))):
                 yield part.tobytes()
-        case Path() | Encoded() | ListedFace():
+        case str() | Path() | Encoded() | ListedFace():
             raise TypeError(f"{sample} is not held in memory.")
         case _:
             try:

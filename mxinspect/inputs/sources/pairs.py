@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +30,7 @@ class Pairs(Container):
         if self._images is None:
             self._images, _ = _read_pack(self.path)
         for row in rows:
-            yield Encoded(partial(bytes, self._images[row]), is_record=True)
+            yield Encoded(bytes, (self._images[row],), is_record=True)
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle without the images, which a worker reads again from the file."""
@@ -69,7 +68,7 @@ class _DistinctImages(Container):
         self._images, self.ids = list(first_rows), Names(map(str, first_rows.values()))
 
     def samples(self, rows: Sequence[int]) -> Iterator[Encoded]:
-        return (Encoded(partial(bytes, self._images[row]), is_record=True) for row in rows)
+        return (Encoded(bytes, (self._images[row],), is_record=True) for row in rows)
 
 
 class _Dtype:

@@ -3,7 +3,6 @@
 import struct
 from array import array
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -11,7 +10,8 @@ import numpy as np
 
 from mxinspect.errors import InputError
 from mxinspect.inputs.labels import NumericLabels
-from mxinspect.inputs.names import Names
+from mxinspect.inputs.names import Names, select_ids
+from mxinspect.inputs.reading import read_member
 from mxinspect.inputs.source import Container
 from mxinspect.inputs.types import MAX_BYTES, BadSample, Encoded, Reason
 from mxinspect.notices import log
@@ -57,7 +57,10 @@ class RecordFile(Container):
                 path,
             )
         self._offsets = np.asarray(scan.offsets)[records]
-        self.ids = Names(map(keys.get_id, records) if keys else map(str, scan.choose_ids(records)))
+        if keys:
+            self.ids = Names(select_ids(keys, records.data)) if others else keys
+        else:
+            self.ids = Names(map(str, scan.choose_ids(records).data))
         self.labels = scan.labels.to_array(np.float32)
         if others and self.labels is not None and self.labels.ndim > 1:
             self.labels = self.labels[:, 0].copy()  # insightface's class
@@ -66,8 +69,9 @@ class RecordFile(Container):
         return [self.path, *_find_index_files(self.path)]
 
     def samples(self, rows: Sequence[int]) -> Iterator[Encoded]:
+        path, offsets = str(self.path), self._offsets.data
         for row in rows:
-            yield Encoded(partial(_read_image, self.path, int(self._offsets[row])), is_record=True)
+            yield Encoded(read_member, (path, offsets[row], _read_image), is_record=True)
 
     def sample_content(self) -> Iterator[bytes]:
         yield from super().sample_content()
@@ -79,27 +83,31 @@ def read_record(file: IO[bytes], most: int = MAX_BYTES) -> tuple[bytes, int]:
 
     The file is left at the record after it. Raises BadSample.
     """
-    parts: list[bytes] = []
-    total = 0
-    while True:
-        frame = file.read(_FRAME.size)
-        if len(frame) < _FRAME.size:
-            raise BadSample(Reason.TRUNCATED)
-        magic, word = _FRAME.unpack(frame)
-        kind, length = divmod(word, 2**29)
-        if magic != RECORDIO or kind not in ((_MIDDLE, _LAST) if parts else (_WHOLE, _FIRST)):
-            raise BadSample(Reason.CORRUPT)
-        if parts:  # the writer cut the record here and dropped these bytes
-            parts.append(RECORDIO)
-            total += len(RECORDIO)
-        wanted = max(0, min(length, most - total))
-        parts.append(file.read(wanted))
-        if len(parts[-1]) < wanted:
-            raise BadSample(Reason.TRUNCATED)
+    kind, data, total = _read_part(file, most, (_WHOLE, _FIRST))
+    if kind == _WHOLE:
+        return data, total
+    parts = [data]
+    while kind != _LAST:
+        total += len(RECORDIO)  # the writer cut the record here and dropped these bytes
+        kind, data, length = _read_part(file, max(0, most - total), (_MIDDLE, _LAST))
+        parts.append(data)
         total += length
-        file.seek(length - wanted + -length % 4, 1)
-        if kind in (_WHOLE, _LAST):
-            return b"".join(parts)[:most], total
+    return RECORDIO.join(parts)[:most], total
+
+
+def _read_part(file: IO[bytes], most: int, kinds: tuple[int, int]) -> tuple[int, bytes, int]:
+    """Read a part of a record, and return its kind, its first `most` bytes and its length."""
+    if len(frame := file.read(_FRAME.size)) < _FRAME.size:
+        raise BadSample(Reason.TRUNCATED)
+    magic, word = _FRAME.unpack(frame)
+    kind, length = word >> 29, word & 2**29 - 1
+    if magic != RECORDIO or kind not in kinds:
+        raise BadSample(Reason.CORRUPT)
+    wanted = length if length < most else most
+    if len(data := file.read(wanted)) < wanted:
+        raise BadSample(Reason.TRUNCATED)
+    file.seek(length - wanted + -length % 4, 1)
+    return kind, data, length
 
 
 def _find_image_start(record: bytes) -> int:
@@ -107,10 +115,8 @@ def _find_image_start(record: bytes) -> int:
     return _HEADER.size + 4 * int.from_bytes(record[:4], "little")
 
 
-def _read_image(path: Path, offset: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(offset)
-        record, length = read_record(file)
+def _read_image(file: IO[bytes]) -> bytes:
+    record, length = read_record(file)
     if length > MAX_BYTES:
         raise BadSample(Reason.TOO_LARGE)
     return record[_find_image_start(record) :]
@@ -198,4 +204,5 @@ def _read_index(path: Path, scan: _RecordScan) -> tuple[Names | None, int]:
     if not np.array_equal(within, scan.offsets) or (beyond < scan.file_size).any():
         log.warning("%s is stale: it does not match %s, so it is ignored.", index, path.name)
         return None, 0
-    return Names(map(keys.get_exact, order)), len(beyond)
+    is_sorted = (np.diff(order) > 0).all()
+    return keys if is_sorted else Names(keys.iterate_exact(order.data)), len(beyond)

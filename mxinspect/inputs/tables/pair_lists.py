@@ -12,7 +12,8 @@ import numpy as np
 from mxinspect.errors import InputError, abridge
 from mxinspect.inputs.file_names import has_image_suffix
 from mxinspect.inputs.names import Names
-from mxinspect.inputs.sources.folders import ImageFiles, find_file
+from mxinspect.inputs.reading import find_file
+from mxinspect.inputs.sources.folders import ImageFiles
 from mxinspect.inputs.sources.pairs import PairedImages
 from mxinspect.inputs.tables import headers
 from mxinspect.inputs.tables.addresses import find_local_copies, is_address

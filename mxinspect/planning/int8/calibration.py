@@ -138,7 +138,8 @@ class _AccuracyMeter:
     """Compares the rows that a precision gives for some pieces with those of fp32."""
 
     def __init__(self, plan: Plan, pieces: Sequence[Piece]) -> None:
-        self._plan, self._passes = plan, [plan.prepare_passes([piece]) for piece in pieces]
+        self._plan = plan
+        self._passes = [plan.prepare_passes(plan.stack_pieces([piece])) for piece in pieces]
         self._exact = self._compute_rows(FP32)
 
     def measure_cosines(self, precision: Precision) -> dict[str, float]:

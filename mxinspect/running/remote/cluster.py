@@ -135,7 +135,7 @@ class WorkerActor:
         plan, source, resources, paths = ray.get(job)
         if missing := [path for path in paths if not path.exists()]:
             raise _make_unreadable_error(missing[0])
-        devices = build_resources("all" if has_gpus else None).devices
+        devices = build_resources("all" if has_gpus else None, engine=resources.engine).devices
         self._worker = Worker(plan, source, replace(resources, devices=devices))
         return self._worker.exchange([])
 
