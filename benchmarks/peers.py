@@ -23,6 +23,7 @@ import numpy as np
 import mxinspect
 from benchmarks.measure import WORK
 from benchmarks.networks import NETWORKS, checkpoint
+from mxinspect.engines.base import LONG_JOB
 from mxinspect.engines.network import Precision
 from mxinspect.engines.placement import choose_engine
 from mxinspect.engines.resources import Resources
@@ -53,6 +54,7 @@ def ours(model: mxinspect.Model, layer: str, engine: str) -> Runner:
     network = Cut(view_of(model), layer).bind()
     resources = Resources(engine=engine, cpus=1)
     opened = choose_engine(network, "fp32", resources)(network, Precision(), "cpu", resources)
+    opened.prepare_for(LONG_JOB)
     return Runner(opened.name, opened.batch_size, lambda x: opened.run({"data": x})[layer])
 
 

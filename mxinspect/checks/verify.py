@@ -9,12 +9,12 @@ from mxinspect.checkpoint.view import View
 from mxinspect.checks.decisions import feed_decisions, is_quantised, make_comparable
 from mxinspect.checks.every_layer import find_last_computable
 from mxinspect.checks.trial_inputs import TRIAL_INPUTS, choose_trial_inputs
-from mxinspect.engines.base import Goal
+from mxinspect.engines.base import LONG_JOB, Goal
 from mxinspect.engines.network import FP32, Network, Precision
 from mxinspect.engines.not_finite import trace_not_finite
 from mxinspect.engines.placement import choose_engine
 from mxinspect.engines.resources import Resources
-from mxinspect.engines.trials import make_seeded_inputs, open_engine, run_once
+from mxinspect.engines.trials import make_seeded_inputs, open_engine
 from mxinspect.errors import DeviceError, InputError, LayerError, UsageError
 from mxinspect.graph.node import Entry
 from mxinspect.inputs.opening import Inputs
@@ -82,7 +82,9 @@ class _Side:
         return cls(replace(resources, engine=engine), precision)
 
     def run(self, network: Network, fed: Arrays, precision: Precision = FP32) -> Arrays:
-        return run_once(network, fed, self.resources, precision, self.goal)
+        with open_engine(network, precision, self.resources, self.goal) as engine:
+            engine.prepare_for(LONG_JOB)
+            return engine.run(fed)
 
     def __str__(self) -> str:
         where = f"{self.resources.engine} on {self.resources.devices[0]} in {self.precision}"

@@ -28,6 +28,10 @@ class Availability:
     """Why the engine cannot use some GPUs, or any device at all, and what to install."""
 
 
+LONG_JOB = 10**9
+"""The rows to prepare an engine for, so that it computes as it does in any long run."""
+
+
 class Goal(Enum):
     """What an engine is set up for when it is opened."""
 
@@ -78,6 +82,9 @@ class Engine(ABC):
 
     def load(self) -> None:
         """Optimise `self.network.program` for this runtime, and put it on `self.device`."""
+
+    def prepare_for(self, rows: int) -> None:
+        """Get ready for a job of about so many rows, if that repays a longer preparation."""
 
     @classmethod
     def is_installed(cls) -> bool:

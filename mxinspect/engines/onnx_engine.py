@@ -1,19 +1,47 @@
-"""The CPU engine: the optimised Program in ONNX Runtime."""
+"""The CPU engine: the Program in ONNX Runtime, optimised as far as the job repays."""
 
+import math
+import threading
 from collections.abc import Mapping
+from enum import IntEnum
+from functools import partial
+from typing import Any
 
 from mxinspect.engines.base import Availability, Engine, Goal
 from mxinspect.program.passes import optimise
+from mxinspect.program.passes.denormals import flush_denormals
 from mxinspect.program.passes.equalise import equalise
 from mxinspect.program.passes.prelu import expand_prelu
 from mxinspect.program.passes.quantise import quantise
 from mxinspect.program.passes.strides import advance_strides
-from mxinspect.program.passes.winograd import use_winograd
+from mxinspect.program.passes.winograd import (
+    MIN_PIXELS,
+    MIN_PIXELS_FOR_ONE_ROW,
+    count_converted_bytes,
+    use_winograd,
+)
 from mxinspect.program.program import Program
+from mxinspect.program.stages import split
 from mxinspect.types import Array, Arrays
 
 # Each pass reads large weights from main memory, so several rows should share that cost.
 _WEIGHT_BYTES_PER_ROW, _ROWS_FOR_LARGE_WEIGHTS = 40 << 20, 6
+_WINOGRAD_GROWTH = 4
+# Smaller weights are optimised at once. Larger ones repay it once each CPU has used each of them
+# in so many products.
+SMALL_WEIGHT_BYTES, _USES_TO_REPAY = 32 << 20, 4000
+# ONNX Runtime copies the kernels that it is given, so they are made and handed over in stages.
+STAGE_WEIGHT_BYTES = 24 << 20
+
+
+class _Form(IntEnum):
+    """How the Program is run. An engine only ever moves on to a later form."""
+
+    UNOPENED = 0
+    AS_LOWERED = 1
+    FOR_SINGLE_ROWS = 2
+    """Optimised, but with Winograd's method only on large maps."""
+    FOR_BATCHES = 3
 
 
 class OnnxEngine(Engine):
@@ -23,18 +51,23 @@ class OnnxEngine(Engine):
     survives_fork = True
 
     def load(self) -> None:
-        from mxinspect.engines.onnx_session import RunOptions, open_session, translate_errors
+        """Work out the batch size. The session is opened once the size of the job is known."""
+        from mxinspect.engines.onnx_session import RunOptions
 
-        program = self.network.program
-        if self.goal is not Goal.REFERENCE:
-            program = self._optimise(program)
-        self.lanes = self.resources.cpus
-        threads = 1 if self.goal is Goal.THROUGHPUT else self.resources.cpus
-        weight_bytes = sum(array.nbytes for array in program.constants.values())
-        min_rows = min(_ROWS_FOR_LARGE_WEIGHTS, 1 + weight_bytes // _WEIGHT_BYTES_PER_ROW)
+        program, resources = self.network.program, self.resources
+        self.lanes = resources.cpus
+        self._threads = 1 if self.goal is Goal.THROUGHPUT else resources.cpus
+        size = sum(array.nbytes for array in program.constants.values())
+        is_lazy = size > SMALL_WEIGHT_BYTES and self.precision.ranges is None
+        self._rows_to_repay = resources.cpus * _count_rows_to_repay(program) if is_lazy else 0
+        if resources.winograd and self.precision.ranges is None:
+            converted = map(partial(count_converted_bytes, program), program.steps)
+            size += (_WINOGRAD_GROWTH - 1) * sum(converted)
+        min_rows = min(_ROWS_FOR_LARGE_WEIGHTS, 1 + size // _WEIGHT_BYTES_PER_ROW)
         self._rows = self.choose_cpu_batch_size(min_rows)
-        self._session = open_session(program, threads, self.goal is not Goal.REFERENCE)
-        self._run_options, self._translate_errors = RunOptions(), translate_errors
+        self._session: Any = None
+        self._form, self._rows_done = _Form.UNOPENED, 0
+        self._opening, self._run_options = threading.Lock(), RunOptions()
 
     @classmethod
     def find_devices(cls) -> Availability:
@@ -44,25 +77,74 @@ class OnnxEngine(Engine):
     def batch_size(self) -> int:
         return self._rows
 
+    def prepare_for(self, rows: int) -> None:
+        self._get_session(rows)
+
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
-        names = self.network.names
-        with self._translate_errors():
-            results = self._session.run(names, inputs, self._run_options)
+        from mxinspect.engines.onnx_session import translate_errors
+
+        names, feeds = self.network.names, self.network.feeds.items()
+        rows = next((inputs[name].shape[feed.batch_axis] for name, feed in feeds), 1)
+        session = self._get_session(rows)
+        self._rows_done += rows
+        with translate_errors():
+            results = session.run(names, inputs, self._run_options)
         return dict(zip(names, results, strict=True))
 
     def interrupt(self) -> None:
         self._run_options.terminate = True
 
     def close(self) -> None:
-        self._session = None
+        self._session, self._form = None, _Form.FOR_BATCHES
 
-    def _optimise(self, program: Program) -> Program:
-        """Apply the rewrites that make a Program fast in ONNX Runtime, and quantise it for int8."""
+    def _get_session(self, rows: int) -> Any:
+        """Return a session for so many more rows. It is opened anew if they repay a later form."""
+        if self._rows_done + rows < self._rows_to_repay:
+            form = _Form.AS_LOWERED
+        elif min(rows, self._rows) == 1 and self._rows_to_repay and self.resources.winograd:
+            form = _Form.FOR_SINGLE_ROWS
+        else:
+            form = _Form.FOR_BATCHES
+        with self._opening:
+            if form > self._form and not (self._form and self.goal is Goal.REFERENCE):
+                self._session, self._form = None, _Form.UNOPENED  # to free its memory first
+                self._session, self._form = self._open(form), form
+            return self._session
+
+    def _open(self, form: _Form) -> Any:
+        from mxinspect.engines.onnx_session import BorrowingSession, StagedSession, open_session
+
+        program, threads = self.network.program, self._threads
+        if self.goal is Goal.REFERENCE:
+            return open_session(program, threads, optimised=False)
+        if form is _Form.AS_LOWERED:
+            return BorrowingSession(flush_denormals(program), threads)
         program = optimise(program)
         if (ranges := self.precision.ranges) is not None:
             program = advance_strides(equalise(program, gains=self.precision.gains))
-            return quantise(expand_prelu(program, blocked=False), ranges=ranges)
+            return open_session(quantise(expand_prelu(program, blocked=False), ranges), threads)
         program = advance_strides(program)
-        if self.resources.winograd:
-            program = use_winograd(program)
-        return expand_prelu(program, blocked=True)
+        if not self.resources.winograd:
+            return open_session(expand_prelu(program, blocked=True), threads)
+
+        min_pixels = MIN_PIXELS if form is _Form.FOR_BATCHES else MIN_PIXELS_FOR_ONE_ROW
+
+        def open_stage(stage: Program) -> Any:
+            return open_session(
+                expand_prelu(use_winograd(stage, min_pixels), blocked=True), threads
+            )
+
+        weigh = partial(count_converted_bytes, program, min_pixels=min_pixels)
+        if sum(map(weigh, program.steps)) <= STAGE_WEIGHT_BYTES:
+            return open_stage(program)
+        return StagedSession(program, split(program, STAGE_WEIGHT_BYTES, weigh), open_stage)
+
+
+def _count_rows_to_repay(program: Program) -> int:
+    """Return how many rows a CPU must compute to use the average weight `_USES_TO_REPAY` times."""
+    weights = products = 0
+    for step in program.steps:
+        if step.op in ("Conv", "Gemm") and (x := program.constants.get(step.inputs[1])) is not None:
+            _, *sides = program.get_image_shape(step.output) or (1,)
+            weights, products = weights + x.size, products + x.size * math.prod(sides)
+    return math.ceil(_USES_TO_REPAY * weights / max(1, products))

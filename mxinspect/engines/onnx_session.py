@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from mxinspect.cpus import count_usable_cpus
 from mxinspect.errors import DeviceError, DeviceMemoryError
 from mxinspect.program.passes.sigmoid import expand_sigmoid
-from mxinspect.program.program import Program
+from mxinspect.program.program import Program, TensorType
 from mxinspect.program.stages import split
 from mxinspect.program.to_onnx import INLINE_BYTES, to_onnx
 from mxinspect.types import Array, Arrays
@@ -32,8 +33,30 @@ def open_session(program: Program, threads: int, optimised: bool = True) -> Any:
     """Return an InferenceSession for a Program, or an object with the same `run` method."""
     program = expand_sigmoid(program)
     open_stage = partial(_open_stage, threads=threads, optimised=optimised)
-    is_long = len(program.steps) > LONGEST_STAGE
-    return _StagedSession(program, open_stage) if is_long else open_stage(program)
+    if len(program.steps) > LONGEST_STAGE:
+        return StagedSession(program, split(program, LONGEST_STAGE), open_stage)
+    return open_stage(program)
+
+
+class BorrowingSession:
+    """Runs a Program as it is, on its own arrays. It opens at once, but its passes are slower.
+
+    The weights are fed like inputs, so ONNX Runtime neither copies nor rearranges them.
+    """
+
+    def __init__(self, program: Program, threads: int) -> None:
+        self._weights = _select_large_constants(program)
+        types = {name: TensorType(x.dtype, x.shape) for name, x in self._weights.items()}
+        without_weights = replace(
+            program,
+            inputs=(*program.inputs, *self._weights),
+            constants={k: x for k, x in program.constants.items() if k not in self._weights},
+            types={**program.types, **types},
+        )
+        self._session = open_session(without_weights, threads, optimised=False)
+
+    def run(self, names: Sequence[str], inputs: Mapping[str, Array], options: Any) -> Any:
+        return self._session.run(names, {**inputs, **self._weights}, options)
 
 
 def open_profiled_session(program: Program, folder: Path) -> Any:
@@ -45,7 +68,7 @@ def open_profiled_session(program: Program, folder: Path) -> Any:
         settings.profile_file_prefix = str(folder / str(id(stage)))
         return _open_stage(stage, threads=1, optimised=False, settings=settings)
 
-    return _StagedSession(program, open_stage)
+    return StagedSession(program, split(program, LONGEST_STAGE), open_stage)
 
 
 def open_onnx_file(model: Path | bytes) -> Callable[[Arrays], list[Array]]:
@@ -56,14 +79,15 @@ def open_onnx_file(model: Path | bytes) -> Callable[[Arrays], list[Array]]:
     return translate_errors()(partial(session.run, None))
 
 
-class _StagedSession:
-    """Runs a long Program as a chain of sessions, one for each stage."""
+class StagedSession:
+    """Runs a Program as a chain of sessions, one for each of its stages."""
 
-    def __init__(self, program: Program, open_stage: Callable[[Program], Any]) -> None:
+    def __init__(
+        self, program: Program, stages: Sequence[Program], open_stage: Callable[[Program], Any]
+    ) -> None:
         self._outputs = program.outputs
         self._stages = [
-            (stage.inputs, list(stage.outputs.values()), open_stage(stage))
-            for stage in split(program, LONGEST_STAGE)
+            (stage.inputs, list(stage.outputs.values()), open_stage(stage)) for stage in stages
         ]
 
     def run(
@@ -79,11 +103,8 @@ class _StagedSession:
 def _open_stage(
     program: Program, threads: int, optimised: bool, settings: Any = None
 ) -> onnxruntime.InferenceSession:
-    large = {
-        name: onnxruntime.OrtValue.ortvalue_from_numpy(np.require(array, None, ["C", "A"]))
-        for name, array in program.constants.items()
-        if array.nbytes > INLINE_BYTES
-    }
+    arrays = _select_large_constants(program)
+    large = {name: onnxruntime.OrtValue.ortvalue_from_numpy(x) for name, x in arrays.items()}
     settings = settings or onnxruntime.SessionOptions()
     settings.intra_op_num_threads = threads
     # Memory patterns are no faster, and allocate a second block for each lane and each shape.
@@ -97,6 +118,12 @@ def _open_stage(
             if not size.HasField("dim_value"):
                 size.dim_param = f"{value.name}/{axis}"
     return _create_session(model.SerializeToString(), settings, optimised)
+
+
+def _select_large_constants(program: Program) -> Arrays:
+    """Return the constants that stay outside the model, laid out as ONNX Runtime needs them."""
+    large = ((name, x) for name, x in program.constants.items() if x.nbytes > INLINE_BYTES)
+    return {name: np.require(array, None, ["C", "A"]) for name, array in large}
 
 
 def _create_session(model: Path | bytes, settings: Any, optimised: bool) -> Any:

@@ -88,6 +88,12 @@ class Program:
         """Return whether all of a step's inputs after the first are constants."""
         return self.constants.keys() >= set(step.inputs[1:])
 
+    def get_image_shape(self, value: str) -> tuple[int, ...] | None:
+        """Return channels, height and width, if the value is a batch of images of a known size."""
+        kind = self.types.get(value)
+        sizes = tuple(filter(None, kind.shape[1:])) if kind and len(kind.shape) == 4 else ()
+        return sizes if len(sizes) == 3 else None
+
     def pruned(self) -> "Program":
         """Return a copy without the steps and constants that no output depends on."""
         needed = set(self.outputs.values())

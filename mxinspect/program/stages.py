@@ -1,21 +1,25 @@
-"""Splitting a very long Program into Programs that run in turn."""
+"""Splitting a Program into Programs that run in turn."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import accumulate
 
-from mxinspect.program.program import Program
+from mxinspect.program.program import Program, Step
 
 
-def split(program: Program, length: int) -> list[Program]:
-    """Split a Program into stages of about `length` steps, linked by their inputs and outputs.
+def split(
+    program: Program, limit: int, weigh: Callable[[Step], int] = lambda _: 1
+) -> list[Program]:
+    """Split a Program into stages whose steps weigh about `limit`, linked by inputs and outputs.
 
     Only a value of known type can pass between stages. Any other, such as the batch size, is
     computed again by each stage that reads it.
     """
     positions = {value: at for at, step in enumerate(program.steps) for value in step.outputs}
-    last = max(len(program.steps) - 1, 0) // length
-    wanted: list[dict[str, None]] = [{} for _ in range(last + 1)]
+    stage_at = [total // limit for total in accumulate(map(weigh, program.steps), initial=0)]
+    wanted: list[dict[str, None]] = [{} for _ in range(stage_at[-1] + 1)]
     for value in program.outputs.values():
-        wanted[positions.get(value, 0) // length][value] = None
+        wanted[stage_at[positions.get(value, 0)]][value] = None
 
     stages = []
     for index, results in reversed(list(enumerate(wanted))):
@@ -27,9 +31,9 @@ def split(program: Program, length: int) -> list[Program]:
                 constants[value] = program.constants[value]
             elif value not in positions:
                 inputs.append(value)
-            elif positions[value] // length < index and value in program.types:
+            elif stage_at[positions[value]] < index and value in program.types:
                 inputs.append(value)
-                wanted[positions[value] // length][value] = None
+                wanted[stage_at[positions[value]]][value] = None
             else:
                 steps.add(positions[value])
                 unseen = set(program.steps[positions[value]].inputs) - seen

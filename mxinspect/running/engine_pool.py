@@ -54,6 +54,11 @@ class EnginePool:
         waiting = sum(engine.lanes for engine in self.engines if engine.device != "cpu")
         self.threads = max(cpus + waiting, self._free.qsize())
 
+    def prepare_for(self, rows: int) -> None:
+        """Get the engines ready for a job of about so many rows."""
+        for engine in self.engines:
+            engine.prepare_for(-(-rows // len(self.engines)))
+
     def run(self, fed: Arrays) -> Arrays:
         """Run one forward pass on whichever engine is free."""
         with self._borrow_engine() as engine:

@@ -79,6 +79,8 @@ class Run:
             inputs = list_inputs(cut, recipe, inputs, root)
         taken = describe_taken_images(cut, recipe)
         self._opened = open_inputs(inputs, root, taken, _choose_videos(cut, recipe))
+        countable = self._opened if isinstance(self._opened, Source) else inputs
+        self._count = len(countable) if isinstance(countable, Source | list | tuple) else 0
         self._first = self._find_typical_sample()
 
     def peek_inputs(self, count: int) -> list[Input]:
@@ -147,12 +149,12 @@ class Run:
     def compute_batches(self) -> Iterator[RowBatch]:
         """Yield the rows of all the inputs, in their order."""
         plan = self._get_calibrated_plan()
-        return log_warnings(self.session.run(plan, self._iterate_inputs()))
+        return log_warnings(self.session.run(plan, self._iterate_inputs(), count=self._count))
 
     def compute_by_input(self) -> Iterator[tuple[Input, RowBatch]]:
         """Yield each input in turn, with a batch of all its rows."""
         plan, (fed, echoed), parts = self._get_calibrated_plan(), tee(self._iterate_inputs()), []
-        for batch in log_warnings(self.session.run(plan, fed)):
+        for batch in log_warnings(self.session.run(plan, fed, count=self._count)):
             for position in batch.inputs:
                 parts.append(batch.select(position))
                 if batch.span_of(position).is_last:
@@ -177,7 +179,8 @@ class Run:
         elif is_worth_processes(plan, source, resources, len(positions)):
             transport = Processes(plan, source, resources)
         else:
-            return log_warnings(session.run(plan, source.stamped_inputs(positions), begun))
+            inputs = source.stamped_inputs(positions)
+            return log_warnings(session.run(plan, inputs, begun, len(positions)))
         session.call_on_close(transport.close)
         dispatcher = Dispatcher(transport, session.status, bool(plan.splitter.sampling))
         return log_warnings(dispatcher.run(positions, begun))

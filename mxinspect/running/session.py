@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from mxinspect.engines.base import Goal
+from mxinspect.engines.base import LONG_JOB, Goal
 from mxinspect.engines.network import FP32, Network, Precision
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import InputError, ShapeError
@@ -55,9 +55,16 @@ class Session:
         self._first_not_finite = threading.Lock()  # never released, as only one row is explained
 
     def run(
-        self, plan: Plan, inputs: Iterable[Input], begun: Mapping[int, float] | None = None
+        self,
+        plan: Plan,
+        inputs: Iterable[Input],
+        begun: Mapping[int, float] | None = None,
+        count: int = 0,
     ) -> Iterator[RowBatch]:
-        """Yield the rows of the inputs in their order. A video in `begun` goes on from there."""
+        """Yield the rows of the inputs in their order. A video in `begun` goes on from there.
+
+        `count` is the number of inputs, if that is known.
+        """
         splitter, cpus = plan.splitter, self.resources.cpus
         if isinstance(splitter, VideoSplitter) and cpus > 1 and not splitter.detector:
             forward = partial(self._run_detector, plan, Goal.THROUGHPUT)
@@ -66,7 +73,7 @@ class Session:
             )
         else:
             parts = self.expand(plan, inputs, begun or {})
-        return end_failed_videos(self._run_parts(plan, parts))
+        return end_failed_videos(self._run_parts(plan, parts, count))
 
     def expand(
         self, plan: Plan, inputs: Iterable[Input], begun: Mapping[int, float]
@@ -96,9 +103,10 @@ class Session:
     def open_engines(self, plan: Plan) -> tuple[int, int]:
         """Open the engines for a long run. Return the inputs in a batch, and the thread count."""
         if detector := plan.splitter.detector:
-            with self._pools.lease(detector.network, FP32, self.resources, Goal.THROUGHPUT):
-                pass
+            with self._pools.lease(detector.network, FP32, self.resources, Goal.THROUGHPUT) as pool:
+                pool.prepare_for(LONG_JOB)
         with self._lease_announced(plan, Goal.THROUGHPUT) as pool:
+            pool.prepare_for(LONG_JOB)
             return self._choose_batch_size(plan, pool), pool.threads
 
     def call_on_close(self, function: Callable[[], None]) -> None:
@@ -120,12 +128,14 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run_parts(self, plan: Plan, parts: Iterator[Input]) -> Iterator[RowBatch]:
+    def _run_parts(self, plan: Plan, parts: Iterator[Input], count: int) -> Iterator[RowBatch]:
         """Yield the batches in order, while the threads work on the next few."""
         head = list(islice(parts, many := _INPUTS_PER_CPU * self.resources.cpus))
         goal = Goal.THROUGHPUT if len(head) == many else Goal.LATENCY
+        count = max(count, len(head))
         parts, pending = chain(_drain(head), parts), deque[Future[RowBatch]]()
         with self._lease_announced(plan, goal) as pool:
+            pool.prepare_for(count)
             try:
                 for job in self._submit_batches(plan, parts, pool, goal):
                     pending.append(job)

@@ -45,8 +45,10 @@ def has_trained_weights(checkpoint: Checkpoint) -> bool:
         total += _measure_dependence(checkpoint.weights[name])
         if total > _CHANCE * math.sqrt(count):
             return True
+    if not 0 < (bias_spread := _measure_bias_spread(checkpoint)) < _SMALL_BIASES:
+        return False
     spread = np.median([checkpoint.weights[name].std(dtype=float) for name in names[:_LAYERS]])
-    return bool(0 < _measure_bias_spread(checkpoint) < min(_SMALL_BIASES, spread / 2))
+    return bool(bias_spread < spread / 2)
 
 
 def _measure_bias_spread(checkpoint: Checkpoint) -> float:

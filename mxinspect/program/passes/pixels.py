@@ -64,7 +64,7 @@ class PixelRewrite(Rewrite):
             return self._max_pool_2x2(step, source)
         names = [f"{step.output}/strip{index}" for index in range(len(source.strips))]
         kinds = {self.program.types.get(name) for name in step.inputs}
-        if step.op == "Add" and len(kinds) == 1 and self.get_image_shape(step.inputs[0]):
+        if step.op == "Add" and len(kinds) == 1 and self.program.get_image_shape(step.inputs[0]):
             sides = (
                 self._align_strips(value, source, f"{step.output}/side{i}")
                 for i, value in enumerate(step.inputs)
@@ -126,7 +126,7 @@ class PixelRewrite(Rewrite):
     def as_pixels(self, value: str) -> Pixels:
         """Return `value` in the pixel layout, converting it from NCHW if necessary."""
         if value not in self._tiled and value not in self._converted:
-            channels, height, width = self.get_image_shape(value) or ()
+            channels, height, width = self.program.get_image_shape(value) or ()
             moved = self.emit("Transpose", f"{value}/moved", value, perm=[0, 2, 3, 1])
             name = self.emit("Reshape", f"{value}/pixels", moved, [0, -1, channels])
             self._converted[value] = Pixels.in_order(name, height, width)

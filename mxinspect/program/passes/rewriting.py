@@ -37,12 +37,6 @@ class Rewrite:
         names = step.inputs[1:]
         return [self.constants[n] for n in names] if self.constants.keys() >= set(names) else None
 
-    def get_image_shape(self, value: str) -> tuple[int, ...] | None:
-        """Return channels, height and width, if the value is a batch of images of a known size."""
-        kind = self.program.types.get(value)
-        sizes = tuple(filter(None, kind.shape[1:])) if kind and len(kind.shape) == 4 else ()
-        return sizes if len(sizes) == 3 else None
-
     def finish(self) -> Program:
         """Return the rewritten Program, without unused steps and constants."""
         return replace(self.program, steps=tuple(self.steps), constants=self.constants).pruned()

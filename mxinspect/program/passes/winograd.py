@@ -25,17 +25,18 @@ from mxinspect.program.program import Program, Step
 from mxinspect.types import Array
 
 # Below these sizes, transforming the data or reading four times the weights cancels the saving.
-_MIN_CHANNELS, _MIN_PIXELS = 64, 49
+_MIN_CHANNELS, MIN_PIXELS, MIN_PIXELS_FOR_ONE_ROW = 64, 49, 400
 _MAX_WHOLE_SIDE = 16  # larger maps are computed in strips
 # Every strip reads all the kernels, so wide convolutions get long strips.
 _STRIP_TILES_PER_CHANNEL = 0.8
 
 
-def use_winograd(program: Program) -> Program:
+def use_winograd(program: Program, min_pixels: int = MIN_PIXELS) -> Program:
     """Replace each large enough 3×3 convolution with Winograd's algorithm."""
     rewrite = _WinogradRewrite(program)
     for step in program.steps:
-        emit = rewrite.convolve if rewrite.is_worth_converting(step) else rewrite.rewrite_in_strips
+        is_converted = count_converted_bytes(program, step, min_pixels)
+        emit = rewrite.convolve if is_converted else rewrite.rewrite_in_strips
         if pixels := emit(step):
             rewrite.define_value(step.output, pixels)
         else:
@@ -43,27 +44,30 @@ def use_winograd(program: Program) -> Program:
     return rewrite.finish()
 
 
-class _WinogradRewrite(PixelRewrite):
-    def is_worth_converting(self, step: Step) -> bool:
-        """Return whether a step is a plain 3×3 convolution that is large enough to gain."""
-        if step.op != "Conv" or not (parameters := self.get_parameters(step)):
-            return False
-        shape, attrs, weight = self.get_image_shape(step.inputs[0]), step.attrs, parameters[0]
-        settings = {attrs.get("group", 1), *attrs["strides"], *attrs["dilations"], *attrs["pads"]}
-        return (
-            shape is not None
-            and weight.shape[2:] == (3, 3)
-            and settings == {1}
-            and min(weight.shape[:2]) >= _MIN_CHANNELS
-            and math.prod(shape[1:]) >= _MIN_PIXELS
-        )
+def count_converted_bytes(program: Program, step: Step, min_pixels: int = MIN_PIXELS) -> int:
+    """Return the size of a step's weight if it is a 3×3 convolution that would gain, or else 0."""
+    if step.op != "Conv" or not program.has_constant_parameters(step):
+        return 0
+    shape, attrs = program.get_image_shape(step.inputs[0]), step.attrs
+    weight = program.constants[step.inputs[1]]
+    settings = {attrs.get("group", 1), *attrs["strides"], *attrs["dilations"], *attrs["pads"]}
+    gains = (
+        shape is not None
+        and weight.shape[2:] == (3, 3)
+        and settings == {1}
+        and min(weight.shape[:2]) >= _MIN_CHANNELS
+        and math.prod(shape[1:]) >= min_pixels
+    )
+    return weight.nbytes if gains else 0
 
+
+class _WinogradRewrite(PixelRewrite):
     def convolve(self, step: Step) -> Pixels:
         """Emit the Winograd form of a convolution step."""
         value, name = step.inputs[0], step.output
         weight, *given = (self.constants[each] for each in step.inputs[1:])
         taps, bias = weight.transpose(2, 3, 1, 0), given[0] if given else None
-        _, height, width = self.get_image_shape(value) or ()
+        _, height, width = self.program.get_image_shape(value) or ()
         before = self.program.producers.get(value)
         if before and (affine := find_scale_and_shift(before, self)):
             # Fold in the BatchNorm. It does not shift the padding, so the border has its own bias.
