@@ -5,9 +5,12 @@ import threading
 from collections.abc import Mapping
 from enum import IntEnum
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 from mxinspect.engines.base import Availability, Engine, Goal
+from mxinspect.engines.network import Network
+from mxinspect.graph.node import Entry
 from mxinspect.program.passes import optimise
 from mxinspect.program.passes.denormals import flush_denormals
 from mxinspect.program.passes.equalise import equalise
@@ -21,7 +24,7 @@ from mxinspect.program.passes.winograd import (
     use_winograd,
 )
 from mxinspect.program.program import Program
-from mxinspect.program.stages import split
+from mxinspect.program.stages import count_front_steps, split
 from mxinspect.types import Array, Arrays
 
 # Each pass reads large weights from main memory, so several rows should share that cost.
@@ -29,7 +32,7 @@ _WEIGHT_BYTES_PER_ROW, _ROWS_FOR_LARGE_WEIGHTS = 40 << 20, 6
 _WINOGRAD_GROWTH = 4
 # Smaller weights are optimised at once. Larger ones repay it once each CPU has used each of them
 # in so many products.
-SMALL_WEIGHT_BYTES, _USES_TO_REPAY = 32 << 20, 4000
+SMALL_WEIGHT_BYTES, _USES_TO_REPAY, _MOST_ROWS_TO_REPAY = 32 << 20, 4000, 50
 # ONNX Runtime copies the kernels that it is given, so they are made and handed over in stages.
 STAGE_WEIGHT_BYTES = 24 << 20
 
@@ -59,8 +62,10 @@ class OnnxEngine(Engine):
         self._threads = 1 if self.goal is Goal.THROUGHPUT else resources.cpus
         size = sum(array.nbytes for array in program.constants.values())
         is_lazy = size > SMALL_WEIGHT_BYTES and self.precision.ranges is None
-        self._rows_to_repay = resources.cpus * _count_rows_to_repay(program) if is_lazy else 0
-        if resources.winograd and self.precision.ranges is None:
+        self._rows_to_repay = resources.cpus * _count_rows_to_repay(self.network) if is_lazy else 0
+        if self.precision.ranges is not None:
+            size //= 4
+        elif resources.winograd:
             converted = map(partial(count_converted_bytes, program), program.steps)
             size += (_WINOGRAD_GROWTH - 1) * sum(converted)
         min_rows = min(_ROWS_FOR_LARGE_WEIGHTS, 1 + size // _WEIGHT_BYTES_PER_ROW)
@@ -112,7 +117,7 @@ class OnnxEngine(Engine):
             return self._session
 
     def _open(self, form: _Form) -> Any:
-        from mxinspect.engines.onnx_session import BorrowingSession, StagedSession, open_session
+        from mxinspect.engines.onnx_session import BorrowingSession, open_session
 
         program, threads = self.network.program, self._threads
         if self.goal is Goal.REFERENCE:
@@ -126,25 +131,36 @@ class OnnxEngine(Engine):
         program = advance_strides(program)
         if not self.resources.winograd:
             return open_session(expand_prelu(program, blocked=True), threads)
-
         min_pixels = MIN_PIXELS if form is _Form.FOR_BATCHES else MIN_PIXELS_FOR_ONE_ROW
+        return self._open_with_winograd(program, min_pixels)
+
+    def _open_with_winograd(self, program: Program, min_pixels: int) -> Any:
+        """Open a Program in stages, if its weights are large. The first may run row by row."""
+        from mxinspect.engines.onnx_session import RowByRowSession, StagedSession, open_session
+
+        front = set(program.steps[: count_front_steps(program) if self._rows_to_repay else 0])
 
         def open_stage(stage: Program) -> Any:
-            return open_session(
-                expand_prelu(use_winograd(stage, min_pixels), blocked=True), threads
-            )
+            rewritten = expand_prelu(use_winograd(stage, min_pixels), blocked=True)
+            session = open_session(rewritten, self._threads)
+            return RowByRowSession(session) if front and front.issuperset(stage.steps) else session
 
-        weigh = partial(count_converted_bytes, program, min_pixels=min_pixels)
-        if sum(map(weigh, program.steps)) <= STAGE_WEIGHT_BYTES:
+        if not self._rows_to_repay:
             return open_stage(program)
-        return StagedSession(program, split(program, STAGE_WEIGHT_BYTES, weigh), open_stage)
+        sizes = (count_converted_bytes(program, step, min_pixels) for step in program.steps)
+        stage_at = [
+            total // STAGE_WEIGHT_BYTES + (step not in front)
+            for step, total in zip(program.steps, accumulate(sizes), strict=True)
+        ]
+        return StagedSession(program, split(program, stage_at), open_stage)
 
 
-def _count_rows_to_repay(program: Program) -> int:
-    """Return how many rows a CPU must compute to use the average weight `_USES_TO_REPAY` times."""
+def _count_rows_to_repay(network: Network) -> int:
+    """Return how many rows a CPU must compute before optimising the weights has paid."""
     weights = products = 0
-    for step in program.steps:
-        if step.op in ("Conv", "Gemm") and (x := program.constants.get(step.inputs[1])) is not None:
-            _, *sides = program.get_image_shape(step.output) or (1,)
-            weights, products = weights + x.size, products + x.size * math.prod(sides)
-    return math.ceil(_USES_TO_REPAY * weights / max(1, products))
+    for node in network.input_dependent_nodes:
+        if node.op in ("Convolution", "FullyConnected"):
+            weight, result = (network.shapes.get(x, ()) for x in (node.inputs[1], Entry(node)))
+            weights += math.prod(weight)
+            products += math.prod(weight[1:]) * abs(math.prod(result)) // network.rows
+    return min(_MOST_ROWS_TO_REPAY, 1 + _USES_TO_REPAY * weights // max(1, products))

@@ -34,7 +34,7 @@ def open_session(program: Program, threads: int, optimised: bool = True) -> Any:
     program = expand_sigmoid(program)
     open_stage = partial(_open_stage, threads=threads, optimised=optimised)
     if len(program.steps) > LONGEST_STAGE:
-        return StagedSession(program, split(program, LONGEST_STAGE), open_stage)
+        return StagedSession(program, _split_by_length(program), open_stage)
     return open_stage(program)
 
 
@@ -68,7 +68,7 @@ def open_profiled_session(program: Program, folder: Path) -> Any:
         settings.profile_file_prefix = str(folder / str(id(stage)))
         return _open_stage(stage, threads=1, optimised=False, settings=settings)
 
-    return StagedSession(program, split(program, LONGEST_STAGE), open_stage)
+    return StagedSession(program, _split_by_length(program), open_stage)
 
 
 def open_onnx_file(model: Path | bytes) -> Callable[[Arrays], list[Array]]:
@@ -79,6 +79,19 @@ def open_onnx_file(model: Path | bytes) -> Callable[[Arrays], list[Array]]:
     return translate_errors()(partial(session.run, None))
 
 
+class RowByRowSession:
+    """Runs a session on one row at a time, so that large maps stay in the cache."""
+
+    def __init__(self, session: Any) -> None:
+        self._session = session
+
+    def run(self, names: Sequence[str], inputs: Mapping[str, Array], options: Any) -> list[Array]:
+        rows = range(len(next(iter(inputs.values()))))
+        fed = ({name: x[row : row + 1] for name, x in inputs.items()} for row in rows)
+        results = [self._session.run(names, each, options) for each in fed]
+        return [np.concatenate(parts) for parts in zip(*results, strict=True)]
+
+
 class StagedSession:
     """Runs a Program as a chain of sessions, one for each of its stages."""
 
@@ -86,18 +99,20 @@ class StagedSession:
         self, program: Program, stages: Sequence[Program], open_stage: Callable[[Program], Any]
     ) -> None:
         self._outputs = program.outputs
-        self._stages = [
-            (stage.inputs, list(stage.outputs.values()), open_stage(stage)) for stage in stages
-        ]
+        self._stages = [(stage.inputs, stage.outputs, open_stage(stage)) for stage in stages]
 
     def run(
         self, names: Sequence[str] | None, inputs: Mapping[str, Array], options: Any = None
     ) -> list[Array]:
         values = dict(inputs)
         for needed, results, session in self._stages:
-            computed = session.run(None, {name: values[name] for name in needed}, options)
-            values.update(zip(results, computed, strict=True))
+            computed = session.run([*results], {name: values[name] for name in needed}, options)
+            values.update(zip(results.values(), computed, strict=True))
         return [values[self._outputs[name]] for name in names or self._outputs]
+
+
+def _split_by_length(program: Program) -> list[Program]:
+    return split(program, [at // LONGEST_STAGE for at in range(len(program.steps) + 1)])
 
 
 def _open_stage(

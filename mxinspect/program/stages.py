@@ -1,22 +1,51 @@
 """Splitting a Program into Programs that run in turn."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
 
-from mxinspect.program.program import Program, Step
+from mxinspect.program.program import Program
+
+_LARGE_MAP_PIXELS = 400
+# With a batch of images, and constants of no higher rank, these keep each row to itself.
+_ROW_WISE = frozenset(
+    """Add AveragePool BatchNormalization Cast Clip Conv Div LeakyRelu MaxPool Mul PRelu Relu Sub
+    Transpose""".split()
+)
 
 
-def split(
-    program: Program, limit: int, weigh: Callable[[Step], int] = lambda _: 1
-) -> list[Program]:
-    """Split a Program into stages whose steps weigh about `limit`, linked by inputs and outputs.
+def count_front_steps(program: Program) -> int:
+    """Return how many steps from the start work on large maps, and can be run row by row."""
+    shapes = [program.types[name].shape for name in program.inputs]
+    if any(len(shape) != 4 or shape[0] is not None for shape in shapes):
+        return 0
+    if not program.producers.keys() >= set(program.outputs.values()):  # a constant has no rows
+        return 0
+    count = 0
+    for number, step in enumerate(program.steps, 1):
+        constants = [program.constants[name] for name in step.inputs if name in program.constants]
+        weights_are_constant = step.op in ("Add", "Mul") or program.has_constant_parameters(step)
+        if not (
+            step.op in _ROW_WISE
+            and weights_are_constant
+            and step.inputs[0] not in program.constants
+            and step.attrs.get("perm", [0])[0] == 0
+            and all(array.ndim <= 4 for array in constants)
+        ):
+            break
+        _, *sides = program.get_image_shape(step.inputs[0]) or (0, 0)
+        if step.op == "Conv" and math.prod(sides) >= _LARGE_MAP_PIXELS:
+            count = number
+    return count
+
+
+def split(program: Program, stage_at: Sequence[int]) -> list[Program]:
+    """Split a Program into stages, given the ascending number of each step's stage.
 
     Only a value of known type can pass between stages. Any other, such as the batch size, is
     computed again by each stage that reads it.
     """
     positions = {value: at for at, step in enumerate(program.steps) for value in step.outputs}
-    stage_at = [total // limit for total in accumulate(map(weigh, program.steps), initial=0)]
     wanted: list[dict[str, None]] = [{} for _ in range(stage_at[-1] + 1)]
     for value in program.outputs.values():
         wanted[stage_at[positions.get(value, 0)]][value] = None

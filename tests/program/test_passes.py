@@ -190,7 +190,7 @@ def test_winograd_leaves_other_convolutions_alone(attrs):
 
 
 def test_winograd_can_be_turned_off(monkeypatch, demo):
-    monkeypatch.setattr("mxinspect.engines.onnx_engine.use_winograd", lambda _: 1 / 0)
+    monkeypatch.setattr("mxinspect.engines.onnx_engine.use_winograd", lambda *_: 1 / 0)
     with mxinspect.Extractor(demo, "fc7", winograd=False) as extractor:
         assert len(extractor.embed(SAMPLES / "1")["fc7_output"]) == 10
     with pytest.raises(ZeroDivisionError), mxinspect.Extractor(demo, "fc7") as extractor:

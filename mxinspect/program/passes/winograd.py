@@ -20,7 +20,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from mxinspect.program.passes.batch_norm import find_scale_and_shift
 from mxinspect.program.passes.pixels import PixelRewrite, Pixels
-from mxinspect.program.passes.winograd_tiles import Tiling
+from mxinspect.program.passes.winograd_tiles import Tiling, Transforms
 from mxinspect.program.program import Program, Step
 from mxinspect.types import Array
 
@@ -87,21 +87,11 @@ class _WinogradRewrite(PixelRewrite):
 
     def _convolve_whole(self, name: str, source: Pixels, taps: Array) -> Pixels:
         """Convolve a small map without splitting it into strips."""
-        # Between the transforms, the axes are tiles down, points, and tiles across.
-        (height, width), (channels, filters) = source.order.shape, taps.shape[2:]
+        height, width = source.order.shape
         down, across = Tiling.choose_cheapest(height), Tiling.choose_cheapest(width)
-        in_down = down.axis_input_matrix.reshape(-1, height)
-        in_across = across.axis_input_matrix.swapaxes(0, 1).reshape(-1, width)
-        out_across = across.axis_output_matrix.swapaxes(1, 2).reshape(width, -1)
-        out_down = down.axis_output_matrix.reshape(height, -1)
         self.constants[kernels := f"{name}/kernels"] = _transform_kernels(taps, down, across)
         x = self.assemble_image(source, f"{name}/source")
-        x = self._matmul(f"{name}/inward/down", x, in_down, width * channels)
-        x = self._matmul(f"{name}/inward/across", x, in_across, channels)
-        x = self._apply_kernels(name, x, kernels, across.tile_count, is_whole=True)
-        x = self._matmul(f"{name}/outward/across", x, out_across, filters)
-        x = self._matmul(f"{name}/outward/down", x, out_down, width * filters)
-        x = self.emit("Reshape", f"{name}/pixels", x, [0, -1, filters])
+        x = self._convolve_tiles(name, x, kernels, down.for_whole_axis, across.for_whole_axis)
         return Pixels.in_order(x, height, width)
 
     def _convolve_in_strips(self, name: str, source: Pixels, taps: Array) -> Pixels:
@@ -119,40 +109,67 @@ class _WinogradRewrite(PixelRewrite):
         for index, part in enumerate(np.array_split(patches, count)):
             strip, tiles = f"{name}/strip{index}", len(part)
             x = self.gather_pixels(f"{strip}/patches", source, part.T.ravel())
-            x = self._matmul(f"{strip}/inward/down", x, down.input_matrix, span * tiles * channels)
-            x = self._matmul(f"{strip}/inward/across", x, across.input_matrix, tiles * channels)
-            x = self._apply_kernels(strip, x, kernels, tiles, is_whole=count == 1)
-            x = self._matmul(f"{strip}/outward/down", x, down.output_matrix, span * tiles * filters)
-            x = self._matmul(f"{strip}/outward/across", x, across.output_matrix, tiles * filters)
-            strips.append(self.emit("Reshape", f"{strip}/pixels", x, [0, -1, filters]))
+            transforms = down.for_one_tile, across.for_one_tile
+            strips.append(self._convolve_tiles(strip, x, kernels, *transforms, tiles, count > 1))
             positions.append(sum(lengths) + np.arange(side**2 * tiles).reshape(side**2, -1).T)
             lengths.append(side**2 * tiles)
         order = np.concatenate(positions).reshape(down.tile_count, -1, side, side).swapaxes(1, 2)
         return Pixels(strips, lengths, order.reshape(down.tile_count * side, -1)[:height, :width])
+
+    def _convolve_tiles(
+        self,
+        name: str,
+        x: str,
+        kernels: str,
+        down: Transforms,
+        across: Transforms,
+        tiles: int = 1,
+        shares_kernels: bool = False,
+    ) -> str:
+        """Convolve a value whose axes are rows, height, width, `tiles` and channels.
+
+        ONNX Runtime packs only 2-D matrices ahead of time, and each for a single reader. So
+        unless other strips share the kernels, each point has a product of its own.
+        """
+        lines, points, channels, filters = (matrices := self.constants[kernels]).shape
+        width = across.inward.shape[1]
+        x = self._matmul(f"{name}/inward/down", x, down.inward, width * tiles * channels)
+        if shares_kernels:
+            x = self._matmul(f"{name}/inward/across", x, across.inward, tiles * channels)
+            x = self.emit("Reshape", f"{name}/points", x, [0, lines, points, tiles, channels])
+            x = self.emit("MatMul", f"{name}/products", x, kernels)
+            x = self._matmul(f"{name}/outward/across", x, across.outward, tiles * filters)
+        else:  # one line of points at a time, so that the copies stay in the cache
+            results, per_point = [], len(across.inward) // points * tiles
+            for line, own in zip(self._split(f"{name}/line", x, lines), matrices, strict=True):
+                y = self._matmul(f"{line}/inward", line, across.inward, tiles * channels)
+                y = self._multiply_by_point(line, y, own, per_point)
+                results.append(self._matmul(f"{line}/outward", y, across.outward, tiles * filters))
+            x = self.emit("Concat", f"{name}/lines", *results, axis=1)
+        stride = len(across.outward) * tiles * filters
+        x = self._matmul(f"{name}/outward/down", x, down.outward, stride)
+        return self.emit("Reshape", f"{name}/pixels", x, [0, -1, filters])
 
     def _matmul(self, name: str, value: str, matrix: Array, stride: int) -> str:
         """Apply a matrix along the axis whose entries lie `stride` numbers apart."""
         stack = self.emit("Reshape", f"{name}/stack", value, [0, -1, matrix.shape[1], stride])
         return self.emit("MatMul", name, matrix.astype(np.float32), stack)
 
-    def _apply_kernels(
-        self, name: str, value: str, kernels: str, tiles: int, is_whole: bool
-    ) -> str:
-        """Multiply the transformed input at each point by that point's kernel matrix."""
-        matrices = self.constants[kernels]
-        count, channels, _ = matrices.shape
-        value = self.emit("Reshape", f"{name}/points", value, [0, -1, count, tiles, channels])
-        if not is_whole:
-            return self.emit("MatMul", f"{name}/products", value, kernels)
-        # ONNX Runtime packs only 2-D matrices ahead of time, and packs each for a single reader.
-        points = tuple(f"{name}/point{index}" for index in range(count))
-        self.steps.append(Step("Split", (value,), points, {"axis": 2, "num_outputs": count}))
-        pairs = zip(points, matrices, strict=True)
+    def _multiply_by_point(self, name: str, x: str, kernels: Array, tiles: int) -> str:
+        """Multiply the transformed input at each point by its kernel, in a step of its own."""
+        count, channels, _ = kernels.shape
+        x = self.emit("Reshape", f"{name}/points", x, [0, -1, count, tiles, channels])
+        pairs = zip(self._split(f"{name}/point", x, count), kernels, strict=True)
         products = [self.emit("MatMul", f"{point}/times", point, matrix) for point, matrix in pairs]
         return self.emit("Concat", f"{name}/products", *products, axis=2)
 
+    def _split(self, name: str, x: str, count: int) -> tuple[str, ...]:
+        parts = tuple(f"{name}{index}" for index in range(count))
+        self.steps.append(Step("Split", (x,), parts, {"axis": 2, "num_outputs": count}))
+        return parts
+
 
 def _transform_kernels(taps: Array, down: Tiling, across: Tiling) -> Array:
-    """Return the transformed kernel: one matrix of channels × filters for each point."""
+    """Return the transformed kernel: a matrix of channels × filters for each point of a tile."""
     matrix = np.kron(down.kernel_matrix, across.kernel_matrix).astype(np.float32)
-    return np.reshape(matrix @ taps.reshape(9, -1), (-1, *taps.shape[2:]))
+    return np.reshape(matrix @ taps.reshape(9, -1), (down.point_count, -1, *taps.shape[2:]))

@@ -6,6 +6,7 @@ matrix turns their products into the outputs. A 3×3 filter does this along each
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,13 @@ from mxinspect.types import Array
 # The interpolation points for each tile size. They amplify rounding errors far less than the usual
 # 0, ±1 and ±2. Each larger tile size would multiply the error by 2.5.
 _POINTS = {4: (0, 2 / 3, -2 / 3, 1.5, -1.5), 5: (0.3125, -0.3125, 0.875, -0.875, 1.625, -1.625)}
+
+
+class Transforms(NamedTuple):
+    """The input and output matrices of one axis."""
+
+    inward: Array
+    outward: Array
 
 
 @dataclass(frozen=True)
@@ -39,32 +47,26 @@ class Tiling:
         return self.side + 2
 
     @property
-    def input_matrix(self) -> Array:
-        """The input transform of one tile, as (points, pixels of the tile and its border)."""
-        return np.linalg.inv(self._build_vandermonde(self.point_count)).T
-
-    @property
     def kernel_matrix(self) -> Array:
         return self._build_vandermonde(3)
 
     @property
-    def output_matrix(self) -> Array:
-        """The output transform of one tile, as (pixels, points)."""
-        return self._build_vandermonde(self.side).T
+    def for_one_tile(self) -> Transforms:
+        """From the pixels of a tile and its border to the points, and from those to its pixels."""
+        inward = np.linalg.inv(self._build_vandermonde(self.point_count)).T
+        return Transforms(inward, self._build_vandermonde(self.side).T)
 
     @property
-    def axis_input_matrix(self) -> Array:
-        """The input transform of the whole unpadded axis, as (tiles, points, pixels)."""
-        padded = np.zeros((self.tile_count, self.point_count, self.tile_count * self.side + 2))
+    def for_whole_axis(self) -> Transforms:
+        """From the pixels of the unpadded axis to each point of each tile, and back."""
+        (inward, outward), tiles, points = self.for_one_tile, self.tile_count, self.point_count
+        spread = np.zeros((points, tiles, tiles * self.side + 2))
+        gathered = np.zeros((tiles * self.side, points, tiles))
         for tile, start in enumerate(range(0, self.length, self.side)):
-            padded[tile, :, start : start + self.point_count] = self.input_matrix
-        return padded[..., 1 : self.length + 1]
-
-    @property
-    def axis_output_matrix(self) -> Array:
-        """The output transform of the whole axis, as (pixels, tiles, points)."""
-        blocks = np.kron(np.eye(self.tile_count), self.output_matrix)
-        return blocks[: self.length].reshape(self.length, self.tile_count, self.point_count)
+            spread[:, tile, start : start + points] = inward
+            gathered[start : start + self.side, :, tile] = outward
+        unpadded = spread[..., 1 : self.length + 1].reshape(-1, self.length)
+        return Transforms(unpadded, gathered[: self.length].reshape(self.length, -1))
 
     def _build_vandermonde(self, terms: int) -> Array:
         """Return the matrix that evaluates a polynomial at each point and at infinity."""
