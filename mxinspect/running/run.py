@@ -119,7 +119,8 @@ class Run:
             return plan.precision
         choose_engine(plan.network, "int8", self.session.resources)  # refuse before the work
         with limit_cpus(self.session.resources.cpus):
-            return calibrate(plan, self.split_for_calibration(plan))
+            rows = 0 if plan.splitter.columns else self._count
+            return calibrate(plan, self.split_for_calibration(plan), rows)
 
     def split_for_calibration(self, plan: Plan) -> list[Piece]:
         """Return the pieces of `calibration_inputs`. A video contributes only its first frames."""

@@ -1,5 +1,6 @@
 """Calibrating int8 on the user's own inputs, and measuring what it costs in accuracy."""
 
+import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -15,6 +16,7 @@ from mxinspect.engines.trials import get_trial_resources, open_engine
 from mxinspect.errors import InputError, UnsupportedError, abridge
 from mxinspect.notices import log
 from mxinspect.planning.int8.sensitivity import choose_values_to_round
+from mxinspect.planning.int8.speed import time_pass, warn_if_slower
 from mxinspect.planning.plan import Plan
 from mxinspect.planning.splitters import Piece
 from mxinspect.program.passes import optimise
@@ -39,8 +41,12 @@ _LOSS_AIMED_AT = (1 - _POOR_COSINE) / 2
 _INPUTS_PER_TRIAL = 4
 
 
-def calibrate(plan: Plan, pieces: Sequence[Piece]) -> Precision:
-    """Calibrate the plan's network on some of these pieces, and report its accuracy on the rest."""
+def calibrate(plan: Plan, pieces: Sequence[Piece], rows: int = 0) -> Precision:
+    """Calibrate the plan's network on some of these pieces, and report its accuracy on the rest.
+
+    `rows` is the size of the job, if that is known. The user is told if fp32 would be faster.
+    """
+    start = time.perf_counter()
     is_large = sum(array.nbytes for array in plan.network.weights.values()) > _LARGE_WEIGHT_BYTES
     pieces = pick_evenly(pieces, SAMPLE_SIZE // 3 if is_large else SAMPLE_SIZE)
     held_out = pieces[1::_HELD_OUT_EVERY]
@@ -48,7 +54,7 @@ def calibrate(plan: Plan, pieces: Sequence[Piece]) -> Precision:
     batches = [plan.stack_pieces([piece]) for piece in pieces]
     precision = calibrate_ranges(plan.precision, plan.network, batches)
     if not held_out:
-        log.warning("With a single input, the accuracy of int8 cannot be measured.")
+        log.warning("With a single input, the accuracy of int8 cannot be measured. fp32 is faster.")
         return replace(precision, cosines={})
 
     meter = _AccuracyMeter(plan, held_out)
@@ -62,6 +68,8 @@ def calibrate(plan: Plan, pieces: Sequence[Piece]) -> Precision:
             log.info("%s, on %d inputs that calibration did not see.", measured, len(held_out))
         else:
             log.warning("%s. That is poor: prefer --precision fp32.", measured)
+    seconds, spent = meter.row_seconds, time.perf_counter() - start
+    warn_if_slower(plan, held_out[0], seconds["int8"], seconds["fp32"], spent, rows)
     return replace(precision, cosines=cosines)
 
 
@@ -140,6 +148,8 @@ class _AccuracyMeter:
     def __init__(self, plan: Plan, pieces: Sequence[Piece]) -> None:
         self._plan = plan
         self._passes = [plan.prepare_passes(plan.stack_pieces([piece])) for piece in pieces]
+        self.row_seconds: dict[str, float] = {}
+        """By precision: the least time that a row took when it was last computed."""
         self._exact = self._compute_rows(FP32)
 
     def measure_cosines(self, precision: Precision) -> dict[str, float]:
@@ -158,7 +168,10 @@ class _AccuracyMeter:
             open_engine(self._plan.network, precision, resources, Goal.THROUGHPUT) as engine,
             ThreadPoolExecutor(engine.lanes) as threads,
         ):
-            return list(threads.map(partial(self._plan.compute_rows, engine), self._passes))
+            engine.prepare_for(len(self._passes))
+            timed = list(threads.map(partial(time_pass, self._plan, engine), self._passes))
+        self.row_seconds[precision.name] = min(seconds for _, seconds in timed)
+        return [rows for rows, _ in timed]
 
 
 def _spare_sensitive_layers(precision: Precision, plan: Plan, pieces: Sequence[Piece]) -> Precision:
