@@ -1,6 +1,7 @@
 """The CPU engine: the Program in ONNX Runtime, optimised as far as the job repays."""
 
 import math
+import sys
 import threading
 from collections.abc import Mapping
 from enum import IntEnum
@@ -12,6 +13,7 @@ from mxinspect.engines.base import Availability, Engine, Goal
 from mxinspect.engines.network import Network
 from mxinspect.graph.node import Entry
 from mxinspect.program.passes import optimise
+from mxinspect.program.passes.constants import fold_constants
 from mxinspect.program.passes.denormals import flush_denormals
 from mxinspect.program.passes.equalise import equalise
 from mxinspect.program.passes.prelu import expand_prelu
@@ -28,13 +30,14 @@ from mxinspect.program.stages import count_front_steps, split
 from mxinspect.types import Array, Arrays
 
 # Each pass reads large weights from main memory, so several rows should share that cost.
-_WEIGHT_BYTES_PER_ROW, _ROWS_FOR_LARGE_WEIGHTS = 40 << 20, 6
+# There can be more of them if the large maps are computed row by row.
+_WEIGHT_BYTES_PER_ROW, _ROWS_FOR_LARGE_WEIGHTS, _ROWS_AFTER_FRONT = 40 << 20, 6, 12
 _WINOGRAD_GROWTH = 4
 # Smaller weights are optimised at once. Larger ones repay it once each CPU has used each of them
 # in so many products.
 SMALL_WEIGHT_BYTES, _USES_TO_REPAY, _MOST_ROWS_TO_REPAY = 32 << 20, 4000, 50
 # ONNX Runtime copies the kernels that it is given, so they are made and handed over in stages.
-STAGE_WEIGHT_BYTES = 24 << 20
+STAGE_WEIGHT_BYTES = 36 << 20
 
 
 class _Form(IntEnum):
@@ -68,8 +71,9 @@ class OnnxEngine(Engine):
         elif resources.winograd:
             converted = map(partial(count_converted_bytes, program), program.steps)
             size += (_WINOGRAD_GROWTH - 1) * sum(converted)
-        min_rows = min(_ROWS_FOR_LARGE_WEIGHTS, 1 + size // _WEIGHT_BYTES_PER_ROW)
-        self._rows = self.choose_cpu_batch_size(min_rows)
+        has_front = is_lazy and count_front_steps(fold_constants(program))
+        most = _ROWS_AFTER_FRONT if has_front else _ROWS_FOR_LARGE_WEIGHTS
+        self._rows = self.choose_cpu_batch_size(min(most, 1 + size // _WEIGHT_BYTES_PER_ROW))
         self._session: Any = None
         self._form, self._rows_done = _Form.UNOPENED, 0
         self._opening, self._run_options = threading.Lock(), RunOptions()
@@ -128,31 +132,33 @@ class OnnxEngine(Engine):
         if (ranges := self.precision.ranges) is not None:
             program = advance_strides(equalise(program, gains=self.precision.gains))
             return open_session(quantise(expand_prelu(program, blocked=False), ranges), threads)
-        program = advance_strides(program)
-        if not self.resources.winograd:
-            return open_session(expand_prelu(program, blocked=True), threads)
         min_pixels = MIN_PIXELS if form is _Form.FOR_BATCHES else MIN_PIXELS_FOR_ONE_ROW
-        return self._open_with_winograd(program, min_pixels)
+        min_pixels = min_pixels if self.resources.winograd else sys.maxsize
+        return _open_in_stages(advance_strides(program), threads, min_pixels)
 
-    def _open_with_winograd(self, program: Program, min_pixels: int) -> Any:
-        """Open a Program in stages, if its weights are large. The first may run row by row."""
-        from mxinspect.engines.onnx_session import RowByRowSession, StagedSession, open_session
 
-        front = set(program.steps[: count_front_steps(program) if self._rows_to_repay else 0])
+def _open_in_stages(program: Program, threads: int, min_pixels: int) -> Any:
+    """Open a Program with Winograd's method on maps of at least so many pixels.
 
-        def open_stage(stage: Program) -> Any:
-            rewritten = expand_prelu(use_winograd(stage, min_pixels), blocked=True)
-            session = open_session(rewritten, self._threads)
-            return RowByRowSession(session) if front and front.issuperset(stage.steps) else session
+    The steps on large maps are a stage of their own, which runs row by row.
+    """
+    from mxinspect.engines.onnx_session import RowByRowSession, StagedSession, open_session
 
-        if not self._rows_to_repay:
-            return open_stage(program)
-        sizes = (count_converted_bytes(program, step, min_pixels) for step in program.steps)
-        stage_at = [
-            total // STAGE_WEIGHT_BYTES + (step not in front)
-            for step, total in zip(program.steps, accumulate(sizes), strict=True)
-        ]
-        return StagedSession(program, split(program, stage_at), open_stage)
+    front = set(program.steps[: count_front_steps(program)])
+    sizes = (count_converted_bytes(program, step, min_pixels) for step in program.steps)
+    stage_at = [
+        total // STAGE_WEIGHT_BYTES + (step not in front)
+        for step, total in zip(program.steps, accumulate(sizes), strict=True)
+    ]
+
+    def open_stage(stage: Program) -> Any:
+        rewritten = expand_prelu(use_winograd(stage, min_pixels), blocked=True)
+        session = open_session(rewritten, threads)
+        return RowByRowSession(session) if front and front.issuperset(stage.steps) else session
+
+    if len(set(stage_at)) <= 1:
+        return open_stage(program)
+    return StagedSession(program, split(program, stage_at), open_stage)
 
 
 def _count_rows_to_repay(network: Network) -> int:

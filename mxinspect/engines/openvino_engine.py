@@ -5,8 +5,10 @@ import platform
 import sys
 import threading
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache
+from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from mxinspect.engines.base import Availability, Engine, Goal
@@ -70,7 +72,7 @@ class OpenvinoEngine(Engine):
             return False
         steps = network.program.steps
         return (
-            platform.machine().lower() in ("x86_64", "amd64")
+            _suits_processor()
             and any(step.attrs.get("group", 1) > 1 for step in steps)
             and not _find_unsupported_ops(network)
             and not _find_huge_weights(network)
@@ -117,6 +119,16 @@ class OpenvinoEngine(Engine):
             "ENABLE_CPU_PINNING": False,  # the same threads also decode images
         }
         return self._core.compile_model(model, "CPU", settings)
+
+
+@cache
+def _suits_processor() -> bool:
+    """Tell whether this is x86-64, apart from AMD's with AVX-512, where ONNX Runtime is faster."""
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        words = {word for line in takewhile(str.strip, lines) for word in line.split()}
+        if words >= {"AuthenticAMD", "avx512f"}:
+            return False
+    return platform.machine().lower() in ("x86_64", "amd64")
 
 
 def _find_unsupported_ops(network: Network) -> list[str]:

@@ -1,12 +1,12 @@
 """Splitting a Program into Programs that run in turn."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from mxinspect.program.program import Program
 
-_LARGE_MAP_PIXELS = 400
+# A smaller map fits in the cache for a whole batch, or has too few pixels to share its weights.
+_LARGE_MAP_PIXELS, _LARGE_MAP_VALUES = 400, 1 << 16
 # With a batch of images, and constants of no higher rank, these keep each row to itself.
 _ROW_WISE = frozenset(
     """Add AveragePool BatchNormalization Cast Clip Conv Div LeakyRelu MaxPool Mul PRelu Relu Sub
@@ -33,8 +33,9 @@ def count_front_steps(program: Program) -> int:
             and all(array.ndim <= 4 for array in constants)
         ):
             break
-        _, *sides = program.get_image_shape(step.inputs[0]) or (0, 0)
-        if step.op == "Conv" and math.prod(sides) >= _LARGE_MAP_PIXELS:
+        channels, height, width = program.get_image_shape(step.inputs[0]) or (0, 0, 0)
+        is_large = height * width >= max(_LARGE_MAP_PIXELS, _LARGE_MAP_VALUES // max(1, channels))
+        if step.op == "Conv" and is_large:
             count = number
     return count
 

@@ -52,7 +52,8 @@ class EnginePool:
                     self._free.put(engine)
         # A thread that waits on a GPU uses no CPU, so it does not count against the budget.
         waiting = sum(engine.lanes for engine in self.engines if engine.device != "cpu")
-        self.threads = max(cpus + waiting, self._free.qsize())
+        self.lanes = self._free.qsize()
+        self.threads = max(cpus + waiting, self.lanes)
 
     def prepare_for(self, rows: int) -> None:
         """Get the engines ready for a job of about so many rows."""

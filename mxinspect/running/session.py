@@ -132,12 +132,13 @@ class Session:
         """Yield the batches in order, while the threads work on the next few."""
         head = list(islice(parts, many := _INPUTS_PER_CPU * self.resources.cpus))
         goal = Goal.THROUGHPUT if len(head) == many else Goal.LATENCY
-        count = max(count, len(head))
+        expected = max(count, len(head))
         parts, pending = chain(_drain(head), parts), deque[Future[RowBatch]]()
         with self._lease_announced(plan, goal) as pool:
-            pool.prepare_for(count)
+            pool.prepare_for(expected)
+            size = self._choose_batch_size(plan, pool, count if goal is Goal.THROUGHPUT else 0)
             try:
-                for job in self._submit_batches(plan, parts, pool, goal):
+                for job in self._submit_batches(plan, parts, pool, size, goal):
                     pending.append(job)
                     while pending and (len(pending) >= 2 * pool.threads or pending[0].done()):
                         yield _wait_for_oldest(pending)
@@ -157,14 +158,17 @@ class Session:
             pool.log_placement(list(plan.layouts))
             yield pool
 
-    def _choose_batch_size(self, plan: Plan, pool: EnginePool) -> int:
-        is_cpu_default = not self.resources.batch_size and set(self.resources.devices) == {"cpu"}
-        if plan.splitter.columns and is_cpu_default:
-            return min(pool.batch_size, _CPU_BATCH_FOR_FACES_AND_VIDEO)
-        return pool.batch_size
+    def _choose_batch_size(self, plan: Plan, pool: EnginePool, count: int = 0) -> int:
+        """Return the inputs in a batch. If `count` inputs are few, every CPU still gets some."""
+        resources, size = self.resources, pool.batch_size
+        if resources.batch_size or set(resources.devices) != {"cpu"}:
+            return size
+        if plan.splitter.columns:
+            return min(size, _CPU_BATCH_FOR_FACES_AND_VIDEO)
+        return min(size, -(-count // pool.lanes)) if count and not plan.network.fixed_rows else size
 
     def _submit_batches(
-        self, plan: Plan, parts: Iterator[Input], pool: EnginePool, goal: Goal
+        self, plan: Plan, parts: Iterator[Input], pool: EnginePool, size: int, goal: Goal
     ) -> Iterator[Future[RowBatch]]:
         """Read the parts, and yield a job for each batch of them.
 
@@ -175,7 +179,7 @@ class Session:
             os.getpid(), ThreadPoolExecutor(pool.threads, "mxinspect")
         )
         decoders = self._decoders.setdefault(os.getpid(), Decoders(self.resources.cpus))
-        size, splitting = self._choose_batch_size(plan, pool), deque[Future[Stacked]]()
+        splitting = deque[Future[Stacked]]()
         forward = partial(self._run_detector, plan, goal)
 
         def stack_chunk(chunk: list[Input]) -> Stacked:
