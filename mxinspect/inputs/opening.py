@@ -125,7 +125,8 @@ def _stream_entries(entries: Iterable[_Entry]) -> Iterator[Input]:
     positions = count()
     for entry in entries:
         if isinstance(entry, str):
-            yield Input(next(positions), escape_for_storage(entry), str(Path(entry).absolute()))
+            path = entry if os.path.isabs(entry) else str(Path(entry).absolute())  # noqa: PTH117
+            yield Input(next(positions), escape_for_storage(entry), path)
         elif isinstance(entry, _Part):
             for each in entry.source.inputs(range(len(entry.source))):
                 yield Input(next(positions), entry.prefix + each.id, each.sample)
@@ -210,8 +211,11 @@ def _expand_name(
 
     Unless it is `alone`, a file that is missing or of no known kind keeps its row and fails.
     """
-    path = Path(name)
     refuse_url(name)
+    if has_image_suffix(name) and os.path.isfile(name):  # noqa: PTH113 (there may be millions)
+        yield name
+        return
+    path = Path(name)
     if name == _STDIN:
         piped = tables.open_text(sys.stdin.buffer.read(), "the standard input")
         piped.opened_from = Path("/dev/stdin")  # which leads to the file, after `< file`

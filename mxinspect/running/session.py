@@ -2,10 +2,9 @@
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain, islice
@@ -29,6 +28,7 @@ from mxinspect.running.engine_pool import EnginePool
 from mxinspect.running.not_finite import explain_not_finite, fail_rows_not_finite
 from mxinspect.running.pool_cache import PoolCache
 from mxinspect.running.progress import RunStatus
+from mxinspect.running.scheduling import collect_in_order, submit_batches
 from mxinspect.running.video_reading import read_videos, read_with_cpu_limit
 from mxinspect.types import Array, Arrays
 
@@ -68,9 +68,7 @@ class Session:
         splitter, cpus = plan.splitter, self.resources.cpus
         if isinstance(splitter, VideoSplitter) and cpus > 1 and not splitter.detector:
             forward = partial(self._run_detector, plan, Goal.THROUGHPUT)
-            parts = read_with_cpu_limit(
-                read_videos(splitter, inputs, begun or {}, forward, cpus), cpus
-            )
+            parts = read_videos(splitter, inputs, begun or {}, forward, cpus)
         else:
             parts = self.expand(plan, inputs, begun or {})
         return end_failed_videos(self._run_parts(plan, parts, count))
@@ -132,23 +130,14 @@ class Session:
         """Yield the batches in order, while the threads work on the next few."""
         head = list(islice(parts, many := _INPUTS_PER_CPU * self.resources.cpus))
         goal = Goal.THROUGHPUT if len(head) == many else Goal.LATENCY
-        expected = max(count, len(head))
-        parts, pending = chain(_drain(head), parts), deque[Future[RowBatch]]()
         with self._lease_announced(plan, goal) as pool:
-            pool.prepare_for(expected)
+            pool.prepare_for(max(count, len(head)))
             size = self._choose_batch_size(plan, pool, count if goal is Goal.THROUGHPUT else 0)
-            try:
-                for job in self._submit_batches(plan, parts, pool, size, goal):
-                    pending.append(job)
-                    while pending and (len(pending) >= 2 * pool.threads or pending[0].done()):
-                        yield _wait_for_oldest(pending)
-                        self._pools.check_usable()
-                while pending:
-                    yield _wait_for_oldest(pending)
+            jobs = self._submit_batches(plan, chain(_drain(head), parts), pool, size, goal)
+            with closing(collect_in_order(jobs, 2 * pool.threads)) as batches:
+                for batch in batches:
+                    yield batch
                     self._pools.check_usable()
-            finally:
-                for job in pending:
-                    job.cancel()
 
     @contextmanager
     def _lease_announced(self, plan: Plan, goal: Goal) -> Iterator[EnginePool]:
@@ -170,43 +159,25 @@ class Session:
     def _submit_batches(
         self, plan: Plan, parts: Iterator[Input], pool: EnginePool, size: int, goal: Goal
     ) -> Iterator[Future[RowBatch]]:
-        """Read the parts, and yield a job for each batch of them.
-
-        Photos and frames come in several chunks to a batch, which are split as jobs of their own.
-        So few whole frames are held at once, however large the batch is.
-        """
+        """Read the parts, and yield a job for each batch of them."""
         threads = self._threads.setdefault(
             os.getpid(), ThreadPoolExecutor(pool.threads, "mxinspect")
         )
         decoders = self._decoders.setdefault(os.getpid(), Decoders(self.resources.cpus))
-        splitting = deque[Future[Stacked]]()
-        forward = partial(self._run_detector, plan, goal)
-
-        def stack_chunk(chunk: list[Input]) -> Stacked:
-            self._pools.check_usable()
-            with self.status.timing("decode"):
-                return decoders.stack(plan, chunk, forward)
-
-        def compute_batch(earlier: list[Future[Stacked]], last_chunk: list[Input]) -> RowBatch:
-            last = stack_chunk(last_chunk)
-            stacked = Stacked.join([*(job.result() for job in earlier), last])
-            return self._add_features(plan, stacked, goal)
 
         def take_chunk(most: int) -> list[Input]:
             with self.status.timing("decode"):
                 return plan.splitter.take_chunk(parts, most)
 
-        while chunk := take_chunk(size):
-            earlier, room = [], size - len(chunk)
-            while room and (following := take_chunk(room)):
-                earlier.append(threads.submit(lambda x: stack_chunk(x).copy(), chunk))
-                splitting.append(earlier[-1])
-                if len(splitting) > pool.threads:
-                    splitting.popleft().result()
-                chunk, room = following, room - len(following)
-            yield threads.submit(compute_batch, earlier, chunk)
+        def stack_chunk(chunk: list[Input]) -> Stacked:
+            self._pools.check_usable()
+            with self.status.timing("decode"):
+                return decoders.stack(plan, chunk, partial(self._run_detector, plan, goal))
 
-    def _add_features(self, plan: Plan, stacked: Stacked, goal: Goal) -> RowBatch:
+        add_features = partial(self._add_features, plan, goal)
+        return submit_batches(threads, pool.threads, size, take_chunk, stack_chunk, add_features)
+
+    def _add_features(self, plan: Plan, goal: Goal, stacked: Stacked) -> RowBatch:
         """Run the network on the stacks, and return their batch with its features."""
         stacks, batch = stacked
         if not (stacks and plan.layouts):
@@ -252,13 +223,3 @@ def _drain(items: list[Input]) -> Iterator[Input]:
     """Yield the items of a list and remove them from it, as they may hold whole frames."""
     while items:
         yield items.pop(0)
-
-
-def _wait_for_oldest(pending: deque[Future[RowBatch]]) -> RowBatch:
-    """Wait for the oldest batch, but raise at once if a later one fails meanwhile."""
-    while not pending[0].done():
-        for future in pending:
-            if future.done():
-                future.result()
-        wait([f for f in pending if f is pending[0] or not f.done()], return_when=FIRST_COMPLETED)
-    return pending.popleft().result()

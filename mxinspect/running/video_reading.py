@@ -37,7 +37,8 @@ def read_videos(
                     ahead.append(part)
         return chain(ahead, parts)
 
-    return chain.from_iterable(map_in_threads(read_ahead, chain(head, remaining), cpus))
+    videos = map_in_threads(read_ahead, chain(head, remaining), cpus)
+    return read_with_cpu_limit(chain.from_iterable(videos), cpus)
 
 
 def read_with_cpu_limit(parts: Iterator[Input], cpus: int) -> Iterator[Input]:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mxinspect
-from mxinspect.running import pool_cache, session
+from mxinspect.running import pool_cache, scheduling
 from tests.faces.toys import detector, embedder, face, photo, rows_for
 from tests.networks import apply, model_of, noise, variable
 from tests.support import SAMPLES, assert_close, need_module
@@ -99,10 +99,10 @@ def test_closing_ends_a_call_whose_batches_are_still_queued(demo, monkeypatch):
     is_waiting, release, wait, outcome = (
         threading.Event(),
         threading.Event(),
-        session.wait,
+        scheduling.wait,
         Future(),
     )
-    monkeypatch.setattr(session, "wait", lambda *x, **y: is_waiting.set() or wait(*x, **y))
+    monkeypatch.setattr(scheduling, "wait", lambda *x, **y: is_waiting.set() or wait(*x, **y))
     workers.submit(release.wait)  # as if it were busy with another caller's batch
 
     def embed():

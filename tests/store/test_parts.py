@@ -122,7 +122,7 @@ def test_a_part_reads_only_its_records_and_the_first(run, tmp_path, monkeypatch)
     path = write_rec(tmp_path / "a.rec", {x: record(x, x, png(x)) for x in range(10)})
     offsets = [int(x.split()[1]) for x in path.with_suffix(".idx").read_text().splitlines()]
     read, seen = recordio._read_image, set()
-    monkeypatch.setattr(recordio, "_read_image", lambda x, at: seen.add(at) or read(x, at))
+    monkeypatch.setattr(recordio, "_read_image", lambda x: seen.add(x.tell()) or read(x))
     run(path, shard="2/5")
     assert seen == {offsets[x] for x in (0, 4, 5)}
 

@@ -104,8 +104,10 @@ def call_parent(name: str, *arguments: object) -> Any:
 
 
 def _send(pipe: IO[bytes], message: object) -> None:
-    pipe.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
-    pipe.flush()
+    """Write a message past the pipe's buffer, which a forked process would flush again."""
+    unwritten = memoryview(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+    while unwritten:
+        unwritten = unwritten[os.write(pipe.fileno(), unwritten) :]
 
 
 def _serve() -> None:
