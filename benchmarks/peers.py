@@ -31,7 +31,7 @@ from mxinspect.model import view_of
 from mxinspect.planning.cut import Cut
 from mxinspect.types import Array
 
-BATCHES = (1, 4, 8)
+BATCHES, MOST_ROWS = (1, 4, 8), 16
 sys.modules["openvino_telemetry"] = None  # or importing OpenVINO would report usage
 
 
@@ -46,7 +46,7 @@ class Runner:
         start, done = time.perf_counter(), 0
         while time.perf_counter() - start < seconds:
             self.run(batch)
-            done += self.rows
+            done += len(batch)
         return done / (time.perf_counter() - start)
 
 
@@ -126,7 +126,7 @@ def race(name: str, rounds: int) -> list[str]:
     spec, path = NETWORKS[name], WORK / name / "graph.onnx"
     model = mxinspect.load(checkpoint(name, WORK))
     mxinspect.export(model, path, spec.layer, overwrite=True)
-    shape = max(BATCHES), 3, spec.size, spec.size
+    shape = MOST_ROWS, 3, spec.size, spec.size
     images = np.random.default_rng(0).uniform(0, 255, shape).astype(np.float32)
     own = {
         "plain": ours(model, spec.layer, "onnxruntime"),

@@ -23,6 +23,7 @@ OPERATORS = frozenset(
     GlobalMaxPool Identity LeakyRelu Max MaxPool Min Mul PRelu Pad ReduceMean ReduceSum Relu Reshape
     Sigmoid Softmax Sqrt Sub Transpose""".split()
 )
+_CPU_INFO = Path("/proc/cpuinfo")
 _HUGE = 1e19  # the product of two such numbers is at the limit of float32
 # OpenVINO's Python binding can deadlock if two threads make their first calls at once.
 _FIRST_CALL = threading.Lock()
@@ -124,7 +125,7 @@ class OpenvinoEngine(Engine):
 @cache
 def _suits_processor() -> bool:
     """Tell whether this is x86-64, apart from AMD's with AVX-512, where ONNX Runtime is faster."""
-    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+    with suppress(OSError), _CPU_INFO.open() as lines:
         words = {word for line in takewhile(str.strip, lines) for word in line.split()}
         if words >= {"AuthenticAMD", "avx512f"}:
             return False

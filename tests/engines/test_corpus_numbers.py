@@ -19,6 +19,8 @@ from mxinspect.checks.decisions import (
     is_quantised,
     make_comparable,
 )
+from mxinspect.engines import onnx_engine
+from mxinspect.engines.base import LONG_JOB
 from mxinspect.engines.network import Precision
 from mxinspect.engines.openvino_engine import OPERATORS
 from mxinspect.engines.placement import ENGINES
@@ -31,7 +33,7 @@ from mxinspect.program.builder import get_compute_dtype
 from tests.mkldnn import assert_within_a_step, need_exact_int8, with_mkldnn
 from tests.support import CORPUS, EXHAUSTIVE, MANIFEST, assert_close, need_module
 
-LAYERS = 12
+LAYERS, AS_LOWERED = 12, "onnxruntime as lowered"
 QUICK = """caffenet squeezenet-v1.1 shufflenet-v2-antispoof yolo3-mobilefacedet text-cnn
     simple-pose-resnet18 crnn-cnocr-v1 lstm-ptb-fused recsys-makeloss""".split()
 
@@ -199,10 +201,13 @@ def dependence_on_the_input(output, rows):
     return np.ptp(output, axis=output.shape.index(rows)).max() / np.abs(output).max()
 
 
-@pytest.mark.parametrize("engine", [name for name in ENGINES if name != "mxnet"])
+@pytest.mark.parametrize("engine", [*(name for name in ENGINES if name != "mxnet"), AS_LOWERED])
 @pytest.mark.parametrize("name", MODELS)
-def test_layers_equal_mxnet(mx, corpus, name, engine):
-    need_module(engine)
+def test_layers_equal_mxnet(mx, corpus, name, engine, monkeypatch):
+    # ONNX Runtime runs large weights as lowered in a short job, and optimised in a long one.
+    monkeypatch.setattr(onnx_engine, "SMALL_WEIGHT_BYTES", -1 if engine == AS_LOWERED else math.inf)
+    monkeypatch.setattr(onnx_engine, "_count_rows_to_repay", lambda _: LONG_JOB)
+    need_module(engine := engine.split()[0])
     model, inputs, expected, rows = reference(mx, name)
     batched = [output for output in expected.values() if rows in output.shape and output.any()]
     assert rows == 1 or max(dependence_on_the_input(x, rows) for x in batched[-3:]) > 1e-2

@@ -10,6 +10,7 @@ import pytest
 import mxinspect
 from benchmarks.networks import Net, seeded_weights
 from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.engines import openvino_engine
 from mxinspect.errors import DeviceError
 from mxinspect.graph.graph import Graph
 from tests.networks import apply, variable
@@ -57,12 +58,27 @@ def test_bf16_is_close_to_fp32_and_really_narrower(caplog):
 
 
 def test_it_is_the_default_only_where_it_wins_and_can(caplog, monkeypatch):
-    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    monkeypatch.setattr(openvino_engine, "_suits_processor", lambda: True)
     assert embedded(mobile(), caplog)[1] == "openvino"
     assert embedded(mobile(groups=1), caplog)[1] == "onnxruntime"
     assert embedded(mobile(last="erf"), caplog)[1] == "onnxruntime"
     with pytest.raises(mxinspect.MxinspectError, match="has no Erf"):
         embedded(mobile(last="erf"), caplog, engine="openvino")
+
+
+@pytest.mark.parametrize(
+    ("vendor", "flags", "suits"),
+    [
+        ("AuthenticAMD", "avx2", True),
+        ("GenuineIntel", "avx512f", True),
+        ("AuthenticAMD", "avx512f", False),
+    ],
+)
+def test_it_is_not_the_default_on_amd_with_avx512(tmp_path, monkeypatch, vendor, flags, suits):
+    (path := tmp_path / "cpuinfo").write_text(f"vendor_id\t: {vendor}\nflags\t: sse {flags}\n\n")
+    monkeypatch.setattr(openvino_engine, "_CPU_INFO", path)
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    assert openvino_engine._suits_processor.__wrapped__() == suits
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

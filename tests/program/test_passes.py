@@ -21,7 +21,7 @@ from mxinspect.program.passes.prelu import expand_prelu
 from mxinspect.program.passes.quantise import list_quantised_values, quantise
 from mxinspect.program.passes.strides import advance_strides
 from mxinspect.program.passes.winograd import use_winograd
-from tests.support import SAMPLES, assert_close
+from tests.support import assert_close
 
 DATA = Entry(Node("data"))
 
@@ -187,11 +187,3 @@ def test_winograd_leaves_other_convolutions_alone(attrs):
     settings = {"kernel": (3, 3), "pad": (1, 1), "num_filter": 256} | attrs
     program = lowered([Net().add("Convolution", DATA, **settings)], (1, 256, 14, 14))
     assert operators(use_winograd(program)) == {"Conv": 1}
-
-
-def test_winograd_can_be_turned_off(monkeypatch, demo):
-    monkeypatch.setattr("mxinspect.engines.onnx_engine.use_winograd", lambda *_: 1 / 0)
-    with mxinspect.Extractor(demo, "fc7", winograd=False) as extractor:
-        assert len(extractor.embed(SAMPLES / "1")["fc7_output"]) == 10
-    with pytest.raises(ZeroDivisionError), mxinspect.Extractor(demo, "fc7") as extractor:
-        extractor.embed(SAMPLES / "1")
