@@ -178,8 +178,7 @@ def _ignores_input(side: _Side, network: Network, fed: Arrays) -> bool:
     earlier = graph.cut(entry for node in learned for entry in node.read_inputs).computed
     last = [Entry(node) for node in learned.difference(earlier)] or graph.heads
     probe = replace(network, graph=graph.cut(last), names=tuple(map(str, range(len(last)))))
-    rows = next(fed[name].shape[feed.batch_axis] for name, feed in network.feeds.items())
-    others = make_seeded_inputs(network, rows, seed=1)
+    others = make_seeded_inputs(network, network.count_rows(fed), seed=1)
     precision = calibrate_ranges(Precision(side.precision), probe, [fed, others])
     with open_engine(probe, precision, side.resources) as engine:
         first, second = engine.run(fed), engine.run(others)

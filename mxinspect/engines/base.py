@@ -84,7 +84,10 @@ class Engine(ABC):
         """Optimise `self.network.program` for this runtime, and put it on `self.device`."""
 
     def prepare_for(self, rows: int) -> None:
-        """Get ready for a job of about so many rows, if that repays a longer preparation."""
+        """Get ready for so many more rows, if they and the earlier ones repay more preparation.
+
+        Rounding may differ afterwards. Between two calls, equal inputs give equal results.
+        """
 
     @classmethod
     def is_installed(cls) -> bool:

@@ -137,6 +137,10 @@ class Network:
         """Return the shape of each input, for a batch of `rows` if that is given."""
         return {name: x.shape_at(rows) if rows else x.shape for name, x in self.feeds.items()}
 
+    def count_rows(self, inputs: Mapping[str, Array]) -> int:
+        """Return the batch size of these inputs."""
+        return next((inputs[name].shape[x.batch_axis] for name, x in self.feeds.items()), 1)
+
     def with_shapes(self, shapes: Mapping[str, Shape]) -> Network:
         """Return a Network that takes inputs of exactly these shapes."""
         feeds = {name: replace(feed, shape=shapes[name]) for name, feed in self.feeds.items()}

@@ -41,7 +41,7 @@ STAGE_WEIGHT_BYTES = 36 << 20
 
 
 class _Form(IntEnum):
-    """How the Program is run. An engine only ever moves on to a later form."""
+    """How the Program is run. Only `prepare_for` changes it, and only to a later form."""
 
     UNOPENED = 0
     AS_LOWERED = 1
@@ -92,9 +92,8 @@ class OnnxEngine(Engine):
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
         from mxinspect.engines.onnx_session import translate_errors
 
-        names, feeds = self.network.names, self.network.feeds.items()
-        rows = next((inputs[name].shape[feed.batch_axis] for name, feed in feeds), 1)
-        session = self._get_session(rows)
+        names, rows = self.network.names, self.network.count_rows(inputs)
+        session = self._session or self._get_session(rows)
         self._rows_done += rows
         with translate_errors():
             results = session.run(names, inputs, self._run_options)

@@ -123,8 +123,7 @@ class Plan:
         return {name: x.reshape(len(x), *self.row_shapes[name]) for name, x in features.items()}
 
     def _run_pass(self, engine: Engine, fed: Arrays) -> Arrays:
-        name, feed = next(iter(self.network.feeds.items()))
-        rows = fed[name].shape[feed.batch_axis]
+        rows = self.network.count_rows(fed)
         return {
             name: self.layouts[name].move_rows_first(output, rows).astype(np.float32, copy=False)
             for name, output in engine.run(fed).items()

@@ -63,6 +63,7 @@ class EnginePool:
     def run(self, fed: Arrays) -> Arrays:
         """Run one forward pass on whichever engine is free."""
         with self._borrow_engine() as engine:
+            engine.prepare_for(engine.network.count_rows(fed))
             return engine.run(fed)
 
     def compute_rows(self, plan: Plan, stack: Stack, status: RunStatus) -> Arrays:
@@ -75,6 +76,7 @@ class EnginePool:
         with status.timing("decode"):  # before an engine is taken, which would wait meanwhile
             first = prepare(0, self.batch_size)
         with self._borrow_engine() as engine, status.timing("network"):
+            engine.prepare_for(len(stack.places))
             parts, done = [], 0
             while left := len(stack.places) - done:
                 most = self._most_rows[engine]

@@ -7,8 +7,13 @@ import mxinspect
 from benchmarks.networks import Net, seeded_weights
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.engines import onnx_engine, onnx_session
+from mxinspect.engines.network import FP32
 from mxinspect.engines.onnx_engine import OnnxEngine
+from mxinspect.engines.resources import Resources
+from mxinspect.engines.trials import open_engine
 from mxinspect.graph.graph import Graph
+from mxinspect.model import view_of
+from mxinspect.planning.cut import Cut
 from tests.networks import apply, noise, variable
 from tests.support import assert_close, read_output, stop_after
 
@@ -88,7 +93,15 @@ def test_a_file_may_be_finished_in_another_form(expected, forms, tmp_path, monke
 
 def test_verify_checks_the_form_of_a_long_run(mx, forms):
     mxinspect.verify(residual(), IMAGES[:2], shape=(1, *SHAPE))
-    assert forms[-2:] == ["FOR_BATCHES"] * 2  # for every layer, and then as it is extracted
+    assert forms.count("FOR_BATCHES") == 2  # for every layer, and then as it is extracted
+
+
+def test_a_trial_keeps_one_form_so_that_its_passes_compare_exactly(forms):
+    network = Cut(view_of(residual()), "out", (1, *SHAPE)).bind()
+    with open_engine(network, FP32, Resources(cpus=1)) as engine:
+        first, *_, last = (engine.run({"data": IMAGES[:8]})["out_output"] for _ in range(4))
+    assert forms == ["AS_LOWERED"]
+    assert np.array_equal(first, last)
 
 
 def test_large_maps_run_row_by_row_and_kernels_are_handed_over_in_stages(forms, monkeypatch):
