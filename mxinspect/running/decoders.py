@@ -39,7 +39,7 @@ class Decoders:
             return self._stack_and_watch(plan, parts, forward)
         if not (process := self._processes.get(thread := threading.get_ident())) or process.is_lost:
             process = self._processes[thread] = DecodingProcess()
-        if not process.is_ready:
+        if not process.is_ready_for(plan, len(parts)):
             return _stack_here(plan, parts, forward)
         return process.stack(plan, parts, forward)
 

@@ -11,13 +11,13 @@ import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from mxinspect.engines.network import Network
-from mxinspect.errors import DeviceError
 from mxinspect.faces.detector import Forward
 from mxinspect.inputs.types import Input
 from mxinspect.media.large_images import holding_image, reserve_memory, share_budget
@@ -54,9 +54,15 @@ class DecodingProcess:
             resources.callback(self._child.kill)
             self._started = self._child.submit(_start, file)
 
-    @property
-    def is_ready(self) -> bool:
-        return bool(self._started and self._started.done() and not self._started.exception())
+    def is_ready_for(self, plan: Plan, rows: int) -> bool:
+        """Tell whether it has started, and so many pieces have room in the shared memory."""
+        if not (self._started and self._started.done()) or self._started.exception():
+            return False
+        try:
+            self._memory.make_block(plan.piece_types, rows)
+        except OSError:  # such as a limit on the size of files
+            return False
+        return True
 
     def stack(self, plan: Plan, parts: Sequence[Input], forward: Forward) -> Stacked:
         """Split and stack some parts. The arrays are overwritten by the next call."""
@@ -86,14 +92,10 @@ class _SharedMemory:
     def make_block(self, types: PieceTypes, rows: int) -> Arrays:
         """Return arrays for so many pieces, which lie at the same place in both processes."""
         sizes = [rows * math.prod(shape) * dtype.itemsize for shape, dtype in types.values()]
-        *offsets, size = np.cumsum([0, *(x + -x % mmap.PAGESIZE for x in sizes)]).tolist()
+        *offsets, size = accumulate((x + -x % mmap.PAGESIZE for x in sizes), initial=0)
         if size > len(self._mapped):
-            try:
-                _extend_file(self._file, size)
-                self._mapped = mmap.mmap(self._file, size)
-            except OSError as error:
-                advice = "Try a smaller --batch-size."
-                raise DeviceError(f"There is no room for a batch: {error}. {advice}") from None
+            _extend_file(self._file, size)
+            self._mapped = mmap.mmap(self._file, size)
         return {
             name: np.ndarray((rows, *shape), dtype, self._mapped, offset)
             for offset, (name, (shape, dtype)) in zip(offsets, types.items(), strict=True)

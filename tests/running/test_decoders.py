@@ -140,7 +140,7 @@ def test_a_process_that_dies_ends_the_call_and_is_replaced_for_the_next(processe
         np.testing.assert_array_equal(extractor.embed(inputs)["seen"], expected)
 
 
-@pytest.mark.parametrize("case", ["pillow", "arrays", "one cpu", "frozen", "no python"])
+@pytest.mark.parametrize("case", ["pillow", "arrays", "one cpu", "frozen", "no python", "no room"])
 def test_threads_go_on_where_processes_would_not_help_or_cannot_start(
     case, processes, monkeypatch, tmp_path
 ):
@@ -151,6 +151,8 @@ def test_threads_go_on_where_processes_would_not_help_or_cannot_start(
         monkeypatch.setattr(sys, "frozen", True, raising=False)
     elif case == "no python":
         monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    elif case == "no room":
+        monkeypatch.setattr(os, "pwrite", lambda *_: os.close(-1))
     assert not embed(inputs, threads=1 if case == "one cpu" else None).failures
     assert not used
 
