@@ -70,7 +70,7 @@ def main() -> None:
     seconds(few, 1)  # imports
 
     print(f"Microseconds an image. The target for the calling process is under {TARGET}.\n")
-    print("| Cards | CPU in the calling process | CPU in the cards' processes | On the clock |")
+    print("| Cards | CPU in the calling process | CPU in other processes | On the clock |")
     print("|--:" * 4 + "|")
     for cards in options.cards:
         rounds = [seconds(many, cards) - seconds(few, cards) for _ in range(options.rounds)]

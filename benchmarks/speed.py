@@ -36,10 +36,13 @@ class Case:
     flags: tuple[str, ...] = ()
     reference: str = "mxnet"
     """Or else mxinspect itself: "direct" without Winograd, "clean" without the denormals."""
+    images: int | None = None
+    """By default, as many as give mxinspect the seconds of work that were asked for."""
 
 
 CASES = {
     **{name: Case(name) for name in NETWORKS},
+    "arcface50-one": Case("arcface50", images=1),
     "resnet50-int8": Case("resnet50", ("--precision", "int8")),
     "mobilenetv2-denormal": Case("mobilenetv2", reference="clean"),
     "resnet50-winograd": Case("resnet50", reference="direct"),
@@ -58,7 +61,8 @@ def run_mxnet(prefix: Path, name: str, images: Path) -> Measurement:
     network, started = NETWORKS[name], Path(f"{THEIRS}.started")
     started.unlink(missing_ok=True)
     script = Path(__file__).with_name("baseline.py")
-    arguments = prefix, images, network.layer, network.size, network.preset, network.batch, THEIRS
+    batch = min(network.batch, len(list(images.iterdir())))
+    arguments = prefix, images, network.layer, network.size, network.preset, batch, THEIRS
     settings = TUNED | WORKAROUNDS.get(name, {})
     return measure([sys.executable, script, *arguments], settings, started.exists)
 
@@ -96,13 +100,14 @@ def compare(case: Case, rounds: int, seconds: float) -> list[str]:
 
     batch = NETWORKS[name].batch  # whole batches, so that the baseline never binds again
     count = 4 * batch
-    while True:  # until the faster side has enough work after its first rows
+    while not case.images:  # until the faster side has enough work after its first rows
         trial = ours(jpeg_folder(WORK, count))
         working = trial.seconds - (trial.milestone_seconds or 0)
         if working > seconds / 8:
+            count = batch * math.ceil(1.15 * count * seconds / working / batch)
             break
         count *= 4
-    count = batch * math.ceil(1.15 * count * seconds / working / batch)
+    count = case.images or count
     images = jpeg_folder(WORK, count)
     pairs = [(ours(images), theirs(images)) for _ in range(rounds)]
 
