@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import BinaryIO
 
 from mxinspect.errors import OutputError
 
@@ -136,3 +137,9 @@ def reserve_disk_space(path: Path, size: int) -> None:
             if getattr(error, "errno", None) in (errno.EFBIG, errno.ENOSPC, errno.EDQUOT):
                 raise
             file.truncate(size)  # all that this system offers
+
+
+def write_all(file: BinaryIO, unwritten: memoryview) -> None:
+    """Write all the bytes to an unbuffered file, which may take only some at a time."""
+    while unwritten:
+        unwritten = unwritten[file.write(unwritten) :]

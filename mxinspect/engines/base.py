@@ -86,7 +86,7 @@ class Engine(ABC):
     def prepare_for(self, rows: int) -> None:
         """Get ready for so many more rows, if they and the earlier ones repay more preparation.
 
-        Rounding may differ afterwards. Between two calls, equal inputs give equal results.
+        Rounding may differ afterwards. Until the next call, equal inputs give equal results.
         """
 
     @classmethod

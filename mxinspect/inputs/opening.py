@@ -32,6 +32,7 @@ from mxinspect.inputs.sources.folders import (
     ImageFiles,
     exists,
     has_images,
+    is_file,
     is_path,
     read_head,
 )
@@ -212,7 +213,7 @@ def _expand_name(
     Unless it is `alone`, a file that is missing or of no known kind keeps its row and fails.
     """
     refuse_url(name)
-    if has_image_suffix(name) and os.path.isfile(name):  # noqa: PTH113 (there may be millions)
+    if has_image_suffix(name) and is_file(name):  # the usual case, without making a Path
         yield name
         return
     path = Path(name)

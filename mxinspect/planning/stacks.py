@@ -64,7 +64,7 @@ class Filling(NamedTuple):
     """What `fill_block` did. It does not hold the block, so it is quick to send to a process."""
 
     places: list[int]
-    """Those of the rows that are in the block."""
+    """The `Stack.places` of the rows that are in the block."""
     others: list[Stack]
     batch: RowBatch
 

@@ -34,18 +34,17 @@ _splitter: Splitter
 
 
 def can_start_processes() -> bool:
-    """Tell whether a child can inherit a file, and this program is a plain Python to start."""
+    """Tell whether children can inherit files here, and `sys.executable` is an interpreter."""
     is_python = Path(sys.executable or "").name.lower().startswith(("python", "pypy"))
     return os.name == "posix" and is_python and not hasattr(sys, "frozen")
 
 
 class DecodingProcess:
-    """It starts in the background, and serves one thread. If it cannot start, it is never ready."""
+    """Decodes for one thread. It starts in the background, and is never ready if that fails."""
 
     def __init__(self) -> None:
         self._sent_splitter: Splitter | None = None
         self._started, resources = None, ExitStack()
-        self.is_lost = False
         self.close = weakref.finalize(self, resources.close)
         with suppress(OSError):  # such as a limit on processes
             file = resources.enter_context(_open_memory_file()).fileno()
@@ -53,6 +52,11 @@ class DecodingProcess:
             self._child = ChildProcess("A process that decodes images", [file], _ONE_THREAD)
             resources.callback(self._child.kill)
             self._started = self._child.submit(_start, file)
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it was closed, as it is when a call fails."""
+        return not self.close.alive
 
     def is_ready_for(self, plan: Plan, rows: int) -> bool:
         """Tell whether it has started, and so many pieces have room in the shared memory."""
@@ -76,7 +80,6 @@ class DecodingProcess:
                     _fill, plan.piece_types, parts, forward=forward, reserve=reserve_memory
                 )
         except BaseException:  # it may be in the middle of a call
-            self.is_lost = True
             self.close()
             raise
         return filling.with_block(block)

@@ -18,9 +18,7 @@ def fail_rows_not_finite(stacked: Stacked) -> Piece | None:
     batch = stacked.batch
     # Some engines would turn an input's NaN into plausible numbers.
     bad_inputs = [x for x, warning in batch.warnings.items() if warning is InputWarning.NOT_FINITE]
-    is_bad_input = (
-        np.isin(batch.owners, bad_inputs) if bad_inputs else np.zeros(len(batch.owners), bool)
-    )
+    is_bad_input = np.isin(batch.owners, bad_inputs)
     is_bad = is_bad_input.copy()
     for rows in batch.features.values():
         is_bad |= ~np.isfinite(rows).all(axis=tuple(range(1, rows.ndim)))

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 import h5py
 import numpy as np
 
-from mxinspect.files import copy_permissions, writing
+from mxinspect.files import copy_permissions, write_all, writing
 from mxinspect.inputs.batches import DETAILS, RowBatch, make_row_id
 from mxinspect.inputs.names import Ids
 from mxinspect.inputs.stamps import STAMP
@@ -165,7 +165,7 @@ class Format2Writer(RowWriter):
     def write(self, batch: RowBatch) -> None:
         shard = self._format.encode_shard(batch, self.convert_features(batch))
         with writing(self.paths.shards, ADVICE):
-            record.write_all(self._shards, memoryview(shard))
+            write_all(self._shards, memoryview(shard))
             if time.monotonic() - self._synced > COMMIT_SECONDS:
                 os.fsync(self._shards.fileno())
                 self._synced = time.monotonic()

@@ -18,7 +18,7 @@ import h5py
 import numpy as np
 
 from mxinspect.errors import MxinspectError, OutputError
-from mxinspect.files import reserve_disk_space, writing
+from mxinspect.files import reserve_disk_space, write_all, writing
 from mxinspect.inputs.hdf5_access import open_hdf5
 from mxinspect.inputs.stamps import NO_STAT, STAMP, Stamp
 from mxinspect.types import Array, Shape
@@ -203,9 +203,3 @@ def write_raw_rows(file: BinaryIO, start: int, rows: Sequence[int], values: Arra
     for first, part in zip((0, *gaps), np.split(values, gaps), strict=True):
         file.seek(start + rows[first] * part[0].nbytes)
         write_all(file, part.reshape(-1).view(np.uint8).data)
-
-
-def write_all(file: BinaryIO, unwritten: memoryview) -> None:
-    """Write all the bytes to an unbuffered file, which may take only some at a time."""
-    while unwritten:
-        unwritten = unwritten[file.write(unwritten) :]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mxinspect.store import format1, record
+from mxinspect.store import format1, format2, record
 
 
 @contextmanager
@@ -26,6 +26,7 @@ def snapshots_of(folder, wanted):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("replace", "rename", "unlink", "mkdir"):
             patch.setattr(Path, name, mortal(getattr(Path, name)))
-        patch.setattr(record, "write_all", mortal(record.write_all))
+        for writer in record, format2:
+            patch.setattr(writer, "write_all", mortal(writer.write_all))
         patch.setattr(format1, "COMMIT_SECONDS", 60)  # so that only one thread writes at a time
         yield snapshots

@@ -77,7 +77,7 @@ def exists(path: Path) -> bool:
     return os.path.exists(path)  # noqa: PTH110 (Path.exists raises if it is too long)
 
 
-def is_file(path: Path) -> bool:
+def is_file(path: str | Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises if it may not look)
 
 

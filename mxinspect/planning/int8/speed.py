@@ -29,7 +29,8 @@ def warn_if_slower(
 ) -> None:
     """Warn if a job of so many rows, or of an unknown number if 0, would be faster in fp32.
 
-    `int8` and `fp32` are the seconds that a row took in trials, and `calibration` those of it all.
+    `int8` and `fp32` are the seconds that a row took in trials, and `calibration` is the
+    time that the whole calibration took.
     """
     if int8 * _MOST_GAIN_OVER_TRIAL > fp32:
         fp32 = min(fp32, _time_long_run(plan, piece))

@@ -17,6 +17,7 @@ from queue import SimpleQueue
 from typing import IO, Any, NamedTuple
 
 from mxinspect.errors import DeviceError, MxinspectError
+from mxinspect.files import write_all
 
 _GREETING = b"mxinspect is listening\n"
 _LAUNCH = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _serve; _serve()"
@@ -103,11 +104,9 @@ def call_parent(name: str, *arguments: object) -> Any:
     return _inbox.get()
 
 
-def _send(pipe: IO[bytes], message: object) -> None:
+def _send(pipe: Any, message: object) -> None:
     """Write a message past the pipe's buffer, which a forked process would flush again."""
-    unwritten = memoryview(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
-    while unwritten:
-        unwritten = unwritten[os.write(pipe.fileno(), unwritten) :]
+    write_all(pipe.raw, memoryview(pickle.dumps(message, pickle.HIGHEST_PROTOCOL)))
 
 
 def _serve() -> None:
