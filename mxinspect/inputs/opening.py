@@ -121,6 +121,14 @@ def open_inputs(
     return _stream_entries(chain(head, entries))
 
 
+def count_listed_inputs(inputs: Inputs) -> int:
+    """Return the length of a list whose items are one input each, or 0 for anything else."""
+    if not isinstance(inputs, list | tuple):
+        return 0
+    names = (os.fsdecode(value) for value in inputs if is_path(value))
+    return len(inputs) if all(has_image_suffix(x) and not glob.has_magic(x) for x in names) else 0
+
+
 def _stream_entries(entries: Iterable[_Entry]) -> Iterator[Input]:
     """Yield an Input for each entry, and for each row of an entry that is a source."""
     positions = count()

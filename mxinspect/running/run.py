@@ -24,7 +24,14 @@ from mxinspect.engines.placement import choose_engine
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import InputError
 from mxinspect.inputs.batches import RowBatch
-from mxinspect.inputs.opening import Inputs, NoInputs, Videos, open_inputs, open_source
+from mxinspect.inputs.opening import (
+    Inputs,
+    NoInputs,
+    Videos,
+    count_listed_inputs,
+    open_inputs,
+    open_source,
+)
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.types import Input, Sample
 from mxinspect.planning.cut import Cut
@@ -79,8 +86,8 @@ class Run:
             inputs = list_inputs(cut, recipe, inputs, root)
         taken = describe_taken_images(cut, recipe)
         self._opened = open_inputs(inputs, root, taken, _choose_videos(cut, recipe))
-        countable = self._opened if isinstance(self._opened, Source) else inputs
-        self._count = len(countable) if isinstance(countable, Source | list | tuple) else 0
+        opened = self._opened
+        self._count = len(opened) if isinstance(opened, Source) else count_listed_inputs(inputs)
         self._first = self._find_typical_sample()
 
     def peek_inputs(self, count: int) -> list[Input]:

@@ -125,3 +125,10 @@ def test_two_real_workers_give_the_rows_of_one(demo, request, engine):
         expected = one.embed(SAMPLES)["fc7_output"]
     with mxinspect.Extractor(demo, "fc7", engine=engine, devices=["cpu"] * 2, batch_size=7) as two:
         assert_close(two.embed(SAMPLES)["fc7_output"], expected)
+
+
+@pytest.mark.parametrize("pattern", ["{}", "{}/*.png"])
+def test_a_short_list_of_folders_or_globs_still_gets_full_batches(demo, pattern):
+    inputs = [pattern.format(SAMPLES / name) for name in "12"]
+    with mxinspect.Extractor(demo, "fc7", threads=1) as extractor:
+        assert [len(batch.ids) for batch in extractor.batches(inputs)] == [20]
