@@ -45,6 +45,8 @@ class ExportSpec:
     """The image sizes that the export takes, or None if it takes only the network's own."""
     halves: Arrays = field(default_factory=dict)
     """The weights to store as float16, in that type."""
+    choice: PreprocessingChoice | None = None
+    """How the preprocessing was chosen, for an export that does not take pixels."""
 
     @property
     def sources(self) -> tuple[Readable, ...]:
@@ -116,6 +118,7 @@ def make_export_spec(
             f"{abridge(cut.outputs)} takes {abridge(x.name for x in cut.required) or 'no input'}, "
             "not one image. Preprocessing and flipping apply to images."
         )
+    choice = None
     if not cut.takes_images:
         network, transform, layout = cut.bind(), None, ""
     elif takes_pixels:
@@ -140,7 +143,9 @@ def make_export_spec(
     mirrored = (cut.required[0].name, layout.index("W")) if recipe.flip else None
     network = add_postprocessing(network, recipe, mirrored)
     names = _find_class_names(cut, network, classes)
-    return ExportSpec(cut, recipe, network, transform, layout, takes_pixels, names, classes)
+    return ExportSpec(
+        cut, recipe, network, transform, layout, takes_pixels, names, classes, choice=choice
+    )
 
 
 def _describe_task(cut: Cut) -> dict[str, Any]:

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, fields
+from typing import Any
 
+from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import LayerError, MxinspectError, abridge
 from mxinspect.findings.role.zoo_attributes import START_ATTRIBUTE
@@ -16,6 +18,20 @@ from mxinspect.ops.shapes import as_shape, is_known
 from mxinspect.planning.cut import INTEGER_FLAGS, Cut
 from mxinspect.planning.row_layout import find_row_layouts
 from mxinspect.types import Layers, Shape, ShapeOption
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _StartedCheckpoint(Checkpoint):
+    whole_graph: Graph | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _StartedCheckpoint, super().__reduce__()[1]
+
+
+def get_whole_graph(checkpoint: Checkpoint) -> Graph:
+    """Return a checkpoint's graph as it was before any `start_from`."""
+    whole = checkpoint.whole_graph if isinstance(checkpoint, _StartedCheckpoint) else None
+    return whole or checkpoint.graph
 
 
 def start_from(view: View, layers: Layers, shape: ShapeOption = None) -> View:
@@ -42,12 +58,14 @@ def start_from(view: View, layers: Layers, shape: ShapeOption = None) -> View:
     head = graph.rewrite_nodes(lambda node: node, variables)
     used = {node.name for node in head.variables}
     records = {name: x for name, x in checkpoint.weights.records.items() if name in used}
-    started = replace(
-        checkpoint.with_records(records),
-        graph=head,
-        sidecar_shapes={name: x for name, x in (inputs | known | shapes).items() if name in used},
-        is_edited=True,
-    )
+    kept = checkpoint.with_records(records)
+    settings = {each.name: getattr(kept, each.name) for each in fields(kept)} | {
+        "graph": head,
+        "sidecar_shapes": {k: x for k, x in (inputs | known | shapes).items() if k in used},
+        "is_edited": True,
+        "whole_graph": get_whole_graph(checkpoint),
+    }
+    started = _StartedCheckpoint(**settings)
     return View(started, head.heads if view.heads else None)
 
 
