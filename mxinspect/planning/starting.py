@@ -59,7 +59,7 @@ def start_from(view: View, layers: Layers, shape: ShapeOption = None) -> View:
     used = {node.name for node in head.variables}
     records = {name: x for name, x in checkpoint.weights.records.items() if name in used}
     kept = checkpoint.with_records(records)
-    settings = {each.name: getattr(kept, each.name) for each in fields(kept)} | {
+    settings: dict[str, Any] = {each.name: getattr(kept, each.name) for each in fields(kept)} | {
         "graph": head,
         "sidecar_shapes": {k: x for k, x in (inputs | known | shapes).items() if k in used},
         "is_edited": True,
