@@ -15,6 +15,7 @@ _EXPORT = """To run it, load the weights into the network in Gluon, and export t
     net.hybridize()
     net(mx.nd.zeros((1, 3, 224, 224)))  # or its own input size
     net.export("model")"""
+_UNCERTAIN = "Such a network may have changed the backbone's strides, which weights do not show"
 _NEAR = 0.8
 """The share of a network's arrays that a file must have to count as a near match."""
 
@@ -34,11 +35,13 @@ def describe_nearest_network(
     if is_named:
         finding = f"is not {name}: {differences}"
     elif sketch.unused_keys and sketch.faults.keys() <= sketch.classifier:
-        finding = f"is a custom network whose backbone is {name}: {differences}"
+        finding = f"is a custom network whose backbone is {name}: {differences}. {_UNCERTAIN}"
     elif len(sketch.faults) + len(sketch.unused_keys) <= (1 - _NEAR) * len(sketch.wanted):
         finding = f"almost fits {name}, but {differences}"
     elif backbones := _guess_backbones(candidates, keys.shapes):
-        finding = f"seems to be a detector or custom network whose backbone is {backbones}"
+        finding = (
+            f"seems to be a detector or custom network whose backbone is {backbones}. {_UNCERTAIN}"
+        )
     else:
         return None
     return f"{finding}. {_EXPORT}"

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
+from mxinspect.architectures.backbones import find_backbones
 from mxinspect.architectures.catalogue import ARCHITECTURES, Fit, find_by_name, find_fits
 from mxinspect.architectures.keys import detect_key_style
 from mxinspect.architectures.misses import describe_nearest_network
 from mxinspect.architectures.sketch import Leeway
 from mxinspect.checkpoint.checkpoint import Checkpoint
-from mxinspect.errors import CheckpointError, UsageError
+from mxinspect.errors import CheckpointError, UsageError, abridge
 from mxinspect.findings.role.family import FAMILY_ATTRIBUTE, Family
 from mxinspect.findings.role.zoo_attributes import NETWORK_ATTRIBUTE
 from mxinspect.notices import log
@@ -26,11 +27,10 @@ def recognise_network(checkpoint: Checkpoint, network: str | None = None) -> Che
     keys, path = detect_key_style(checkpoint.shapes), checkpoint.params_path
     found = list(find_fits(candidates, keys, Leeway.NONE))
     found = found or list(find_fits(candidates, keys, Leeway.SIZES))
+    if not found and network is None and checkpoint.is_safetensors:
+        return checkpoint  # Gluon writes none, so it is no near miss
+    found = found or find_backbones(candidates, keys)
     if not found:
-        if (
-            network is None and checkpoint.is_safetensors
-        ):  # Gluon writes none, so it is no near miss
-            return checkpoint
         if miss := describe_nearest_network(candidates, keys, is_named=network is not None):
             raise CheckpointError(f"{path} has weights but no graph, and {miss}")
         return checkpoint
@@ -80,3 +80,9 @@ def _log_recognised_network(fit: Fit, is_given: bool) -> None:
     )
     if sketch.spare:
         log.warning("%s stores %s, and does not read them.", name, " and ".join(sketch.spare))
+    if left_out := sketch.unused_keys:
+        log.warning(
+            "Only the backbone is built, because the weights do not show what the rest computes. "
+            "Left out: %s. `params` names them all.",
+            abridge(left_out),
+        )

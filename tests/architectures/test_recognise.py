@@ -114,7 +114,7 @@ def test_other_depths_and_widths_are_read_and_announced(caplog):
         ({"layer2.1.bn1.beta": None}, "almost fits resnet50_v1d, but layer2.1.bn1.beta is missing"),
         ({"layer1.0.conv2.weight": (64, 64, 5, 5)}, r"conv2.weight is \(64, 64, 5, 5\), not"),
         ({"layer1.0.conv2.weight": ()}, "almost fits resnet50_v1d, but layer1.0.conv2.weight is"),
-        ({"head.weight": (8, 2048)}, "backbone is resnet50_v1d: head.weight would be left unused"),
+        ({"head.weight": (8, 2048, 3, 3)}, "backbone is resnet50_v1d.*head.weight would be left"),
     ],
 )
 def test_a_near_miss_names_the_network_and_the_keys(change, message):
