@@ -14,7 +14,6 @@ DEPTHWISE = 0
 """A value for `groups`: one group for each channel."""
 CLASSES = 0
 """A value for `width`: the number of classes that the file has."""
-_STATISTICS = ("gamma", "beta", "running_mean", "running_var")
 
 
 class Map(NamedTuple):
@@ -34,6 +33,18 @@ class Architecture:
     size: int = 224
     """The side of the images that the zoo trained it on."""
     aliases: tuple[str, ...] = ()
+    width: int | None = None
+    """The images' width if they are not square. `size` is then their height."""
+    remark: str = ""
+    """What else users must be told, such as the head's settings that weights do not show."""
+
+
+class _Scope(NamedTuple):
+    """What the older keys put before a layer's kind. `Address` describes the fields."""
+
+    name: str = ""
+    owner: str = ""
+    is_traced: bool = False
 
 
 class Block:
@@ -44,12 +55,12 @@ class Block:
     one kind in the order in which Gluon creates them, because the older keys only number them.
     """
 
-    def __init__(self, sketch: Sketch, path: str = "", scope: str = "") -> None:
-        self._sketch, self._path, self._scope, self._children = sketch, path, scope, 0
+    def __init__(self, sketch: Sketch, path: str = "", scope: _Scope | None = None) -> None:
+        self.sketch, self._path, self._scope, self._children = sketch, path, scope or _Scope(), 0
 
     def __getitem__(self, name: str | int) -> Block:
         """Return the child block with this attribute name or index."""
-        return Block(self._sketch, f"{self._path}.{name}".lstrip("."), self._scope)
+        return Block(self.sketch, f"{self._path}.{name}".lstrip("."), self._scope)
 
     def __iter__(self) -> Block:
         return self
@@ -61,7 +72,11 @@ class Block:
 
     def with_scope(self, scope: str) -> Block:
         """Return this block with the name scope that the older keys put before its layers."""
-        return Block(self._sketch, self._path, scope)
+        return Block(self.sketch, self._path, self._scope._replace(name=scope))
+
+    def with_owner(self, owner: str, *, is_traced: bool = False) -> Block:
+        """Return this block as part of an inner network or a head, as `Address` describes."""
+        return Block(self.sketch, self._path, _Scope("", owner, is_traced))
 
     def iter_stage_blocks(self, usual: int) -> Iterator[Block]:
         """Yield as many child blocks as the file has for this stage, or `usual` if it has none."""
@@ -69,18 +84,18 @@ class Block:
         while self[count].is_stored("conv"):
             yield self[count]
             count += 1
-        self._sketch.other_depths += self._sketch.measure_deviation(count or usual, usual)
+        self.sketch.other_depths += self.sketch.measure_deviation(count or usual, usual)
         if not count:
             yield from (self[index] for index in range(usual))
 
     def is_stored(self, kind: str) -> bool:
         """Return whether the file has weights for this block, which starts with a `kind` layer."""
-        return self._sketch.keys.has_block(self._get_layer_address(kind))
+        return self.sketch.keys.has_block(self.get_layer_address(kind))
 
     def allow_unused_weights(self) -> None:
         """Let the file hold a layer here that the network does not read."""
         keys = (f"{self._path}.weight", f"{self._path}.bias")
-        self._sketch.spare += [key for key in keys if key in self._sketch.keys.shapes]
+        self.sketch.spare += [key for key in keys if key in self.sketch.keys.shapes]
 
     def conv(
         self,
@@ -94,9 +109,10 @@ class Block:
         any_groups: bool = False,
         bias: bool = False,
         kind: str = "conv",
+        dilation: int = 1,
     ) -> Map:
-        """Add a convolution, padded by half its kernel unless `pad` says otherwise."""
-        sketch, prefix, kernel = self._sketch, self._claim_key_prefix(kind), _as_pair(kernel)
+        """Add a convolution, padded by half its extent unless `pad` says otherwise."""
+        sketch, prefix, kernel = self.sketch, self.claim_key_prefix(kind), _as_pair(kernel)
         x = self._adopt_input_channels(x, f"{prefix}weight", 1)
         if groups == DEPTHWISE:
             groups = x.channels
@@ -111,33 +127,43 @@ class Block:
             "num_filter": width,
             "kernel": kernel,
             "stride": _as_pair(stride),
-            "pad": (kernel[0] // 2, kernel[1] // 2) if pad is None else _as_pair(pad),
+            "pad": tuple(k // 2 * dilation for k in kernel) if pad is None else _as_pair(pad),
             "num_group": groups,
             "no_bias": not bias,
         }
-        return self._append_step("Convolution", (x.name, *weights), attrs, width)
+        if dilation > 1:
+            attrs["dilate"] = _as_pair(dilation)
+        return self.append_step("Convolution", (x.name, *weights), attrs, width)
 
     def dense(self, x: Map, width: int, *, bias: bool = True, area: int = 1) -> Map:
         """Add a dense layer. `area` is that of the map it flattens, at the published image size."""
-        sketch, prefix = self._sketch, self._claim_key_prefix("dense")
+        sketch, prefix = self.sketch, self.claim_key_prefix("dense")
         if area > 1:
             stored = sketch.get_stored_size(f"{prefix}weight", 1, 0) // x.channels or area
             sketch.other_widths += sketch.measure_deviation(stored, area)
             area = stored
         width, weights = self._require_weights(prefix, width, (x.channels * area,), bias)
         attrs = {"num_hidden": width, "no_bias": not bias}
-        return self._append_step("FullyConnected", (x.name, *weights), attrs, width)
+        return self.append_step("FullyConnected", (x.name, *weights), attrs, width)
 
-    def batch_norm(self, x: Map, eps: float = 1e-5, *, scale: bool = True) -> Map:
-        prefix = self._claim_key_prefix("batchnorm")
+    def batch_norm(
+        self, x: Map, eps: float = 1e-5, *, scale: bool = True, is_symbol: bool = False
+    ) -> Map:
+        """Add a BatchNorm. `is_symbol` gives its arrays the names of MXNet's Symbol API."""
+        kind, average = ("bn", "moving") if is_symbol else ("batchnorm", "running")
+        prefix, names = (
+            self.claim_key_prefix(kind),
+            ("gamma", "beta", f"{average}_mean", f"{average}_var"),
+        )
         x = self._adopt_input_channels(x, f"{prefix}gamma", 0)
-        arrays = [self._sketch.require_array(prefix + name, (x.channels,)) for name in _STATISTICS]
+        arrays = [self.sketch.require_array(prefix + name, (x.channels,)) for name in names]
         attrs = {"eps": eps, "fix_gamma": not scale}
-        return self._append_step("BatchNorm", (x.name, *arrays), attrs, x.channels)
+        return self.append_step("BatchNorm", (x.name, *arrays), attrs, x.channels)
 
-    def op(self, op: str, x: Map, *others: Map, **attrs: object) -> Map:
-        """Add an operator that has no weights and keeps the channels of `x`."""
-        return self._append_step(op, tuple(each.name for each in (x, *others)), attrs, x.channels)
+    def op(self, op: str, *inputs: Map, **attrs: object) -> Map:
+        """Add an operator that has no weights and keeps the channels of its first input."""
+        channels = inputs[0].channels if inputs else 0
+        return self.append_step(op, tuple(each.name for each in inputs), attrs, channels)
 
     def relu(self, x: Map) -> Map:
         return self.op("Activation", x, act_type="relu")
@@ -175,7 +201,7 @@ class Block:
     def combine(self, op: str, x: Map, other: Map) -> Map:
         """Add a layer that sums or multiplies two maps with the same number of channels."""
         if x.channels != other.channels:
-            self._sketch.add_fault(self._path, f"joins {x.channels} channels to {other.channels}")
+            self.sketch.add_fault(self._path, f"joins {x.channels} channels to {other.channels}")
         return self.op(op, x, other)
 
     def add(self, x: Map, other: Map) -> Map:
@@ -199,36 +225,47 @@ class Block:
         groups: int = 1,
         any_groups: bool = False,
         bias: bool = False,
+        dilation: int = 1,
     ) -> Map:
         """Add a convolution, a BatchNorm and an activation as the next children."""
         x = next(self).conv(
-            x, width, kernel, stride, pad=pad, groups=groups, any_groups=any_groups, bias=bias
+            x,
+            width,
+            kernel,
+            stride,
+            pad=pad,
+            groups=groups,
+            any_groups=any_groups,
+            bias=bias,
+            dilation=dilation,
         )
         x = next(self).batch_norm(x, eps)
         return act(next(self), x) if act else x
 
-    def _get_layer_address(self, kind: str) -> Address:
-        series = self._scope + kind
-        return Address(self._path, series, self._sketch.ranks[series])
+    def get_layer_address(self, kind: str) -> Address:
+        """Return the address that the next layer of this kind has, if it is added here."""
+        scope, owner, is_traced = self._scope
+        rank = self.sketch.ranks[owner + scope + kind]
+        return Address(self._path, scope + kind, rank, owner, is_traced)
 
-    def _claim_key_prefix(self, kind: str) -> str:
+    def claim_key_prefix(self, kind: str) -> str:
         """Count one more layer of this kind, and return the prefix of its keys in the file."""
-        address = self._get_layer_address(kind)
-        self._sketch.ranks[address.series] += 1
-        return self._sketch.keys.get_key_prefix(address)
+        address = self.get_layer_address(kind)
+        self.sketch.ranks[address.owner + address.series] += 1
+        return self.sketch.keys.get_key_prefix(address)
 
     def _adopt_input_channels(self, x: Map, key: str, axis: int) -> Map:
         """Return `x`, with the first layer's stored channel count if `x` is the model's input."""
         if x.name != INPUT:
             return x
-        self._sketch.channels = self._sketch.get_stored_size(key, axis, x.channels)
-        return Map(INPUT, self._sketch.channels)
+        self.sketch.channels = self.sketch.get_stored_size(key, axis, x.channels)
+        return Map(INPUT, self.sketch.channels)
 
     def _require_weights(
         self, prefix: str, usual: int, each: tuple[int, ...], bias: bool
     ) -> tuple[int, list[str]]:
         """Require a layer's weight and bias, and return its stored width and their keys."""
-        sketch = self._sketch
+        sketch = self.sketch
         width = sketch.get_stored_size(f"{prefix}weight", 0, usual or 1000)
         keys = [sketch.require_array(f"{prefix}weight", (width, *each))]
         if bias:
@@ -239,10 +276,11 @@ class Block:
             sketch.other_widths += sketch.measure_deviation(width, usual)
         return width, keys
 
-    def _append_step(
+    def append_step(
         self, op: str, inputs: tuple[str, ...], attrs: Mapping[str, object], width: int
     ) -> Map:
-        self._sketch.steps.append(Step(self._path, op, inputs, attrs))
+        """Add an operator under this block's name, and return its output."""
+        self.sketch.steps.append(Step(self._path, op, inputs, attrs))
         return Map(self._path, width)
 
 

@@ -1,5 +1,6 @@
 """The list of networks that can be built, and matching them against a file."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -12,9 +13,13 @@ from mxinspect.architectures.families import (
     resnet,
     resnet_v1b,
     resnext,
+    segmenters,
+    simple_pose,
     squeezenet,
+    ssd,
     vgg,
     xception,
+    yolo,
 )
 from mxinspect.architectures.keys import Keys
 from mxinspect.architectures.sketch import INPUT, Leeway, Misfit, Sketch
@@ -32,13 +37,32 @@ _FAMILIES = (
     squeezenet,
     vgg,
 )
-ARCHITECTURES = [network for family in _FAMILIES for network in family.NETWORKS]
+# The families that put a head on a classifier's backbone, each with what its keys contain.
+_HEADS = {
+    yolo: "yolo_?output",
+    ssd: "convpredictor|class_predictors",
+    segmenters: r"head\.block\.|_(fcn|psp|deeplab)head",
+    simple_pose: "deconv_layers|cudnnoff",
+}
+CLASSIFIERS = [network for family in _FAMILIES for network in family.NETWORKS]
+"""The networks that may be another's backbone."""
+ARCHITECTURES = [
+    *CLASSIFIERS,
+    *(network for family in _HEADS for network in family.NETWORKS),
+]
 NAMES = list(dict.fromkeys(name for each in ARCHITECTURES for name in (each.name, *each.aliases)))
 
 
 class Fit(NamedTuple):
     architecture: Architecture
     sketch: Sketch
+
+
+def list_candidates(keys: Iterable[str]) -> list[Architecture]:
+    """Return the networks worth trying: the classifiers, and those whose head the keys suggest."""
+    text = "\n".join(keys)
+    families = (family for family, pattern in _HEADS.items() if re.search(pattern, text))
+    return CLASSIFIERS + [network for family in families for network in family.NETWORKS]
 
 
 def find_by_name(name: str) -> list[Architecture]:

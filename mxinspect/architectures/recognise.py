@@ -3,10 +3,17 @@
 from dataclasses import replace
 
 from mxinspect.architectures.backbones import find_backbones
-from mxinspect.architectures.catalogue import ARCHITECTURES, Fit, find_by_name, find_fits
+from mxinspect.architectures.catalogue import (
+    CLASSIFIERS,
+    Fit,
+    find_by_name,
+    find_fits,
+    list_candidates,
+)
 from mxinspect.architectures.keys import detect_key_style
 from mxinspect.architectures.misses import describe_nearest_network
 from mxinspect.architectures.sketch import Leeway
+from mxinspect.architectures.training import ImageSize, find_class_names, find_image_size
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import CheckpointError, UsageError, abridge
 from mxinspect.findings.role.family import FAMILY_ATTRIBUTE, Family
@@ -19,7 +26,7 @@ def recognise_network(checkpoint: Checkpoint, network: str | None = None) -> Che
 
     Raise CheckpointError if the weights fit several networks, or nearly fit one.
     """
-    candidates = ARCHITECTURES if network is None else find_by_name(network)
+    candidates = list_candidates(checkpoint.shapes) if network is None else find_by_name(network)
     if network is not None and not checkpoint.mismatch:
         raise UsageError(
             f"{checkpoint.symbol_path} has its own graph. --network is for weights that have none."
@@ -29,7 +36,8 @@ def recognise_network(checkpoint: Checkpoint, network: str | None = None) -> Che
     found = found or list(find_fits(candidates, keys, Leeway.SIZES))
     if not found and network is None and checkpoint.is_safetensors:
         return checkpoint  # Gluon writes none, so it is no near miss
-    found = found or find_backbones(candidates, keys)
+    if not found and (classifiers := [each for each in candidates if each in CLASSIFIERS]):
+        found = find_backbones(classifiers, keys)
     if not found:
         if miss := describe_nearest_network(candidates, keys, is_named=network is not None):
             raise CheckpointError(f"{path} has weights but no graph, and {miss}")
@@ -46,14 +54,16 @@ def recognise_network(checkpoint: Checkpoint, network: str | None = None) -> Che
             f"{path} fits {' and '.join(rivals)} alike, and they compute different things. "
             "Say which it is with --network."
         )
-    _log_recognised_network(found[0], is_given=network is not None)
-    return _attach_graph(checkpoint, found[0])
+    size = find_image_size(checkpoint, found[0])
+    _log_recognised_network(found[0], size, is_given=network is not None)
+    named = replace(checkpoint, synset=find_class_names(checkpoint, found[0], network))
+    return _attach_graph(named, found[0], size)
 
 
-def _attach_graph(checkpoint: Checkpoint, fit: Fit) -> Checkpoint:
+def _attach_graph(checkpoint: Checkpoint, fit: Fit, size: ImageSize) -> Checkpoint:
     architecture, sketch = fit
     input_attrs = {
-        "__shape__": str((1, sketch.channels, architecture.size, architecture.size)),
+        "__shape__": str((1, sketch.channels, size.height, size.width)),
         FAMILY_ATTRIBUTE: Family.GLUON.value,
         NETWORK_ATTRIBUTE: architecture.name,
     }
@@ -64,19 +74,21 @@ def _attach_graph(checkpoint: Checkpoint, fit: Fit) -> Checkpoint:
     return attached.with_records(checkpoint.weights.records)
 
 
-def _log_recognised_network(fit: Fit, is_given: bool) -> None:
-    name, side, sketch = fit.architecture.name, fit.architecture.size, fit.sketch
+def _log_recognised_network(fit: Fit, size: ImageSize, is_given: bool) -> None:
+    name, sketch = fit.architecture.name, fit.sketch
     distances = zip(("depths", "widths"), sketch.distance, strict=True)
     other = " and ".join(what for what, distance in distances if distance)
     variant = f"{name}, with other {other}" if other else name
     dataset = "CIFAR-10" if name.startswith("cifar") else "ImageNet"
     log.warning(
-        "%s. The zoo feeds it %dx%d RGB images, standardised as for %s. Weights do not show "
-        "strides, dilation or BatchNorm's epsilon, so these are the zoo's.",
+        "%s. %s %dx%d RGB images, standardised as for %s. Weights do not show "
+        "strides, dilation or BatchNorm's epsilon, so these are the zoo's.%s",
         f"Built {variant}" if is_given else f"Recognised {variant} (--network overrides it)",
-        side,
-        side,
+        f"Going by {size.source}, it takes" if size.source else "The zoo feeds it",
+        size.height,
+        size.width,
         dataset,
+        f" {fit.architecture.remark}".rstrip(),
     )
     if sketch.spare:
         log.warning("%s stores %s, and does not read them.", name, " and ".join(sketch.spare))

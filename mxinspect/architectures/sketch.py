@@ -1,7 +1,7 @@
 """Comparing a network's layers with a file's arrays, cheaply enough to try many networks."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -56,6 +56,12 @@ class Sketch:
     other_depths: float = 0.0
     other_widths: float = 0.0
     ranks: Counter[str] = field(default_factory=Counter)
+    outputs: list[str] = field(default_factory=list)
+    """The steps that are the graph's outputs. With none, that is the last step."""
+    marks: defaultdict[str, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
+    """Attributes that describe a step and compute nothing, by the step's name."""
+    classes: int = 0
+    """How many classes or joints a detector, a segmenter or a pose network has."""
 
     def require_array(self, key: str, shape: Shape) -> str:
         """Record an array that the network reads, check its stored shape, and return its key."""
@@ -97,5 +103,6 @@ class Sketch:
         entries = {key: Entry(Node(key)) for key in self.wanted}
         entries[INPUT] = Entry(Node(INPUT, attrs=input_attrs))
         for name, op, inputs, attrs in self.steps:
-            entries[name] = Node.apply(op, name, *map(entries.__getitem__, inputs), **attrs)
-        return Graph((entries[self.steps[-1].name],))
+            sources = (entries[source] for source in inputs)
+            entries[name] = Node.apply(op, name, *sources, **attrs, **self.marks[name])
+        return Graph(tuple(entries[name] for name in self.outputs or [self.steps[-1].name]))

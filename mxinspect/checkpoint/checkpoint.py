@@ -10,7 +10,7 @@ from typing import Any
 from mxinspect.checkpoint.gates import join_gates
 from mxinspect.checkpoint.locate import locate_model
 from mxinspect.checkpoint.params import read_params
-from mxinspect.checkpoint.sidecars import Synset, read_sidecar, read_synset
+from mxinspect.checkpoint.sidecars import Synset, read_hyperparameters, read_sidecar, read_synset
 from mxinspect.checkpoint.symbol import read_symbol
 from mxinspect.errors import UsageError, abridge, did_you_mean, refuse_url
 from mxinspect.graph.graph import Graph
@@ -48,6 +48,8 @@ class Checkpoint:
     """The model's own weights file, if `params_path` was applied over it."""
     is_edited: bool = False
     """Whether it was changed in memory, so that loading its files would give another model."""
+    hyperparameters: Mapping[str, Any] = field(default_factory=dict)
+    """SageMaker's settings beside weights that have no graph. Their values may be anything."""
 
     @cached_property
     def weights(self) -> StoredArrays:
@@ -157,12 +159,15 @@ def read_checkpoint(model: str, epoch: int | None = None, params: Path | None = 
         graph,
         StoredArrays(arguments, files.params),
         StoredArrays(auxiliary, files.params),
-        read_sidecar(files.sidecar, variables) if files.sidecar else {},
+        read_sidecar(files.sidecar, variables) if files.sidecar and files.symbol else {},
         files.symbol.path if files.symbol else None,
         files.params.path if files.params else None,
         files.sidecar.path if files.sidecar else None,
         read_synset(files.synset, files.is_alone) if files.synset else None,
         has_prefixes=any(key.startswith(("arg:", "aux:")) for key in stored),
+        hyperparameters=read_hyperparameters(files.sidecar)
+        if files.sidecar and not files.symbol
+        else {},
     )
 
 

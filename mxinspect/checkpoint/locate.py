@@ -16,7 +16,7 @@ from mxinspect.signatures import NDARRAYS, has_safetensors_signature
 _SYMBOL = "-symbol.json"
 _WEIGHTS = (".params", ".nd", ".npz", ".npy")
 _ARCHIVES = (".tar.gz", ".tgz", ".tar", ".tar.bz2", ".tar.xz", ".zip", ".mar", ".model")
-_SAGEMAKER = "model_algo-1"
+_SAGEMAKER, _SAGEMAKER_CHECKPOINT = "model_algo-1", "model_best.params"
 _SYNSETS = ("synset.txt", "synset_words.txt")
 
 _Folder = dict[str, File]
@@ -121,7 +121,7 @@ class _ModelFinder:
             return self.find_from_symbol(file, folder)
         files = self._find_only_model(unpack_model_files(file), path)
         beside = folder.get(f"{path.name.partition('.')[0]}-shapes.json")
-        files = replace(files, sidecar=files.sidecar or beside)
+        files = replace(files, sidecar=files.sidecar or (beside if files.symbol else None))
         return files if files.synset else _attach_synset(files, path.name.partition(".")[0], folder)
 
     def _find_from_weights(self, weights: File, folder: _Folder) -> ModelFiles:
@@ -133,13 +133,17 @@ class _ModelFinder:
             if name in folder:
                 finder = _ModelFinder(None, self.params or weights)
                 return finder.find_from_symbol(folder[name], folder)
-        return _attach_synset(ModelFiles(None, self.params or weights), stem, folder)
+        return _attach_synset(
+            ModelFiles(None, self.params or weights, folder.get(HYPERPARAMETERS)), stem, folder
+        )
 
     def _find_only_model(self, files: list[File], place: Path) -> ModelFiles:
         symbols = [file for file in files if file.name.endswith(_SYMBOL)]
         symbols = symbols or [file for file in files if _looks_like_symbol(file)]
         weights = [file for file in files if file.name.endswith(_WEIGHTS[:2])]
         weights = weights or [f for f in files if _has_no_extension(f) and _looks_like_weights(f)]
+        if not symbols and not self.params:
+            weights = _prefer_sagemaker_model(files, weights)
         candidates = symbols or weights
         if not candidates:
             raise CheckpointError(f"{place} holds no MXNet model: no symbol and no .params file.")
@@ -148,7 +152,11 @@ class _ModelFinder:
             advice = "Unpack it and name one of" if candidates[0].member else "Name one of"
             raise CheckpointError(f"{place} holds several models. {advice} {names}.")
         if not symbols:
-            others = {file.name: file for file in files if file.name.endswith(_SYNSETS)}
+            others = {
+                file.name: file
+                for file in files
+                if file.name.endswith((*_SYNSETS, HYPERPARAMETERS))
+            }
             return self._find_from_weights(weights[0], others)
 
         home = posixpath.dirname(symbols[0].member)
@@ -180,6 +188,15 @@ class _ModelFinder:
             others = f"It has {ranges}" if epochs else f"No {prefix}-NNNN.params is there"
             raise CheckpointError(f"{symbol} has no weights for epoch {self.epoch}. {others}.")
         return epochs[self.epoch]
+
+
+def _prefer_sagemaker_model(files: list[File], weights: list[File]) -> list[File]:
+    """Return the model of a segmentation job, which also leaves a checkpoint, or else `weights`."""
+    models = [file for file in files if file.name == _SAGEMAKER and _looks_like_weights(file)]
+    if len(models) != 1 or [file.name for file in weights] != [_SAGEMAKER_CHECKPOINT]:
+        return weights
+    log.warning("Taking %s. For %s, name that file, unpacked.", models[0], _SAGEMAKER_CHECKPOINT)
+    return models
 
 
 def _attach_synset(files: ModelFiles, prefix: str, folder: _Folder) -> ModelFiles:

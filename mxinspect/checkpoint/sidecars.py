@@ -1,7 +1,7 @@
 """Reading the input shapes and class names that are stored beside a model."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from mxinspect.checkpoint.documents import parse_json
@@ -41,7 +41,9 @@ def read_sidecar(file: File, variables: Collection[str]) -> dict[str, Shape]:
         with reading(file) as content:
             document = parse_json(content)
             if file.name == HYPERPARAMETERS:
-                return _parse_hyperparameters(document) if "data" in variables else {}
+                takes_images = isinstance(document, dict) and "data" in variables
+                shape = parse_image_shape(document) if takes_images else None
+                return {"data": shape} if shape else {}
             entries = document.get("inputs") if isinstance(document, dict) else document
             shapes = dict(map(_parse_input, entries if isinstance(entries, list) else [document]))
             unknown = [name for name in shapes if name not in variables]
@@ -52,16 +54,26 @@ def read_sidecar(file: File, variables: Collection[str]) -> dict[str, Shape]:
         return {}
 
 
-def _parse_hyperparameters(document: Any) -> dict[str, Shape]:
-    """Return the image shape among SageMaker's settings. Other programs use this file name too."""
-    settings = document if isinstance(document, dict) else {}
-    if (stated := settings.get("image_shape", settings.get("crop_size"))) is None:
+def read_hyperparameters(file: File) -> dict[str, Any]:
+    """Return SageMaker's settings as they are, unchecked. A bad file only causes a warning."""
+    try:
+        with reading(file) as content:
+            document = parse_json(content)
+    except CheckpointError as error:
+        log.warning("%s Going on without its settings.", error)
         return {}
+    return document if isinstance(document, dict) else {}
+
+
+def parse_image_shape(settings: Mapping[str, Any]) -> Shape | None:
+    """Return the image shape among SageMaker's settings. Other programs use this file name too."""
+    if (stated := settings.get("image_shape", settings.get("crop_size"))) is None:
+        return None
     parts = [part.strip() for part in str(stated).strip("[]() ").split(",")]
     are_sizes = all(re.fullmatch("[1-9][0-9]{0,4}", part) for part in parts)
     expect(are_sizes and len(parts) in (1, 3), "its image size must be like 512 or 3,224,224")
     sizes = tuple(map(int, parts))
-    return {"data": (UNKNOWN, *sizes) if len(sizes) == 3 else (UNKNOWN, 3, *sizes, *sizes)}
+    return (UNKNOWN, *sizes) if len(sizes) == 3 else (UNKNOWN, 3, *sizes, *sizes)
 
 
 def _parse_input(entry: Any) -> tuple[str, Shape]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mxinspect
-from mxinspect.architectures.catalogue import ARCHITECTURES, find_fits
+from mxinspect.architectures.catalogue import CLASSIFIERS, find_fits
 from mxinspect.architectures.keys import detect_key_style
 from mxinspect.architectures.sketch import Leeway
 from mxinspect.errors import CheckpointError
@@ -96,7 +96,7 @@ def test_the_backbone_of_an_rcnn_with_a_pyramid(mx, nn, tmp_path):
 
 @pytest.mark.parametrize("holder", ["", "model.base."])
 def test_every_classifier_is_found_under_a_dense_head(holder):
-    fits = list(find_fits(ARCHITECTURES, detect_key_style({}), Leeway.ANY))
+    fits = list(find_fits(CLASSIFIERS, detect_key_style({}), Leeway.ANY))
     for architecture, sketch in fits[bool(holder) :: 7]:
         shapes = {holder + k: s for k, s in sketch.wanted.items() if k not in sketch.classifier}
         width = sketch.wanted[min(sketch.classifier, key=lambda key: "bias" in key)][1]

@@ -60,7 +60,7 @@ def test_the_manual_lists_every_name():
     for pattern in re.findall(r"`([^`]+)`", "".join(re.findall(r"^\|.*", table, re.M))):
         start, choices, end = re.fullmatch(r"([^{]*)\{?([^}]*)\}?(.*)", pattern).groups()
         listed += [start + choice + end for choice in choices.split(",")]
-    assert sorted(listed) == sorted(NAMES)
+    assert sorted(listed) == sorted({re.sub("_(voc|coco|ade|citys|custom)$", "", x) for x in NAMES})
 
 
 def test_the_commands_take_bare_weights_and_say_what_they_are(cli, weights, tmp_path):

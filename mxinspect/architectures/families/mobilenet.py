@@ -1,14 +1,15 @@
 """MobileNet v1 (Howard et al., 2017), v2 (Sandler et al., 2018) and v3 (Howard et al., 2019)."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 from mxinspect.architectures.blocks import CLASSES, DEPTHWISE, Architecture, Block, Map
 from mxinspect.findings.role.zoo_attributes import EMBEDDING_ATTRIBUTE
 
 _MULTIPLIERS = (1.0, 0.75, 0.5, 0.25)
-# Width, repeats, and the first one's stride.
-_V1 = ((64, 1, 1), (128, 2, 2), (256, 2, 2), (512, 6, 2), (1024, 2, 2))
+# Width, repeats, and the first one's stride, grouped as they lead to strides 8, 16 and 32.
+_V1 = (((64, 1, 1), (128, 2, 2), (256, 2, 2)), ((512, 6, 2),), ((1024, 2, 2),))
 # Expansion, width, repeats, and the first one's stride.
 _V2 = (
     (1, 16, 1, 1),
@@ -56,13 +57,21 @@ _V3 = {
 
 def build_mobilenet_v1(net: Block, x: Map, multiplier: float) -> Map:
     features = net["features"]
-    x = features.conv_bn_act(x, int(32 * multiplier), 3, 2)
-    for width, repeats, first in _V1:
-        for stride in [first] + [1] * (repeats - 1):
-            x = features.conv_bn_act(x, x.channels, 3, stride, groups=DEPTHWISE)
-            x = features.conv_bn_act(x, int(width * multiplier), 1)
+    x = add_mobilenet_v1([features] * 3, x, multiplier)[-1]
     x = next(features).global_avg_pool(x)
     return net["output"].dense(next(features).flatten(x), CLASSES)
+
+
+def add_mobilenet_v1(parts: Sequence[Block], x: Map, multiplier: float) -> list[Map]:
+    """Add the backbone to three Sequentials, and return its maps at strides 8, 16 and 32."""
+    x, maps = parts[0].conv_bn_act(x, int(32 * multiplier), 3, 2), []
+    for features, stages in zip(parts, _V1, strict=True):
+        for width, repeats, first in stages:
+            for stride in [first] + [1] * (repeats - 1):
+                x = features.conv_bn_act(x, x.channels, 3, stride, groups=DEPTHWISE)
+                x = features.conv_bn_act(x, int(width * multiplier), 1)
+        maps.append(x)
+    return maps
 
 
 def build_mobilenet_v2(net: Block, x: Map, multiplier: float, always_expands: bool) -> Map:

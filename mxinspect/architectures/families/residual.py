@@ -12,6 +12,8 @@ DEPTHS = {
     101: (3, 4, 23, 3),
     152: (3, 8, 36, 3),
 }
+STRIDES, DILATIONS = (1, 2, 2, 2), (1, 1, 1, 1)
+"""Those of each stage of a classifier."""
 
 
 class Slot(NamedTuple):
@@ -24,6 +26,7 @@ class Slot(NamedTuple):
     stride: int
     projects: bool
     """Whether its shortcut needs a convolution."""
+    dilation: int = 1
 
 
 def iter_slots(
@@ -33,18 +36,19 @@ def iter_slots(
     *,
     widens: bool,
     scope: str = "stage",
+    strides: Sequence[int] = STRIDES,
+    dilations: Sequence[int] = DILATIONS,
 ) -> Iterator[Slot]:
     """Yield a Slot for each residual block of each stage.
 
-    Each stage after the first halves the map and doubles the width. `widens` is whether the first
-    stage puts out more channels than the stem does.
+    Each stage after the first doubles the width. `widens` is whether the first stage puts out more
+    channels than the stem does. A stage's first block has its stride, and half its dilation.
     """
     for number, (depth, stage) in enumerate(zip(depths, stages, strict=False), 1):
         blocks = stage.with_scope(f"{scope}{number}_").iter_stage_blocks(depth)
-        for index, block in enumerate(blocks):
-            halves = index == 0 and number > 1
-            projects = halves or (index == 0 and widens)
-            yield Slot(block, number, width * 2 ** (number - 1), 2 if halves else 1, projects)
+        stride, dilation, wide = strides[number - 1], dilations[number - 1], width << (number - 1)
+        yield Slot(next(blocks), number, wide, stride, widens or number > 1, max(dilation // 2, 1))
+        yield from (Slot(block, number, wide, 1, False, dilation) for block in blocks)
 
 
 def add_stem(features: Block, x: Map) -> Map:

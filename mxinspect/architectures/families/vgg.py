@@ -4,8 +4,8 @@ from functools import partial
 
 from mxinspect.architectures.blocks import CLASSES, Architecture, Block, Map
 
-_WIDTHS = (64, 128, 256, 512, 512)
-_DEPTHS = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
+WIDTHS = (64, 128, 256, 512, 512)
+DEPTHS = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 # Width, kernel, stride, padding, and whether a pooling follows.
 _ALEXNET = (
     (64, 11, 4, 2, True),
@@ -18,7 +18,7 @@ _ALEXNET = (
 
 def build_vgg(net: Block, x: Map, layers: int, normalised: bool) -> Map:
     features = net["features"]
-    for width, depth in zip(_WIDTHS, _DEPTHS[layers], strict=True):
+    for width, depth in zip(WIDTHS, DEPTHS[layers], strict=True):
         for _ in range(depth):
             x = next(features).conv(x, width, 3, bias=True)
             if normalised:
@@ -50,6 +50,6 @@ NETWORKS = [
     *(
         Architecture(f"vgg{layers}{bn}", partial(build_vgg, layers=layers, normalised=bool(bn)))
         for bn in ("", "_bn")
-        for layers in _DEPTHS
+        for layers in DEPTHS
     ),
 ]

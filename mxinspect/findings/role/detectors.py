@@ -22,13 +22,19 @@ def guess_detector_side(checkpoint: Checkpoint) -> int | None:
     if any("yolooutput" in name for name in names):
         return _YOLO_SIDE
     anchors = [name for name in names if "ssdanchorgenerator" in name]
-    if anchors and len(checkpoint.shapes.get(anchors[-1], ())) == 5:
-        # The coarsest map has one cell, so its first anchor is centred on the image.
-        side = 2 * float(checkpoint.weights[anchors[-1]].flat[0])
-        if side in _SSD_SIDES:
-            return int(side)
+    if anchors and (side := read_anchor_side(checkpoint, anchors[-1])):
+        return side
     scales = len(anchors) or sum(node.op.endswith("MultiBoxPrior") for node in graph.nodes)
     return _SSD_SIDES[scales > _MOST_SCALES_AT_300] if scales else None
+
+
+def read_anchor_side(checkpoint: Checkpoint, coarsest: str) -> int | None:
+    """Return the usual image size that an SSD's last array of anchors is laid out for, if any."""
+    if len(checkpoint.shapes.get(coarsest, ())) != 5:
+        return None
+    # The coarsest map has one cell, so its first anchor is centred on the image.
+    side = 2 * float(checkpoint.weights[coarsest].flat[0])
+    return int(side) if side in _SSD_SIDES else None
 
 
 def has_two_stages(graph: Graph) -> bool:

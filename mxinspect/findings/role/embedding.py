@@ -18,7 +18,7 @@ from mxinspect.findings.role.final_layers import (
 )
 from mxinspect.findings.role.outputs import find_result_layers
 from mxinspect.findings.role.task import Task, TaskFinding, infer_task
-from mxinspect.findings.role.zoo_attributes import CUT_ATTRIBUTE, EMBEDDING_ATTRIBUTE
+from mxinspect.findings.role.zoo_attributes import AVERAGED, CUT_ATTRIBUTE, EMBEDDING_ATTRIBUTE
 from mxinspect.graph.node import Entry, Node
 
 _FLATTENING = frozenset("Flatten Reshape squeeze".split())
@@ -42,7 +42,7 @@ def suggest_embedding(view: View, finding: TaskFinding | None = None) -> Embeddi
     if len(graph.heads) == 1 and CUT_ATTRIBUTE in graph.heads[0].node.attrs:
         return Embedding(graph.heads[0])
     if marked := [node for node in graph.nodes if EMBEDDING_ATTRIBUTE in node.attrs]:
-        return Embedding(Entry(marked[0]))
+        return Embedding(Entry(marked[0]), pool=marked[0].attrs[EMBEDDING_ATTRIBUTE] == AVERAGED)
     finding = finding or infer_task(view)
     if finding.task is Task.DETECTOR:
         return None

@@ -13,7 +13,11 @@ from mxinspect.findings.role.final_layers import (
     is_final_pool,
     walk_back,
 )
-from mxinspect.findings.role.zoo_attributes import CUT_ATTRIBUTE, find_zoo_network
+from mxinspect.findings.role.zoo_attributes import (
+    CUT_ATTRIBUTE,
+    MEANING_ATTRIBUTE,
+    find_zoo_network,
+)
 
 _SOFTMAXES = (Squashing.SOFTMAX, Squashing.LOG_SOFTMAX)
 _GENDER_AGE_WIDTH = 202
@@ -81,6 +85,9 @@ def describe_output(ending: Ending, family: Family) -> Output:
     """Return the meaning of an output of any model but a detector."""
     if loss := ending.ctc_loss:
         return Output(ending, Meaning.TEXT, TaskOrigin.GRAPH, f"it is trained with {loss.op}")
+    if meaning := Meaning.__members__.get(ending.entry.node.attrs.get(MEANING_ATTRIBUTE, "")):
+        network = find_zoo_network(ending.checkpoint.graph) or "it"
+        return Output(ending, meaning, TaskOrigin.FAMILY, f"{network} is built to give {meaning}")
     if CUT_ATTRIBUTE in ending.entry.node.attrs and not ending.squashing:
         return Output(ending, Meaning.EMBEDDING, TaskOrigin.LAYERS, "it was exported as a cut")
     if ending.is_spatial and not _replaces_dense_classifier(ending):
