@@ -1,6 +1,8 @@
 """Writing a cut of a model as PyTorch source, with its weights."""
 
+import json
 import runpy
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -49,7 +51,8 @@ def export_source(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: boo
     with write_together(paths) as folder:
         code, weights = (folder / each.name for each in paths)
         code.write_text(source.text, "utf-8", newline="\n")
-        save_tensors(weights, source.state, spec.metadata() | {"export_id": source.export_id})
+        own = {"export_id": source.export_id, "modules": json.dumps(source.layers)}
+        save_tensors(weights, source.state, spec.metadata() | own)
         # The check must not advance the caller's random numbers or use the caller's precision.
         with (
             torch.random.fork_rng([]),
@@ -57,26 +60,27 @@ def export_source(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: boo
             limit_cpu_threads(count_usable_cpus()),
             torch.no_grad(),
         ):
-            _check_source_file(code, path, spec)
+            _check_source_file(code, path, spec, source.ids)
     return paths
 
 
-def _check_source_file(draft: Path, path: Path, spec: ExportSpec) -> None:
+def _check_source_file(draft: Path, path: Path, spec: ExportSpec, ids: Collection[str]) -> None:
     try:
         written = runpy.run_path(str(draft))
         module = written["load"]()
         if transform := spec.transform:
             pixels_of = partial(_recover_pixels, written["preprocess"], transform, spec.layout)
             checking.check_resizing(path, transform, pixels_of)
-        trials = ((fed, _run_module(module, fed)) for fed in checking.make_inputs(spec))
+        trials = ((fed, _run_module(module, fed, ids)) for fed in checking.make_inputs(spec))
         checking.check_outputs(path, spec.network, trials, run_unoptimised_in_torch)
     except (ArithmeticError, LookupError, NameError, RuntimeError, TypeError, ValueError) as error:
         evidence = f"running it fails with {error!r:.300}"
         raise checking.build_mismatch_error(path, evidence) from error
 
 
-def _run_module(module: torch.nn.Module, fed: Arrays) -> list[Array]:
-    results = module(*map(torch.tensor, fed.values()))
+def _run_module(module: torch.nn.Module, fed: Arrays, ids: Collection[str]) -> list[Array]:
+    arrays = (x.astype(np.int64) if name in ids else x for name, x in fed.items())
+    results = module(*map(torch.tensor, arrays))
     return [x.detach().numpy() for x in (results if isinstance(results, tuple) else [results])]
 
 

@@ -11,7 +11,6 @@ from tests.checks.faults import plant
 from tests.networks import apply, dense, model_of, noise, variable
 from tests.support import SAMPLES
 
-PROJECTION = "res_4_block2_conv_proj_batchnorm"
 AFTER = "res_4_block2_conv_proj_batchnorm_output"
 
 
@@ -132,12 +131,12 @@ def test_one_extra_relu_in_onnx_is_located(face_model, tmp_path):
 def test_one_extra_relu_in_python_is_located(cli, corpus, face_model, tmp_path, torch):
     path, model = tmp_path / "net.py", corpus / "trained/mobilefacenet-y1"
     mxinspect.export(face_model, path)
-    line = f"self.{PROJECTION}(y)"
-    path.write_text(path.read_text().replace(line, f"{line}.relu()"))
+    hook = "net.stage2[3].proj_batchnorm.register_forward_hook(lambda *given: given[2].relu())"
+    path.write_text(path.read_text().replace("return net.eval()", f"{hook}\n    return net.eval()"))
     outcome = cli("verify", model, "--against", path)
     assert outcome.status == 1
     assert f"{AFTER} is the last layer that agrees" in outcome.out
-    assert "Its next step is forward (relu)." in outcome.out
+    assert "Its next step is stage2.3 (relu)." in outcome.out
 
 
 @pytest.mark.parametrize("flags", [[], ["--preprocess"], ["--layer", "pool2"]])

@@ -1,43 +1,32 @@
-"""Feeding a network that takes only certain shapes. Exported source copies these functions."""
+"""Feeding a network that takes only certain shapes.
 
-from collections.abc import Callable, Sequence
-from typing import Any
+Exported source copies these functions, so TorchScript must be able to compile them.
+"""
 
 import torch
 from torch import Tensor, fx
 
 
 @fx.wrap
-def check_shape(x: Tensor, sizes: Sequence[int | range | None]) -> None:
-    """Raise ValueError unless `x` has these sizes. None stands for any size."""
-    allowed = [[size] if isinstance(size, int) else size for size in sizes]
-    found = zip(x.shape, allowed, strict=False)
-    if x.ndim != len(sizes) or any(ok and not ok[0] <= size <= ok[-1] for size, ok in found):
-        raise ValueError(f"This network takes the shape {sizes}, not {tuple(x.shape)}.")
+def check_shape(x: Tensor, sizes: list[int], up_to: list[int] | None = None) -> None:
+    """Raise ValueError unless `x` has these sizes, or larger ones `up_to` those. -1 is any size."""
+    most, fits = sizes if up_to is None else up_to, x.ndim == len(sizes)
+    for axis, least in enumerate(sizes):
+        fits = fits and (least < 0 or (least <= x.shape[axis] and x.shape[axis] <= most[axis]))
+    if not fits:
+        limit = "" if up_to is None else f" up to {up_to}"
+        raise ValueError(f"This network takes the shape {sizes}{limit}, not {list(x.shape)}.")
 
 
-def run_in_batches(
-    run: Callable[..., Any],
-    inputs: Sequence[Tensor],
-    size: int,
-    input_axes: Sequence[int],
-    output_axes: Sequence[int],
-) -> Any:
-    """Run any number of rows through `run`, which takes batches of exactly `size`.
+def take_batch(x: Tensor, axis: int, start: int, size: int) -> Tensor:
+    """Return `size` rows from `start` on, padded with copies of the last row."""
+    taken = torch.arange(start, start + size, device=x.device).clamp(max=x.shape[axis] - 1)
+    return x.index_select(axis, taken)
 
-    `input_axes` and `output_axes` give the batch axis of each input and output.
-    """
-    rows = inputs[0].shape[input_axes[0]]
+
+def join_batches(parts: list[Tensor], axis: int, rows: int, size: int) -> Tensor:
+    """Join the results for batches of `size`, and keep those of the first `rows`."""
     if rows == size:
-        return run(*inputs)
-    batches = []
-    for start in range(0, rows, size):
-        # The last batch is padded with copies of the last row.
-        taken = torch.arange(start, start + size, device=inputs[0].device).clamp(max=rows - 1)
-        found = run(*(x.index_select(a, taken) for x, a in zip(inputs, input_axes, strict=True)))
-        batches.append(found if isinstance(found, tuple) else (found,))
-    results = []
-    for parts, axis in zip(zip(*batches, strict=True), output_axes, strict=True):
-        whole = torch.cat([part if part.ndim else part[None] for part in parts], axis)
-        results.append(whole.narrow(axis, 0, whole.shape[axis] * rows // (len(parts) * size)))
-    return tuple(results) if len(results) > 1 else results[0]
+        return parts[0]
+    whole = torch.cat([part if part.ndim > 0 else part[None] for part in parts], axis)
+    return whole.narrow(axis, 0, whole.shape[axis] * rows // (len(parts) * size))

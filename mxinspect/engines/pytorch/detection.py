@@ -1,57 +1,65 @@
-"""ONNX's operators on boxes. Exported source copies these functions."""
+"""ONNX's operators on boxes.
 
-from collections.abc import Sequence
-from itertools import product
+Exported source copies these functions, so TorchScript must be able to compile them.
+"""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-# Suppression handles this many boxes at a time, which limits the size of its IoU tables.
-_BLOCK = 512
-
 
 def non_max_suppression(
-    boxes: Tensor, scores: Tensor, max_boxes: Sequence[int], max_iou: float, min_score: float
+    boxes: Tensor,
+    scores: Tensor,
+    max_boxes: list[int],
+    max_iou: float,
+    min_score: float,
+    at_once: int = 512,
 ) -> Tensor:
     """Return a row of (image, class, box) indices for each kept box. Boxes are x1, y1, x2, y2.
 
     Each image's class is a group. Small groups are handled together, so a GPU is seldom waited for.
+    At most `at_once` boxes are handled at a time, which limits the size of the IoU tables.
     """
     found = (scores > min_score).nonzero()
-    found = found[scores[found.unbind(1)].argsort(descending=True, stable=True)]
+    found = found[
+        scores[found[:, 0], found[:, 1], found[:, 2]].argsort(descending=True, stable=True)
+    ]
     groups, order = (found[:, 0] * scores.shape[1] + found[:, 1]).sort(stable=True)
     found = found[order]
     corners = boxes[found[:, 0], found[:, 2]]
+    counts: list[int] = torch.unique_consecutive(groups, return_counts=True)[1].tolist()
     sizes = [0]
-    for size in torch.unique_consecutive(groups, return_counts=True)[1].tolist():
-        if sizes[-1] and sizes[-1] + size > _BLOCK:
+    for size in counts:
+        if sizes[-1] > 0 and sizes[-1] + size > at_once:
             sizes.append(0)
         sizes[-1] += size
     parts = torch.split(torch.arange(len(found), device=boxes.device), sizes)
-    kept = torch.cat([_suppress_boxes(corners, groups, x, max_iou, max_boxes[0]) for x in parts])
+    kept = torch.cat(
+        [_suppress_boxes(corners, groups, x, max_iou, max_boxes[0], at_once) for x in parts]
+    )
     groups = groups[kept]
     places = torch.arange(len(kept), device=boxes.device) - torch.searchsorted(groups, groups)
     return found[kept[places < max_boxes[0]]]
 
 
 def _suppress_boxes(
-    boxes: Tensor, groups: Tensor, ranked: Tensor, max_iou: float, enough: int
+    boxes: Tensor, groups: Tensor, ranked: Tensor, max_iou: float, enough: int, at_once: int
 ) -> Tensor:
     """Return the indices in `ranked` whose boxes overlap no better, kept box of their group.
 
     `ranked` is either one block, or one group, whose search ends once `enough` boxes are kept.
     """
     kept = ranked[:0]
-    for block in torch.split(ranked, _BLOCK):
-        if len(kept):
+    for block in torch.split(ranked, at_once):
+        if len(kept) > 0:
             block = block[~(_compute_iou(boxes[kept], boxes[block]) > max_iou).any(0)]
         overlaps = _compute_iou(boxes[block], boxes[block]) > max_iou
         beats = (overlaps & (groups[block, None] == groups[block])).float().triu(1)
         # Each round decides at least one more box. In practice a few rounds decide them all.
-        alive = torch.ones_like(block, dtype=torch.bool)
-        while not torch.equal(alive, left := alive.float() @ beats == 0):
-            alive = left
+        alive, left = torch.ones_like(block, dtype=torch.bool), beats.sum(0) == 0
+        while not torch.equal(alive, left):
+            alive, left = left, left.float() @ beats == 0
         kept = torch.cat([kept, block[alive]])
         if len(kept) >= enough:
             break
@@ -70,7 +78,6 @@ def roi_align(
     x: Tensor,
     boxes: Tensor,
     images: Tensor,
-    *,
     output_height: int = 1,
     output_width: int = 1,
     sampling_ratio: int = 0,
@@ -88,10 +95,10 @@ def roi_align(
     rows = (rows + images[:, None, None] * height) * width
     pixels = rows[:, :, None, :, None] + columns[:, None, :, None, :]
     weights = down[:, :, None, :, None] * across[:, None, :, None, :]
-    bags, weights = (each.flatten(0, 2).flatten(1) for each in (pixels, weights))
+    bags, weights = pixels.flatten(0, 2).flatten(1), weights.flatten(0, 2).flatten(1)
     table = _flatten_pixels(x)
     sums = functional.embedding_bag(bags, table, mode="sum", per_sample_weights=weights)
-    return sums.reshape(*pixels.shape[:3], x.shape[1]).permute(0, 3, 1, 2)
+    return sums.reshape(pixels.shape[:3] + x.shape[1:2]).permute(0, 3, 1, 2)
 
 
 def _sample_bins(
@@ -99,8 +106,12 @@ def _sample_bins(
 ) -> tuple[Tensor, Tensor]:
     """Return the pixels that each bin reads along one axis, and their weights: (boxes, bins, n)."""
     step = _divide_exactly(size, bins)[:, None, None]
-    counts = torch.full_like(step, ratio) if ratio else step.ceil().nan_to_num(0, 0).clamp(min=0)
-    samples = torch.arange(ratio or max(1, int(counts.max())), device=start.device)
+    if ratio > 0:
+        counts, most = torch.full_like(step, ratio), ratio
+    else:
+        counts = step.ceil().nan_to_num(0.0, 0.0).clamp(min=0)
+        most = max(1, int(counts.max()))
+    samples = torch.arange(most, device=start.device)
     shares = (samples < counts) / counts.clamp(min=1)
     at = start[:, None, None] + torch.arange(bins, device=start.device)[:, None] * step
     at = at + (samples + 0.5) * step / counts.clamp(min=1)
@@ -111,23 +122,21 @@ def _sample_bins(
     return pixels, torch.cat([shares * (1 - (at - low)), shares * (at - low)], 2)
 
 
-def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int]) -> Tensor:
+def max_roi_pool(x: Tensor, rois: Tensor, pooled_shape: list[int]) -> Tensor:
     """Return the maximum in each bin of each box. Boxes are in whole pixels."""
-    image, x1, y1, x2, y2 = rois.long().T
+    image, x1, y1, x2, y2 = rois.long().unbind(1)
     height, width = x.shape[2:]
-    top, tall = (each[:, :, None] for each in _locate_bins(y1, y2, pooled_shape[0], height))
-    left, wide = (each[:, None, :] for each in _locate_bins(x1, x2, pooled_shape[1], width))
+    top, tall = _locate_bins(y1, y2, pooled_shape[0], height)
+    left, wide = _locate_bins(x1, x2, pooled_shape[1], width)
+    top, tall, left, wide = top[:, :, None], tall[:, :, None], left[:, None], wide[:, None]
     is_empty = (tall <= 0) | (wide <= 0)
     first = (image[:, None, None] * height + top) * width + left
     pixels = _flatten_pixels(x)
-
-    def read_pixels(down: int, across: int) -> Tensor:
-        offsets = (tall - 1).clamp(max=down) * width + (wide - 1).clamp(max=across)
-        return pixels[(first + offsets).masked_fill(is_empty, 0)]
-
-    highest = read_pixels(0, 0)
-    for down, across in product(range(int(tall.max())), range(int(wide.max()))):
-        highest = highest.maximum(read_pixels(down, across))
+    highest = pixels[first.masked_fill(is_empty, 0)]
+    for down in range(int(tall.max())):
+        for across in range(int(wide.max())):
+            offsets = (tall - 1).clamp(max=down) * width + (wide - 1).clamp(max=across)
+            highest = highest.maximum(pixels[(first + offsets).masked_fill(is_empty, 0)])
     return highest.masked_fill(is_empty[..., None], 0).permute(0, 3, 1, 2)
 
 

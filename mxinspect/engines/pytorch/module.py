@@ -78,9 +78,7 @@ class MxnetModule(nn.Module):
         self._check_shapes(given)
         tensors = self._cast_inputs([given[name] for name in self._feeds])
         if self._fixed_rows and self._row_axes:
-            axes = [feed.batch_axis for feed in self._feeds.values()]
-            rows, run = self._fixed_rows, self._run_layers
-            return batches.run_in_batches(run, tensors, rows, axes, self._row_axes)
+            return self._run_in_batches(tensors, self._fixed_rows, self._row_axes)
         return self._run_layers(*tensors)
 
     def extra_repr(self) -> str:
@@ -122,8 +120,8 @@ class MxnetModule(nn.Module):
     def _forward_for_tracing(self, inputs: Sequence[Any]) -> Any:
         """Run under torch.fx, which cannot trace branches, so a fixed batch size stays fixed."""
         for x, feed in zip(inputs, self._feeds.values(), strict=True):
-            sizes: list[int | None] = list(feed.shape)
-            sizes[feed.batch_axis] = feed.rows if self._fixed_rows else None
+            sizes = list(feed.shape)
+            sizes[feed.batch_axis] = feed.rows if self._fixed_rows else -1
             batches.check_shape(x, sizes)  # torch.fx wraps it only inside its own module
         return self._run_layers(*self._cast_inputs(inputs))
 
@@ -148,6 +146,17 @@ class MxnetModule(nn.Module):
                     f"{name} has the shape {found}, but this module takes {expected}. "
                     "For another size, pass it to to_torch(shape=...)."
                 )
+
+    def _run_in_batches(self, inputs: Sequence[Tensor], size: int, row_axes: Sequence[int]) -> Any:
+        """Run any number of rows through a graph that takes batches of exactly `size`."""
+        fed = [(x, feed.batch_axis) for x, feed in zip(inputs, self._feeds.values(), strict=True)]
+        rows, found = inputs[0].shape[fed[0][1]], []
+        for start in range(0, rows, size):
+            result = self._run_layers(*(batches.take_batch(*each, start, size) for each in fed))
+            found.append(result if isinstance(result, tuple) else (result,))
+        outputs = zip(zip(*found, strict=True), row_axes, strict=True)
+        results = tuple(batches.join_batches(list(x), axis, rows, size) for x, axis in outputs)
+        return results[0] if len(results) == 1 else results
 
     def _run_layers(self, *inputs: Tensor) -> Any:
         values = {name: attrgetter(path)(self) for name, path in self._paths.items()}

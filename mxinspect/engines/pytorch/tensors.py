@@ -1,8 +1,10 @@
-"""ONNX's arithmetic, reductions and indexing. Exported source copies these functions."""
+"""ONNX's arithmetic, reductions and indexing.
+
+Exported source copies these functions, so those that it calls must compile with TorchScript.
+"""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-Ints = Sequence[int]
+Ints = list[int]
 
 
 def to_torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
@@ -30,10 +32,10 @@ def clip(x: Tensor, low: float | None = None, high: float | None = None) -> Tens
 
 
 def divide(x: Tensor, y: Tensor) -> Tensor:
-    return torch.div(x, y, rounding_mode=None if x.is_floating_point() else "trunc")
+    return x / y if x.is_floating_point() else x.div(y, rounding_mode="trunc")
 
 
-def modulo(x: Tensor, y: Tensor, *, fmod: int = 0) -> Tensor:
+def modulo(x: Tensor, y: Tensor, fmod: int = 0) -> Tensor:
     return x.fmod(y) if fmod else x.remainder(y)
 
 
@@ -53,12 +55,16 @@ def make_reduction(along: Callable[[Tensor, list[int]], Tensor]) -> Callable[...
 def mean_over(x: Tensor, axes: list[int]) -> Tensor:
     if x.is_floating_point():
         return x.mean(axes, keepdim=True)
-    count = math.prod(x.shape[axis] for axis in axes)
+    count = 1
+    for axis in axes:
+        count *= x.shape[axis]
     return x.sum(axes, keepdim=True).div(count, rounding_mode="trunc")
 
 
 def product_over(x: Tensor, axes: list[int]) -> Tensor:
-    return reduce(lambda partial, axis: partial.prod(axis, keepdim=True), axes, x)
+    for axis in axes:
+        x = x.prod(axis, keepdim=True)
+    return x
 
 
 def make_arg_reduction(extreme: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -67,11 +73,11 @@ def make_arg_reduction(extreme: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def top_k(
-    x: Tensor, k: Ints, *, axis: int = -1, largest: int = 1, sorted: int = 1
-) -> tuple[Tensor, ...]:
+    x: Tensor, k: Ints, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Tensor, Tensor]:
     # ONNX puts the first of equal values first, which torch.topk does not promise.
-    ordered = x.sort(dim=axis, descending=bool(largest), stable=True)
-    return tuple(part.narrow(axis, 0, k[0]) for part in ordered)
+    values, indices = x.sort(dim=axis, descending=bool(largest), stable=True)
+    return values.narrow(axis, 0, k[0]), indices.narrow(axis, 0, k[0])
 
 
 def cumulative_sum(x: Tensor, axis: int) -> Tensor:
@@ -90,28 +96,26 @@ def arange(
     return start + delta * torch.arange(count, dtype=dtype, device=device)
 
 
-def reshape(x: Tensor, sizes: Ints, *, allowzero: int = 0) -> Tensor:
-    return x.reshape([n if n or allowzero else x.shape[axis] for axis, n in enumerate(sizes)])
+def reshape(x: Tensor, sizes: Ints, allowzero: int = 0) -> Tensor:
+    return x.reshape([x.shape[i] if n == 0 and allowzero == 0 else n for i, n in enumerate(sizes)])
 
 
 def expand(x: Tensor, sizes: Ints) -> Tensor:
     """Broadcast `x` to `sizes`. A size of 1 leaves an axis as it is."""
-    wanted = (1,) * (x.ndim - len(sizes)) + tuple(sizes)
-    own = (1,) * (len(sizes) - x.ndim) + x.shape
-    return x.expand([old if new == 1 else new for old, new in zip(own, wanted, strict=True)])
+    wanted = [1] * (x.ndim - len(sizes)) + list(sizes)
+    own = [1] * (len(sizes) - x.ndim) + list(x.shape)
+    return x.expand([own[axis] if new == 1 else new for axis, new in enumerate(wanted)])
 
 
 def slice_(
     x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
 ) -> Tensor:
-    for index, axis in enumerate(axes or range(len(starts))):
-        size = x.shape[axis]
-        taken = range(size)[max(starts[index], -size) : ends[index] : steps[index] if steps else 1]
-        ascending = taken if taken.step > 0 else taken[::-1]
-        span = slice(ascending.start, ascending.stop, ascending.step) if taken else slice(0)
-        x = x[(slice(None),) * (axis % x.ndim) + (span,)]
-        if taken.step < 0:  # torch has no negative strides
-            x = x.flip(axis)
+    for index, start in enumerate(starts):
+        axis, step = index if axes is None else axes[index], 1 if steps is None else steps[index]
+        start, end = max(start, -x.shape[axis]), ends[index]
+        if step < 0:  # torch has no negative strides
+            x, start, end, step = x.flip(axis), -1 - start, -1 - end, -step
+        x = x.transpose(0, axis)[start:end:step].transpose(0, axis)
     return x
 
 
@@ -120,43 +124,41 @@ def pad(
     pads: Ints,
     value: float | None = None,
     axes: Ints | None = None,
-    *,
     mode: str = "constant",
 ) -> Tensor:
-    padded = [axis % x.ndim for axis in axes or range(x.ndim)]
-    widths = {axis: (pads[i], pads[i + len(padded)]) for i, axis in enumerate(padded)}
-    if mode == "constant":
-        last_first = [n for axis in reversed(range(x.ndim)) for n in widths.get(axis, (0, 0))]
-        return functional.pad(x, last_first, value=value or 0)
-    for axis, (before, after) in widths.items():
-        if before or after:
+    count, last_first = len(pads) // 2, [0] * (2 * x.ndim)
+    for index in range(count):
+        axis = index if axes is None else axes[index] % x.ndim
+        before, after = pads[index], pads[count + index]
+        last_first[-2 * axis - 2], last_first[-2 * axis - 1] = before, after
+        if mode != "constant" and (before != 0 or after != 0):
             last = x.shape[axis] - 1
             source = torch.arange(-before, last + 1 + after, device=x.device)
-            if mode == "reflect" and last:
+            if mode == "reflect" and last > 0:
                 source = last - (source % (2 * last) - last).abs()
             x = x.index_select(axis, source.clamp(0, last))
-    return x
+    return functional.pad(x, last_first, value=value) if mode == "constant" else x
 
 
-def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     axis %= x.ndim
     picked = x.index_select(axis, _wrap_negative_indices(indices, x.shape[axis]).flatten())
-    return picked.reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+    return picked.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
-def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     return x.gather(axis, _wrap_negative_indices(indices, x.shape[axis]))
 
 
-def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     depth = batch_dims + indices.shape[-1]
     picked = x.flatten(0, depth - 1).index_select(0, _flatten_indices(x, indices, batch_dims))
-    return picked.reshape((*indices.shape[:-1], *x.shape[depth:]))
+    return picked.reshape(indices.shape[:-1] + x.shape[depth:])
 
 
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     flat, offsets = x.flatten(0, indices.shape[-1] - 1), _flatten_indices(x, indices, 0)
-    rows = updates.reshape(len(offsets), *flat.shape[1:])
+    rows = updates.reshape(offsets.shape + flat.shape[1:])
     return flat.index_copy(0, offsets, rows).reshape(x.shape)
 
 
@@ -166,9 +168,12 @@ def _wrap_negative_indices(indices: Tensor, size: int) -> Tensor:
 
 def _flatten_indices(x: Tensor, indices: Tensor, batch_dims: int) -> Tensor:
     """Return the position of each tuple of indices, once the axes that it spans are flattened."""
-    batches = x.shape[:batch_dims]
-    offsets = torch.arange(math.prod(batches), device=x.device)
-    offsets = offsets.reshape((*batches, *(1,) * (indices.ndim - 1 - batch_dims)))
-    for size, index in zip(x.shape[batch_dims:], indices.unbind(-1), strict=False):
+    batches, count = [1] * (indices.ndim - 1), 1
+    for axis in range(batch_dims):
+        batches[axis] = x.shape[axis]
+        count *= x.shape[axis]
+    offsets = torch.arange(count, device=x.device).reshape(batches)
+    for axis, index in enumerate(indices.unbind(-1)):
+        size = x.shape[batch_dims + axis]
         offsets = offsets * size + _wrap_negative_indices(index, size)
     return offsets.flatten()

@@ -19,7 +19,7 @@ Translator = Callable[[Scope, Step], str | None]
 _SIGNS = {"Add": "+", "Sub": "-", "Mul": "*", "Pow": "**", "And": "&", "Or": "|", "Xor": "^"}
 _SIGNS |= {"Equal": "==", "Greater": ">", "GreaterOrEqual": ">=", "Less": "<", "LessOrEqual": "<="}
 _REDUCTIONS = {"ReduceMax": "amax", "ReduceMean": "mean", "ReduceMin": "amin", "ReduceSum": "sum"}
-_CASTS = {"float32": "float", "int64": "long", "int32": "int", "bool": "bool"}
+_CASTS = {"float32": "float", "int64": "long", "int32": "int"}  # TorchScript has no `bool()`
 # These return a new tensor that their gradient does not need, so a ReLU may overwrite it.
 _OVERWRITABLE = ("Add", "BatchNormalization", "Conv", "ConvTranspose", "Gemm")
 
@@ -299,6 +299,6 @@ AS_EXPRESSIONS: dict[str, Translator] = {
     "Softmax": _from_template("{0}.softmax({axis})", axis=-1),
     "Softplus": _from_template("F.softplus({0})"),
     "Transpose": _translate_transpose,
-    "Unique": _from_template("{0}.unique()"),
+    "Unique": _from_template("torch.unique({0})"),
     "Where": _translate_where,
 }

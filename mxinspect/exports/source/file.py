@@ -1,22 +1,28 @@
-"""Assembling the generated file: its header, `Net`, `load` and `preprocess`."""
+"""Assembling the generated file: its header, its classes, `load` and `preprocess`."""
 
 import hashlib
-import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mxinspect.engines.network import Network
 from mxinspect.exports.source import preprocessing
+from mxinspect.exports.source.classes import ClassWriter, write_signature, write_train_method
 from mxinspect.exports.source.engine_code import IMPORTS, find_needed_definitions
-from mxinspect.exports.source.formatting import LINE_LENGTH, format_source
-from mxinspect.exports.source.forward import Forward, translate_program
-from mxinspect.exports.source.literals import call, literal
+from mxinspect.exports.source.formatting import format_source, write_class, write_function
+from mxinspect.exports.source.forward import translate_program
+from mxinspect.exports.source.header import InputShape, list_input_shapes, write_header
+from mxinspect.exports.source.ids import find_id_inputs
+from mxinspect.exports.source.layout import Layout
+from mxinspect.exports.source.literals import call
+from mxinspect.exports.source.members import Module, collect_state
+from mxinspect.exports.source.outlining import Body, Outliner
+from mxinspect.exports.source.scope import Scope
 from mxinspect.exports.spec import ExportSpec
-from mxinspect.types import Arrays
+from mxinspect.planning.starting import get_whole_graph
+from mxinspect.types import Array, Arrays
 
-_INDENT = " " * 4
 _WEIGHTS = 'WEIGHTS = Path(__file__).with_suffix(".safetensors")'
 _LOAD = '''def load(weights: str | Path = WEIGHTS) -> Net:
     """Return the trained network, in `eval()` mode."""
@@ -35,6 +41,10 @@ class TorchSource(NamedTuple):
     """The weights, by their keys in the module's `state_dict`."""
     export_id: str
     """A hash of the source. The weights store it, so that `load` can refuse those of another."""
+    layers: dict[str, list[str]]
+    """The MXNet layers that each module computes, by the module's path."""
+    ids: Collection[str]
+    """The inputs that are integers in the source, and floats in MXNet."""
 
 
 def write_source(spec: ExportSpec, network: Network, row_axes: Sequence[int] | None) -> TorchSource:
@@ -43,101 +53,69 @@ def write_source(spec: ExportSpec, network: Network, row_axes: Sequence[int] | N
     With `row_axes`, a graph of fixed batch size takes any number of rows, in pieces.
     """
     program = spec.image_sizes.program if spec.image_sizes else None
-    forward = translate_program(network, program or network.program)
-    state, lines, transform = dict(forward.members.state), forward.members.lines, spec.transform
+    scope = Scope(network, program or network.program)
+    layout = Layout(get_whole_graph(spec.cut.checkpoint))
+    body = Outliner(scope, layout, translate_program(scope)).build_network(list(network.feeds))
+    writer, ids, transform = ClassWriter(body), find_id_inputs(scope), spec.transform
+    state, layers = dict[str, Array](), dict[str, list[str]]()
+    for prefix, each in body.list_bodies():
+        state |= {prefix + key: x.array for key, x in collect_state(each.members).items()}
+        modules = ((x, name) for x, name in each.members.items() if isinstance(x, Module))
+        layers |= {prefix + name: sorted(module.layers) for module, name in modules}
+    lines = writer.write_init(body)
+    if layers and not body.can_train:
+        lines.append("self.requires_grad_(False)")
     if transform and transform.mean_image:
         state["mean_image"] = mean = transform.get_mean_array().astype(np.float32)
-        lines = [*lines, f'self.register_buffer("mean_image", torch.zeros{mean.shape})']
-    methods = [_write_function("__init__(self) -> None", ["super().__init__()", *lines])]
-    methods += _write_forward_methods(spec, forward, row_axes)
-    if frozen := forward.members.frozen_modules:
-        body = ['"""Set the mode. Layers with MXNet\'s use_global_stats stay in eval mode."""']
-        body += ["super().train(mode)", *(f"self.{name}.eval()" for name in frozen), "return self"]
-        methods.append(_write_function("train(self, mode: bool = True) -> nn.Module", body))
-    parts = ["class Net(nn.Module):\n" + textwrap.indent("\n\n".join(methods), _INDENT), _LOAD]
+        lines.append(f'self.register_buffer("mean_image", torch.zeros{mean.shape})')
+    methods = [write_function("__init__(self) -> None", ["super().__init__()", *lines])]
+    methods += [*_write_forward_methods(spec, body, ids, row_axes), *write_train_method(body)]
+    parts = [*writer.classes, write_class("Net", methods), _LOAD]
     if transform:
         dtype = network.feeds[spec.cut.required[0].name].dtype
-        colours = "RGBA" if transform.channels == 4 else "RGB"
-        docstring = f'"""Prepare a uint8 {colours} image, or a batch of them, channels last."""'
-        body = [docstring, *preprocessing.write_statements(transform, spec.layout, dtype)]
-        parts += [_write_function("preprocess(images: Any) -> Tensor", body)]
-        parts += preprocessing.write_resizer(transform)
-    header = _write_header(spec, forward, row_axes is not None)
+        parts += preprocessing.write_functions(transform, spec.layout, dtype)
+    header = write_header(spec, body.arguments, ids, row_axes)
     export_id = hashlib.sha256("".join(parts).encode()).hexdigest()[:16]
     constants = f"{_WEIGHTS}\nEXPORT_ID = {export_id!r}\nOUTPUTS = {list(network.names)!a}"
     parts = [header, IMPORTS, constants, *find_needed_definitions("\n".join(parts)), *parts]
-    return TorchSource(format_source("\n\n".join(parts)), state, export_id)
+    return TorchSource(format_source("\n\n".join(parts)), state, export_id, layers, ids.keys())
 
 
 def _write_forward_methods(
-    spec: ExportSpec, forward: Forward, row_axes: Sequence[int] | None
+    spec: ExportSpec, body: Body, ids: Mapping[str, bool], row_axes: Sequence[int] | None
 ) -> Iterator[str]:
     """Yield the code of `forward`, and of `forward_batch` if the batch size is fixed."""
     network, sizes = spec.network, spec.image_sizes
-    result = "Tensor" if len(network.names) == 1 else "tuple[Tensor, ...]"
-    signature = f"({', '.join(['self', *(f'{x}: Tensor' for x in forward.arguments)])}) -> {result}"
-    shapes = _list_input_shapes(spec, row_axes is not None)
+    shapes = list_input_shapes(spec, row_axes is not None)
     # If no size is fixed or limited, the errors of torch's layers are enough.
     is_free = sizes and (not network.fixed_rows or row_axes) and not any(sizes.limits)
-    guards = [
-        call("check_shape", name, literal(shape))
-        for name, shape in zip(forward.arguments, shapes, strict=True)
-        if not is_free
-    ]
+    lines = [] if is_free else list(map(_write_guard, body.arguments, shapes))
+    arguments = dict(zip(network.feeds, body.arguments, strict=True))
+    lines += [f"{x} = {x}.float()" for name, x in arguments.items() if ids.get(name)]
     if row_axes is None:
-        yield _write_function(f"forward{signature}", [*guards, *forward.lines])
+        yield write_function(write_signature("forward", body), [*lines, *body.lines])
         return
-    batched = call(
-        "run_in_batches",
-        "self.forward_batch",
-        f"[{', '.join(forward.arguments)}]",
-        size=network.fixed_rows,
-        input_axes=[feed.batch_axis for feed in network.feeds.values()],
-        output_axes=list(row_axes),
+    size, axes = network.fixed_rows, [feed.batch_axis for feed in network.feeds.values()]
+    taken = (
+        f"take_batch({x}, {a}, start, {size})" for x, a in zip(body.arguments, axes, strict=True)
     )
-    yield _write_function(f"forward{signature}", [*guards, f"return {batched}"])
-    docstring = f'"""Run a batch of exactly {network.fixed_rows}, as the graph requires."""'
-    yield _write_function(f"forward_batch{signature}", [docstring, *forward.lines])
+    parts = (
+        [f"[x[{i}] for x in batches]" for i in range(len(row_axes))]
+        if row_axes[1:]
+        else ["batches"]
+    )
+    joined = (f"join_batches({x}, {a}, rows, {size})" for x, a in zip(parts, row_axes, strict=True))
+    lines += [
+        f"rows = {body.arguments[0]}.shape[{axes[0]}]",
+        f"batches = [{call('self.forward_batch', *taken)} for start in range(0, rows, {size})]",
+        f"return {', '.join(joined)}",
+    ]
+    yield write_function(write_signature("forward", body), lines)
+    docstring = f'"""Run a batch of exactly {size}, as the graph requires."""'
+    yield write_function(write_signature("forward_batch", body), [docstring, *body.lines])
 
 
-def _list_input_shapes(
-    spec: ExportSpec, is_batched: bool
-) -> Iterator[tuple[int | range | None, ...]]:
-    """Yield the accepted shape of each input. None stands for any size."""
-    for feed in spec.network.feeds.values():
-        sizes: list[int | range | None] = list(feed.shape)
-        if is_batched or not spec.network.fixed_rows:
-            sizes[feed.batch_axis] = None
-        if spec.image_sizes and (axis := spec.height_axis) is not None:
-            sizes[axis : axis + 2] = spec.image_sizes.limits
-        yield tuple(sizes)
-
-
-def _write_header(spec: ExportSpec, forward: Forward, is_batched: bool) -> str:
-    """Return the generated file's docstring, which must contain no text from the model."""
-    transform, feeds = spec.transform, spec.network.feeds
-    image = spec.cut.required[0].name if transform else None
-    shapes = _list_input_shapes(spec, is_batched)
-    given, facts = [], []
-    for (name, feed), argument, shape in zip(feeds.items(), forward.arguments, shapes, strict=True):
-        given.append("preprocess(image)" if name == image else argument)
-        letters = dict(enumerate(spec.layout if spec.image_sizes else "")) | {feed.batch_axis: "N"}
-        sizes = (str(x) if isinstance(x, int) else letters[i] for i, x in enumerate(shape))
-        limits = f", with {spec.image_sizes}" if spec.image_sizes else ""
-        facts.append(f"Input {argument}: {feed.dtype}, {' x '.join(sizes)}{limits}.")
-    if transform:
-        facts.append(f"Preprocessing: {preprocessing.describe_transform(transform)}.")
-    if spec.classes:
-        facts.append('The names of its classes are in the weights\' metadata, under "classes".')
-    title = "A network that mxinspect converted from MXNet. It needs torch and safetensors."
-    usage = textwrap.indent(_wrap_lines(["net = load()", call("outputs = net", *given)]), _INDENT)
-    return f'"""{title}\n\n{usage}\n\n{_wrap_lines(facts)}\n"""'
-
-
-def _wrap_lines(lines: Iterable[str]) -> str:
-    width = LINE_LENGTH - len(_INDENT)
-    return "\n".join(textwrap.fill(line, width, subsequent_indent=_INDENT) for line in lines)
-
-
-def _write_function(signature: str, body: Iterable[str]) -> str:
-    return f"\n{_INDENT}".join([f"def {signature}:", *body])
+def _write_guard(argument: str, shape: InputShape) -> str:
+    sizes = [range(x, x + 1) if isinstance(x, int) else x or range(-1, 0) for x in shape]
+    least, most = [x[0] for x in sizes], [x[-1] for x in sizes]
+    return call("check_shape", argument, str(least), *([] if least == most else [f"up_to={most}"]))

@@ -1,13 +1,24 @@
-"""Tidying generated source with ruff, which parses the code and never runs it."""
+"""Laying out generated source, and tidying it with ruff, which parses it and never runs it."""
 
 import os
 import subprocess
+import textwrap
+from collections.abc import Iterable
 
 from ruff import find_ruff_bin
 
 from mxinspect.errors import OutputError
 
 LINE_LENGTH = 100
+INDENT = " " * 4
+
+
+def write_function(signature: str, body: Iterable[str]) -> str:
+    return f"def {signature}:\n" + textwrap.indent("\n".join(body), INDENT)
+
+
+def write_class(name: str, methods: Iterable[str]) -> str:
+    return f"class {name}(nn.Module):\n" + textwrap.indent("\n\n".join(methods), INDENT)
 
 
 def format_source(code: str) -> str:

@@ -1,51 +1,29 @@
-"""Translating a Program into the body of `forward`, and the members that it uses."""
+"""Translating a Program into statements, in which values and members are placeholders."""
 
-import builtins
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from mxinspect.engines.network import Network
 from mxinspect.engines.pytorch.operators import FUNCTIONS, HOST_INPUTS
-from mxinspect.exports.source.engine_code import GLOBALS, get_function_name
+from mxinspect.exports.source.engine_code import get_function_name
 from mxinspect.exports.source.expressions import AS_EXPRESSIONS
 from mxinspect.exports.source.literals import call, literal
-from mxinspect.exports.source.members import Members
+from mxinspect.exports.source.members import Member
 from mxinspect.exports.source.modules import AS_MODULES, WHOLE_LAYERS
-from mxinspect.exports.source.names import Names
 from mxinspect.exports.source.scope import Scope
-from mxinspect.exports.source.statements import VALUE, Statement, inline_statements, name_variables
-from mxinspect.program.program import Program, Step
+from mxinspect.exports.source.statements import VALUE, Statement
+from mxinspect.program.program import Step
 
-_MEMBER = re.compile(r"\b_m\d+\b")
-_RESERVED_MEMBERS = ("forward_batch", "mean_image")
-
-
-class Forward(NamedTuple):
-    """The generated `forward` method, and the members that it uses."""
-
-    arguments: list[str]
-    lines: list[str]
-    members: Members
+MEMBER = re.compile(r"\b_m\d+\b")
 
 
-def translate_program(network: Network, program: Program) -> Forward:
-    """Translate a Program of a marked network into the arguments and lines of `forward`."""
-    scope = Scope(network, program)
-    results = [program.outputs[name] for name in network.names]
-    translated = list(_translate_backwards(scope, results))[::-1]
-    used = [found for each in translated for found in _MEMBER.findall(each.expression)]
-    members = Members([scope.members[found] for found in used], _RESERVED_MEMBERS)
+def translate_program(scope: Scope) -> list[Statement]:
+    """Return the statements that compute a Program's results. The last one returns them."""
+    return list(_translate_backwards(scope, scope.results))[::-1]
 
-    def get_path(found: re.Match[str]) -> str:
-        return f"self.{members.paths[scope.members[found[0]]]}"
 
-    statements = [x._replace(expression=_MEMBER.sub(get_path, x.expression)) for x in translated]
-    names = Names([*dir(builtins), *GLOBALS, "self", "l", "I", "O"])  # linters refuse l, I and O
-    inputs = {scope.variable(name): names.take(name) for name in network.feeds}
-    lines = name_variables(inline_statements(statements), inputs, names)
-    return Forward(list(inputs.values()), lines, members)
+def list_members(scope: Scope, statement: Statement) -> list[Member]:
+    return [scope.members[found] for found in MEMBER.findall(statement.expression)]
 
 
 def _translate_backwards(scope: Scope, results: list[str]) -> Iterator[Statement]:
@@ -81,10 +59,15 @@ def _translate_step(scope: Scope, step: Step) -> Statement:
     if all(scope.get_numbers(value) is not None for value in settings):
         for table in (AS_MODULES, AS_EXPRESSIONS):
             if step.op in table and (expression := table[step.op](scope, step)):
-                return Statement(targets, expression, step.layer)
+                return Statement(targets, expression, step.layer, step.op)
+    if step.op == "Range":  # its end is computed
+        start, stride = (literal(scope.get_integers(x)[0]) for x in step.inputs[::2])
+        stop = scope.tensor(step.inputs[1])
+        arange = call("torch.arange", start, f"int({stop})", stride, scope.device_argument)
+        return Statement(targets, arange, step.layer)
     if step.op == "LayerNormalization":
         targets += ", *_"  # it also returns its statistics
-    return Statement(targets, _write_engine_call(scope, step), step.layer)
+    return Statement(targets, _write_engine_call(scope, step), step.layer, step.op)
 
 
 def _write_engine_call(scope: Scope, step: Step) -> str:
@@ -99,6 +82,4 @@ def _write_engine_call(scope: Scope, step: Step) -> str:
         return f"{scope.tensor(value)}.tolist()" if numbers is None else literal(numbers)
 
     arguments = [format_argument(index, value) for index, value in enumerate(step.inputs)]
-    if step.op == "Range":
-        arguments += [scope.device_argument, "floats=torch.float32"]
     return call(get_function_name(FUNCTIONS[step.op]), *arguments, **step.attrs)

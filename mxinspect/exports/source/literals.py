@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+_LOWEST_INTEGER = -(2**63)
+
 
 @dataclass(frozen=True)
 class Size:
@@ -60,6 +62,8 @@ def literal(value: Any) -> str:
     if isinstance(value, np.floating):
         # Use the fewest digits that give the same float32. At the maximum, those would overflow.
         value = float(value if abs(value) == np.finfo(value.dtype).max else str(value))
+    if isinstance(value, int | np.integer) and value == _LOWEST_INTEGER:
+        return f"({_LOWEST_INTEGER + 1} - 1)"  # TorchScript reads the digits before the sign
     text = str(value)
     if isinstance(value, float) and not math.isfinite(value):
         text = text.replace("inf", "math.inf").replace("nan", "math.nan")

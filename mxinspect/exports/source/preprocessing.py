@@ -5,7 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from mxinspect.exports.onnx_images import LUMA
+from mxinspect.exports.source.formatting import write_function
 from mxinspect.exports.source.literals import call, literal
+from mxinspect.findings.pixels.evidence import Basis
+from mxinspect.findings.pixels.preprocessing import PreprocessingChoice
+from mxinspect.findings.shape.model_inputs import Origin
 from mxinspect.media.transform import Transform
 
 _RESIZERS = {
@@ -29,14 +33,67 @@ _RESIZERS = {
     "bicubic": """def resize_images(x: Tensor, size: tuple[int, int]) -> Tensor:
     return F.interpolate(x.float(), size, mode="bicubic").round().clamp(0, 255)""",
 }
+_READER = '''def read_pixels(images: Any) -> Tensor:
+    """Return an image or a batch as uint8, N x {channels} x H x W."""
+    if hasattr(images, "convert"):  # Pillow's
+        if images.mode in ("I", "F"):
+            raise ValueError(f"An image of mode {{images.mode}} has no known range. Make it 8-bit.")
+        if images.mode.startswith("I;16"):
+            images = images.convert("I").point(lambda value: value / 256)
+        pixels = torch.frombuffer(bytearray(images.convert("{mode}").tobytes()), dtype=torch.uint8)
+        images = pixels.reshape(images.height, images.width, {channels})
+    x = torch.as_tensor(images.copy() if hasattr(images, "strides") else images)
+    x = x[..., None] if x.ndim == 2 else x
+    if x.dtype != torch.uint8 or x.ndim < 3 or x.shape[-1] not in {allowed}:
+        raise ValueError(f"Images are uint8, channels last, not {{x.dtype}} {{x.shape}}.")
+    x = x.reshape(-1, *x.shape[-3:]).permute(0, 3, 1, 2)
+    return x.expand(-1, {channels}, -1, -1)'''
+_GUESSES = (Basis.FAMILY, Basis.DEFAULT, Origin.GUESSED, Origin.SOLVED)
+_SETTINGS = {
+    "size": "the size",
+    "crop": "whether to crop",
+    "interpolation": "the interpolation",
+    "bgr": "the order of the channels",
+    "mean": "the range of the values",
+}
 
 
-def write_resizer(transform: Transform) -> list[str]:
-    """Return the code of the function that `preprocess` resizes with, if it needs one."""
-    return [] if transform.native and not transform.resize else [_RESIZERS[transform.interpolation]]
+def write_functions(
+    transform: Transform, layout: str, dtype: np.dtype[np.generic]
+) -> Iterator[str]:
+    """Yield the code of `preprocess`, and of the functions that it calls."""
+    mode, kinds = ("RGBA", "RGBA") if transform.channels == 4 else ("RGB", "RGB or grey")
+    docstring = f'"""Prepare a PIL image, or a uint8 {kinds} image or batch, channels last."""'
+    lines = [docstring, *_write_statements(transform, layout, dtype)]
+    yield write_function("preprocess(images: Any) -> Tensor", lines)
+    allowed = (4,) if mode == "RGBA" else (1, 3)
+    yield _READER.format(mode=mode, channels=len(mode), allowed=allowed)
+    if transform.resize or not transform.native:
+        yield _RESIZERS[transform.interpolation]
 
 
-def describe_transform(transform: Transform) -> str:
+def describe_choice(choice: PreprocessingChoice) -> Iterator[str]:
+    """Yield sentences that give the preprocessing, and the parts of it that were only assumed."""
+    if choice.candidates:
+        yield (
+            "There is no preprocess(), since the checkpoint does not show the range of its pixels. "
+            "To get one, export again with --preset, or with --mean, --std and --scale."
+        )
+        return
+    transform = choice.transform
+    yield f"Preprocessing: {_describe_transform(transform)}."
+    unused = {
+        "bgr": transform.channels == 1,
+        "interpolation": transform.native and not transform.resize,
+    }
+    guessed = [
+        x for key, x in _SETTINGS.items() if choice.origins[key] in _GUESSES and not unused.get(key)
+    ]
+    if guessed:
+        yield f"Only assumed, so compare with the training code: {', '.join(guessed)}."
+
+
+def _describe_transform(transform: Transform) -> str:
     size, short = f"{transform.height} x {transform.width}", f"short side to {transform.resize}"
     geometry = f"{short}, then the centre {size}" if transform.resize else f"stretched to {size}"
     if transform.native:
@@ -47,14 +104,11 @@ def describe_transform(transform: Transform) -> str:
     return f"{geometry} ({transform.interpolation}); {transform.colours}; {', '.join(values)}"
 
 
-def write_statements(
+def _write_statements(
     transform: Transform, layout: str, dtype: np.dtype[np.generic]
 ) -> Iterator[str]:
     """Yield the statements of `preprocess`, whose argument is `images`."""
-    yield "x = torch.as_tensor(images)"
-    yield f"if x.dtype != torch.uint8 or x.shape[-1] != {max(transform.channels, 3)}:"
-    yield '    raise ValueError(f"Images are uint8, channels last, not {x.dtype} {x.shape}.")'
-    yield "x = x.reshape(-1, *x.shape[-3:]).permute(0, 3, 1, 2)"
+    yield "x = read_pixels(images)"
     if transform.channels == 1:
         yield "red, green, blue = x.int().split(1, dim=1)"
         yield "x = (red * {} + green * {} + blue * {} + 2**14) // 2**15".format(*LUMA)

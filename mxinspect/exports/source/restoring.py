@@ -5,9 +5,8 @@ its weights replaced by a serial number, which shows where the export puts that 
 the restored weights must then give the `state_dict` again.
 """
 
-import re
-from collections.abc import Collection, Hashable, Iterator
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -16,9 +15,7 @@ from mxinspect.checkpoint.view import View
 from mxinspect.engines.network import Network
 from mxinspect.engines.pytorch.layer_modules import mark_layers
 from mxinspect.errors import CheckpointError, MxinspectError, ShapeError, did_you_mean
-from mxinspect.exports.source.forward import translate_program
-from mxinspect.exports.source.members import strip_weight_suffix
-from mxinspect.exports.source.names import make_identifier
+from mxinspect.exports.source.state_names import CONSTANT, StateNames
 from mxinspect.graph.graph import walk
 from mxinspect.graph.node import Node
 from mxinspect.graph.roles import Role
@@ -29,8 +26,8 @@ from mxinspect.types import Array, Arrays
 
 # The serial numbers are the bits of ordinary float32 numbers, which rearranging leaves as they are.
 _FIRST_SERIAL = 0x1000_0000
-_CONSTANT = re.compile(r"(.*?)_?constant(_\d+)?|mean_image")
-_NUMBER = re.compile(r"_\d+$")
+_SAMPLE_SIZE, _SMALLEST_SAMPLE = 1024, 64
+_ALIKE, _UNLIKE = 0.8, 0.4  # correlations of two arrays
 _MOST_HINTS = 20
 _NO_SHAPE = (
     "The model's files do not show an input shape that fits. Write a copy that does, with "
@@ -41,14 +38,15 @@ _NO_SHAPE = (
 def restore_weights(checkpoint: Checkpoint, given: Arrays) -> tuple[Arrays, list[str]]:
     """Return the weights that a `state_dict` holds, and a message for each entry that is wrong."""
     state = {key: x for key, x in given.items() if not key.endswith(".num_batches_tracked")}
-    network = _bind_named_layers(checkpoint, {key.partition(".")[0] for key in state})
+    names = StateNames(checkpoint, state)
+    network = _bind_named_layers(checkpoint, names.list_named_nodes())
     if network is None:
         return state, []  # none of it is ours, so the caller lists its names as unknown
     weights = {name: x for name, x in network.weights.items() if x.dtype == np.float32}
     values = np.concatenate([np.empty(0, np.float32), *(x.ravel() for x in weights.values())])
     serials = np.arange(_FIRST_SERIAL, _FIRST_SERIAL + values.size, dtype=np.int32)
-    before = _translate(network, {})
-    traced = _translate(network, _split_like(serials.view(np.float32), weights))
+    before = names.translate(network, {})
+    traced = names.translate(network, _split_like(serials.view(np.float32), weights))
 
     problems, restored, is_given = dict[str, str](), values.copy(), np.zeros(values.size, bool)
     others = {}  # the arrays that have MXNet's names already
@@ -58,7 +56,7 @@ def restore_weights(checkpoint: Checkpoint, given: Arrays) -> tuple[Arrays, list
                 restored[places], is_given[places] = array, True
         elif key in checkpoint.weights:
             others[key] = array
-        elif _CONSTANT.fullmatch(key):
+        elif CONSTANT.fullmatch(key):
             log.warning("Leaving out %s, which belongs to the export and is no weight.", key)
         elif key in before:
             shapes = format_shape(array.shape), format_shape(before[key].shape)
@@ -68,16 +66,22 @@ def restore_weights(checkpoint: Checkpoint, given: Arrays) -> tuple[Arrays, list
             problems[key] = f"is not a weight of the model's PyTorch source.{hint}"
 
     found = _split_like(restored, weights)
-    after = _translate(network, found)
+    after = names.translate(network, found)
     for key, array in state.items():
         if key in after and array.shape == after[key].shape and not _is_kept(array, after[key]):
             problems[key] = (
                 "has changed in a way that the MXNet graph cannot hold. The graph fixes these "
                 "values, as fix_gamma does, or computes them, or shares them with others."
             )
-    for key in _find_ambiguous_keys(checkpoint, traced):
+    for key in _find_ambiguous_keys(names, traced):
         if key in state:
             problems[key] = "may be any of several layers that the export only numbers."
+    for key, other in _find_moved_keys(state, before):
+        problems[key] = (
+            f"is like the model's {other}, and unlike its own. Were blocks removed or reordered, "
+            "or was the source exported from another checkpoint? If you meant to move it, "
+            "give it under its MXNet name."
+        )
     used = [name for name, marks in _split_like(is_given, weights).items() if marks.any()]
     problems |= {name: "is given under two names." for name in used if name in others}
     return {name: found[name] for name in used} | others, [
@@ -85,18 +89,10 @@ def restore_weights(checkpoint: Checkpoint, given: Arrays) -> tuple[Arrays, list
     ]
 
 
-def _bind_named_layers(checkpoint: Checkpoint, members: Collection[str]) -> Network | None:
-    """Return the part of the model that has these members, as the rest may not be translatable."""
+def _bind_named_layers(checkpoint: Checkpoint, nodes: list[Node]) -> Network | None:
+    """Return the part of the model that has these nodes, as the rest may not be translatable."""
     graph, varying = checkpoint.graph, checkpoint.input_dependent_nodes
-    known = {name for node in graph.nodes for name in _list_member_names(node)}
-    constants = (found[1] for found in map(_CONSTANT.fullmatch, members) if found)
-    wanted = {x if x in known else _NUMBER.sub("", x) for x in members}.union(constants)
-    named = [
-        node
-        for node in graph.computed
-        if wanted.intersection(_list_member_names(node))
-        and (node.operator or checkpoint.roles[node.name] is Role.WEIGHT)
-    ]
+    named = [x for x in nodes if x.operator or checkpoint.roles[x.name] is Role.WEIGHT]
     readers = walk(named, lambda node: [] if node in varying else graph.readers[node])
     if not (heads := tuple(node.visible[0] for node in readers if node in varying)):
         return None
@@ -108,19 +104,6 @@ def _bind_named_layers(checkpoint: Checkpoint, members: Collection[str]) -> Netw
         cause = _NO_SHAPE if isinstance(error, ShapeError) else error
         raise CheckpointError(f"Cannot match PyTorch's names to the weights. {cause}") from None
     return network
-
-
-def _list_member_names(node: Node) -> set[str]:
-    """Return the names that the source may give to a layer, or to the owner of a weight."""
-    stem = strip_weight_suffix(node.name) if node.is_variable else node.name
-    return {make_identifier(node.name), make_identifier(stem)}
-
-
-def _translate(network: Network, weights: Arrays) -> Arrays:
-    """Return the `state_dict` that the source of a network has with these weights."""
-    program = network.program
-    constants = {name: weights.get(name, x) for name, x in program.constants.items()}
-    return translate_program(network, replace(program, constants=constants)).members.state
 
 
 def _split_like(flat: Array, arrays: Arrays) -> Arrays:
@@ -150,13 +133,36 @@ def _is_kept(given: Array, ours: Array) -> bool:
     return any(np.array_equal(given.astype(np.float32), x, equal_nan=True) for x in forms)
 
 
-def _find_ambiguous_keys(checkpoint: Checkpoint, traced: Arrays) -> Iterator[str]:
+def _find_ambiguous_keys(names: StateNames, traced: Arrays) -> Iterator[str]:
     """Yield the keys whose owner depends on where the export was cut, as do `a_b` and `a_b_2`."""
-    known = {name for node in checkpoint.graph.nodes for name in _list_member_names(node)}
     firsts = dict[Hashable, str]()
     for key, serials in traced.items():
         member, _, slot = key.partition(".")
-        stem = member if member in known else _NUMBER.sub("", member)
-        first = firsts.setdefault((stem, slot, serials.shape), key)
-        if not (_CONSTANT.fullmatch(key) or traced[first].tobytes() == serials.tobytes()):
+        first = firsts.setdefault((names.get_stem(member), slot, serials.shape), key)
+        if not (CONSTANT.fullmatch(key) or traced[first].tobytes() == serials.tobytes()):
             yield from (first, key)
+
+
+@np.errstate(all="ignore")
+def _find_moved_keys(state: Arrays, before: Arrays) -> Iterator[tuple[str, str]]:
+    """Yield each key of a block whose weights were tuned from another key's, with that key.
+
+    Blocks are told apart by their positions, which change if one is deleted.
+    """
+    by_shape = defaultdict(list)
+    for key, array in before.items():
+        if array.ndim > 1 and array.size >= _SMALLEST_SAMPLE and key.endswith(".weight"):
+            by_shape[array.shape].append(key)
+    for shape, keys in by_shape.items():
+        originals = np.stack([_sample_unit_vector(before[key]) for key in keys])
+        for index, key in enumerate(keys):
+            if key.count(".") > 1 and key in state and state[key].shape == shape:
+                likeness = np.nan_to_num(originals @ _sample_unit_vector(state[key]))
+                if likeness[index] < _UNLIKE and likeness.max() > _ALIKE:
+                    yield key, keys[likeness.argmax()]
+
+
+def _sample_unit_vector(array: Array) -> Array:
+    sample = array.flat[:: max(1, array.size // _SAMPLE_SIZE) | 1].astype(np.float64)
+    sample -= sample.mean()
+    return np.asarray(sample / np.linalg.norm(sample))

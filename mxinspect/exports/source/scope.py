@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mxinspect.engines.network import Network
+from mxinspect.engines.network import TRIAL_ROWS, Network
 from mxinspect.engines.pytorch.layer_modules import get_original_name
 from mxinspect.exports.source.literals import Size, literal
-from mxinspect.exports.source.members import LooseTensor, Module
+from mxinspect.exports.source.members import LooseTensor, Member, Module
 from mxinspect.exports.source.weights import Stored, find_stored_values
 from mxinspect.program.program import Program, Step
 from mxinspect.program.to_onnx import infer_types
@@ -32,13 +32,16 @@ class Scope:
     def __init__(self, network: Network, program: Program) -> None:
         """Analyse a Program of a network that has been through `mark_layers`."""
         self.program, self.graph = program, network.graph
+        self.results = [program.outputs[name] for name in network.names]
         self.nodes = {node.name: node for node in network.graph.computed if node.operator}
         self.stored = find_stored_values(network, program)
         self.values: dict[str, str] = {}
         """The value that each `_v` placeholder stands for."""
-        self.members: dict[str, Module | LooseTensor] = {}
+        self.members: dict[str, Member] = {}
         """The member that each `_m` placeholder stands for."""
         self._types = infer_types(program)
+        self._trial_shapes = None if network.fixed_rows else network.trial_shapes
+        self._entries = {label: entry for entry, label in network.graph.labels.items()}
         self._placeholders: dict[Hashable, str] = {}
         self._sizes: dict[str, Array] = {}
         self._originals: dict[str, str] = {}  # the inputs of the steps that change nothing
@@ -64,6 +67,14 @@ class Scope:
         """Return the size of a value's axis: a number if it is fixed, or else code to read it."""
         fixed = (self.shape(value) or ())[axis]
         return Size(f"{self.tensor(value)}.shape[{axis}]") if fixed is None else fixed
+
+    def batch_axis(self, value: str) -> int | None:
+        """Return the axis of a layer's value whose size is the batch size, if that varies."""
+        if not self._trial_shapes or value not in self._entries:
+            return None
+        shapes = (self._trial_shapes[rows].get(self._entries[value], ()) for rows in TRIAL_ROWS)
+        axes = enumerate(zip(*shapes, strict=False))
+        return next((axis for axis, sizes in axes if sizes == TRIAL_ROWS), None)
 
     def get_numbers(self, value: str) -> Array | None:
         """Return the numbers of a constant or of computed sizes, or None for other values."""
@@ -93,9 +104,7 @@ class Scope:
         stored = self.stored.get(value)
         # A trained weight stays one tensor, and `forward` rearranges it.
         if stored and not (stored.is_trainable and value in self.program.producers):
-            return self._add_member(
-                stored.key, LooseTensor(stored, self._name_constant(value, stored))
-            )
+            return self._add_member(stored.key, self._make_loose_tensor(value, stored))
         return self.variable(value)
 
     def operand(self, value: str, beside: str) -> str:
@@ -125,16 +134,16 @@ class Scope:
         module.layers.add(name)
         return placeholder
 
-    def _add_member(self, key: Hashable, member: Module | LooseTensor) -> str:
+    def _add_member(self, key: Hashable, member: Member) -> str:
         placeholder = self._placeholders.setdefault(("member", key), f"_m{len(self.members)}")
         self.members.setdefault(placeholder, member)
         return placeholder
 
-    def _name_constant(self, value: str, stored: Stored) -> str:
+    def _make_loose_tensor(self, value: str, stored: Stored) -> LooseTensor:
         if value in self.program.weights:
-            return value
+            return LooseTensor(stored, value, is_constant=False)
         step = self.program.producers.get(value) or next(iter(self.program.readers[value]), None)
-        return f"{get_original_name(step.layer) if step else ''}_constant"
+        return LooseTensor(stored, get_original_name(step.layer) if step else "", is_constant=True)
 
     def _record_trivial_step(self, step: Step) -> None:
         """Record a step that needs no statement, since it computes sizes or changes nothing."""

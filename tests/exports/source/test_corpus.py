@@ -1,6 +1,6 @@
 """Real networks as source, run where mxinspect cannot be imported, against live MXNet.
 
-One runs by default, and all with `scripts/test --exhaustive`.
+Each is also scripted. A few run by default, and all with `scripts/test --exhaustive`.
 """
 
 import subprocess
@@ -24,14 +24,17 @@ from tests.exports.source.written import assert_passes_ruff
 from tests.mkldnn import assert_within_a_step
 from tests.support import EXHAUSTIVE, assert_close, need_module
 
-NAMES = [name for name in MODELS if EXHAUSTIVE or name == "cnocr-densenet-gru"]
+QUICK = ("cnocr-densenet-gru", "gluoncv-cifar-resnet20-v1")
+NAMES = [name for name in MODELS if EXHAUSTIVE or name in QUICK]
 
 COLLEAGUE = """
 import sys
 sys.modules["mxinspect"] = sys.modules["mxnet"] = None
 import numpy as np, torch, net
+module, inputs = net.load(), list(map(torch.tensor, np.load("inputs.npz").values()))
 with torch.no_grad():
-    results = net.load()(*map(torch.tensor, np.load("inputs.npz").values()))
+    results, scripted = (form(*inputs) for form in (module, torch.jit.script(module)))
+torch.testing.assert_close(scripted, results, rtol=0, atol=0, equal_nan=True)
 np.savez("results.npz", *(results if isinstance(results, tuple) else [results]))
 """
 

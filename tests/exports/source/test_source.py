@@ -3,33 +3,29 @@
 import ast
 import json
 import runpy
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import mxinspect
-from benchmarks.networks import Net, resnet50, seeded_weights
+from benchmarks.networks import Net, resnet50
 from mxinspect.errors import OutputError
-from mxinspect.graph.graph import Graph
 from tests.exports.pictures import CONVENTIONS, photo, pixels_by_extract, through
-from tests.exports.source.written import assert_passes_ruff, exported, results_of
+from tests.exports.source.written import (
+    assert_equals_engine,
+    assert_passes_ruff,
+    exported,
+    results_of,
+    seeded,
+)
 from tests.exports.test_export import run_onnx
 from tests.networks import apply, dense, forward, model_of, noise, variable
 from tests.support import ROOT, assert_close, need_module
 
 pytestmark = pytest.mark.usefixtures("torch")
-
-
-def seeded(head, shape):
-    return model_of(head, **seeded_weights(Graph((head,)), shape))
-
-
-def assert_equals_engine(net, model, *shapes):
-    for shape in shapes:
-        data = noise(*shape)
-        for ours, theirs in zip(results_of(net, data), forward(model, {"data": data}), strict=True):
-            assert_close(ours, theirs)
 
 
 def test_layers_are_torchs_own_modules_under_mxnets_names(tmp_path):
@@ -119,7 +115,7 @@ def test_any_size_that_the_graph_allows(demo, tmp_path):
     assert_equals_engine(maps, demo["pool2"], (1, 1, 4, 5), (3, 1, 61, 130))
     whole = exported(demo, tmp_path, "fc7")["load"]()
     assert_equals_engine(whole, demo["fc7"], (1, 1, 24, 31), (3, 1, 29, 25))
-    with pytest.raises(ValueError, match=r"range\(24, 32\).*not \(1, 1, 32, 28\)"):
+    with pytest.raises(ValueError, match=r"24, 24\] up to \[-1, 1, 31, 31\], not \[1, 1, 32, 28\]"):
         results_of(whole, noise(1, 1, 32, 28))
 
 
@@ -143,7 +139,7 @@ def test_pooling_rounds_up_at_any_size(mx, tmp_path, settings):
         assert_close(run_onnx(path, data)["pool_output"], expected)
 
 
-def test_a_detector_takes_the_sizes_that_its_anchors_cover(tmp_path):
+def test_a_detector_takes_the_sizes_that_its_anchors_cover(torch, tmp_path):
     data = variable("data")
     anchors = apply("slice_like", "anchors", variable("table"), data, axes=(2, 3))
     maps = apply("tile", "maps", apply("broadcast_add", "sum", data, anchors), reps=(1, 6, 1, 1))
@@ -151,7 +147,8 @@ def test_a_detector_takes_the_sizes_that_its_anchors_cover(tmp_path):
     model = model_of(apply("_contrib_box_nms", "kept", boxes, topk=20), table=noise(1, 3, 30, 30))
     written = exported(model, tmp_path, shape=(1, 3, 16, 16))
     assert "a height and width of 4 to 30" in written["text"]
-    assert_equals_engine(written["load"](), model, (1, 3, 4, 5), (3, 3, 30, 11))
+    for form in (written["load"](), torch.jit.script(written["load"]())):
+        assert_equals_engine(form, model, (1, 3, 4, 5), (3, 3, 30, 11))
 
 
 def test_a_reader_of_text_takes_any_width(corpus, tmp_path):
@@ -160,19 +157,22 @@ def test_a_reader_of_text_takes_any_width(corpus, tmp_path):
     assert_equals_engine(module, model, (1, 1, 32, 17), (3, 1, 32, 101))
 
 
-def test_a_size_that_the_steps_depend_on_is_guarded(tmp_path):
+def test_a_size_that_the_steps_depend_on_is_guarded(torch, tmp_path):
     head = apply("_contrib_AdaptiveAvgPooling2D", "pool", variable("data"), output_size=(2, 2))
     module = exported(model_of(head), tmp_path, shape=(1, 3, 5, 5))["load"]()
-    with pytest.raises(ValueError, match=r"takes the shape \(None, 3, 5, 5\)"):
+    with pytest.raises(ValueError, match=r"takes the shape \[-1, 3, 5, 5\]"):
         results_of(module, noise(1, 3, 6, 5))
+    with pytest.raises(torch.jit.Error, match="takes the shape"):
+        results_of(torch.jit.script(module), noise(1, 3, 6, 5))
 
 
 @pytest.mark.parametrize("rows", [1, 4, 9])
-def test_a_graph_with_a_fixed_batch_takes_any(tmp_path, rows):
+def test_a_graph_with_a_fixed_batch_takes_any(torch, tmp_path, rows):
     head = dense("fc", apply("Reshape", "fixed", variable("data"), shape=(4, 6)), 2)
     module = exported(model_of(head, fc_weight=noise(2, 6)), tmp_path, shape=(4, 2, 3))["load"]()
     data = noise(rows, 2, 3)
-    assert_close(results_of(module, data)[0], data.reshape(rows, 6) @ noise(2, 6).T)
+    for form in (module, torch.jit.script(module)):
+        assert_close(results_of(form, data)[0], data.reshape(rows, 6) @ noise(2, 6).T)
 
 
 def test_a_loop_is_written_out_over_one_module(mx, tmp_path):
@@ -206,6 +206,79 @@ def test_preprocess_refuses_what_is_not_an_rgb_image(demo, tmp_path):
     for wrong in (photo(9, 9) / 255, photo(9, 9).transpose(2, 0, 1)):
         with pytest.raises(ValueError, match="uint8, channels last"):
             preprocess(wrong)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_preprocess_takes_pillows_images_grey_arrays_and_views(tmp_path, channels):
+    shape = (1, channels, 12, 12)
+    options = {"shape": shape, "preprocess": mxinspect.Preprocess(scale=1)}
+    preprocess = exported(through(shape), tmp_path, **options)["preprocess"]
+    pixels = photo(20, 30, (1, 4, 1, 1))
+    colour, grey = Image.fromarray(pixels), pixels[..., 0]
+    wide = Image.fromarray(grey.astype(np.uint16) * 256 + 200)
+    modes = ("1", "L", "P", "RGB", "CMYK", "YCbCr")
+    flipped = pixels[::-1, :, : max(channels, 3)][..., ::-1]
+    opaque = (*map(colour.convert, modes), wide, grey, grey[..., None]) if channels < 4 else ()
+    for image in (colour, colour.convert("LA"), flipped, *opaque):
+        expected = pixels_by_extract(image, options)
+        np.testing.assert_allclose(
+            preprocess(image), expected, rtol=0, atol=1e-4, err_msg=str(image)
+        )
+    with pytest.raises(ValueError, match="mode F"):
+        preprocess(colour.convert("F"))
+
+
+@pytest.mark.parametrize("is_also_a_mask", [False, True])
+def test_token_ids_are_integers(torch, tmp_path, is_also_a_mask):
+    net, data = Net(), variable("data")
+    x = net.add("Embedding", net.add("transpose", data), input_dim=9, output_dim=4)
+    x = net.add("sum", x, axis=0)
+    if is_also_a_mask:
+        x = net.add("broadcast_mul", x, net.add("mean", data, axis=1, keepdims=True))
+    model, ids = seeded(x, (1, 3)), np.int64([[0, 8, 3], [1, 1, 2]])
+    written = exported(model, tmp_path, shape=(1, 3))
+    assert "Input data: int64 ids, N x 3." in written["text"]
+    (expected,) = forward(model, {"data": ids.astype(np.float32)})
+    for form in (written["load"](), torch.jit.script(written["load"]())):
+        for dtype in (np.int64, np.int32, np.float32):
+            assert_close(results_of(form, ids.astype(dtype))[0], expected)
+
+
+def test_a_table_with_one_column_of_ids_stays_float(tmp_path):
+    net, data = Net(), variable("data")
+    ids, amount = (net.add("slice_axis", data, axis=1, begin=i, end=i + 1) for i in (0, 1))
+    x = net.add("Flatten", net.add("Embedding", ids, input_dim=9, output_dim=4))
+    model = seeded(net.add("broadcast_mul", x, amount), (1, 2))
+    assert "Input data: float32" in exported(model, tmp_path, shape=(1, 2))["text"]
+
+
+def test_the_header_describes_the_source_the_outputs_and_the_guesses(demo, tmp_path):
+    def read_header(layers, **options):
+        return " ".join(exported(demo, tmp_path, layers, **options)["__doc__"].split())
+
+    header = read_header(["fc7", "softmax"])
+    assert "Source: 'model-symbol.json', 'model-0000.params'." in header
+    assert "Output 'fc7_output': N x 64; an embedding (a guess)." in header
+    assert "Output 'softmax_output': N x 10; class scores, after softmax." in header
+    assert "training code: whether to crop, the interpolation." in header
+    flags = mxinspect.Preprocess(crop="none", interpolation="nearest")
+    header = read_header("pool2", preprocess=flags)
+    assert "Only assumed" not in header
+    assert "sizes for an input of 28 x 28" in header
+
+
+@pytest.mark.parametrize(
+    "name", ['"""\nraise SystemExit\n"""', "back\\", "层 \\N{x \u202e", "a " * 99]
+)
+def test_no_file_name_becomes_code(tmp_path, name):
+    folder = tmp_path / "private"
+    folder.mkdir()
+    for suffix in ("-symbol.json", "-0000.params"):
+        shutil.copy(ROOT / f"models/model{suffix}", folder / f"{name}{suffix}")
+    written = exported(mxinspect.load(folder / f"{name}-symbol.json"), tmp_path, "pool1")
+    assert f"{name}-0000.params" in written["__doc__"]
+    assert written["text"].isascii()
+    assert "private" not in written["text"]
 
 
 def test_flip_and_l2_give_the_rows_of_extract(demo, tmp_path):
@@ -275,7 +348,7 @@ def test_long_names_give_no_long_lines(tmp_path):
     assert_passes_ruff(tmp_path / "net.py")
 
 
-def test_resnet50_is_short_and_has_a_line_a_layer():
+def test_resnet50_is_short():
     need_module("safetensors")
     from mxinspect.engines.pytorch.layer_modules import mark_layers
     from mxinspect.exports.source.file import write_source
@@ -291,9 +364,7 @@ def test_resnet50_is_short_and_has_a_line_a_layer():
     text, *_ = write_source(
         replace(subject, image_sizes=require_any_size(network, 2)), network, None
     )
-    assert len(text.splitlines()) < 400
-    body = text.partition("def forward")[2].partition("\n\n")[0].splitlines()[1:]
-    assert len(body) == sum(not node.is_variable for node in cut.graph.nodes)
+    assert len(text.splitlines()) < 200
 
 
 def test_the_module_traces_and_the_weights_carry_the_metadata(demo, torch, tmp_path):

@@ -5,7 +5,10 @@ import subprocess
 import sys
 
 import mxinspect
-from tests.support import ROOT, need_module
+from benchmarks.networks import seeded_weights
+from mxinspect.graph.graph import Graph
+from tests.networks import forward, model_of, noise
+from tests.support import ROOT, assert_close, need_module
 
 
 def exported(model, folder, layers=None, **options):
@@ -21,6 +24,17 @@ def results_of(module, *arrays):
     with torch.no_grad():
         results = module(*map(torch.tensor, arrays))
     return [x.numpy() for x in (results if isinstance(results, tuple) else [results])]
+
+
+def seeded(head, shape):
+    return model_of(head, **seeded_weights(Graph((head,)), shape))
+
+
+def assert_equals_engine(net, model, *shapes):
+    for shape in shapes:
+        data = noise(*shape)
+        for ours, theirs in zip(results_of(net, data), forward(model, {"data": data}), strict=True):
+            assert_close(ours, theirs)
 
 
 def assert_passes_ruff(*paths):
