@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
@@ -22,6 +23,8 @@ from mxinspect.model import Model, view_of
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.recipe import Recipe
 from mxinspect.planning.starting import start_from
+from mxinspect.program.opsets import OPSETS
+from mxinspect.program.program import OPSET
 from mxinspect.types import Layers, PathLike, ShapeOption
 
 _OTHER_FORMATS = FORMAT_SUFFIXES - {".json", ".onnx", ".params", ".py"}
@@ -44,6 +47,7 @@ def export(
     classes: PathLike | None = None,
     start: Layers = None,
     dtype: Literal["float32", "float16"] = "float32",
+    opset: int | None = None,
     threads: int | None = None,
 ) -> list[Path]:
     """Write the model cut at `layers`, or whole, check it, and return the files written.
@@ -56,6 +60,7 @@ def export(
 
     `start` names the layers whose values the export takes as inputs, as in `Model.start_from`.
     With `dtype="float16"`, ONNX and a checkpoint store their weights in half the space.
+    `opset` is the version of ONNX's operators, from 11 to 18, which is the default.
     """
     refuse_url(output)
     path, view = Path(output).expanduser(), view_of(model)
@@ -66,6 +71,7 @@ def export(
     check_choice("dtype", dtype, ("float32", "float16"))
     if (is_halved := dtype == "float16") and suffix == ".py":
         raise UsageError("--dtype is for ONNX and MXNet checkpoints. In PyTorch, call net.half().")
+    _check_opset(opset, suffix)
     is_chosen = bool(layers)
     if start:
         heads = view.graph.find_all(layers)
@@ -83,7 +89,8 @@ def export(
     if flags.size is None:
         warn_of_inferred_shapes(cut.inputs)
     if suffix in (".onnx", ".py"):
-        write = export_onnx if suffix == ".onnx" else _load_source_exporter(raw_images)
+        write_onnx = partial(export_onnx, opset=int(opset or OPSET))
+        write = write_onnx if suffix == ".onnx" else _load_source_exporter(raw_images)
         recipe = with_native_size(cut, recipe, raw_images) if dynamic else recipe
         with limit_cpus(threads):
             spec = make_export_spec(cut, recipe, raw_images, Path(classes) if classes else None)
@@ -100,6 +107,13 @@ def export(
     name = path.name.removesuffix("-symbol.json").removesuffix(".params").removesuffix("-0000")
     with limit_cpus(threads):
         return export_checkpoint(cut, path.parent / name, is_chosen, is_halved, overwrite)
+
+
+def _check_opset(opset: int | None, suffix: str) -> None:
+    if opset is not None and suffix != ".onnx":
+        raise UsageError("--opset is for ONNX. Write a file that ends in .onnx.")
+    if opset is not None and opset not in OPSETS:
+        raise UsageError(f"--opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset!r}.")
 
 
 def _load_source_exporter(raw_images: bool) -> Callable[[ExportSpec, Path, bool, bool], list[Path]]:

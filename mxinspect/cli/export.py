@@ -30,6 +30,9 @@ class _ExportFlags:
     dtype: Annotated[
         str, option("Output", "How ONNX or a checkpoint stores weights.", metavar="float32|float16")
     ] = "float32"
+    opset: Annotated[
+        int | None, option("Output", "The ONNX opset, from 11 to 18. Default: 18.", metavar="N")
+    ] = None
     classes: Classes = None
     overwrite: Overwrite = False
     pool: Pool = None

@@ -14,13 +14,20 @@ from mxinspect.engines.base import Goal
 from mxinspect.engines.network import TRIAL_ROWS, Network
 from mxinspect.engines.onnx_session import open_onnx_file
 from mxinspect.engines.trials import run_in_onnxruntime
-from mxinspect.exports.checking import check_outputs, check_resizing, make_inputs
+from mxinspect.exports.checking import (
+    build_mismatch_error,
+    check_outputs,
+    check_resizing,
+    make_inputs,
+)
 from mxinspect.exports.halving import add_casts_to_program, report_rounding, round_network
 from mxinspect.exports.onnx_images import prepend_resizing
 from mxinspect.exports.spec import ExportSpec, require_any_size
 from mxinspect.files import write_together
 from mxinspect.graph.node import Entry
 from mxinspect.notices import log
+from mxinspect.program.opsets import convert_to_opset
+from mxinspect.program.passes.plain import use_plain_steps
 from mxinspect.program.passes.sigmoid import expand_sigmoid
 from mxinspect.program.to_onnx import INLINE_BYTES, get_resized_name, to_onnx
 from mxinspect.running.guard import guard_outputs
@@ -30,7 +37,9 @@ _ONE_FILE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
 _ALIGNMENT = 1 << 16  # lets a runtime map each array into memory
 
 
-def export_onnx(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool) -> list[Path]:
+def export_onnx(
+    spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool, opset: int
+) -> list[Path]:
     network, program = spec.network, spec.network.program
     if is_dynamic:
         sizes = require_any_size(network, spec.height_axis)
@@ -39,7 +48,8 @@ def export_onnx(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool)
     if spec.takes_pixels and spec.transform:
         spec.check_interpolation()
         program = prepend_resizing(program, spec.transform)
-    program = add_casts_to_program(expand_sigmoid(program), spec.halves)
+    program = convert_to_opset(use_plain_steps(expand_sigmoid(program)), opset)
+    program = add_casts_to_program(program, spec.halves)
     if network.fixed_rows:
         log.warning("The graph fixes its batch at %d, so the export does too.", network.fixed_rows)
     large = {name: x for name, x in program.constants.items() if x.nbytes > INLINE_BYTES}
@@ -53,7 +63,7 @@ def export_onnx(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool)
         if is_split:
             with (folder / data_path.name).open("wb") as file:
                 external = _write_external(file, data_path.name, large)
-        model = to_onnx(program, external)
+        model = to_onnx(program, external, opset)
         _describe_model(model, spec)
         (folder / path.name).write_bytes(model.SerializeToString())
         del model
@@ -86,6 +96,10 @@ def _describe_model(model: ModelProto, spec: ExportSpec) -> None:
 
 
 def _check_onnx_file(draft: Path, path: Path, spec: ExportSpec) -> None:
+    try:
+        onnx.checker.check_model(draft, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise build_mismatch_error(path, f"ONNX's checker reports {error!s:.300}") from error
     run, network, inputs = open_onnx_file(draft), spec.network, make_inputs(spec)
     if spec.takes_pixels and spec.transform:
         (name,), rows = network.feeds, network.fixed_rows or 1

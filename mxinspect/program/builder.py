@@ -235,7 +235,7 @@ class Builder:
         if op in ELEMENTWISE and all(value.known_shape is not None for value in values if value):
             shape = np.broadcast_shapes(*(value.shape for value in values if value))
         return [
-            Value(self, name, _infer_output_dtype(op, index, attrs.get("to", lead.dtype)), shape)
+            Value(self, name, infer_output_dtype(op, index, attrs.get("to", lead.dtype)), shape)
             for index, name in enumerate(names)
         ]
 
@@ -283,7 +283,8 @@ class Builder:
         return lead.like(operand)
 
 
-def _infer_output_dtype(op: str, index: int, usual: DTypeLike) -> np.dtype[Any]:
+def infer_output_dtype(op: str, index: int, usual: DTypeLike) -> np.dtype[Any]:
+    """Return the dtype of an operator's output. Most have the `usual` one of their input."""
     if op in COMPARISONS:
         return np.dtype(np.bool_)
     if op in ("ArgMax", "ArgMin", "NonMaxSuppression", "Shape") or (op, index) == ("TopK", 1):

@@ -12,16 +12,16 @@ from mxinspect.program.program import OPSET, Program, Step, TensorType
 from mxinspect.types import Array
 from mxinspect.version import __version__
 
-# The version is fixed because ONNX Runtime refuses the newest one, which onnx would write.
-_IR_VERSION = 9
-
 # Shape inference reads small constants, so those must stay inside the model.
 INLINE_BYTES = 1024
 
 
-def to_onnx(program: Program, external: Mapping[str, Mapping[str, str]]) -> onnx.ModelProto:
+def to_onnx(
+    program: Program, external: Mapping[str, Mapping[str, str]], opset: int = OPSET
+) -> onnx.ModelProto:
     """Convert a Program to an ONNX model. The constants in `external` are stored outside it."""
-    # `external` has ONNX's external-data entries for each of those constants.
+    # `external` has ONNX's external-data entries for each of those constants. For an older
+    # `opset`, the Program must come from `convert_to_opset`.
     copied = {name: value for name, value in program.outputs.items() if name != value}
 
     def rename(value: str) -> str:
@@ -37,10 +37,11 @@ def to_onnx(program: Program, external: Mapping[str, Mapping[str, str]]) -> onnx
         outputs=[_make_value_info(name, program.types[v]) for name, v in program.outputs.items()],
         initializer=[_make_tensor(n, x, external.get(n)) for n, x in program.constants.items()],
     )
+    opsets = [helper.make_opsetid("", opset)]
     return helper.make_model(
         graph,
-        ir_version=_IR_VERSION,
-        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=helper.find_min_ir_version_for(opsets),  # runtimes refuse any newer than theirs
+        opset_imports=opsets,
         producer_name="mxinspect",
         producer_version=__version__,
     )

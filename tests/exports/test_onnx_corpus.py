@@ -1,0 +1,62 @@
+"""The corpus's convolutional models at opset 11, in ONNX Runtime and OpenCV, against live MXNet.
+
+A varied sample runs by default, and all with `scripts/test --exhaustive`.
+"""
+
+import cv2
+import onnx
+import pytest
+
+import mxinspect
+from mxinspect.checks.decisions import find_decision_inputs, is_quantised
+from mxinspect.engines.base import Goal
+from mxinspect.engines.onnx_session import onnxruntime
+from mxinspect.engines.trials import run_in_onnxruntime
+from mxinspect.model import view_of
+from mxinspect.planning.cut import Cut
+from mxinspect.similarity import relative_error
+from tests.engines.test_corpus_numbers import MODELS, reference
+from tests.support import CORPUS, EXHAUSTIVE, assert_close
+
+QUICK = "mtcnn-det1 gluoncv-cifar-resnet20-v1 shufflenet-v2-antispoof cnocr-densenet-gru".split()
+NAMES = [
+    name
+    for name, entry in MODELS.items()
+    if name in QUICK or (EXHAUSTIVE and "Convolution" in (CORPUS / entry["path"]).read_text())
+]
+NOT_FOR_OPENCV = ()
+
+
+def run_in_opencv(path, inputs):
+    net = cv2.dnn.readNetFromONNX(str(path))
+    for name, array in inputs.items():
+        net.setInput(array, name)
+    return net.forward([output.name for output in onnx.load(path).graph.output])
+
+
+def assert_all_close(runtime, results, expected):
+    for ours, theirs in zip(results, expected, strict=True):
+        assert_close(ours, theirs)
+        print(f"{runtime} error {relative_error(ours, theirs):.1e}")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_opset_11_equals_mxnet(mx, corpus, name, tmp_path):
+    model, inputs, expected, _ = reference(mx, name)
+    graph = Cut(view_of(model), list(expected)).graph
+    layers = [x for x in expected if not graph.readers[graph.find(x).node]]
+    shapes = {key: array.shape for key, array in inputs.items()}
+    (path,) = mxinspect.export(model, tmp_path / "net.onnx", layers, shape=shapes, opset=11)
+    onnx.checker.check_model(path, full_check=True)
+    network = Cut(view_of(model), layers).bind(shapes)
+    if find_decision_inputs(network) and not any(map(is_quantised, graph.nodes)):
+        # Rounding can tip a choice of boxes. tests/engines compares this Program with MXNet.
+        expected = run_in_onnxruntime(network, inputs, Goal.REFERENCE)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    wanted = [expected[layer] for layer in layers]
+    results = onnxruntime.InferenceSession(path, settings).run(None, inputs)
+    assert_all_close("ONNX Runtime", results, wanted)
+    if name not in NOT_FOR_OPENCV:
+        assert_all_close("OpenCV", run_in_opencv(path, inputs), wanted)
+    path.unlink()  # some take half a gigabyte
