@@ -16,6 +16,7 @@ from mxinspect.model import view_of
 from mxinspect.planning.cut import Cut
 from mxinspect.similarity import relative_error
 from tests.engines.test_corpus_numbers import MODELS, reference
+from tests.networks import apply, dense, forward, model_of, noise, variable
 from tests.support import CORPUS, EXHAUSTIVE, assert_close
 
 QUICK = "mtcnn-det1 gluoncv-cifar-resnet20-v1 shufflenet-v2-antispoof cnocr-densenet-gru".split()
@@ -44,7 +45,10 @@ def assert_all_close(runtime, results, expected):
 def test_opset_11_equals_mxnet(mx, corpus, name, tmp_path):
     model, inputs, expected, _ = reference(mx, name)
     graph = Cut(view_of(model), list(expected)).graph
-    layers = [x for x in expected if not graph.readers[graph.find(x).node]]
+    inputs = {key: array for key, array in inputs.items() if key in MODELS[name]["inputs"]}
+    ends = (x for x in expected if not graph.readers[graph.find(x).node])
+    # As in an export with no --layer, the outputs that need a label are left out.
+    layers = [x for x in ends if all(y.name in inputs for y in Cut(view_of(model), x).inputs)]
     shapes = {key: array.shape for key, array in inputs.items()}
     (path,) = mxinspect.export(model, tmp_path / "net.onnx", layers, shape=shapes, opset=11)
     onnx.checker.check_model(path, full_check=True)
@@ -60,3 +64,24 @@ def test_opset_11_equals_mxnet(mx, corpus, name, tmp_path):
     if name not in NOT_FOR_OPENCV:
         assert_all_close("OpenCV", run_in_opencv(path, inputs), wanted)
     path.unlink()  # some take half a gigabyte
+
+
+@pytest.mark.parametrize("options", [{}, {"flip": True}, {"dtype": "float16"}])
+def test_opencv_computes_the_steps_that_are_rewritten_for_it(tmp_path, options):
+    data = variable("data")
+    pooled = apply("Pooling", "pool", data, kernel=(3, 3), pad=(1, 1), pool_type="avg")
+    scaled = apply("broadcast_mul", "scaled", pooled, apply("mean", "mean", data, keepdims=True))
+    tiled = apply("tile", "tiled", scaled, reps=(1, 2, 1, 3))
+    model = model_of(dense("fc", tiled, 4), fc_weight=noise(4, 360))
+    inputs = {"data": 1 + noise(2, 3, 4, 5)}
+    (path,) = mxinspect.export(model, tmp_path / "net.onnx", shape=(1, 3, 4, 5), **options)
+    expected = onnxruntime.InferenceSession(path).run(None, inputs)
+    assert_all_close("OpenCV", run_in_opencv(path, inputs), expected)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_opencv_runs_retinaface(corpus, tmp_path, version):
+    model = mxinspect.load(corpus / f"faces/retinaface-v{version}")
+    inputs = {"data": 127 + 60 * noise(1, 3, 96, 128)}
+    (path,) = mxinspect.export(model, tmp_path / "net.onnx", shape=(1, 3, 96, 128), opset=11)
+    assert_all_close("OpenCV", run_in_opencv(path, inputs), forward(model, inputs))
