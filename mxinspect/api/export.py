@@ -13,7 +13,7 @@ from mxinspect.errors import OutputError, UsageError, check_choice, install_hint
 from mxinspect.exports.halving import halve_weights
 from mxinspect.exports.mxnet_files import export_checkpoint
 from mxinspect.exports.onnx_file import export_onnx
-from mxinspect.exports.spec import ExportSpec, make_export_spec, with_native_size
+from mxinspect.exports.spec import ExportSpec, make_export_spec, needs_native_size, with_native_size
 from mxinspect.files import FORMAT_SUFFIXES
 from mxinspect.findings.role.outputs import find_result_layers
 from mxinspect.findings.shape.model_inputs import find_inputs, warn_of_inferred_shapes
@@ -54,7 +54,8 @@ def export(
 
     An `output` that ends in `.py` gets PyTorch source, with its weights beside it. `.onnx` gets
     ONNX, which with `raw_images` takes uint8 RGB images of any size. `dynamic` frees the network's
-    height and width. `classes` is a file of names, and the other keywords are those of `Extractor`.
+    height and width, or in ONNX the length of a sequence. `classes` is a file of names, and the
+    other keywords are those of `Extractor`.
 
     Any other `output` is the prefix of an MXNet checkpoint that holds only the weights it needs.
 
@@ -91,6 +92,7 @@ def export(
     if suffix in (".onnx", ".py"):
         write_onnx = partial(export_onnx, opset=int(opset or OPSET))
         write = write_onnx if suffix == ".onnx" else _load_source_exporter(raw_images)
+        dynamic = dynamic or (raw_images and needs_native_size(cut, recipe))
         recipe = with_native_size(cut, recipe, raw_images) if dynamic else recipe
         with limit_cpus(threads):
             spec = make_export_spec(cut, recipe, raw_images, Path(classes) if classes else None)

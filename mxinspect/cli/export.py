@@ -20,13 +20,14 @@ from mxinspect.cli.output import print_lines
 from mxinspect.cli.run_options import ImageFlags, Threads
 
 _RAW_HELP = "ONNX that takes uint8 RGB images of any size, and prepares them itself."
+_DYNAMIC_HELP = "Free the height and width, or in ONNX a sequence's length."
 _FROM_HELP = "Take this layer's value as the input. Repeat for several."
 
 
 @dataclass
 class _ExportFlags:
     raw_images: Annotated[bool, option("Output", _RAW_HELP, "--preprocess")] = False
-    dynamic: Annotated[bool, option("Output", "Free the height and width.", "--dynamic")] = False
+    dynamic: Annotated[bool, option("Output", _DYNAMIC_HELP, "--dynamic")] = False
     dtype: Annotated[
         str, option("Output", "How ONNX or a checkpoint stores weights.", metavar="float32|float16")
     ] = "float32"

@@ -1,33 +1,24 @@
-"""Networks that take images of several sizes, and the search for those sizes."""
+"""Networks that take images of several sizes."""
 
 from __future__ import annotations
 
 import sys
 from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from itertools import product
 from typing import Any
 
+from mxinspect.engines.free_axes import STEPS, FreeAxis, SizeSearch, describe_range, list_image_axes
 from mxinspect.engines.network import Network
 from mxinspect.errors import ShapeError, UnsupportedError
-from mxinspect.graph.lowering import lower
 from mxinspect.graph.node import Entry
-from mxinspect.ops.shapes import is_known, replace_axis
-from mxinspect.program.elastic import ElasticBuilder, with_any_size
 from mxinspect.program.program import Program
 from mxinspect.types import Shape
 
-_Size = tuple[int, int]
-
-_MULTIPLES = (1, 2, 4, 8, 16, 32, 64, 128)
-_FAR = 4096  # a graph that takes a side this much longer than usual has no upper limit
 # Trial sizes, as indices into the ranges of heights and widths. These give every kind of
 # remainder, and the last is large enough to expose an upper limit.
 _TRIALS = ((0, 0), (1, 130), (67, 5), (254, 35), (169, 400), (472, 223), (108, 314), (4115, 4252))
-# These include both ends of each range, where any shape that varies at all must differ.
-_BOUNDED_TRIALS = (*product((0, -1), repeat=2), (1, 7), (2, 22), (3, 1), (13, 2), (6, 3))
 
 
 @dataclass(frozen=True)
@@ -45,10 +36,15 @@ class ImageSizes:
     def __str__(self) -> str:
         if self.heights == self.widths == range(1, sys.maxsize):
             return "any height and width"
-        heights, widths = _describe_range(self.heights), _describe_range(self.widths)
+        heights, widths = describe_range(self.heights), describe_range(self.widths)
         if self.heights == self.widths:
             return f"a height and width of {heights}"
         return f"a height of {heights} and a width of {widths}"
+
+    def as_axes(self, name: str, height_axis: int) -> tuple[FreeAxis, ...]:
+        """Return the height and the width of the input `name`, with these ranges."""
+        height, width = list_image_axes(name, height_axis)
+        return replace(height, sizes=self.heights), replace(width, sizes=self.widths)
 
     @property
     def limits(self) -> list[int | range | None]:
@@ -100,33 +96,29 @@ class ElasticNetwork(Network):
     @cached_property
     def unbounded_sizes(self) -> ImageSizes | None:
         """The accepted sizes if they have no upper limit: all multiples of a power of two."""
-        for step in _MULTIPLES:
-            smaller = range(step, max(self._usual_size) + step, step)
+        for step in STEPS:
+            smaller = range(step, max(self._search.usual) + step, step)
             index = bisect_left(smaller, True, key=lambda x: bool(self._infer_at((x, x))))
             sides = range(smaller[min(index, len(smaller) - 1)], sys.maxsize, step)
-            if found := self._try_sizes(sides, sides, [(sides[i], sides[j]) for i, j in _TRIALS]):
-                return found
+            try:
+                program = self._search.lower_for_all([(sides[i], sides[j]) for i, j in _TRIALS])
+            except ShapeError:
+                continue
+            except UnsupportedError:
+                return ImageSizes(sides, sides, None)
+            return ImageSizes(sides, sides, program)
         return None
 
     def find_widest_sizes(self) -> ImageSizes | None:
-        """Return the widest ranges of sizes that one Program takes, or None if it takes one size.
-
-        A dense layer or a table of anchors gives the ranges upper limits. Small sizes may be left
-        out, because a detector's steps change once it has fewer boxes than it keeps.
-        """
+        """Return the widest ranges of sizes that one Program takes, or None for one size."""
         if self.takes_other_sizes and self.elastic_program:
             return self.unbounded_sizes
-        tried = set()
-        for min_fraction in (0, 0.25, 0.5, 1):
-            heights, widths = (self._find_side_range(axis, min_fraction) for axis in (0, 1))
-            if len(heights) == len(widths) == 1 or (heights, widths) in tried:
-                continue
-            tried.add((heights, widths))
-            ys, xs = heights[:_FAR], widths[:_FAR]
-            trials = [(ys[i % len(ys)], xs[j % len(xs)]) for i, j in _BOUNDED_TRIALS]
-            if (found := self._try_sizes(heights, widths, trials)) and found.program:
-                return found
-        return None
+        try:
+            program, (height, width) = self._search.find_widest()
+        except (ShapeError, UnsupportedError):
+            return None
+        is_fixed = len(height.sizes) == len(width.sizes) == 1
+        return None if is_fixed else ImageSizes(height.sizes, width.sizes, program)
 
     def accepts_image_size(self, height: int, width: int) -> bool:
         """Return whether MXNet would accept an image of this size."""
@@ -142,63 +134,22 @@ class ElasticNetwork(Network):
         """Pickle the fields without the cached properties."""
         return ElasticNetwork.of, (self.fixed_size_network, self.height_axis)
 
-    @property
-    def _usual_size(self) -> Shape:
-        (feed,) = self.feeds.values()
-        return feed.shape[self.height_axis :][:2]
+    @cached_property
+    def _search(self) -> SizeSearch:
+        (name,) = self.feeds
+        return SizeSearch(self.fixed_size_network, list_image_axes(name, self.height_axis))
 
     @cached_property
     def _shapes_at_double_size(self) -> dict[Entry, Shape] | None:
-        return self._infer_at(tuple(2 * side for side in self._usual_size))
+        return self._infer_at(tuple(2 * side for side in self._search.usual))
 
-    def _find_side_range(self, axis: int, min_fraction: float) -> range:
-        """Return the accepted heights (axis 0) or widths, from a fraction of the usual one up."""
-
-        def is_accepted(side: int) -> bool:
-            return bool(self._infer_at(replace_axis(self._usual_size, axis, side)))
-
-        usual = self._usual_size[axis]
-        floor = max(1, int(usual * min_fraction))
-        start = floor + bisect_left(range(floor, usual), True, key=is_accepted)
-        longer = range(usual + 1, usual + _FAR + 1)
-        index = bisect_left(longer, True, key=lambda side: not is_accepted(side))
-        return range(start, longer[index] if index < _FAR else sys.maxsize)
-
-    def _try_sizes(self, heights: range, widths: range, sizes: list[_Size]) -> ImageSizes | None:
-        """Return these ranges and their Program, or None if the graph refuses a trial size."""
-        trials = []
-        for rows, size in enumerate(sizes, 2):
-            if not (shapes := self._infer_at(size, self.fixed_rows or rows)):
-                return None
-            trials.append(shapes)
-        dtypes = {name: feed.dtype for name, feed in self.feeds.items()}
-        lowered = []
-        try:
-            for shapes in trials:
-                builder = ElasticBuilder()
-                program = lower(self.graph, self.outputs, shapes, self.weights, dtypes, builder)
-                lowered.append((builder, program))
-            return ImageSizes(heights, widths, with_any_size(lowered))
-        except UnsupportedError:
-            return ImageSizes(heights, widths, None)
-
-    def _infer_at(self, size: Shape, rows: int = 0) -> dict[Entry, Shape] | None:
+    def _infer_at(self, size: Shape) -> dict[Entry, Shape] | None:
         """Return every shape in the graph at this image size, or None if the size does not fit."""
-        ((name, feed),), axis = self.feeds.items(), self.height_axis
-        shape = feed.shape_at(rows or self.rows)
         try:
-            shapes = self._infer_shapes({name: (*shape[:axis], *size, *shape[axis + 2 :])})
+            return self._search.infer_shapes(size)
         except ShapeError:
             return None
-        found = [shapes.get(head) for head in self.graph.heads]
-        return shapes if all(is_known(each) and all(each) for each in found) else None
 
 
 def _get_network_fields(network: Network) -> dict[str, Any]:
     return {field.name: getattr(network, field.name) for field in fields(Network)}
-
-
-def _describe_range(sides: range) -> str:
-    if sides.stop < sys.maxsize:
-        return f"{sides[0]} to {sides[-1]}" if len(sides) > 1 else str(sides[0])
-    return f"{sides.start} or more" + (f", in steps of {sides.step}" if sides.step > 1 else "")

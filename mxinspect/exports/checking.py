@@ -2,11 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import cycle
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from mxinspect.engines.free_axes import FreeAxis, SizeSearch
 from mxinspect.engines.network import Network
 from mxinspect.engines.not_finite import find_first_not_finite
 from mxinspect.engines.trials import make_seeded_inputs, make_seeded_pixels, run_in_onnxruntime
@@ -25,23 +27,27 @@ _TOLERANCE = 1e-4
 # In pixel levels. OpenCV differs by one between processors, and a second resize may magnify that.
 _PIXEL_TOLERANCE = 3
 _ROWS = 2
+_LARGER, _SMALLER = (3, 10, 1), (-5, -2, -1)  # how many sizes further each free axis is tried
 
 
 def make_inputs(spec: ExportSpec) -> Iterator[Arrays]:
-    """Yield random inputs of the usual size, and of another image size if the export takes it."""
-    network, axis = spec.network, spec.height_axis
-    shapes = network.get_input_shapes(network.fixed_rows or _ROWS)
-    yield _make_random_inputs(spec, network.get_input_shapes() if network.fixed_rows else shapes)
-    if spec.image_sizes and axis is not None:
-        ((name, shape),) = shapes.items()
-        height = _move_along(spec.image_sizes.heights, shape[axis], 3)
-        width = _move_along(spec.image_sizes.widths, shape[axis + 1], 10)
-        yield _make_random_inputs(spec, {name: (*shape[:axis], height, width, *shape[axis + 2 :])})
+    """Yield random inputs of the usual size, and of other sizes if the export takes them."""
+    network, axes = spec.network, spec.free_axes
+    moves = [_LARGER, _SMALLER] if axes else []
+    if spec.image_sizes and spec.height_axis is not None:
+        (name,) = network.feeds
+        axes, moves = spec.image_sizes.as_axes(name, spec.height_axis), [_LARGER]
+    search, rows = SizeSearch(network, axes), None if network.fixed_rows else _ROWS
+    trials = [search.usual]
+    trials += [tuple(map(_move_along, axes, search.usual, cycle(steps))) for steps in moves]
+    for sizes in trials:
+        yield _make_random_inputs(spec, search.get_input_shapes(sizes, rows))
 
 
-def _move_along(sides: range, side: int, steps: int) -> int:
-    """Return the element of `sides` that comes `steps` after `side`, wrapping around at the end."""
-    return sides[(bisect_left(sides[: side + 1], side) + steps) % len(sides)]
+def _move_along(axis: FreeAxis, size: int, steps: int) -> int:
+    """Return the size that comes `steps` after `size`, wrapping around at the upper limit."""
+    index = bisect_left(axis.sizes[: size + 1], size) + steps
+    return axis.sizes[max(index, 0) % len(axis.sizes)]
 
 
 def _make_random_inputs(spec: ExportSpec, shapes: dict[str, Shape]) -> Arrays:

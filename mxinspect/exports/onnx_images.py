@@ -7,6 +7,7 @@ import numpy as np
 
 from mxinspect.media.transform import Transform
 from mxinspect.program.builder import Builder, Value
+from mxinspect.program.passes.rewriting import insert_after_input
 from mxinspect.program.program import Program, TensorType
 from mxinspect.program.to_onnx import get_resized_name
 
@@ -23,28 +24,40 @@ def prepend_resizing(program: Program, transform: Transform) -> Program:
     pixels = _resize_and_crop(image, transform)
     if transform.bgr:
         pixels = pixels.op("Gather", [2, 1, 0, 3][: transform.channels], axis=3)
-    front = builder.finish({fitted: builder.label(pixels.op("Identity").shaped(()), fitted)})
-    rest = (
-        replace(step, inputs=tuple(fitted if value == name else value for value in step.inputs))
-        for step in program.steps
-    )
+    program = insert_after_input(program, name, pixels.op("Identity"), fitted)
     given = TensorType(own.dtype, (own.shape[0], None, None, max(transform.channels, 3)))
-    return replace(
-        program,
-        steps=(*front.steps, *rest),
-        constants={**front.constants, **program.constants},
-        types={**program.types, name: given, fitted: own},
-    )
+    return replace(program, types={**program.types, name: given})
+
+
+def locate_in_image(points: Value, image: Value, transform: Transform) -> Value:
+    """Move points, as x and y, from the resized and cropped pixels to the image that was fed."""
+    fitted = Value(image.builder, get_resized_name(image.name), image.dtype)
+    size, window = _measure_window(image, transform)
+    lengths = _get_image_size(image), _get_image_size(fitted), size, window, (size - window) / 2
+    given, fed, size, window, start = (x.op("Gather", [1, 0]).cast(np.float32) for x in lengths)
+    return ((points + 0.5) * (window / fed) + start) * (given / size) - 0.5
+
+
+def _measure_window(image: Value, transform: Transform) -> tuple[Value, Value]:
+    """Return the image's size once its short side is resized, and the part that is then kept."""
+    size = _get_image_size(image)
+    if transform.resize:
+        size = size * transform.resize / size.op("ReduceMin")
+    if transform.native or not transform.resize:
+        return size, size
+    # A window that does not fit shrinks, and keeps its proportions.
+    wanted = image.builder.integers([transform.height, transform.width])
+    across = size.op("Gather", [1, 0]) * wanted / [transform.width, transform.height]
+    return size, wanted.op("Min", size, across).op("Max", 1)
 
 
 def _resize_and_crop(pixels: Value, transform: Transform) -> Value:
-    size = _get_image_size(pixels)
+    size, window = _measure_window(pixels, transform)
     wanted = pixels.builder.integers([transform.height, transform.width])
     if transform.channels == 1:
         levels = (pixels.cast(np.int32) * np.array(LUMA, np.int32)).op("ReduceSum", [3])
         pixels = ((levels + 2**14) / 2**15).cast(np.uint8)
     if transform.resize:
-        size = size * transform.resize / size.op("ReduceMin")
         pixels = _resize(pixels, size, transform)
     if transform.native:
         return pixels
@@ -52,9 +65,6 @@ def _resize_and_crop(pixels: Value, transform: Transform) -> Value:
         return _resize(pixels, wanted, transform)
     if transform.resize >= max(transform.height, transform.width):
         return _crop_centre(pixels, size, wanted)
-    # A window that does not fit shrinks, and keeps its proportions.
-    across = size.op("Gather", [1, 0]) * wanted / [transform.width, transform.height]
-    window = wanted.op("Min", size, across).op("Max", 1)
     return _resize(_crop_centre(pixels, size, window), wanted, transform)
 
 

@@ -8,13 +8,16 @@ from typing import Any
 
 from mxinspect.checkpoint.view import View
 from mxinspect.engines.elastic import ElasticNetwork, ImageSizes
+from mxinspect.engines.free_axes import FreeAxis
 from mxinspect.engines.network import Network
 from mxinspect.errors import InputError, ShapeError, UnsupportedError, UsageError, abridge
 from mxinspect.exports.rows import add_postprocessing
+from mxinspect.faces.retinaface import BOX_OUTPUTS
 from mxinspect.findings.pixels.preprocessing import PreprocessingChoice, choose_preprocessing
 from mxinspect.findings.role.classes import read_class_names
 from mxinspect.findings.role.detectors import count_detector_classes
 from mxinspect.findings.role.task import infer_task
+from mxinspect.findings.shape.model_inputs import Origin
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.media.transform import Transform
 from mxinspect.planning.cut import Cut
@@ -43,6 +46,8 @@ class ExportSpec:
     classes_file: Path | None
     image_sizes: ImageSizes | None = None
     """The image sizes that the export takes, or None if it takes only the network's own."""
+    free_axes: tuple[FreeAxis, ...] = ()
+    """The axes that `--dynamic` has freed in ONNX."""
     halves: Arrays = field(default_factory=dict)
     """The weights to store as float16, in that type."""
     choice: PreprocessingChoice | None = None
@@ -79,6 +84,18 @@ class ExportSpec:
             )
 
 
+def gives_face_maps(cut: Cut, recipe: Recipe) -> bool:
+    """Return whether the outputs include RetinaFace's maps of scores and boxes, unchanged."""
+    return set(BOX_OUTPUTS) <= set(cut.outputs) and not (recipe.pool or recipe.flip or recipe.l2)
+
+
+def needs_native_size(cut: Cut, recipe: Recipe) -> bool:
+    """Return whether a face detector would miss faces, as photos shrink to a size we guessed."""
+    flags = recipe.preprocess or Preprocess()
+    is_guessed = all(found.origin is Origin.GUESSED for found in cut.required)
+    return gives_face_maps(cut, recipe) and is_guessed and flags.size is None and not flags.crop
+
+
 def with_native_size(cut: Cut, recipe: Recipe, takes_pixels: bool) -> Recipe:
     """Return a Recipe that keeps images at their own size, for a `--dynamic` export."""
     flags = recipe.preprocess or Preprocess()
@@ -90,10 +107,13 @@ def with_native_size(cut: Cut, recipe: Recipe, takes_pixels: bool) -> Recipe:
 
 
 def require_any_size(network: Network, height_axis: int | None) -> ImageSizes:
-    """Return the image sizes of a `--dynamic` export, or raise an error if they are limited."""
+    """Return the image sizes of `--dynamic` source, or raise an error if they are limited."""
     names = abridge(network.names)
     if height_axis is None:
-        raise UsageError(f"--dynamic frees the size of images, which {names} does not take alone.")
+        raise UsageError(
+            f"In source, --dynamic frees the size of images, which {names} does not take alone. "
+            "Write .onnx to free other axes."
+        )
     elastic = ElasticNetwork.of(network, height_axis)
     if not elastic.takes_other_sizes:
         raise ShapeError(f"{names} takes images of one size. Choose an earlier layer.")

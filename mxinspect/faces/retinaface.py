@@ -11,16 +11,22 @@ import numpy as np
 
 from mxinspect.types import Array, Arrays
 
-_ANCHOR_SIDES = {32: (512, 256), 16: (128, 64), 8: (32, 16)}  # by stride
-_FIRST_CENTRE = 7.5
-_MOST_OVERLAP = 0.4
+ANCHOR_SIDES = {32: (512, 256), 16: (128, 64), 8: (32, 16)}  # by stride
+FIRST_CENTRE = 7.5
+MOST_OVERLAP = 0.4
 _CHANNELS = {"cls_prob_reshape": 4, "bbox_pred": 8, "landmark_pred": 20}
 
-STRIDE = max(_ANCHOR_SIDES)
+
+def list_output_names(stride: int) -> list[str]:
+    """Return the names of the maps of scores, boxes and landmarks at one stride."""
+    return [f"face_rpn_{kind}_stride{stride}_output" for kind in _CHANNELS]
+
+
+STRIDE = max(ANCHOR_SIDES)
 OUTPUTS = {
-    f"face_rpn_{kind}_stride{stride}_output": (channels, stride)
-    for stride in _ANCHOR_SIDES
-    for kind, channels in _CHANNELS.items()
+    name: (channels, stride)
+    for stride in ANCHOR_SIDES
+    for name, channels in zip(list_output_names(stride), _CHANNELS.values(), strict=True)
 }
 """The name of each output, with its channels and its stride."""
 BOX_OUTPUTS = [name for name in OUTPUTS if "landmark" not in name]
@@ -75,7 +81,7 @@ def suppress_overlaps(faces: Faces) -> Faces:
     while len(left):
         best, left = left[0], left[1:]
         kept.append(best)
-        left = left[measure_overlaps(boxes[best], boxes[left]) <= _MOST_OVERLAP]
+        left = left[measure_overlaps(boxes[best], boxes[left]) <= MOST_OVERLAP]
     return faces.take(np.array(kept, np.int64))
 
 
@@ -105,13 +111,13 @@ def _measure_areas(boxes: Array) -> Array:
 def _decode_faces_by_stride(
     outputs: Arrays, min_score: float, landmark_scale: float | None
 ) -> Iterator[Faces]:
-    for stride, sides in _ANCHOR_SIDES.items():
-        names = [f"face_rpn_{kind}_stride{stride}_output" for kind in _CHANNELS]
+    for stride, sides in ANCHOR_SIDES.items():
+        names = list_output_names(stride)
         scores, boxes = outputs[names[0]][0], outputs[names[1]][0]
         grid = scores.shape[1:]
         anchor, row, column = np.nonzero(scores[2:] >= min_score)
         side = np.take(sides, anchor)[:, None]
-        origin = np.stack([column, row], axis=1) * stride + _FIRST_CENTRE
+        origin = np.stack([column, row], axis=1) * stride + FIRST_CENTRE
 
         offsets = boxes.reshape(2, 4, *grid)[anchor, :, row, column]
         centre, reach = origin + offsets[:, :2] * side, (np.exp(offsets[:, 2:]) * side - 1) / 2

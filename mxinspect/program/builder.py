@@ -103,7 +103,8 @@ class Value:
         """Slice one axis, with Python's rules for `start`, `stop` and `step`."""
         axis %= self.ndim
         taken = range(self.shape[axis])[start:stop:step] or range(0)
-        if taken == range(self.shape[axis]) and not (self.builder.is_elastic and (start or stop)):
+        may_differ = self.builder.is_elastic and (start or stop or step != 1)
+        if taken == range(self.shape[axis]) and not may_differ:
             return self
         # In ONNX a stop of -1 counts from the end, so "before the first" needs another number.
         end = taken.stop if taken.stop >= 0 else np.iinfo(np.int64).min

@@ -1,4 +1,4 @@
-"""Turning Programs lowered at several image sizes into one that takes any image size.
+"""Turning Programs lowered at several image sizes or sequence lengths into one for all.
 
 An operator's integer constants depend on the shapes of its inputs. Comparing the Programs gives a
 formula for each constant, and steps that compute the formula at run time replace the constant.
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mxinspect.errors import UnsupportedError
 from mxinspect.program.builder import Builder, Value
 from mxinspect.program.dynamic import have_same_steps, is_reshape_target, is_varying, merge_types
 from mxinspect.program.passes.rewriting import Rewrite
@@ -61,22 +62,38 @@ class _Formula(NamedTuple):
     divisor: int = 1
 
 
-def with_any_size(trials: Sequence[tuple[ElasticBuilder, Program]]) -> Program | None:
-    """Merge Programs lowered at several image sizes into one that takes any size.
+def check_same_steps(first: Program, other: Program) -> None:
+    """Raise UnsupportedError if two Programs differ by more than the values of integer vectors."""
+    if not have_same_steps([first, other]):
+        # Names are numbered in order, so the first step that differs is at or after the cause.
+        pairs = zip(first.steps, other.steps, strict=False)
+        step = next((x for x, y in pairs if vars(x) != vars(y)), first.steps[-1])
+        raise _build_varying_error(first, step.output)
+    for name, array in first.constants.items():
+        is_vector = array.dtype == np.int64 and array.ndim <= 1
+        has_formula = is_vector and array.shape == other.constants[name].shape
+        if not has_formula and is_varying(name, [first, other]):
+            raise _build_varying_error(first, name)
 
-    Return None if they differ by more than integer constants for which a formula is found.
+
+def _build_varying_error(program: Program, value: str) -> UnsupportedError:
+    steps = [program.producers[value]] if value in program.producers else program.readers[value]
+    layer = steps[0].layer if steps else value
+    return UnsupportedError(f"The layer {layer} is computed in another way at each size.")
+
+
+def with_any_size(trials: Sequence[tuple[ElasticBuilder, Program]]) -> Program:
+    """Merge Programs that `check_same_steps` accepts, lowered at several sizes, into one for all.
+
+    Raise UnsupportedError if no formula is found for a constant that differs.
     """
     programs = [program for _, program in trials]
     first = programs[0]
-    if not have_same_steps(programs):
-        return None
     formulas = {}
-    for name, array in first.constants.items():
+    for name in first.constants:
         if not is_varying(name, programs):
             continue
         samples = [program.constants[name] for program in programs]
-        if array.dtype != np.int64 or array.ndim > 1 or len({x.shape for x in samples}) > 1:
-            return None
         seen = [builder.get_source_sizes(name) for builder, _ in trials]
         sizes = {axis: np.array([each[axis] for each in seen]) for axis in seen[0]}
         elements = np.reshape(samples, (len(seen), -1)).T
@@ -84,7 +101,7 @@ def with_any_size(trials: Sequence[tuple[ElasticBuilder, Program]]) -> Program |
         if found.count(None) == 1 and is_reshape_target(first, name):
             found[found.index(None)] = _Formula(factor=-1)  # Reshape computes this size
         if None in found or name in first.outputs.values():
-            return None
+            raise _build_varying_error(first, name)
         formulas[name] = [formula for formula in found if formula]
 
     rewrite = Rewrite(replace(first, types=merge_types(programs)))

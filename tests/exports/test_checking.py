@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+import onnx
 import pytest
 
 import mxinspect
@@ -34,6 +35,17 @@ def spoil_onnx(monkeypatch):
     monkeypatch.setattr(onnx_file, "expand_sigmoid", spoiled)
 
 
+def spoil_opset(monkeypatch):
+    write = onnx_file.to_onnx
+
+    def spoiled(*arguments):
+        model = write(*arguments)
+        model.graph.node[0].attribute.append(onnx.helper.make_attribute("newer", 1))
+        return model
+
+    monkeypatch.setattr(onnx_file, "to_onnx", spoiled)
+
+
 def spoil_resizing(monkeypatch):
     monkeypatch.setattr(onnx_images, "LUMA", onnx_images.LUMA[::-1])
 
@@ -61,6 +73,7 @@ def spoil_symbol(monkeypatch):
     ("name", "spoil", "message"),
     [
         ("net.onnx", spoil_onnx, "its fc7_output differs"),
+        ("net.onnx", spoil_opset, "ONNX's checker reports"),
         ("net.onnx", spoil_resizing, "its preprocessing differs"),
         ("net.py", spoil_source, "its fc7_output differs"),
         ("net.py", break_source, "running it fails"),

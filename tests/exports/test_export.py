@@ -10,6 +10,7 @@ from mxinspect.engines.onnx_session import onnxruntime
 from mxinspect.exports import onnx_file as exporting
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
+from tests.networks import apply, model_of, variable
 from tests.support import assert_close
 
 
@@ -124,3 +125,20 @@ def test_a_layer_that_takes_no_input_exports(demo, tmp_path):
     (path,) = mxinspect.export(demo, tmp_path / "net.onnx", "fc7_bias")
     (bias,) = onnxruntime.InferenceSession(path).run(None, {})
     assert_close(bias, demo.get_params()[0]["fc7_bias"])
+
+
+@pytest.mark.parametrize(("opset", "ir_version"), [(11, 6), (13, 7), (17, 8), (None, 8)])
+def test_an_opset_comes_with_the_ir_version_of_its_time(demo, tmp_path, opset, ir_version):
+    options = {"start": "pool1", "dtype": "float16", "l2": True, "opset": opset}
+    (path,) = mxinspect.export(demo, tmp_path / "net.onnx", **options)
+    model = onnx.load(path)
+    assert (model.opset_import[0].version, model.ir_version) == (opset or 18, ir_version)
+
+
+def test_a_layer_that_needs_a_newer_opset_is_named(tmp_path):
+    model = model_of(apply("BilinearSampler", "warp", variable("data"), variable("grid")))
+    shape = {"data": (1, 3, 4, 4), "grid": (1, 2, 4, 4)}
+    with pytest.raises(mxinspect.MxinspectError, match=r"layer warp .* --opset 16 or later"):
+        mxinspect.export(model, tmp_path / "net.onnx", shape=shape, opset=11)
+    assert not list(tmp_path.iterdir())
+    assert mxinspect.export(model, tmp_path / "net.onnx", shape=shape, opset=16)

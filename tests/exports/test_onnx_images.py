@@ -60,9 +60,11 @@ def test_photos_give_the_rows_of_extract(corpus, cli, tmp_path, name, layer, fla
 
 
 @pytest.mark.parametrize(("shape", "flags", "levels"), CONVENTIONS)
-def test_each_convention_gives_the_pixels_of_extract(tmp_path, shape, flags, levels):
+@pytest.mark.parametrize("opset", [11, 18])
+def test_each_convention_gives_the_pixels_of_extract(tmp_path, shape, flags, levels, opset):
     options = {"shape": shape, "preprocess": Preprocess(**flags)}
-    (path,) = mxinspect.export(through(shape), tmp_path / "net.onnx", raw_images=True, **options)
+    arguments = through(shape), tmp_path / "net.onnx"
+    (path,) = mxinspect.export(*arguments, raw_images=True, opset=opset, **options)
     run = opened(path)
     for image in (photo(37, 90, shape), photo(120, 45, shape), photo(5, 4, shape)):
         (expected,), (found,) = pixels_by_extract(image, options), run(np.stack([image] * 2))
@@ -70,9 +72,10 @@ def test_each_convention_gives_the_pixels_of_extract(tmp_path, shape, flags, lev
 
 
 @pytest.mark.parametrize("options", [{"pool": "max", "l2": True}, {"flip": True, "pool": "avg"}])
-def test_rows_are_finished_as_extract_does_at_any_size(demo, tmp_path, options):
+@pytest.mark.parametrize("opset", [11, 18])
+def test_rows_are_finished_as_extract_does_at_any_size(demo, tmp_path, options, opset):
     arguments = demo, tmp_path / "net.onnx", "relu2_2"
-    (path,) = mxinspect.export(*arguments, raw_images=True, dynamic=True, **options)
+    (path,) = mxinspect.export(*arguments, raw_images=True, dynamic=True, opset=opset, **options)
     images = [photo(height, width)[..., :1].repeat(3, 2) for height, width in ((9, 31), (50, 28))]
     native = Preprocess(size="native")
     with mxinspect.Extractor(demo, "relu2_2", preprocess=native, **options) as extractor:
@@ -146,6 +149,10 @@ def test_size_sets_the_input_without_adding_preprocessing(demo, tmp_path):
         ("net.onnx --dynamic", "takes images of one size"),
         ("net.onnx -l pool1 --dynamic --preprocess --size 30", "Drop --size"),
         ("net.onnx --preprocess --interpolation area", "Only OpenCV has"),
+        ("net.onnx --opset 10", "--opset must be from 11 to 18, not 10"),
+        ("net.onnx --opset 19", "--opset must be from 11 to 18, not 19"),
+        ("net.py --opset 11", "--opset is for ONNX"),
+        ("cut --opset 18", "--opset is for ONNX"),
         ("net.py --preprocess", "is for ONNX"),
         ("cut --l2", "takes only --layer, --from"),
         ("net.pt", "writes .py, .onnx or"),
@@ -160,7 +167,7 @@ def test_what_cannot_be_exported_is_refused(cli, tmp_path, arguments, message):
 
 
 def test_a_model_of_tensors_refuses_what_is_for_images(tmp_path):
-    for option in ("raw_images", "flip", "dynamic"):
+    for option in ("raw_images", "flip"):
         with pytest.raises(MxinspectError, match="image"):
             mxinspect.export(through(), tmp_path / "net.onnx", shape=(1, 5), **{option: True})
 

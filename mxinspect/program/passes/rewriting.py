@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mxinspect.program.builder import Value
 from mxinspect.program.program import Program, Step
 from mxinspect.types import Array
 
@@ -40,3 +41,18 @@ class Rewrite:
     def finish(self) -> Program:
         """Return the rewritten Program, without unused steps and constants."""
         return replace(self.program, steps=tuple(self.steps), constants=self.constants).pruned()
+
+
+def insert_after_input(program: Program, name: str, value: Value, new_name: str) -> Program:
+    """Put the steps that compute `value` from an input first. The others then read it instead."""
+    front = value.builder.finish({new_name: value.builder.label(value.shaped(()), new_name)})
+    rest = (
+        replace(step, inputs=tuple(new_name if x == name else x for x in step.inputs))
+        for step in program.steps
+    )
+    return replace(
+        program,
+        steps=(*front.steps, *rest),
+        constants={**front.constants, **program.constants},
+        types={**program.types, new_name: program.types[name]},
+    )

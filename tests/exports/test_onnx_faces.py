@@ -1,0 +1,86 @@
+"""RetinaFace's boxes, scores and landmarks in ONNX that takes raw images."""
+
+import json
+
+import cv2
+import numpy as np
+import pytest
+
+import mxinspect
+from mxinspect import Preprocess
+from mxinspect.engines.onnx_session import onnxruntime
+from mxinspect.errors import OutputError
+from mxinspect.exports import onnx_faces
+from mxinspect.faces import retinaface
+from tests.exports.test_onnx_images import metadata_of, rgb
+from tests.support import assert_close
+
+FACES = ["boxes", "scores", "landmarks"]
+
+
+def export(corpus, folder, version=1, layers=None, **options):
+    model = mxinspect.load(corpus / f"faces/retinaface-v{version}")
+    (path,) = mxinspect.export(model, folder / "net.onnx", layers, raw_images=True, **options)
+    session = onnxruntime.InferenceSession(path)
+    names = [output.name for output in session.get_outputs()]
+    return path, lambda images: dict(zip(names, session.run(None, {"data": images}), strict=True))
+
+
+@pytest.fixture
+def portrait(corpus):
+    return rgb(corpus / "images/photos/astronaut.png")[0, :300, 20:480]
+
+
+@pytest.mark.parametrize(("version", "opset"), [(1, 18), (2, 11)])
+def test_a_batch_gives_the_faces_of_each_image(corpus, tmp_path, portrait, version, opset):
+    path, run = export(corpus, tmp_path, version, opset=opset)
+    blank = np.zeros_like(portrait)
+    pair, one = np.hstack([portrait, portrait[:, ::-1]]), np.hstack([blank, portrait])
+    found = run(np.stack([one, pair, 0 * pair]))
+    assert list(found) == [*retinaface.OUTPUTS, *FACES]
+    assert list(json.loads(metadata_of(path)["face_outputs"])) == FACES
+    assert (found["scores"] > 0.8).sum(axis=1).tolist() == [1, 2, 0]
+    for row in range(3):
+        maps = {name: found[name][row : row + 1] for name in retinaface.OUTPUTS}
+        scale = retinaface.find_landmark_scale(maps)
+        faces = retinaface.suppress_overlaps(retinaface.decode_outputs(maps, 0.05, scale))
+        faces = faces._replace(boxes=faces.boxes.clip(0, [919, 299] * 2))
+        for name in FACES:
+            assert_close(found[name][row, : len(faces.scores)], getattr(faces, name))
+            assert not found[name][row, len(faces.scores) :].any()
+    assert not run(blank[None])["scores"].any()
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"size": (256, 320)},
+        {"size": "native", "resize": 200},
+        {"size": 224, "resize": 240},
+        {"size": (256, 320), "resize": 200},
+    ],
+)
+def test_faces_are_in_the_pixels_of_the_image_that_was_fed(corpus, tmp_path, portrait, flags):
+    image = cv2.resize(portrait, None, fx=1.5, fy=1.5)
+    found = export(corpus, tmp_path, preprocess=Preprocess(**flags))[1](image[None])
+    (answer,) = mxinspect.predict(mxinspect.load(corpus / "faces/retinaface-v1"), [image])
+    (face,) = answer.boxes
+    assert retinaface.measure_overlaps(np.array(face.box), found["boxes"][0, :1]) > 0.8
+    assert np.abs(found["landmarks"][0, 0] - face.landmarks).max() < 6
+
+
+def test_only_unchanged_maps_are_decoded(corpus, tmp_path, portrait):
+    for options, added in (
+        ({"layers": retinaface.BOX_OUTPUTS}, FACES[:2]),
+        ({"layers": retinaface.BOX_OUTPUTS[:2]}, []),
+        ({"l2": True}, []),
+    ):
+        found = export(corpus, tmp_path, overwrite=True, **options)[1](portrait[None])
+        assert [name for name in found if name not in retinaface.OUTPUTS] == added
+
+
+def test_wrong_decoding_leaves_no_file(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx_faces, "locate_in_image", lambda points, *_: points + 1)
+    with pytest.raises(OutputError, match=r"was not written: its \w+ differs"):
+        export(corpus, tmp_path)
+    assert not list(tmp_path.iterdir())
