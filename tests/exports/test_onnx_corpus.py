@@ -25,7 +25,9 @@ NAMES = [
     for name, entry in MODELS.items()
     if name in QUICK or (EXHAUSTIVE and "Convolution" in (CORPUS / entry["path"]).read_text())
 ]
-NOT_FOR_OPENCV = "cnocr-densenet-gru ssd-resnet50-sagemaker-train ssd512-vgg16-gluoncv yolo3-mobilefacedet".split()
+# OpenCV cannot load their recurrent layers or their suppression.
+NOT_FOR_OPENCV = """cnocr-densenet-gru ssd-resnet50-sagemaker-train ssd512-vgg16-gluoncv
+    yolo3-mobilefacedet""".split()
 
 
 def run_in_opencv(path, inputs):

@@ -7,14 +7,19 @@ import numpy as np
 import onnx
 import pytest
 
+from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.checkpoint.symbol import parse_symbol
+from mxinspect.checkpoint.view import View
 from mxinspect.engines.onnx_session import open_onnx_file
 from mxinspect.errors import UnsupportedError
+from mxinspect.planning.cut import Cut
 from mxinspect.program.builder import Builder
 from mxinspect.program.opsets import OPSETS, convert_to_opset
 from mxinspect.program.passes.plain import use_plain_steps
 from mxinspect.program.to_onnx import to_onnx
 from tests.networks import noise
 from tests.ops.cases import covered_operators, draw_cases
+from tests.ops.test_control import WEIGHTS, branches, nested, recurrence, until_large
 from tests.ops.test_operators import network_of, with_more_rows
 from tests.support import EXHAUSTIVE, assert_close
 
@@ -60,6 +65,23 @@ def test_an_operator_gives_the_same_at_older_opsets(op):
             with pytest.raises(UnsupportedError, match=f"layer node .* --opset {oldest} or later"):
                 convert_to_opset(network.program, 11)
         assert_same_at(network.program, {max(x, oldest) for x in OLDER}, fed)
+
+
+def softened(sym, data):
+    """The values in a loop are no layers, so the Program does not record their ranks."""
+
+    def step(item, state):
+        return [], sym.broadcast_add(state, item.reshape((0, -1, 1))).softmax(axis=1)
+
+    return [sym.contrib.foreach(step, data.swapaxes(0, 1), data.swapaxes(1, 2))[1]]
+
+
+@pytest.mark.filterwarnings("ignore:Cannot decide type")
+@pytest.mark.parametrize("build", [recurrence, until_large, branches, nested, softened])
+def test_loops_and_branches_give_the_same_at_opset_11(mx, build):
+    graph = parse_symbol(mx.sym.Group(list(build(mx.sym, mx.sym.var("data")))).tojson())
+    network = Cut(View(Checkpoint(graph, WEIGHTS)), None, {"data": (2, 3, 4)}).bind()
+    assert_same_at(network.program, [11], {"data": noise(network.fixed_rows or 5, 3, 4)})
 
 
 def record(build, data):
