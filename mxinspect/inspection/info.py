@@ -14,7 +14,7 @@ from mxinspect.findings.role.family import find_family
 from mxinspect.findings.role.final_layers import PASS_THROUGH_OPS, skip_back_over
 from mxinspect.findings.role.meanings import Meaning
 from mxinspect.findings.role.outputs import find_result_layers, is_label
-from mxinspect.findings.role.task import TaskFinding, infer_task
+from mxinspect.findings.role.task import Task, TaskFinding, infer_task
 from mxinspect.findings.role.zoo_attributes import find_zoo_network
 from mxinspect.findings.shape.model_inputs import ModelInput, Origin, find_inputs
 from mxinspect.graph.graph import Graph
@@ -95,7 +95,9 @@ class Info:
         embedding = "no layer stands out"
         if self.embedding:
             embedding = describe_layer(self.embedding, self.embedding_pool and "averaged")
-        cuts = [cut for cut in self.cuts if cut.layer != self.embedding]
+        cuts = [
+            cut for cut in self.cuts if cut.layer != self.embedding or self.task == Task.DETECTOR
+        ]
         return [
             ("Symbol", self.symbol),
             ("Weights", self.params or "none"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import mxinspect
+from mxinspect.architectures.class_names import list_published_classes
 from scripts import check_zoo
 from tests.support import assert_close, need_module
 
@@ -34,6 +35,56 @@ def _gluoncv(mx):
 def test_the_logits_are_gluons(label):
     net = check_zoo.gluon_network(label)
     assert check_zoo.check(label.split("/")[1], net, small=40) <= check_zoo.TOLERANCE
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "yolo3_mobilenet0.25_custom",
+        "ssd_512_resnet18_v1_voc",
+        "fcn_resnet50_voc",
+        "psp_resnet50_ade",
+        "deeplab_resnet50_citys",
+        "simple_pose_resnet18_v1b",
+    ],
+)
+def test_the_boxes_and_maps_are_gluoncvs(name):
+    options = {"crop_size": 40} if name.startswith(("fcn", "psp", "deeplab")) else {}
+    net = check_zoo.gluon_network(f"gluoncv/{name}", **options)
+    assert check_zoo.check(name, net, small=40) <= check_zoo.TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["yolo3_mobilenet0.25_voc", "ssd_300_mobilenet0.25_voc"])
+@pytest.mark.parametrize("has_older_keys", [False, True])
+def test_a_detector_with_new_classes_and_anchors_and_sync_batch_norm(
+    mx, tmp_path, name, has_older_keys
+):
+    net = check_zoo.gluon_network(f"gluoncv/{name}", norm_layer=mx.gluon.contrib.nn.SyncBatchNorm)
+    batch, path = check_zoo.images(3, 72), str(tmp_path / "tuned.params")
+    check_zoo.seed(net, batch.shape)
+    net.reset_class(["hat"])
+    for anchors in net.collect_params(".*anchor_0").values():
+        anchors.set_data(anchors.data() * 0.7)
+    net.collect_params().save(path) if has_older_keys else net.save_parameters(path)
+    assert check_zoo.boxes_error(net, mxinspect.load(path), batch) <= check_zoo.TOLERANCE
+
+
+def test_the_class_names_are_in_the_zoos_order():
+    check_zoo.zoos()
+    from gluoncv import data
+
+    theirs = {
+        "yolo3_darknet53_voc": data.VOCDetection.CLASSES,
+        "yolo3_darknet53_coco": data.COCODetection.CLASSES,
+        "fcn_resnet101_coco": ["background", *data.VOCDetection.CLASSES],
+        "fcn_resnet50_ade": [x.split(",")[0].strip() for x in data.ADE20KSegmentation.CLASSES],
+        "psp_resnet101_citys": [*data.CitySegmentation.CLASSES[:-1], "bicycle"],  # it is misspelt
+        "simple_pose_resnet18_v1b": [
+            x.replace("_", " ") for x in data.COCOKeyPoints.KEYPOINTS.values()
+        ],
+    }
+    for name, classes in theirs.items():
+        assert list_published_classes(name)[1] == list(classes)
 
 
 def test_a_vgg_for_small_grey_images_and_other_classes(tmp_path):

@@ -34,10 +34,10 @@ def build_segmenter(net: Block, image: Map, head: str, backbone: str) -> Map:
     parts = (net[part].with_owner(resnet.owner) for part in PARTS)
     *_, third, x = resnet.add(parts, image, strides=(1, 2, 1, 1), dilations=(1, 1, 2, 4))
     mark_backbone_end(net, x)
-    scores = {"output": _HEADS[head](net["head"], x)}
+    scores = {"scores": _HEADS[head](net["head"], x)}
     auxiliary = _get_fcn_block(net["auxlayer"], 1 if head == "fcn" else 0)
     if auxiliary.is_stored("conv"):
-        scores["auxout"] = _add_classifier(auxiliary, third, 256)
+        scores["aux_scores"] = _add_classifier(auxiliary, third, 256)
     for name, maps in scores.items():
         x = add_output(net, _add_resize(net[name], maps, image), Meaning.SEGMENTATION)
     return x

@@ -15,6 +15,7 @@ from mxinspect.findings.role.final_layers import (
 )
 from mxinspect.findings.role.meanings import Meaning
 from mxinspect.findings.role.task import Task, TaskFinding
+from mxinspect.findings.role.zoo_attributes import AVERAGED, EMBEDDING_ATTRIBUTE
 from mxinspect.findings.shape.image_strides import total_stride
 from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.regions import OnRegions
@@ -55,7 +56,9 @@ def _list_cuts(
     maps = {e: s for e, s in shapes.items() if is_known(s) and len(s) == 4}
     levels = _find_pyramid_levels(view, finding, maps) if finding.task is Task.DETECTOR else []
     features = levels or [node.inputs[0] for node in _list_predictors(view, finding)]
-    if finding.task.needs_whole_image and (backbone := _find_backbone(view, features, maps)):
+    if embedding and embedding.entry.node.attrs.get(EMBEDDING_ATTRIBUTE) == AVERAGED:
+        yield embedding.entry, "the end of the backbone"
+    elif finding.task.needs_whole_image and (backbone := _find_backbone(view, features, maps)):
         yield backbone, "the end of the backbone"
     for number, level in enumerate(levels, 1):
         yield level, f"pyramid level {number}" if levels[1:] else "the maps that boxes come from"

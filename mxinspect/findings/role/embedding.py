@@ -36,7 +36,8 @@ def suggest_embedding(view: View, finding: TaskFinding | None = None) -> Embeddi
     """Return the layer that the classifier reads, or the output if there is no classifier.
 
     For heads that read different layers, return the trunk that they share. Return None for a
-    detector, or a model whose outputs are maps. `finding` saves inferring the task again.
+    detector, or a model whose outputs are maps, unless its graph marks a layer. `finding` saves
+    inferring the task again.
     """
     graph, varying = view.graph, view.checkpoint.input_dependent_nodes
     if len(graph.heads) == 1 and CUT_ATTRIBUTE in graph.heads[0].node.attrs:
