@@ -25,6 +25,7 @@ class ImageSize(NamedTuple):
 
 
 def find_image_size(checkpoint: Checkpoint, fit: Fit) -> ImageSize:
+    """Return the size that SageMaker's settings or an SSD's anchors show, or else the zoo's."""
     architecture, sketch = fit
     if architecture in segmenters.NETWORKS and (size := _read_crop_size(checkpoint, fit)):
         return ImageSize(size[0], size[1], HYPERPARAMETERS)
