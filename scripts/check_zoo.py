@@ -121,7 +121,7 @@ def logits_error(net, model, batch):
 
 def run_gluon(net, batch):
     outputs = net(import_mxnet().nd.array(batch))
-    return [x.asnumpy() for x in (outputs if isinstance(outputs, tuple) else [outputs])]
+    return [x.asnumpy() for x in (outputs if isinstance(outputs, tuple | list) else [outputs])]
 
 
 def run_ours(model, batch, *others):
