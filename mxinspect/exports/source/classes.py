@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import takewhile
 
+from mxinspect.exports.source.bodies import Body
 from mxinspect.exports.source.formatting import write_class, write_function
 from mxinspect.exports.source.members import Member, Module, write_definitions
 from mxinspect.exports.source.names import Names
-from mxinspect.exports.source.outlining import Body
 from mxinspect.exports.source.templates import Defaults, Template, fit_parameters
 
 _MOST_LISTED_RESULTS = 6

@@ -8,6 +8,7 @@ import numpy as np
 
 from mxinspect.engines.network import Network
 from mxinspect.exports.source import preprocessing
+from mxinspect.exports.source.bodies import Body
 from mxinspect.exports.source.classes import ClassWriter, write_signature, write_train_method
 from mxinspect.exports.source.engine_code import IMPORTS, find_needed_definitions
 from mxinspect.exports.source.formatting import format_source, write_class, write_function
@@ -17,7 +18,7 @@ from mxinspect.exports.source.ids import find_id_inputs
 from mxinspect.exports.source.layout import Layout
 from mxinspect.exports.source.literals import call
 from mxinspect.exports.source.members import Module, collect_state
-from mxinspect.exports.source.outlining import Body, Outliner
+from mxinspect.exports.source.outlining import Outliner
 from mxinspect.exports.source.scope import Scope
 from mxinspect.exports.spec import ExportSpec
 from mxinspect.planning.starting import get_whole_graph

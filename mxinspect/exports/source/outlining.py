@@ -4,10 +4,9 @@ import builtins
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
 
 from mxinspect.engines.pytorch.layer_modules import get_original_name
+from mxinspect.exports.source.bodies import Body, Call, insert_calls, join_series
 from mxinspect.exports.source.engine_code import GLOBALS
 from mxinspect.exports.source.forward import MEMBER, list_members
 from mxinspect.exports.source.layout import BlockPath, Layout, Place
@@ -25,61 +24,11 @@ from mxinspect.exports.source.statements import (
     Statement,
     inline_statements,
     name_variables,
-    sort_statements,
 )
 
 # Linters refuse l, I and O. The rest are used by the code that surrounds the statements.
 _RESERVED = frozenset([*dir(builtins), *GLOBALS, *"self l I O block rows start batches".split()])
 _PROPERTY = re.compile(r"\b(_v\d+)\.(?:device|shape\[(\d+)\])")
-_ATTRIBUTE = re.compile(r"\bself\.(\w+)")
-
-
-@dataclass
-class Body:
-    """The `forward` of one module, with what it uses: that of `Net`, or of one block."""
-
-    class_name: str
-    arguments: list[str]
-    result_count: int
-    lines: list[str]
-    members: dict[Member, str]
-    children: dict[str, "Body"] = field(default_factory=dict)
-    """The blocks, by attribute. `stage1.0` is an item of a series."""
-
-    @property
-    def can_train(self) -> bool:
-        members = (member for _, body in self.list_bodies() for member in body.members)
-        return any(stored.is_trainable for member in members for stored in list_tensors(member))
-
-    def list_bodies(self, prefix: str = "") -> Iterator[tuple[str, "Body"]]:
-        """Yield this Body and those of its blocks, each with its prefix in a `state_dict`."""
-        yield prefix, self
-        for attribute, child in self.children.items():
-            yield from child.list_bodies(f"{prefix}{attribute}.")
-
-    def sort_attributes(self, names: Sequence[str]) -> list[str]:
-        """Sort attributes by their first use."""
-        # Within a line, the innermost call comes last and runs first.
-        used = dict.fromkeys(x for line in self.lines for x in reversed(_ATTRIBUTE.findall(line)))
-        order = {name: index for index, name in enumerate(used)}
-        return sorted(names, key=lambda name: order[name.partition(".")[0]])
-
-
-@dataclass
-class _Call:
-    """One run of a block."""
-
-    attribute: str
-    body: Body
-    inputs: list[str]
-    outputs: list[str]
-    replaced: list[Statement]
-
-    def make_statement(self) -> Statement:
-        name, _, index = self.attribute.partition(".")
-        function = f"self.{name}[{index}]" if index else f"self.{name}"
-        expression = f"{function}({', '.join(self.inputs)})"
-        return Statement(", ".join(self.outputs), expression, f"{name}#{self.outputs[0]}")
 
 
 class Outliner:
@@ -105,7 +54,7 @@ class Outliner:
         """Return the Body of `Net`, which takes these values of the Program."""
         calls = [x for x in self._outline_blocks(self._statements, ()) if x]
         runs = [call for each in calls for call in each]
-        statements = _insert_calls(self._statements, runs)
+        statements = insert_calls(self._statements, runs)
         if statements is None:
             statements, runs = list(self._statements), []
         children = {call.attribute: call.body for call in runs}
@@ -114,7 +63,7 @@ class Outliner:
         members = name_members(used, self._layout.shorten, attributes)
         names = Names(_RESERVED)
         arguments = {self._scope.variable(x): names.take(self._layout.shorten(x)) for x in inputs}
-        statements = _join_series(statements, runs)
+        statements = join_series(statements, runs)
         labels = {x.layer: self._layout.shorten(get_original_name(x.layer)) for x in statements}
         lines = self._write_lines(statements, members, arguments, names, labels)
         count = len(self._scope.results)
@@ -137,7 +86,7 @@ class Outliner:
 
     def _outline_blocks(
         self, statements: Sequence[Statement], path: BlockPath
-    ) -> Iterator[list[_Call] | None]:
+    ) -> Iterator[list[Call] | None]:
         """Yield the runs of each block that lies directly in `path`, or None if it is unfit."""
         blocks = defaultdict[str, dict[int, list[Statement]]](dict)
         for statement in statements:
@@ -149,12 +98,12 @@ class Outliner:
             calls = [call for call in found if call and found[0] and call.body == found[0].body]
             yield calls if len(calls) == len(found) else None
 
-    def _outline_block(self, own: list[Statement], path: BlockPath) -> _Call | None:
+    def _outline_block(self, own: list[Statement], path: BlockPath) -> Call | None:
         inner = list(self._outline_blocks(own, path))
         calls = [call for each in inner for call in each or ()]
         if path in self._sharing_blocks or None in inner:
             return None
-        if (statements := _insert_calls(own, calls)) is None:
+        if (statements := insert_calls(own, calls)) is None:
             return None
         labels = {
             x.layer: self._get_place(x).name or get_original_name(x.layer) for x in statements
@@ -176,7 +125,7 @@ class Outliner:
         lines = self._write_lines(statements, members, arguments, names, labels)
         name = self._layout.class_names[path]
         body = Body(name, list(arguments.values()), len(outputs), lines, members, children)
-        return _Call(path[-1], body, inputs, outputs, own)
+        return Call(path[-1], body, inputs, outputs, own)
 
     def _list_inputs(self, expressions: Sequence[str], made: set[str]) -> list[str]:
         """Return the values from outside a block: the latest first, and a shared mask last."""
@@ -219,43 +168,3 @@ class Outliner:
 
         named = [x._replace(expression=MEMBER.sub(get_path, x.expression)) for x in statements]
         return name_variables(inline_statements(named), arguments, names, labels)
-
-
-def _insert_calls(
-    statements: Sequence[Statement], calls: Sequence[_Call]
-) -> list[Statement] | None:
-    """Replace the statements of blocks with calls. Return None if those cannot be put in order."""
-    replaced = {statement for call in calls for statement in call.replaced}
-    lasts = {call.replaced[-1]: call.make_statement() for call in calls}
-    return sort_statements([lasts.get(x, x) for x in statements if x in lasts or x not in replaced])
-
-
-def _join_series(statements: Sequence[Statement], calls: Sequence[_Call]) -> list[Statement]:
-    """Replace the calls of a series with one call or a loop, if each feeds only the next."""
-    reads = Counter(x for each in statements for x in VALUE.findall(each.expression))
-    by_input = {call.inputs[0]: call for call in calls if call.inputs}
-    items = Counter(name.partition(".")[0] for name in {call.attribute for call in calls})
-    replacements: dict[Statement, list[Statement]] = {}
-    for first in calls:
-        name, _, start = first.attribute.partition(".")
-        series = [first]
-        while start and len(series) < items[name] and series[-1].outputs[0] in by_input:
-            series.append(by_input[series[-1].outputs[0]])
-        attributes = [f"{name}.{int(start or 0) + index}" for index in range(items[name])]
-        if [call.attribute for call in series] != attributes or not first.inputs:
-            continue
-        source, *others = first.inputs
-        is_chain = all(
-            reads[a.outputs[0]] == 1 and b.inputs[1:] == others for a, b in pairwise(series)
-        )
-        if not is_chain or any(len(x.outputs) > 1 for x in series) or (others and start != "0"):
-            continue
-        replacements |= {call.make_statement(): [] for call in series}
-        last = series[-1].make_statement()
-        joined = [last._replace(expression=f"self.{name}({source})")]
-        if others:
-            step = f"block({', '.join([last.targets, *others])})"
-            loop = Statement(f"for block in self.{name}: {last.targets}", step, "")
-            joined = [last._replace(expression=source), loop]
-        replacements[last] = joined
-    return [new for statement in statements for new in replacements.get(statement, [statement])]

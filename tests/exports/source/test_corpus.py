@@ -11,18 +11,23 @@ import pytest
 
 import mxinspect
 from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.checkpoint.view import View
 from mxinspect.checks.decisions import (
     feed_decisions,
     find_decision_inputs,
     is_quantised,
     make_comparable,
 )
+from mxinspect.exports.spec import make_export_spec
+from mxinspect.graph.inference import infer_shapes
+from mxinspect.graph.node import Entry
 from mxinspect.model import view_of
 from mxinspect.planning.cut import Cut
+from mxinspect.planning.recipe import Recipe
 from tests.engines.test_corpus_numbers import MODELS, reference
 from tests.exports.source.written import assert_passes_ruff
 from tests.mkldnn import assert_within_a_step
-from tests.support import EXHAUSTIVE, assert_close, need_module
+from tests.support import EXHAUSTIVE, MANIFEST, assert_close, need_module
 
 QUICK = ("cnocr-densenet-gru", "gluoncv-cifar-resnet20-v1")
 NAMES = [name for name in MODELS if EXHAUSTIVE or name in QUICK]
@@ -48,6 +53,37 @@ def run_export(model, layers, inputs, folder):
     subprocess.run([sys.executable, "-B", "-c", COLLEAGUE], cwd=folder, check=True)
     weights.unlink()  # some take half a gigabyte
     return list(np.load(folder / "results.npz").values())
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "layer"),
+    [
+        ("insightface-r100", "stage3.1.conv1", "stage3_unit2_conv1"),
+        ("resnet50-v1-gluon", "stage1.1.bn2", "resnetv10_stage1_batchnorm5_fwd"),
+        (
+            "bert-qa",
+            "transformer_blocks.11.query",
+            "staticbertencoder0_transformer11_multiheadattentioncell0_query_fwd",
+        ),
+    ],
+)
+def test_deep_networks_are_short_and_keep_their_names(torch, corpus, name, path, layer):
+    """People's tuned weights have these names, so a change to the finder must keep them."""
+    from mxinspect.engines.pytorch.layer_modules import mark_layers
+    from mxinspect.exports.source.file import write_source
+
+    (entry,) = (x for x in MANIFEST if x["path"] == f"symbols/{name}-symbol.json")
+    graph = view_of(mxinspect.load(corpus / entry["path"])).graph
+    given = {key: tuple(shape) for key, shape in entry["inputs"].items()}
+    shapes = infer_shapes(graph, given)
+    stored = (node for node in graph.variables if node.name not in given)
+    weights = {node.name: np.zeros(shapes[Entry(node)], np.float32) for node in stored}
+    spec = make_export_spec(
+        Cut(View(Checkpoint(graph, weights)), None, given), Recipe(), False, None
+    )
+    source = write_source(spec, mark_layers(spec.network), None)
+    assert len(source.text.splitlines()) < 200
+    assert source.layers[path] == [layer]
 
 
 @pytest.mark.parametrize("name", NAMES)
