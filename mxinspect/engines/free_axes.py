@@ -4,8 +4,9 @@ import math
 import sys
 from bisect import bisect_left
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import cycle
 from typing import NamedTuple
 
 from mxinspect.engines.network import Network
@@ -21,7 +22,9 @@ STEPS = (1, 2, 4, 8, 16, 32, 64, 128)
 FAR = 4096
 """A graph that takes a size this much larger than usual has no upper limit."""
 # Trial sizes, as indices into the range of each axis. They give every kind of remainder.
-_SCATTERED = ((1, 7, 4), (2, 22, 9), (3, 1, 18), (13, 2, 5), (6, 3, 1), (67, 36, 2))
+_SCATTERED = ((1, 7, 4), (2, 22, 9), (3, 1, 18), (13, 2, 5), (6, 3, 1))
+# Each halving of these leaves an odd size, whether it rounds up (257, 513) or down (255, 511).
+_ODD_SIZES = ((257, 511, 384), (255, 384, 513), (384, 513, 255), (511, 257, 129))
 
 
 @dataclass(frozen=True)
@@ -116,29 +119,26 @@ class SizeSearch:
         out, because a detector's steps change once it has fewer boxes than it keeps.
         """
         widest = [self._find_range(index) for index in range(len(self.axes))]
-        floors = ([int(usual * share) for usual in self.usual] for share in (0, 0.25, 0.5, 1))
-        *wider, narrowest = dict.fromkeys(tuple(map(_drop_below, widest, x)) for x in floors)
-        for ranges in wider:
-            with suppress(ShapeError, UnsupportedError):
-                return self._lower_for_ranges(ranges)
-        return self._lower_for_ranges(narrowest)
+        longest, lower_once = max(self.usual), cache(self._lower_for_ranges)
+
+        def lower_from(floor: int) -> FreeProgram:
+            """Start the longest axis at `floor`, and the others in proportion."""
+            floors = (usual * floor // longest for usual in self.usual)
+            return lower_once(tuple(map(_drop_below, widest, floors)))
+
+        def has_program(floor: int) -> bool:
+            try:
+                return bool(lower_from(floor))
+            except (ShapeError, UnsupportedError):
+                return False
+
+        if has_program(0):
+            return lower_from(0)
+        lower_from(longest)  # raises if even the usual sizes and larger ones have no Program
+        return lower_from(bisect_left(range(longest), True, key=has_program))
 
     def _lower_for_ranges(self, ranges: Sequence[range]) -> FreeProgram:
-        near = [
-            sizes[: FAR // sizes.step] if sizes.stop == sys.maxsize else sizes for sizes in ranges
-        ]
-        count = len(near)
-        # Any shape that varies at all must differ between the ends of the ranges.
-        ends = [
-            (0,) * count,
-            (-1,) * count,
-            *(replace_axis((0,) * count, i, -1) for i in range(count)),
-        ]
-        trials = [
-            tuple(sizes[at[i % len(at)] % len(sizes)] for i, sizes in enumerate(near))
-            for at in (*ends, *_SCATTERED)
-        ]
-        program = self.lower_for_all(sorted(trials, key=math.prod))
+        program = self.lower_for_all(_choose_trials(ranges))
         axes = (replace(axis, sizes=sizes) for axis, sizes in zip(self.axes, ranges, strict=True))
         return FreeProgram(program, tuple(axes))
 
@@ -173,6 +173,20 @@ def describe_range(sizes: range) -> str:
         return str(sizes[0])
     span = f"{sizes[0]} to {sizes[-1]}" if sizes.stop < sys.maxsize else f"{sizes.start} or more"
     return span + (f", in steps of {sizes.step}" if sizes.step > 1 else "")
+
+
+def _choose_trials(ranges: Sequence[range]) -> list[Shape]:
+    """Return sizes, smallest first, at which a wrong formula for a constant would not fit."""
+    near = [x[: FAR // x.step] if x.stop == sys.maxsize else x for x in ranges]
+    # Any shape that varies at all must differ between the ends of the ranges.
+    lowest = (0,) * len(near)
+    ends = [lowest, (-1,) * len(near), *(replace_axis(lowest, i, -1) for i in range(len(near)))]
+    odd = [[(y - x.start) // x.step for x, y in zip(near, cycle(row))] for row in _ODD_SIZES]
+    trials = (
+        tuple(sizes[index % len(sizes)] for sizes, index in zip(near, cycle(indices)))
+        for indices in (*ends, *_SCATTERED, *odd)
+    )
+    return sorted(trials, key=math.prod)
 
 
 def _drop_below(sizes: range, floor: int) -> range:

@@ -145,13 +145,30 @@ def test_a_table_of_offsets_and_joined_scales_limit_the_size(tmp_path):
             session.run(None, {"data": noise(1, 3, *size)})
 
 
+def test_a_limited_pyramid_takes_every_size(tmp_path):
+    """A coarse map equals the finer one once it is doubled, except where that one's size is odd."""
+
+    def build(net, x):
+        fine = halved(net, halved(net, halved(net, halved(net, x))))
+        grown = net.add("slice_like", doubled(net, halved(net, fine)), fine, axes=(2, 3))
+        table = net.add(
+            "slice_like", apply("_ones", "table", shape=(1, 1, 64, 64)), grown, axes=(2, 3)
+        )
+        placed = net.add("broadcast_add", grown, table)
+        return net.add("slice_axis", placed, axis=2, begin=3, end=None)
+
+    _, session = export(model := built(build), tmp_path, (1, 3, 64, 64))
+    for side in range(49, 200, 13):
+        assert_same(session, model, {"data": noise(1, 3, side, 250 - side)})
+
+
 @pytest.mark.parametrize(
     ("name", "limits", "shapes"),
     [
         (
             "yolo3-mobilefacedet",
-            {"height": (128, 1024, 1), "width": (128, 1024, 1)},
-            [(1, 128, 1024, 3), (2, 201, 135, 3)],
+            {"height": (73, 1024, 1), "width": (73, 1024, 1)},
+            [(1, 73, 1024, 3), (2, 201, 135, 3)],
         ),
         ("cnocr-densenet-gru", {"width": (4, None, 1)}, [(1, 1, 32, 4), (3, 1, 32, 431)]),
         ("lstm-ptb-fused", {"length": (1, None, 1)}, [(1, 1), (77, 3)]),

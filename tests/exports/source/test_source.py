@@ -146,7 +146,7 @@ def test_a_detector_takes_the_sizes_that_its_anchors_cover(torch, tmp_path):
     boxes = apply("Reshape", "boxes", apply("Flatten", "flat", maps), shape=(0, -1, 6))
     model = model_of(apply("_contrib_box_nms", "kept", boxes, topk=20), table=noise(1, 3, 30, 30))
     written = exported(model, tmp_path, shape=(1, 3, 16, 16))
-    assert "a height and width of 4 to 30" in written["text"]
+    assert "a height and width of 3 to 30" in written["text"]
     for form in (written["load"](), torch.jit.script(written["load"]())):
         assert_equals_engine(form, model, (1, 3, 4, 5), (3, 3, 30, 11))
 
