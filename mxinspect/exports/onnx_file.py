@@ -24,6 +24,7 @@ from mxinspect.exports.halving import add_casts_to_program, report_rounding, rou
 from mxinspect.exports.onnx_description import describe_model
 from mxinspect.exports.onnx_faces import FaceOutputs, append_faces, check_faces, find_face_outputs
 from mxinspect.exports.onnx_images import prepend_resizing
+from mxinspect.exports.onnx_quantised import fold_quantised_weights
 from mxinspect.exports.spec import ExportSpec
 from mxinspect.faces.retinaface import OUTPUTS
 from mxinspect.files import write_together
@@ -53,6 +54,7 @@ def export_onnx(
     if faces := find_face_outputs(spec):
         program = append_faces(program, spec, faces)
         log.info("After the raw maps it gives %s, in the image's pixels.", abridge(faces.meanings))
+    program = fold_quantised_weights(program, network.graph)
     program = convert_to_opset(use_plain_steps(expand_sigmoid(program)), opset)
     program = add_casts_to_program(program, spec.halves)
     if network.fixed_rows:

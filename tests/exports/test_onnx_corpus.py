@@ -10,7 +10,7 @@ import pytest
 import mxinspect
 from mxinspect.checks.decisions import find_decision_inputs, is_quantised
 from mxinspect.engines.base import Goal
-from mxinspect.engines.onnx_session import onnxruntime
+from mxinspect.engines.onnx_session import onnxruntime, open_onnx_file
 from mxinspect.engines.trials import run_in_onnxruntime
 from mxinspect.model import view_of
 from mxinspect.planning.cut import Cut
@@ -27,11 +27,12 @@ NAMES = [
 ]
 # OpenCV cannot load their recurrent layers or their suppression.
 NOT_FOR_OPENCV = """cnocr-densenet-gru ssd-resnet50-sagemaker-train ssd512-vgg16-gluoncv
-    yolo3-mobilefacedet""".split()
+    yolo3-mobilefacedet mask-rcnn-resnet18 crnn-cnocr-v1""".split()
 
 
-def run_in_opencv(path, inputs):
+def run_in_opencv(path, inputs, is_int8=False):
     net = cv2.dnn.readNetFromONNX(str(path))
+    net.enableWinograd(not is_int8)  # its inexact sums would round to other integers
     for name, array in inputs.items():
         net.setInput(array, name)
     return net.forward([output.name for output in onnx.load(path).graph.output])
@@ -55,16 +56,17 @@ def test_opset_11_equals_mxnet(mx, corpus, name, tmp_path):
     (path,) = mxinspect.export(model, tmp_path / "net.onnx", layers, shape=shapes, opset=11)
     onnx.checker.check_model(path, full_check=True)
     network = Cut(view_of(model), layers).bind(shapes)
-    if find_decision_inputs(network) and not any(map(is_quantised, graph.nodes)):
+    is_int8 = any(map(is_quantised, graph.nodes))
+    if find_decision_inputs(network) and not is_int8:
         # Rounding can tip a choice of boxes. tests/engines compares this Program with MXNet.
         expected = run_in_onnxruntime(network, inputs, Goal.REFERENCE)
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = 1
+        results = open_onnx_file(path)(inputs)
+    else:
+        results = onnxruntime.InferenceSession(path).run(None, inputs)
     wanted = [expected[layer] for layer in layers]
-    results = onnxruntime.InferenceSession(path, settings).run(None, inputs)
     assert_all_close("ONNX Runtime", results, wanted)
     if name not in NOT_FOR_OPENCV:
-        assert_all_close("OpenCV", run_in_opencv(path, inputs), wanted)
+        assert_all_close("OpenCV", run_in_opencv(path, inputs, is_int8), wanted)
     path.unlink()  # some take half a gigabyte
 
 

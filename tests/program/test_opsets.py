@@ -12,6 +12,7 @@ from mxinspect.checkpoint.symbol import parse_symbol
 from mxinspect.checkpoint.view import View
 from mxinspect.engines.onnx_session import open_onnx_file
 from mxinspect.errors import UnsupportedError
+from mxinspect.exports.onnx_quantised import fold_quantised_weights
 from mxinspect.planning.cut import Cut
 from mxinspect.program.builder import Builder
 from mxinspect.program.opsets import OPSETS, convert_to_opset
@@ -41,12 +42,11 @@ def run_at(program, opset, fed):
     return open_onnx_file(model.SerializeToString())(fed)
 
 
-def assert_same_at(program, opsets, fed):
+def assert_same_at(program, opsets, fed, graph=None):
     expected = run_at(program, OPSETS[-1], fed)
+    program = use_plain_steps(fold_quantised_weights(program, graph) if graph else program)
     for opset in opsets:
-        for ours, theirs in zip(
-            run_at(use_plain_steps(program), opset, fed), expected, strict=True
-        ):
+        for ours, theirs in zip(run_at(program, opset, fed), expected, strict=True):
             assert ours.dtype == theirs.dtype
             if theirs.dtype.kind == "f":
                 assert_close(ours, theirs, 1e-5)
@@ -64,7 +64,7 @@ def test_an_operator_gives_the_same_at_older_opsets(op):
         if (oldest := find_oldest_opset(op, case, network.program)) > 11:
             with pytest.raises(UnsupportedError, match=f"layer node .* --opset {oldest} or later"):
                 convert_to_opset(network.program, 11)
-        assert_same_at(network.program, {max(x, oldest) for x in OLDER}, fed)
+        assert_same_at(network.program, {max(x, oldest) for x in OLDER}, fed, network.graph)
 
 
 def softened(sym, data):
