@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mxinspect.findings.role.endings import Ending, Squashing
+from mxinspect.findings.role.family import Family, find_family
 from mxinspect.findings.role.final_layers import is_convolution, walk_back
 from mxinspect.media.transform import Transform
 from mxinspect.predictions.readers import Names, Reader, Row, get_class_name, to_short_floats
@@ -110,7 +111,8 @@ class KeypointReader(MapReader):
 
     def read_prediction(self, row: Row) -> Prediction:
         maps = self._read_maps(row)
-        points = _place_points(np.array([*map(_find_peak, maps)]), self._place_maps(row, maps))
+        cells = np.array([*map(_find_peak, maps)]) + self._offset_in_cell
+        points = _place_points(cells, self._place_maps(row, maps))
         peaks = maps.max(axis=(1, 2))
         scores = to_short_floats(peaks)
         keypoints = [
@@ -118,6 +120,12 @@ class KeypointReader(MapReader):
             for n in sorted(self.selection.pick_best(peaks, top=None))
         ]
         return Prediction(row.id, keypoints=keypoints)
+
+    @cached_property
+    def _offset_in_cell(self) -> float:
+        """GluonCV trains a cell to stand for its top left corner. For others, take its centre."""
+        is_gluon = find_family(self.ending.checkpoint) in (Family.GLUON, Family.GLUONCV_EXPORT)
+        return 0 if is_gluon else 0.5
 
 
 def arrange_maps(output: Array, ending: Ending) -> Array:
@@ -133,12 +141,12 @@ def has_independent_classes(ending: Ending) -> bool:
 
 
 def _find_peak(heat: Array) -> tuple[float, float]:
-    """Return x and y of the hottest cell's centre, a quarter cell towards its hotter neighbours."""
+    """Return x and y of the hottest cell, moved a quarter cell towards its hotter neighbours."""
     y, x = divmod(int(heat.argmax()), heat.shape[1])
 
     def refine(line: Array, place: int) -> float:
         slope = line[place + 1] - line[place - 1] if 0 < place < len(line) - 1 else 0
-        return place + 0.5 + 0.25 * float(np.sign(slope))
+        return place + 0.25 * float(np.sign(slope))
 
     return refine(heat[y], x), refine(heat[:, x], y)
 

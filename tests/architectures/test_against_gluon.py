@@ -87,6 +87,21 @@ def test_the_class_names_are_in_the_zoos_order():
         assert list_published_classes(name)[1] == list(classes)
 
 
+def test_keypoints_are_within_a_quarter_cell_of_gluoncvs(mx, tmp_path):
+    net = check_zoo.gluon_network("gluoncv/simple_pose_resnet18_v1b")
+    from gluoncv.data.transforms.pose import heatmap_to_coord
+
+    image = np.random.default_rng(0).integers(0, 256, (256, 192, 3), np.uint8)
+    batch = ((image / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)).transpose(2, 0, 1)[None]
+    check_zoo.seed(net, batch.shape)
+    net.save_parameters(path := str(tmp_path / "pose.params"))
+    expected, scores = heatmap_to_coord(net(mx.nd.array(batch)), [(0, 0, 192, 256)])
+    (found,) = mxinspect.predict(mxinspect.load(path), [image], min_score=1e-6)
+    errors = [(x.x, x.y) - expected.asnumpy()[0, x.index] for x in found.keypoints]
+    assert len(errors) == (scores.asnumpy() > 0).sum() > 10
+    assert np.abs(errors).max() <= 1  # a cell is four pixels wide
+
+
 def test_a_vgg_for_small_grey_images_and_other_classes(tmp_path):
     net, batch = check_zoo.gluon_network("mxnet/vgg11_bn", classes=7), check_zoo.images(1, 32)
     check_zoo.seed(net, batch.shape)
