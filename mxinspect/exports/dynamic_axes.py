@@ -66,6 +66,9 @@ def free_input_axes(network: Network, height_axis: int | None) -> DynamicProgram
     limited, causes = zip(*(_apply_limits(network, axis) for axis in found), strict=True)
     ranges = " and ".join(f"a {x.name} of {describe_range(x.sizes)}" for x in limited)
     summary = " ".join([f"The network takes {ranges}.", *filter(None, causes)])
+    if height_axis is not None and len(axes) == 1:
+        (fixed,) = set(sides) - set(axes)
+        summary += f" Its {fixed.name} must be {SizeSearch(network, [fixed]).usual[0]}."
     return DynamicProgram(_enforce_limits(program, limited), limited, summary)
 
 

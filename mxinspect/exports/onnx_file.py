@@ -116,6 +116,7 @@ def _open_part(
     described = {value.name for value in (*model.graph.input, *model.graph.output)}
     inner = (name for name in outputs if name not in described)
     model.graph.value_info.extend(map(onnx.helper.make_empty_tensor_value_info, inner))
+    model.graph.value_info.extend(model.graph.output)  # onnx 1.16 looks only there for new inputs
     part = onnx.utils.Extractor(model).extract_model(inputs, outputs)
     return open_onnx_file(bytes(part.SerializeToString()))
 

@@ -33,6 +33,7 @@ NOT_FOR_OPENCV = """cnocr-densenet-gru ssd-resnet50-sagemaker-train ssd512-vgg16
 def run_in_opencv(path, inputs, is_int8=False):
     net = cv2.dnn.readNetFromONNX(str(path))
     net.enableWinograd(not is_int8)  # its inexact sums would round to other integers
+    net.enableFusion(all(x.ndim < 5 for x in inputs.values()))  # which fails on 3-D convolutions
     for name, array in inputs.items():
         net.setInput(array, name)
     return net.forward([output.name for output in onnx.load(path).graph.output])

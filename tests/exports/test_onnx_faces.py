@@ -66,7 +66,10 @@ def test_faces_are_in_the_pixels_of_the_image_that_was_fed(corpus, tmp_path, por
     (answer,) = mxinspect.predict(mxinspect.load(corpus / "faces/retinaface-v1"), [image])
     (face,) = answer.boxes
     assert retinaface.measure_overlaps(np.array(face.box), found["boxes"][0, :1]) > 0.8
-    assert np.abs(found["landmarks"][0, 0] - face.landmarks).max() < 6
+    # The detector sees the face at another size, so this is a twentieth of its width, not exact.
+    assert (
+        np.abs(found["landmarks"][0, 0] - face.landmarks).max() < (face.box[2] - face.box[0]) / 20
+    )
 
 
 def test_only_unchanged_maps_are_decoded(corpus, tmp_path, portrait):

@@ -8,9 +8,11 @@ from mxinspect.program.passes.rewriting import Rewrite
 from mxinspect.program.program import Program, Step
 from mxinspect.types import Array
 
+_GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
+
 
 def use_plain_steps(program: Program) -> Program:
-    """Rewrite backward slices, tiling, padded averages, and reductions over all axes."""
+    """Rewrite backward slices, tiling, padded and 3-D pooling, and reductions over all axes."""
     rewrite = Rewrite(program)
     for step in program.steps:
         data, numbers = step.inputs[0], rewrite.get_parameters(step) or []
@@ -23,6 +25,8 @@ def use_plain_steps(program: Program) -> Program:
             _pad_before_pooling(rewrite, step)  # OpenCV ignores that attribute
         elif step.op == "Tile" and numbers and kind and _can_gather(kind.shape, numbers[0]):
             _tile_by_gathering(rewrite, step, kind.shape)  # OpenCV's Tile mixes up the rows
+        elif step.op in _GLOBAL_POOLS and kind and len(kind.shape) == 5:
+            rewrite.emit(_GLOBAL_POOLS[step.op], step.output, data, [2, 3, 4], keepdims=1)
         elif "Reduce" in step.op and numbers and kind and len(kind.shape) == numbers[0].size:
             rewrite.steps.append(replace(step, inputs=(data,)))  # no axes means all of them
         else:
