@@ -11,6 +11,7 @@ from mxinspect.exports.source.formatting import INDENT, LINE_LENGTH
 from mxinspect.exports.source.literals import call
 from mxinspect.exports.spec import ExportSpec
 from mxinspect.findings.role.meanings import Meaning
+from mxinspect.findings.role.outputs import find_inner_heads
 from mxinspect.findings.role.task import infer_task
 from mxinspect.graph.node import Entry
 
@@ -97,11 +98,13 @@ def _describe_shape(spec: ExportSpec, entry: Entry, row_axis: int | None) -> str
 def _find_meanings(spec: ExportSpec) -> dict[str, list[str]]:
     """Return the words for the meaning of each output whose meaning is known."""
     checkpoint, outputs = spec.cut.checkpoint, spec.cut.outputs
-    task = infer_task(View(checkpoint, tuple(outputs.values())))
+    # An output from which another one is computed is judged alone: it is no detector's result.
+    inner = find_inner_heads(list(outputs.values()))
+    last = tuple(x for x in outputs.values() if x not in inner)
+    task = infer_task(View(checkpoint, last or tuple(outputs.values())))
     found = {output.ending.entry: output for output in task.outputs}
     meanings = {}
     for name, entry in outputs.items():
-        # The task leaves out an output from which another one is computed.
         output = found.get(entry) or infer_task(View(checkpoint, (entry,))).outputs[0]
         if output.ending.entry == entry and output.meaning is not Meaning.UNKNOWN:
             squashing = f", after {output.ending.squashing}" if output.ending.squashing else ""

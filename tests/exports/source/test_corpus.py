@@ -3,6 +3,7 @@
 Each is also scripted. A few run by default, and all with `scripts/test --exhaustive`.
 """
 
+import re
 import subprocess
 import sys
 
@@ -25,7 +26,7 @@ from mxinspect.model import view_of
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.recipe import Recipe
 from tests.engines.test_corpus_numbers import MODELS, reference
-from tests.exports.source.written import assert_passes_ruff
+from tests.exports.source.written import assert_passes_ruff, exported
 from tests.mkldnn import assert_within_a_step
 from tests.support import EXHAUSTIVE, MANIFEST, assert_close, need_module
 
@@ -86,6 +87,15 @@ def test_deep_networks_are_short_and_keep_their_names(torch, corpus, name, path,
     assert source.layers[path] == [layer]
 
 
+def test_a_detectors_inner_layer_is_not_described_as_its_result(torch, corpus, tmp_path):
+    model = mxinspect.load(corpus / "faces/retinaface-v1")
+    layers = [model.layers()[4].name, *model.list_outputs()]
+    header = exported(model, tmp_path, layers, shape=(1, 3, 64, 64))["__doc__"]
+    first, *others = re.findall("^Output .*", header, re.MULTILINE)
+    assert first.endswith("; maps (a guess).")
+    assert sum("box offsets" in line for line in others) == 3
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_source_equals_mxnet(mx, torch, corpus, name, tmp_path):
     need_module("safetensors")
@@ -102,7 +112,8 @@ def test_source_equals_mxnet(mx, torch, corpus, name, tmp_path):
     ):  # integers must agree anyway
         staged, fed = feed_decisions(network, inputs, expected, labels)
         deciding = mxinspect.Model(Checkpoint(staged.graph, staged.weights))
-        actual = dict(zip(staged.names, run_export(deciding, None, fed, tmp_path), strict=True))
+        heads = [staged.graph.labels[entry] for entry in staged.graph.heads]
+        actual = dict(zip(staged.names, run_export(deciding, heads, fed, tmp_path), strict=True))
     for entry, layer in labels.items():
         ours, theirs = (
             make_comparable(entry, x[layer], expected, labels) for x in (actual, expected)
