@@ -3,6 +3,8 @@
 A varied sample runs by default, and all with `scripts/test --exhaustive`.
 """
 
+from itertools import combinations
+
 import cv2
 import onnx
 import pytest
@@ -89,4 +91,15 @@ def test_opencv_runs_retinaface(corpus, tmp_path, version):
     model = mxinspect.load(corpus / f"faces/retinaface-v{version}")
     inputs = {"data": 127 + 60 * noise(1, 3, 96, 128)}
     (path,) = mxinspect.export(model, tmp_path / "net.onnx", shape=(1, 3, 96, 128), opset=11)
+    assert_all_close("OpenCV", run_in_opencv(path, inputs), forward(model, inputs))
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_opencv_reduces_over_any_axes(tmp_path, rows):
+    data, inputs = variable("data"), {"data": noise(rows, 3, 4, 5, 6)}
+    heads = [apply("Pooling", "pool", data, global_pool=True, pool_type="avg")]
+    for axes in (x for count in range(1, 5) for x in combinations(range(1, 5), count)):
+        heads.append(apply("sum", f"sum{len(heads)}", data, axis=axes, keepdims=True))
+    model = model_of(*heads)
+    (path,) = mxinspect.export(model, tmp_path / "net.onnx", shape=(1, 3, 4, 5, 6), opset=11)
     assert_all_close("OpenCV", run_in_opencv(path, inputs), forward(model, inputs))

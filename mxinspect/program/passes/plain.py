@@ -12,7 +12,7 @@ _GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"
 
 
 def use_plain_steps(program: Program) -> Program:
-    """Rewrite backward slices, tiling, padded and 3-D pooling, and reductions over all axes."""
+    """Rewrite backward slices, tiling, padded and 3-D pooling, and reductions over many axes."""
     rewrite = Rewrite(program)
     for step in program.steps:
         data, numbers = step.inputs[0], rewrite.get_parameters(step) or []
@@ -26,9 +26,11 @@ def use_plain_steps(program: Program) -> Program:
         elif step.op == "Tile" and numbers and kind and _can_gather(kind.shape, numbers[0]):
             _tile_by_gathering(rewrite, step, kind.shape)  # OpenCV's Tile mixes up the rows
         elif step.op in _GLOBAL_POOLS and kind and len(kind.shape) == 5:
-            rewrite.emit(_GLOBAL_POOLS[step.op], step.output, data, [2, 3, 4], keepdims=1)
+            _reduce_in_pairs(rewrite, replace(step, op=_GLOBAL_POOLS[step.op]), [2, 3, 4])
         elif "Reduce" in step.op and numbers and kind and len(kind.shape) == numbers[0].size:
             rewrite.steps.append(replace(step, inputs=(data,)))  # no axes means all of them
+        elif "Reduce" in step.op and numbers and numbers[0].size > 2 and step.attrs.get("keepdims"):
+            _reduce_in_pairs(rewrite, step, numbers[0].tolist())
         else:
             rewrite.steps.append(step)
     return rewrite.finish()
@@ -40,6 +42,15 @@ def _pad_before_pooling(rewrite: Rewrite, step: Step) -> None:
     padded = rewrite.emit("Pad", f"{step.output}/padded", *step.inputs, (0, 0, *near, 0, 0, *far))
     attrs = {**step.attrs, "pads": (0,) * len(pads)}
     rewrite.steps.append(replace(step, inputs=(padded,), attrs=attrs))
+
+
+def _reduce_in_pairs(rewrite: Rewrite, step: Step, axes: list[int]) -> None:
+    """Reduce two axes at a time, since OpenCV gives wrong values for three."""
+    value = step.inputs[0]
+    while axes:
+        axes, pair = axes[:-2], axes[-2:]
+        name = f"{step.output}/axis{pair[0]}" if axes else step.output
+        value = rewrite.emit(step.op, name, value, pair, keepdims=1)
 
 
 def _can_gather(shape: tuple[int | None, ...], repeats: Array) -> bool:
