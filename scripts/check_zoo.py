@@ -23,6 +23,7 @@ from PIL import ImageFile
 
 import mxinspect
 from mxinspect.architectures.catalogue import ARCHITECTURES, CLASSIFIERS, NAMES, find_by_name
+from mxinspect.architectures.families.segmenters import GRID4
 from mxinspect.architectures.recognise import recognise_network
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.engines.mxnet_import import import_mxnet
@@ -64,9 +65,19 @@ def gluon_network(label, **options):
             options.setdefault("classes", ["cat", "dog", "bird"])
     try:
         with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            if zoo == "gluoncv" and name.endswith(GRID4):
+                return _build_older_psp(name, options)
             return zoos()[zoo].get_model(name, pretrained=False, **options)
     except ValueError:
         return None
+
+
+def _build_older_psp(name, options):
+    """GluonCV 0.3's PSPNet, which computes what today's does but for its finest grid."""
+    net = zoos()["gluoncv"].get_model(name.replace(GRID4, "_ade"), pretrained=False, **options)
+    pool = net.head.psp.pool
+    net.head.psp.pool = lambda api, maps, cells: pool(api, maps, min(cells, 4))
+    return net
 
 
 def seed(net, shape, gain=2):
@@ -200,7 +211,7 @@ def check(name, net, small=SMALL):
     seed(net, batches[0].shape, gain)
     with tempfile.TemporaryDirectory() as folder:
         net.save_parameters(path := str(Path(folder, "weights")))
-        model = mxinspect.load(path)
+        model = mxinspect.load(path, network=name if name.endswith(GRID4) else None)
         found = model.info(batches[0].shape)
         assert found.network == architecture.name, f"taken for {found.network}"
         assert found.embedding, "it has no default layer"
@@ -218,7 +229,7 @@ def _check_older_keys(name, net, model, prefix):
     }
     is_ambiguous = name.startswith("resnet") and any(f"_v1{letter}" in name for letter in "cdes")
     bare = Checkpoint(Graph(()), dict(sorted(arrays.items())))
-    graph = recognise_network(bare, name if is_ambiguous else None).graph
+    graph = recognise_network(bare, name if is_ambiguous or name.endswith(GRID4) else None).graph
     expected = [older.get(key, key) for key in model.get_internals().list_outputs()]
     built = [entry.name for entry in graph.internals]
     if name == "googlenet":  # its classifier's layer is `head.2` or `output`

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from mxinspect.architectures.blocks import Architecture
-from mxinspect.architectures.catalogue import find_fits
+from mxinspect.architectures.catalogue import CLASSIFIERS, find_fits
 from mxinspect.architectures.keys import Keys, detect_key_style
 from mxinspect.architectures.sketch import Leeway, Sketch
 from mxinspect.errors import abridge
@@ -38,7 +38,7 @@ def describe_nearest_network(
         finding = f"is a custom network whose backbone is {name}: {differences}. {_UNCERTAIN}"
     elif len(sketch.faults) + len(sketch.unused_keys) <= (1 - _NEAR) * len(sketch.wanted):
         finding = f"almost fits {name}, but {differences}"
-    elif backbones := _guess_backbones(candidates, keys.shapes):
+    elif backbones := _guess_backbones(keys.shapes):
         finding = (
             f"seems to be a detector or custom network whose backbone is {backbones}. {_UNCERTAIN}"
         )
@@ -53,13 +53,13 @@ def _describe_differences(sketch: Sketch) -> str:
     return "; ".join(part for part in (faults, unused) if part)
 
 
-def _guess_backbones(candidates: Sequence[Architecture], shapes: Mapping[str, Shape]) -> str:
+def _guess_backbones(shapes: Mapping[str, Shape]) -> str:
     """Return the names of the networks that the file seems to contain as a backbone.
 
     A wrapper renames and renumbers its backbone's layers, so only shapes are compared.
     """
     stored, scores = _count_shapes(shapes.items()), dict[str, int]()
-    for architecture, sketch in find_fits(candidates, detect_key_style({}), Leeway.ANY):
+    for architecture, sketch in find_fits(CLASSIFIERS, detect_key_style({}), Leeway.ANY):
         body = [
             (key, shape) for key, shape in sketch.wanted.items() if key not in sketch.classifier
         ]

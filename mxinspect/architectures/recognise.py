@@ -13,7 +13,12 @@ from mxinspect.architectures.catalogue import (
 from mxinspect.architectures.keys import detect_key_style
 from mxinspect.architectures.misses import describe_nearest_network
 from mxinspect.architectures.sketch import Leeway
-from mxinspect.architectures.training import ImageSize, find_class_names, find_image_size
+from mxinspect.architectures.training import (
+    ImageSize,
+    choose_psp_grid,
+    find_class_names,
+    find_image_size,
+)
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import CheckpointError, UsageError, abridge
 from mxinspect.findings.role.family import FAMILY_ATTRIBUTE, Family
@@ -44,6 +49,8 @@ def recognise_network(checkpoint: Checkpoint, network: str | None = None) -> Che
         return checkpoint
 
     found.sort(key=lambda fit: fit.sketch.distance)
+    if network is None:
+        found = choose_psp_grid(checkpoint, found)
     rivals = [
         fit.architecture.name
         for place, fit in enumerate(found)

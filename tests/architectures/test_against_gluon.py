@@ -44,6 +44,7 @@ def test_the_logits_are_gluons(label):
         "ssd_512_resnet18_v1_voc",
         "fcn_resnet50_voc",
         "psp_resnet50_ade",
+        "psp_resnet50_grid4",
         "deeplab_resnet50_citys",
         "simple_pose_resnet18_v1b",
     ],

@@ -26,10 +26,12 @@ def write(path, shapes, **arrays):
 
 def narrow(name, classes):
     """A network's keys and shapes, with at most 8 channels in its hidden layers."""
-    return {
+    shapes = {
         key: tuple(classes if n == 20 else min(n, 8) for n in shape)
         for key, shape in published(name).items()
     }
+    joined = {"head.block.0.weight": (8, 5 * 8, 3, 3)} if name.startswith("psp") else {}
+    return shapes | joined
 
 
 @pytest.fixture
@@ -111,6 +113,57 @@ def test_classes_are_named_only_if_the_data_set_is(tmp_path, file, network, clas
     model = mxinspect.load(write(tmp_path / file, narrow("fcn_resnet50", classes)), network=network)
     (found,) = mxinspect.predict(model, IMAGE, preset="gluon", shape=(1, 3, 16, 16))
     assert found.segmentation.classes[0].name == expected
+
+
+@pytest.mark.parametrize(
+    ("file", "network"),
+    [
+        ("checkpoint.params", "psp_resnet50"),
+        ("psp_resnet50_ade-3f220f53.params", "psp_resnet50"),
+        ("psp_resnet50_ade-0c42cb73.params", "psp_resnet50_grid4"),
+    ],
+)
+def test_a_download_shows_its_psps_grid(tmp_path, caplog, file, network):
+    model = mxinspect.load(write(tmp_path / file, narrow("psp_resnet50", 150)))
+    assert model.info().network == network
+    assert ("add _grid4" in caplog.text) == (network == "psp_resnet50")
+    assert ("those of ADE20K" in caplog.text) == ("ade" in file)
+
+
+@pytest.mark.parametrize(
+    ("name", "found"), [("fcn_resnet50", "fcn_resnet50"), ("psp_resnet50", "psp_resnet50_grid4")]
+)
+def test_the_older_keys_of_gluoncv_0_3(name, found):
+    shapes = published(name, older=True)
+    assert recognised(shapes) == name
+    shapes = {"net0_" + k.replace("resnetv1s_", "resnetv1b0_"): s for k, s in shapes.items()}
+    assert recognised(shapes) == found
+
+
+def test_sagemakers_psp_needs_its_grid_named(cli, job):
+    for name in ("model_algo-1", "model_best.params"):
+        write(job / name, narrow("psp_resnet50", 3))
+    (job / "hyperparams.json").write_text(json.dumps(SETTINGS | {"algorithm": "psp"}))
+    for network in ("psp_resnet50", "psp_resnet50_grid4"):
+        with pytest.raises(CheckpointError, match=f"--network {network} for"):
+            mxinspect.load(job / "model_best.params")
+        info = mxinspect.load(job, network=network).info()
+        assert (info.network, info.inputs[0].shape) == (network, (1, 3, 48, 48))
+    (job / "hyperparams.json").unlink()
+    assert "from SageMaker" in cli("info", job / "model_algo-1").err
+    assert cli("params", job / "model_algo-1").status == 0
+
+
+def test_a_pose_download_for_small_images_takes_their_size(tmp_path):
+    name = "simple_pose_resnet18_v1b"
+    path = write(tmp_path / f"{name}-ccd24037.params", narrow(name, 17))
+    assert mxinspect.load(path).info().inputs[0].shape == (1, 3, 128, 96)
+
+
+def test_only_a_classifier_is_named_as_a_backbone():
+    shapes = {f"net.{key}": shape for key, shape in published("psp_resnet50").items()}
+    with pytest.raises(CheckpointError, match="backbone is resnet50_v1e or resnet50_v1s"):
+        recognised(shapes)
 
 
 def test_a_models_own_class_names_come_first(tmp_path):

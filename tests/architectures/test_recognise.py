@@ -48,9 +48,10 @@ def weights(tmp_path):
     return path
 
 
-def test_no_two_networks_have_the_same_dotted_keys_and_shapes():
-    sketches = [fit.sketch for fit in find_fits(ARCHITECTURES, detect_key_style({}), Leeway.ANY)]
-    assert len({frozenset(sketch.wanted.items()) for sketch in sketches}) == len(ARCHITECTURES)
+def test_no_two_networks_have_the_same_dotted_keys_and_shapes_but_for_psps_grid():
+    networks = [each for each in ARCHITECTURES if not each.name.endswith("_grid4")]
+    sketches = [fit.sketch for fit in find_fits(networks, detect_key_style({}), Leeway.ANY)]
+    assert len({frozenset(sketch.wanted.items()) for sketch in sketches}) == len(networks)
     assert all(len({step.name for step in each.steps}) == len(each.steps) for each in sketches)
 
 

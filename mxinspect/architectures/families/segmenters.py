@@ -4,6 +4,7 @@ Each resize takes its size from the maps or the image that it must match. So any
 as in GluonCV's `predict`, and the `crop_size` of training gives the numbers of GluonCV's export.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 from mxinspect.architectures.blocks import Architecture, Block, Map
@@ -14,7 +15,13 @@ from mxinspect.architectures.heads import (
     count_classes,
     mark_backbone_end,
 )
+from mxinspect.architectures.keys import Address, Keys, PrefixedKeys
 from mxinspect.findings.role.meanings import Meaning
+
+_Head = Callable[[Block, Map], Map]
+GRID4 = "_grid4"
+"""Ends the name of a PSPNet of GluonCV 0.3, whose finest grid has 4 cells a side and not 6."""
+_STEM_OF_0_3 = Address("", "conv", 0, "resnetv1b#_")
 
 # The data sets of each head's published networks, by backbone.
 _PUBLISHED = {
@@ -29,13 +36,14 @@ _PUBLISHED = {
 }
 
 
-def build_segmenter(net: Block, image: Map, head: str, backbone: str) -> Map:
+def build_segmenter(net: Block, image: Map, add_head: _Head, backbone: str) -> Map:
     resnet = BACKBONES.get(f"{backbone}_v1s") or BACKBONES[backbone]
-    parts = (net[part].with_owner(resnet.owner) for part in PARTS)
+    owner = _STEM_OF_0_3.owner if has_keys_of_0_3(net.sketch.keys) else resnet.owner
+    parts = (net[part].with_owner(owner) for part in PARTS)
     *_, third, x = resnet.add(parts, image, strides=(1, 2, 1, 1), dilations=(1, 1, 2, 4))
     mark_backbone_end(net, x)
-    scores = {"scores": _HEADS[head](net["head"], x)}
-    auxiliary = _get_fcn_block(net["auxlayer"], 1 if head == "fcn" else 0)
+    scores = {"scores": add_head(net["head"], x)}
+    auxiliary = _get_fcn_block(net["auxlayer"], 1 if add_head is _add_fcn_head else 0)
     if auxiliary.is_stored("conv"):
         scores["aux_scores"] = _add_classifier(auxiliary, third, 256)
     for name, maps in scores.items():
@@ -43,13 +51,18 @@ def build_segmenter(net: Block, image: Map, head: str, backbone: str) -> Map:
     return x
 
 
+def has_keys_of_0_3(keys: Keys) -> bool:
+    """Return whether a file has GluonCV 0.3's older keys, which call a ResNet v1s a v1b."""
+    return isinstance(keys, PrefixedKeys) and keys.has_block(_STEM_OF_0_3)
+
+
 def _add_fcn_head(head: Block, x: Map) -> Map:
     return _add_classifier(_get_fcn_block(head, 0), x, 512)
 
 
-def _add_psp_head(head: Block, x: Map) -> Map:
+def _add_psp_head(head: Block, x: Map, finest: int = 6) -> Map:
     branches = [x]
-    for number, cells in enumerate((1, 2, 3, 6)):
+    for number, cells in enumerate((1, 2, 3, finest)):
         block = head["psp"][f"conv{number + 1}"]
         block = block.with_owner(f"_pyramidpooling0_hybridsequential{number}_")
         y = block["pool"].op("_contrib_AdaptiveAvgPooling2D", x, output_size=(cells, cells))
@@ -89,15 +102,32 @@ def _add_resize(block: Block, x: Map, like: Map) -> Map:
     return block.op("_contrib_BilinearResize2D", x, like, mode="like")
 
 
-_HEADS = {"fcn": _add_fcn_head, "psp": _add_psp_head, "deeplab": _add_deeplab_head}
+_HEADS: dict[str, _Head] = {
+    "fcn": _add_fcn_head,
+    "psp": _add_psp_head,
+    "deeplab": _add_deeplab_head,
+}
+_DILATED = "Its backbone is dilated to a stride of 8."
+_GRID6 = (
+    f" Its finest grid has 6 cells a side. If GluonCV 0.3 trained it, add {GRID4} to its name in "
+    "--network."
+)
 NETWORKS = [
     Architecture(
         f"{head}_{backbone}",
-        partial(build_segmenter, head=head, backbone=backbone),
+        partial(build_segmenter, add_head=_HEADS[head], backbone=backbone),
         480,
         tuple(f"{head}_{backbone}_{dataset}" for dataset in datasets.split()),
-        remark="Its backbone is dilated to a stride of 8.",
+        remark=_DILATED + (_GRID6 if head == "psp" else ""),
     )
     for head, backbones in _PUBLISHED.items()
     for backbone, datasets in backbones.items()
+] + [
+    Architecture(
+        f"psp_{backbone}{GRID4}",
+        partial(build_segmenter, add_head=partial(_add_psp_head, finest=4), backbone=backbone),
+        480,
+        remark=f"{_DILATED} Its finest grid has 4 cells a side, as in GluonCV 0.3.",
+    )
+    for backbone in _PUBLISHED["psp"]
 ]
