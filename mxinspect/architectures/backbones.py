@@ -6,7 +6,7 @@ both. So a backbone counts only under a head that is known to leave them alone.
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
@@ -140,7 +140,23 @@ def _has_dense_head(sketch: Sketch, replaced: Shapes) -> bool:
         len(dense) + sum(len(shape) == 1 for shape in left) == len(left)
         and all(read in features | reached for _, read in dense)
         and all(shape[0] in reached for shape in left if len(shape) == 1)
+        and not _starts_with_batch_norm(sketch, features)
     )
+
+
+def _starts_with_batch_norm(sketch: Sketch, features: Container[int]) -> bool:
+    """Return whether a BatchNorm as wide as the features is stored before any layer of that width.
+
+    Shapes alone do not tell it from one that follows a dense layer of the same width.
+    """
+    made = set[int]()
+    for key in sketch.unused_keys:
+        shape = sketch.keys.shapes[key]
+        if len(shape) > 1:
+            made.add(shape[0])
+        elif key.endswith("gamma") and shape[0] in features and shape[0] not in made:
+            return True
+    return False
 
 
 def _end_with_features(steps: list[Step]) -> None:

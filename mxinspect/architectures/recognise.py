@@ -102,6 +102,7 @@ def _log_recognised_network(fit: Fit, size: ImageSize, is_given: bool) -> None:
     if left_out := sketch.unused_keys:
         log.warning(
             "Only the backbone is built, because the weights do not show what the rest computes. "
+            "That includes the pooling, which is taken to be an average. "
             "Left out: %s. `params` names them all.",
             abridge(left_out),
         )

@@ -109,6 +109,7 @@ def test_every_classifier_is_found_under_a_dense_head(holder):
         ("resnet18_v1", backbone("resnet18_v1", "")),
         ("resnet18_v1", backbone("resnet18_v1", "") | moved(HEAD, "head.", "1")),
         ("resnet18_v1", backbone("resnet18_v1") | HEAD | {"head.1.gamma": (96,)}),
+        ("resnet18_v1", backbone("resnet18_v1") | {"a.weight": (512, 512), "b.gamma": (512,)}),
         ("se_resnet18_v1", backbone("se_resnet18_v1", "base.") | HEAD),
         ("vgg11", without(without(backbone("vgg11"), "features.21"), "features.23") | HEAD),
         ("mobilenetv2_1.0", moved(published("mobilenetv2_1.0"), "", "net.")),
@@ -132,6 +133,7 @@ def test_an_rcnn_runs_up_to_the_stage_that_works_on_regions(name):
     "extra",
     [
         {"bn.gamma": (512,), "classifier.weight": (751, 512)},  # re-identification
+        {"bn.gamma": (512,), "embedding.weight": (512, 512), "classifier.weight": (751, 512)},
         {"head.0.weight": (21, 512, 1, 1)},  # segmentation
         {"head.0.weight": (10, 512 * 14 * 14)},
         HEAD | {"base.7.1.gate.weight": (32, 512)},
