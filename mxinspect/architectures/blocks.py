@@ -208,9 +208,9 @@ class Block:
         """Add a layer that sums two maps."""
         return self.combine("elemwise_add", x, other)
 
-    def concat(self, *maps: Map) -> Map:
-        joined = self.op("Concat", *maps, dim=1, num_args=len(maps))
-        return joined._replace(channels=sum(each.channels for each in maps))
+    def concat(self, *maps: Map, axis: int = 1) -> Map:
+        joined = self.op("Concat", *maps, dim=axis, num_args=len(maps))
+        return joined._replace(channels=sum(x.channels for x in maps)) if axis == 1 else joined
 
     def conv_bn_act(
         self,

@@ -1,6 +1,6 @@
 """The layers that detectors, segmenters and pose networks put on a backbone."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 
 from mxinspect.architectures.blocks import Block, Map
 from mxinspect.findings.role.meanings import Meaning
@@ -67,10 +67,6 @@ def add_slice(block: Block, x: Map, begin: int, end: int | None) -> Map:
     return block.op("slice_axis", x, axis=-1, begin=begin, end=end)
 
 
-def add_concat(block: Block, parts: Sequence[Map], axis: int) -> Map:
-    return block.op("Concat", *parts, dim=axis, num_args=len(parts))
-
-
 def add_candidates(block: Block, scores: Map, corners: Map) -> Map:
     """Add a table with a row of class, score and corners for each class of each box.
 
@@ -85,7 +81,7 @@ def add_candidates(block: Block, scores: Map, corners: Map) -> Map:
     corners = block["one_class"].op("expand_dims", corners, axis=1)
     corners = block["corner_columns"].op("tile", corners, reps=(1, classes, 1, 1))
     return block.op(
-        "Reshape", add_concat(block["table"], [ids, scores, corners], 3), shape=(0, -1, 6)
+        "Reshape", block["table"].concat(ids, scores, corners, axis=3), shape=(0, -1, 6)
     )
 
 

@@ -13,7 +13,6 @@ from mxinspect.architectures.families.ssd_features import (
 from mxinspect.architectures.heads import (
     SUPPRESSION,
     add_candidates,
-    add_concat,
     add_predictor,
     add_slice,
     add_suppression,
@@ -48,9 +47,9 @@ def build_ssd(net: Block, x: Map, add_features: _Features, is_lite: bool) -> Map
         scores.append(_add_rows(classifier, maps, count, classes + 1, kernel))
         offsets.append(_add_rows(regressor, maps, count, 4, kernel))
 
-    coded = add_concat(net["box_preds"], offsets, 1), add_concat(net["anchors"], anchors, 1)
+    coded = net["box_preds"].concat(*offsets), net["anchors"].concat(*anchors)
     corners = net["bbox_decoder"].op("_contrib_box_decode", *coded, **_DEVIATIONS)
-    shares = net["softmax"].op("softmax", add_concat(net["cls_preds"], scores, 1), axis=-1)
+    shares = net["softmax"].op("softmax", net["cls_preds"].concat(*scores), axis=-1)
     foreground = add_slice(net["cls_decoder"], shares, 1, None)
     return add_suppression(net, add_candidates(net["candidates"], foreground, corners))
 

@@ -9,7 +9,6 @@ from mxinspect.architectures.families.mobilenet import add_mobilenet_v1
 from mxinspect.architectures.heads import (
     SUPPRESSION,
     add_candidates,
-    add_concat,
     add_predictor,
     add_slice,
     add_suppression,
@@ -43,7 +42,7 @@ def build_yolo3(net: Block, x: Map, variant: str) -> Map:
         tip = add_darknet_conv(block["tip"], x, 2 * width, 3)
         output = net["yolo_outputs"][level].with_owner(f"yolooutputv3{level}_")
         tables.append(_add_decoder(output, tip, level))
-    return add_suppression(net, add_concat(net["candidates"], tables, 1))
+    return add_suppression(net, net["candidates"].concat(*tables))
 
 
 def _join_route(block: Block, x: Map, route: Map) -> Map:
@@ -75,7 +74,7 @@ def _add_decoder(block: Block, x: Map, level: int) -> Map:
         block["top_left"].op("elemwise_sub", centres, half),
         block["bottom_right"].add(centres, half),
     ]
-    corners = block["boxes"].op("Reshape", add_concat(block["corners"], ends, 3), shape=(0, -1, 4))
+    corners = block["boxes"].op("Reshape", block["corners"].concat(*ends, axis=3), shape=(0, -1, 4))
 
     factors = add_part("classes", "sigmoid", 5, None), add_part("objectness", "sigmoid", 4, 5)
     scores = block["class_scores"].op("broadcast_mul", *factors)
