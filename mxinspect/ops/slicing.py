@@ -90,6 +90,11 @@ class SliceLike(Slicing):
         (like,) = others
         axes = [check_axis(axis, len(data)) for axis in self.axes or range(len(data))]
         require(max(axes) < len(like), f"{format_shape(like)} has too few axes")
+        require(
+            all(like[axis] <= data[axis] for axis in axes),
+            f"{format_shape(data)} is too small to be cropped to {format_shape(like)}. "
+            "If it is a detector's stored grid or anchors, the image is too large",
+        )
         return {axis: make_slice(0, like[axis], data[axis]) for axis in axes}
 
 

@@ -53,6 +53,7 @@ def test_start_states_learn_their_batch_size_through_expand_dims_and_concat(mx):
         ("SliceChannel", {"num_outputs": "4"}, [(4, 6)], "6 is not 4 equal parts"),
         ("slice", {"begin": "0", "end": "2", "step": "0"}, [(4,)], "step cannot be 0"),
         ("slice_axis", {"axis": "0", "begin": "0", "end": "5"}, [(4,)], "outside a size of 4"),
+        ("slice_like", {}, [(4,), (5,)], "image is too large"),
         ("transpose", {"axes": "(1, -1)"}, [(4, 6)], "named twice"),
         ("broadcast_add", {}, [(4, 6), (4,)], "do not broadcast"),
         ("topk", {"k": "7"}, [(4, 6)], "more than the 6 elements"),
