@@ -32,11 +32,11 @@ def embed(model, layers, inputs, **options):
 @pytest.mark.parametrize("length", [1, 5])
 def test_stages_give_the_same_rows(demo, length, opened, monkeypatch):
     run = demo, ["pool1", "fc7"], SAMPLES / "3"
-    expected = embed(*run, pool="avg")
+    expected, whole = embed(*run, pool="avg"), len(opened) - 1  # trial sessions may come first
     monkeypatch.setattr(onnx_session, "LONGEST_STAGE", length)
     for layer, rows in embed(*run, pool="avg").items():
         assert_close(rows, expected[layer])
-    assert max(opened[1:]) < opened[0]
+    assert max(opened[whole + 1 :]) < opened[whole]
 
 
 def test_batch_size_reaches_every_stage(opened, monkeypatch):
