@@ -147,6 +147,11 @@ def test_our_own_onnx_exports_pass(cli, tmp_path, flags):
     assert json.loads(outcome.out)["first_divergence"] is None
 
 
+def test_halved_weights_are_kept_behind_the_preprocessing(demo, tmp_path):
+    (path,) = mxinspect.export(demo, tmp_path / "net.onnx", raw_images=True, dtype="float16")
+    assert mxinspect.verify(demo, against=path, tolerance=1e-2).first_divergence is None
+
+
 def test_a_saturated_softmax_does_not_hide_wrong_logits(tmp_path):
     weight = np.array([[50, 50], [1, 2], [3, 1]], np.float32)
     model = model_of(apply("softmax", "prob", dense("fc", variable("data"), 3)), fc_weight=weight)

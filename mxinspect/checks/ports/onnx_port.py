@@ -1,5 +1,6 @@
 """A port in an ONNX file, run by ONNX Runtime with every value exposed."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +21,8 @@ class OnnxPort(Port):
         try:
             model = onnx.load(path, format="protobuf")
             graph = model.graph
+            _keep_only_network(model)
             self.output_names = [value.name for value in graph.output]
-            _skip_resizing(model)
             stored = {tensor.name for tensor in graph.initializer}
             self._inputs = [value for value in graph.input if value.name not in stored]
             self._labels = {
@@ -88,15 +89,24 @@ class OnnxPort(Port):
         )
 
 
-def _skip_resizing(model: onnx.ModelProto) -> None:
-    """In our own export with --preprocess, feed the pixels behind its resizing.
+def _keep_only_network(model: onnx.ModelProto) -> None:
+    """In our own export with --preprocess, drop the resizing and any decoding of faces.
 
-    That may differ from OpenCV's by a level, which would hide any real difference.
+    The resizing may differ from OpenCV's by a level, which would hide any real difference.
+    The faces need the image before it, and the model has no layer to compare them with.
     """
     graph = model.graph
-    for place, node in enumerate(graph.node):
-        if list(node.output) == [get_resized_name(graph.input[0].name)]:
-            del graph.node[: place + 1]
-            graph.input[0].name = node.output[0]
-            graph.input[0].type.tensor_type.shape.dim[-1].dim_param = "channels"
-            return
+    resized = get_resized_name(graph.input[0].name) if graph.input else ""
+    if not resized or all(resized not in node.output for node in graph.node):
+        return
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    faces = json.loads(metadata.get("face_outputs", "{}"))
+    del graph.output[len(graph.output) - len(faces) :]
+    needed = {value.name for value in graph.output}
+    for index, node in reversed(list(enumerate(graph.node))):
+        if resized in node.output or needed.isdisjoint(node.output):
+            del graph.node[index]
+        else:
+            needed.update(node.input)
+    graph.input[0].name = resized
+    graph.input[0].type.tensor_type.shape.dim[-1].dim_param = "channels"
