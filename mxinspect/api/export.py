@@ -87,12 +87,13 @@ def export(
         raise UsageError("preprocess is a mxinspect.Preprocess. --preprocess is raw_images=True.")
     flags = preprocess or Preprocess()
     recipe = Recipe(shape=shape, preset=preset, preprocess=flags, pool=pool, flip=flip, l2=l2)
-    if flags.size is None:
+    keeps_size = raw_images and needs_native_size(cut, recipe)
+    if flags.size is None and not keeps_size:
         warn_of_inferred_shapes(cut.inputs)
     if suffix in (".onnx", ".py"):
         write_onnx = partial(export_onnx, opset=int(opset or OPSET))
         write = write_onnx if suffix == ".onnx" else _load_source_exporter(raw_images)
-        dynamic = dynamic or (raw_images and needs_native_size(cut, recipe))
+        dynamic = dynamic or keeps_size
         recipe = with_native_size(cut, recipe, raw_images) if dynamic else recipe
         with limit_cpus(threads):
             spec = make_export_spec(cut, recipe, raw_images, Path(classes) if classes else None)

@@ -65,7 +65,7 @@ class Faces(NamedTuple):
 
 
 def decode_outputs(outputs: Arrays, min_score: float, landmark_scale: float | None) -> Faces:
-    """Return the face of every anchor that scores at least `min_score`, for one image.
+    """Return the face of every anchor that scores at least `min_score`, in the first image.
 
     Without a `landmark_scale` the detector has no landmarks, and zeros stand in for them.
     """
@@ -123,7 +123,7 @@ def _decode_faces_by_stride(
         centre, reach = origin + offsets[:, :2] * side, (np.exp(offsets[:, 2:]) * side - 1) / 2
         landmarks = np.zeros((len(anchor), 5, 2))
         if landmark_scale is not None:
-            points = outputs[names[2]].reshape(2, 5, 2, *grid)[anchor, :, :, row, column]
+            points = outputs[names[2]][0].reshape(2, 5, 2, *grid)[anchor, :, :, row, column]
             landmarks = origin[:, None] + points * side[:, None] * landmark_scale
         corners = np.hstack([centre - reach, centre + reach])
         yield Faces(corners, landmarks, scores[2 + anchor, row, column])

@@ -26,9 +26,18 @@ def export(corpus, folder, version=1, layers=None, **options):
     return path, lambda images: dict(zip(names, session.run(None, {"data": images}), strict=True))
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def portrait(corpus):
     return rgb(corpus / "images/photos/astronaut.png")[0, :300, 20:480]
+
+
+@pytest.fixture(scope="module")
+def enlarged(corpus, portrait):
+    """A larger portrait, and the face that `predict` finds in it."""
+    image = cv2.resize(portrait, None, fx=1.5, fy=1.5)
+    (answer,) = mxinspect.predict(mxinspect.load(corpus / "faces/retinaface-v1"), [image])
+    (face,) = answer.boxes
+    return image, face
 
 
 @pytest.mark.parametrize(("version", "opset"), [(1, 18), (2, 11)])
@@ -60,11 +69,9 @@ def test_a_batch_gives_the_faces_of_each_image(corpus, tmp_path, portrait, versi
         {"size": (256, 320), "resize": 200},
     ],
 )
-def test_faces_are_in_the_pixels_of_the_image_that_was_fed(corpus, tmp_path, portrait, flags):
-    image = cv2.resize(portrait, None, fx=1.5, fy=1.5)
+def test_faces_are_in_the_pixels_of_the_image_that_was_fed(corpus, tmp_path, enlarged, flags):
+    image, face = enlarged
     found = export(corpus, tmp_path, preprocess=Preprocess(**flags))[1](image[None])
-    (answer,) = mxinspect.predict(mxinspect.load(corpus / "faces/retinaface-v1"), [image])
-    (face,) = answer.boxes
     assert retinaface.measure_overlaps(np.array(face.box), found["boxes"][0, :1]) > 0.8
     # The detector sees the face at another size, so this is a twentieth of its width, not exact.
     assert (
@@ -80,6 +87,19 @@ def test_only_unchanged_maps_are_decoded(corpus, tmp_path, portrait):
     ):
         found = export(corpus, tmp_path, overwrite=True, **options)[1](portrait[None])
         assert [name for name in found if name not in retinaface.OUTPUTS] == added
+
+
+def test_the_example_shape_may_have_several_rows(corpus, tmp_path, portrait):
+    found = export(corpus, tmp_path, shape=(3, 3, 150, 230))[1](portrait[None])
+    assert (found["scores"] > 0.8).sum() == 1
+
+
+def test_verify_compares_the_maps_of_a_file_with_faces(cli, corpus, tmp_path):
+    path, detector = tmp_path / "net.onnx", corpus / "faces/retinaface-v1"
+    assert "Guessed" not in cli("export", detector, "--preprocess", "-o", path).err
+    assert cli("verify", detector, "--against", path).status == 0
+    outcome = cli("verify", corpus / "faces/retinaface-v2", "--against", path, "--json")
+    assert json.loads(outcome.out)["first_divergence"]
 
 
 def test_wrong_decoding_leaves_no_file(corpus, tmp_path, monkeypatch):
