@@ -35,6 +35,9 @@ class LayerError(MxinspectError, ValueError):
 class ShapeError(MxinspectError):
     """Shapes conflict or cannot be worked out."""
 
+    layer = ""
+    """The layer at which they conflict, if one is known."""
+
 
 class UnsupportedError(MxinspectError):
     """An engine cannot compute an operator or one of its settings."""

@@ -168,6 +168,11 @@ def list_image_axes(name: str, height_axis: int) -> tuple[FreeAxis, FreeAxis]:
     return FreeAxis("height", height), FreeAxis("width", width)
 
 
+def is_wide(sizes: range) -> bool:
+    """Return whether a size can double within this range, which no dense layer allows."""
+    return sizes[-1] >= 2 * sizes[0]
+
+
 def describe_range(sizes: range) -> str:
     if len(sizes) == 1:
         return str(sizes[0])

@@ -15,6 +15,7 @@ from mxinspect.engines.free_axes import (
     FreeAxis,
     SizeSearch,
     describe_range,
+    is_wide,
     list_image_axes,
 )
 from mxinspect.engines.network import Network
@@ -61,14 +62,17 @@ def free_input_axes(network: Network, height_axis: int | None) -> DynamicProgram
             f"--dynamic cannot free the {abridge(x.name for x in axes)}. {error} "
             "Export each size with --shape, or cut earlier with --layer."
         ) from None
-    if all(x.sizes[-1] < 2 * x.sizes[0] for x in found):  # a Reshape only made more rows of it
+    if not any(is_wide(x.sizes) for x in found):  # a Reshape only made more rows of it
         raise _build_fixed_size_error(network, height_axis)
     limited, causes = zip(*(_apply_limits(network, axis) for axis in found), strict=True)
     ranges = " and ".join(f"a {x.name} of {describe_range(x.sizes)}" for x in limited)
     summary = " ".join([f"The network takes {ranges}.", *filter(None, causes)])
     if height_axis is not None and len(axes) == 1:
         (fixed,) = set(sides) - set(axes)
-        summary += f" Its {fixed.name} must be {SizeSearch(network, [fixed]).usual[0]}."
+        (size,) = SizeSearch(network, [fixed]).usual
+        summary += f" Its {fixed.name} must be {size}."
+        # The input's shape cannot say so once resizing comes before it.
+        program = _enforce_limits(program, [replace(fixed, sizes=range(size, size + 1))])
     return DynamicProgram(_enforce_limits(program, limited), limited, summary)
 
 
@@ -128,9 +132,9 @@ def _build_fixed_size_error(network: Network, height_axis: int | None) -> ShapeE
 def _apply_limits(network: Network, axis: FreeAxis) -> tuple[FreeAxis, str]:
     """Return the axis without the sizes that overrun a table, and what sets its upper limit."""
     search, cause = SizeSearch(network, [axis]), ""
-    if axis.has_upper_limit:
-        beyond = axis.sizes[-1] + axis.sizes.step
-        cause = f"At a {axis.name} of {beyond}: {search.find_misfit((beyond,))}"
+    misfit = axis.has_upper_limit and search.find_misfit((axis.sizes[-1] + axis.sizes.step,))
+    if misfit and misfit.layer:
+        cause = f"The layer {misfit.layer} limits the {axis.name}."
     for node in network.graph.computed:
         if (stop := _find_first_overrun(search, node, axis.sizes)) is None:
             continue

@@ -8,7 +8,7 @@ from typing import Any
 
 from mxinspect.checkpoint.view import View
 from mxinspect.engines.elastic import ElasticNetwork, ImageSizes
-from mxinspect.engines.free_axes import FreeAxis
+from mxinspect.engines.free_axes import FreeAxis, is_wide
 from mxinspect.engines.network import Network
 from mxinspect.errors import InputError, ShapeError, UnsupportedError, UsageError, abridge
 from mxinspect.exports.rows import add_postprocessing
@@ -106,8 +106,8 @@ def with_native_size(cut: Cut, recipe: Recipe, takes_pixels: bool) -> Recipe:
     return recipe
 
 
-def require_any_size(network: Network, height_axis: int | None) -> ImageSizes:
-    """Return the image sizes of `--dynamic` source, or raise an error if they are limited."""
+def require_free_sizes(network: Network, height_axis: int | None) -> ImageSizes:
+    """Return the image sizes of `--dynamic` source, or raise an error if it has only one."""
     names = abridge(network.names)
     if height_axis is None:
         raise UsageError(
@@ -115,11 +115,15 @@ def require_any_size(network: Network, height_axis: int | None) -> ImageSizes:
             "Write .onnx to free other axes."
         )
     elastic = ElasticNetwork.of(network, height_axis)
+    sizes = elastic.find_widest_sizes()
+    if sizes and any(map(is_wide, (sizes.heights, sizes.widths))):
+        return sizes
     if not elastic.takes_other_sizes:
         raise ShapeError(f"{names} takes images of one size. Choose an earlier layer.")
-    if not (elastic.unbounded_sizes and elastic.elastic_program):
-        raise UnsupportedError(f"{names} is computed in another way at each size. Fix --shape.")
-    return elastic.unbounded_sizes
+    raise UnsupportedError(
+        f"{names} is computed in another way at each size. "
+        "Drop --dynamic, and export each size with --shape."
+    )
 
 
 def make_export_spec(

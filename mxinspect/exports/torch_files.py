@@ -20,7 +20,7 @@ from mxinspect.errors import LayerError, abridge
 from mxinspect.exports import checking
 from mxinspect.exports.array_files import save_tensors
 from mxinspect.exports.source.file import write_source
-from mxinspect.exports.spec import ExportSpec, require_any_size
+from mxinspect.exports.spec import ExportSpec, require_free_sizes
 from mxinspect.exports.torch_module import find_row_axes
 from mxinspect.files import write_together
 from mxinspect.media.transform import Transform
@@ -31,7 +31,7 @@ from mxinspect.types import Array, Arrays
 def export_source(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool) -> list[Path]:
     """Write PyTorch source and its weights, check them, and return the paths.
 
-    The source takes as many image sizes as it can. With `is_dynamic` it must take all sizes.
+    The source takes as many image sizes as it can. With `is_dynamic` it must take several.
     """
     paths = [path, path.with_suffix(".safetensors")]
     guard_outputs(paths, *spec.sources, overwrite=overwrite)
@@ -43,7 +43,7 @@ def export_source(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: boo
 
     network, axis, sizes = mark_layers(spec.network), spec.height_axis, None
     if is_dynamic:
-        sizes = require_any_size(network, axis)
+        sizes = require_free_sizes(network, axis)
     elif axis is not None:
         sizes = ElasticNetwork.of(network, axis).find_widest_sizes()
     spec = replace(spec, image_sizes=sizes)

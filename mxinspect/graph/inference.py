@@ -83,7 +83,9 @@ def _apply_shape_rules(node: Node, shapes: dict[Entry, Shape]) -> list[Entry]:
     # Invalid settings, such as a stride of 0, make a rule raise one of Python's own errors.
     except (ShapeError, ArithmeticError, LookupError, ValueError) as error:
         seen = f" on input {format_shape(shapes.get(node.inputs[0]))}" if node.inputs else ""
-        raise ShapeError(f"Shapes do not fit at {node}{seen}: {_describe_error(error)}.") from None
+        misfit = ShapeError(f"Shapes do not fit at {node}{seen}: {_describe_error(error)}.")
+        misfit.layer = str(node)
+        raise misfit from None
     return changed
 
 

@@ -13,7 +13,7 @@ from tests.engines.test_corpus_numbers import reference
 from tests.engines.test_elastic import built, doubled, halved
 from tests.exports.test_onnx_images import metadata_of
 from tests.networks import apply, dense, forward, model_of, noise, variable
-from tests.support import assert_close
+from tests.support import EXHAUSTIVE, assert_close
 
 
 def export(model, folder, shape, layers=None, **options):
@@ -131,18 +131,53 @@ def test_an_inner_map_may_have_any_size(demo, tmp_path):
     assert_same(session, model, {session.get_inputs()[0].name: noise(3, 16, 5, 21)})
 
 
-def test_a_table_of_offsets_and_joined_scales_limit_the_size(tmp_path):
-    def build(net, x):
-        joined = net.add("Concat", doubled(net, halved(net, x)), x, num_args=2)
-        table = apply("_ones", "table", shape=(1, 1, 100, 80))
-        return net.add("broadcast_add", joined, net.add("slice_like", table, x, axes=(2, 3)))
+def test_a_fixed_height_is_checked_behind_the_preprocessing(tmp_path):
+    columns = apply("Reshape", "columns", variable("data"), shape=(0, -3, -2))
+    steps = apply("transpose", "steps", columns, axes=(0, 2, 1))
+    weight = variable("fc_weight")
+    rows = apply("FullyConnected", "fc", steps, weight, num_hidden=2, no_bias=True, flatten=False)
+    model = model_of(rows, fc_weight=noise(2, 24))
+    _, session = export(model, tmp_path, (1, 3, 8, 20), raw_images=True, preset="raw")
+    assert session.run(None, {"data": np.zeros((2, 8, 33, 3), np.uint8)})[0].shape == (2, 33, 2)
+    with pytest.raises(Exception, match="height must be 8"):
+        session.run(None, {"data": np.zeros((1, 16, 33, 3), np.uint8)})
 
-    path, session = export(model := built(build), tmp_path, (1, 3, 64, 64))
+
+def with_offsets(net, x):
+    joined = net.add("Concat", doubled(net, halved(net, x)), x, num_args=2)
+    table = apply("_ones", "table", shape=(1, 1, 100, 80))
+    return net.add("broadcast_add", joined, net.add("slice_like", table, x, axes=(2, 3)))
+
+
+def test_dynamic_source_takes_the_same_limited_sizes(tmp_path):
+    pytest.importorskip("torch")
+    path, _ = mxinspect.export(
+        built(with_offsets), tmp_path / "net.py", shape=(1, 3, 64, 64), dynamic=True
+    )
+    assert "a height of 2 to 100, in steps of 2" in " ".join(path.read_text().split())
+
+
+def test_a_table_of_offsets_and_joined_scales_limit_the_size(tmp_path):
+    path, session = export(model := built(with_offsets), tmp_path, (1, 3, 64, 64))
+    assert "(slice_like) limits the height." in onnx.load(path).doc_string
     assert limits_of(path) == {"height": (2, 100, 2), "width": (2, 80, 2)}
     assert_same(session, model, {"data": noise(2, 3, 100, 6)})
     for size, message in (((102, 6), "height must be"), ((8, 7), "width must be")):
         with pytest.raises(Exception, match=message):
             session.run(None, {"data": noise(1, 3, *size)})
+
+
+def test_small_sizes_with_other_steps_are_left_out(tmp_path):
+    """Aligning the corners divides by the size less one, so a size of 1 is a special case."""
+
+    def build(net, x):
+        return net.add("_contrib_BilinearResize2D", halved(net, x), x, mode="like")
+
+    path, session = export(model := built(build), tmp_path, (1, 3, 24, 24), opset=11)
+    assert limits_of(path) == {"height": (2, None, 1), "width": (2, None, 1)}
+    assert_same(session, model, {"data": noise(3, 3, 2, 37)})
+    with pytest.raises(Exception, match="height must be 2 or more"):
+        session.run(None, {"data": noise(1, 3, 1, 9)})
 
 
 def test_a_limited_pyramid_takes_every_size(tmp_path):
@@ -162,18 +197,18 @@ def test_a_limited_pyramid_takes_every_size(tmp_path):
         assert_same(session, model, {"data": noise(1, 3, side, 250 - side)})
 
 
-@pytest.mark.parametrize(
-    ("name", "limits", "shapes"),
-    [
-        (
-            "yolo3-mobilefacedet",
-            {"height": (73, 1024, 1), "width": (73, 1024, 1)},
-            [(1, 73, 1024, 3), (2, 201, 135, 3)],
-        ),
-        ("cnocr-densenet-gru", {"width": (4, None, 1)}, [(1, 1, 32, 4), (3, 1, 32, 431)]),
-        ("lstm-ptb-fused", {"length": (1, None, 1)}, [(1, 1), (77, 3)]),
-    ],
+YOLO = (
+    "yolo3-mobilefacedet",
+    {"height": (73, 1024, 1), "width": (73, 1024, 1)},
+    [(1, 73, 1024, 3), (2, 201, 135, 3)],
 )
+QUICK = [
+    ("cnocr-densenet-gru", {"width": (4, None, 1)}, [(1, 1, 32, 4), (3, 1, 32, 431)]),
+    ("lstm-ptb-fused", {"length": (1, None, 1)}, [(1, 1), (77, 3)]),
+]
+
+
+@pytest.mark.parametrize(("name", "limits", "shapes"), [YOLO, *QUICK] if EXHAUSTIVE else QUICK)
 def test_corpus_models_equal_mxnet_at_other_sizes(mx, corpus, tmp_path, name, limits, shapes):
     model, inputs, expected, _ = reference(mx, name)
     layers = list(expected)[-3:] if "yolo" in name else list(expected)[-1:]

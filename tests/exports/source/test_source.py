@@ -352,7 +352,7 @@ def test_resnet50_is_short():
     need_module("safetensors")
     from mxinspect.engines.pytorch.layer_modules import mark_layers
     from mxinspect.exports.source.file import write_source
-    from mxinspect.exports.spec import make_export_spec, require_any_size
+    from mxinspect.exports.spec import make_export_spec, require_free_sizes
     from mxinspect.model import view_of
     from mxinspect.planning.cut import Cut
     from mxinspect.planning.recipe import Recipe
@@ -362,7 +362,7 @@ def test_resnet50_is_short():
     subject = make_export_spec(cut, Recipe(preset="gluon"), False, None)
     network = mark_layers(subject.network)
     text, *_ = write_source(
-        replace(subject, image_sizes=require_any_size(network, 2)), network, None
+        replace(subject, image_sizes=require_free_sizes(network, 2)), network, None
     )
     assert len(text.splitlines()) < 200
 
