@@ -20,13 +20,15 @@ from mxinspect.engines.free_axes import (
 )
 from mxinspect.engines.network import Network
 from mxinspect.engines.trials import run_in_onnxruntime
-from mxinspect.errors import ShapeError, UnsupportedError, abridge
+from mxinspect.errors import ShapeError, UnsupportedError, UsageError, abridge
+from mxinspect.exports.spec import ExportSpec
 from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.dense import Embedding
 from mxinspect.ops.indexing import Take
 from mxinspect.program.builder import Builder, Value
 from mxinspect.program.passes.rewriting import insert_after_input
 from mxinspect.program.program import Program
+from mxinspect.types import Shape
 
 _NAMES = {1: ("length",), 2: ("height", "width"), 3: ("frames", "height", "width")}
 _MOST_GROUPS = 32
@@ -74,6 +76,33 @@ def free_input_axes(network: Network, height_axis: int | None) -> DynamicProgram
         # The input's shape cannot say so once resizing comes before it.
         program = _enforce_limits(program, [replace(fixed, sizes=range(size, size + 1))])
     return DynamicProgram(_enforce_limits(program, limited), limited, summary)
+
+
+def check_resize_fits(spec: ExportSpec) -> None:
+    """Raise an error if the export's own resizing gives sizes that its network does not take."""
+    if not (spec.takes_pixels and spec.transform and (short := spec.transform.resize)):
+        return
+    if (step := max(axis.sizes.step for axis in spec.free_axes)) > 1:
+        raise UsageError(
+            f"--resize keeps proportions, but the network's sizes go in steps of {step}. "
+            "Drop --resize and feed such sizes, or drop --dynamic and pass a --size."
+        )
+    (feed,) = spec.network.feeds.values()
+    if not fits_once_resized(spec, feed.shape[1:3]):
+        raise UsageError(
+            f"The network does not take an image of {feed.shape[1]}×{feed.shape[2]} once its "
+            f"short side is {short}. Change --resize, or the proportions of --shape."
+        )
+
+
+def fits_once_resized(spec: ExportSpec, size: Shape) -> bool:
+    """Return whether the network of an export that takes pixels can take an image of this size."""
+    if not (spec.free_axes and spec.transform and (short := spec.transform.resize)):
+        return True
+    (feed,) = spec.network.feeds.values()
+    free = {axis.places[0][1]: axis.sizes for axis in spec.free_axes}
+    resized = enumerate((side * short // min(size) for side in size), 1)
+    return all(side in free.get(at, [feed.shape[at]]) for at, side in resized)
 
 
 def _list_places(network: Network) -> dict[tuple[str, int], int]:

@@ -19,7 +19,7 @@ from mxinspect.exports.checking import (
     check_resizing,
     make_inputs,
 )
-from mxinspect.exports.dynamic_axes import free_input_axes
+from mxinspect.exports.dynamic_axes import check_resize_fits, fits_once_resized, free_input_axes
 from mxinspect.exports.halving import add_casts_to_program, report_rounding, round_network
 from mxinspect.exports.onnx_description import describe_model
 from mxinspect.exports.onnx_faces import FaceOutputs, append_faces, check_faces, find_face_outputs
@@ -48,6 +48,7 @@ def export_onnx(
         program, axes, sizes = free_input_axes(network, spec.height_axis)
         log.info("%s", sizes)
         spec = replace(spec, free_axes=axes)
+        check_resize_fits(spec)
     if spec.takes_pixels and spec.transform:
         spec.check_interpolation()
         program = prepend_resizing(program, spec.transform)
@@ -95,7 +96,7 @@ def _check_onnx_file(draft: Path, path: Path, spec: ExportSpec, faces: FaceOutpu
             return np.asarray(front({name: np.stack([image] * rows)})[0][0], np.float32)
 
         check_resizing(path, spec.transform, resize_image)
-        pixels = (fed[name] for fed in inputs)
+        pixels = (fed[name] for fed in inputs if fits_once_resized(spec, fed[name].shape[1:3]))
         images = ({name: x.repeat(3, 3) if x.shape[3] == 1 else x} for x in pixels)
         # Resizing may differ by a pixel level, so our engine starts from the export's own pixels.
         trials = [({name: front(rgb)[0]}, run(rgb)[: len(network.names)]) for rgb in images]

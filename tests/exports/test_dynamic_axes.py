@@ -149,6 +149,25 @@ def with_offsets(net, x):
     return net.add("broadcast_add", joined, net.add("slice_like", table, x, axes=(2, 3)))
 
 
+def export_resizing(model, folder, short):
+    flags = mxinspect.Preprocess(resize=short)
+    return export(model, folder, (1, 3, 64, 64), raw_images=True, preset="raw", preprocess=flags)
+
+
+def test_resizing_must_give_sizes_within_the_limits(tmp_path):
+    def build(net, x):
+        table = apply("_ones", "table", shape=(1, 1, 200, 200))
+        return net.add("broadcast_add", x, net.add("slice_like", table, x, axes=(2, 3)))
+
+    with pytest.raises(MxinspectError, match=r"go in steps of 2\. Drop --resize"):
+        export_resizing(built(with_offsets), tmp_path, 64)
+    with pytest.raises(MxinspectError, match=r"short side is 201\. Change --resize"):
+        export_resizing(built(build), tmp_path, 201)
+    _, session = export_resizing(built(build), tmp_path, 200)
+    (result,) = session.run(None, {"data": np.zeros((1, 9, 9, 3), np.uint8)})
+    assert result.shape == (1, 3, 200, 200)
+
+
 def test_dynamic_source_takes_the_same_limited_sizes(tmp_path):
     pytest.importorskip("torch")
     path, _ = mxinspect.export(
