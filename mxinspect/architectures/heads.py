@@ -40,6 +40,15 @@ def require_array(
     return Map(sketch.require_array(key, shape), shape[1]), shape
 
 
+def require_constant(
+    block: Block, older_name: str, usual: Shape, free: Container[int] = ()
+) -> tuple[Map, Shape]:
+    """Return what `require_array` does, for an array that training must leave as it is."""
+    array, shape = require_array(block, older_name, usual, free)
+    block.sketch.marks[array.name]["__lr_mult__"] = "0"
+    return array, shape
+
+
 def count_classes(predictor: Block, anchors: int = 1, others: int = 0) -> int:
     """Return the network's number of classes, which the width of its first predictor decides.
 

@@ -59,7 +59,7 @@ class Sketch:
     outputs: list[str] = field(default_factory=list)
     """The steps that are the graph's outputs. With none, that is the last step."""
     marks: defaultdict[str, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
-    """Attributes that describe a step and compute nothing, by the step's name."""
+    """Attributes that describe a step or an array and compute nothing, by its name."""
     classes: int = 0
     """How many classes or joints a detector, a segmenter or a pose network has."""
 
@@ -100,7 +100,7 @@ class Sketch:
         return self.other_depths, self.other_widths
 
     def build_graph(self, input_attrs: Mapping[str, str]) -> Graph:
-        entries = {key: Entry(Node(key)) for key in self.wanted}
+        entries = {key: Entry(Node(key, attrs=self.marks[key])) for key in self.wanted}
         entries[INPUT] = Entry(Node(INPUT, attrs=input_attrs))
         for name, op, inputs, attrs in self.steps:
             sources = (entries[source] for source in inputs)

@@ -200,6 +200,16 @@ def test_a_file_with_no_such_head_is_tried_only_as_a_classifier():
     assert list_candidates(published("darknet53")) == CLASSIFIERS
 
 
+@pytest.mark.parametrize(
+    ("name", "count"), [("yolo3_mobilenet0.25", 6), ("ssd_300_vgg16_atrous", 7)]
+)
+def test_training_leaves_a_detectors_anchors_and_grids_alone(tmp_path, name, count):
+    model = mxinspect.load(write(tmp_path / "net.params", published(name)))
+    frozen = {x for x, attrs in model.attr_dict().items() if attrs.get("__lr_mult__") == "0"}
+    assert len(frozen) == count
+    assert all(x.endswith(("anchors", "offsets", "init_scale")) for x in frozen)
+
+
 def test_a_saved_yolo_gives_mxnets_boxes(corpus):
     case = corpus.parent / "cases/bare-detector-weights"
     if not case.is_dir():

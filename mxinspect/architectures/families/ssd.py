@@ -17,7 +17,7 @@ from mxinspect.architectures.heads import (
     add_slice,
     add_suppression,
     count_classes,
-    require_array,
+    require_constant,
 )
 
 _Features = Callable[[Block, Map], list[Map]]
@@ -32,7 +32,7 @@ def build_ssd(net: Block, x: Map, add_features: _Features, is_lite: bool) -> Map
         owner = f"{'lite' if is_lite else 'ssd'}anchorgenerator{level}_"
         generator = net["anchor_generators"][level].with_owner(owner)
         # The anchors of the largest map that was allowed for: four numbers for each in a cell.
-        stored, shape = require_array(
+        stored, shape = require_constant(
             generator["anchors"], f"anchor_{level}", (1, 1, 128, 128, 16), free={2, 3, 4}
         )
         if shape[4] % 4:

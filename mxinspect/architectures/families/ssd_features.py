@@ -8,7 +8,7 @@ from mxinspect.architectures.families.mobilenet import add_mobilenet_v1
 from mxinspect.architectures.families.resnet import iter_layers_v1, iter_layers_v2
 from mxinspect.architectures.families.resnet_v1b import BACKBONES
 from mxinspect.architectures.families.vgg import DEPTHS, WIDTHS
-from mxinspect.architectures.heads import mark_backbone_end, require_array
+from mxinspect.architectures.heads import mark_backbone_end, require_array, require_constant
 
 # The width, kernel, stride and padding of the second convolution of each extra level.
 _VGG_EXTRAS = {
@@ -27,7 +27,7 @@ _WIDE, _NARROW, _LITE = (512, 512, 256, 256), (256, 256, 128, 128), (512, 256, 2
 
 def add_atrous_vgg16(features: Block, x: Map, size: int) -> list[Map]:
     features = features.with_owner("vggatrousextractor#_")
-    scale, _ = require_array(features["init_scale"], "init_scale", (1, 3, 1, 1))
+    scale, _ = require_constant(features["init_scale"], "init_scale", (1, 3, 1, 1))
     x, stages, levels = features["scaled"].op("broadcast_mul", x, scale), features["stages"], []
     for number, (width, depth) in enumerate(zip(WIDTHS, DEPTHS[16], strict=True), 1):
         stage = next(stages)

@@ -14,7 +14,7 @@ from mxinspect.architectures.heads import (
     add_suppression,
     count_classes,
     mark_backbone_end,
-    require_array,
+    require_constant,
 )
 
 _STRIDES = (32, 16, 8)
@@ -53,8 +53,10 @@ def _join_route(block: Block, x: Map, route: Map) -> Map:
 
 def _add_decoder(block: Block, x: Map, level: int) -> Map:
     """Predict one level's boxes, and decode them with the file's own anchors and grid."""
-    anchors, shape = require_array(block["anchors"], f"anchor_{level}", (1, 1, 3, 2), free={2})
-    grid, _ = require_array(block["offsets"], f"offset_{level}", (1, 1, 128, 128, 2), free={2, 3})
+    anchors, shape = require_constant(block["anchors"], f"anchor_{level}", (1, 1, 3, 2), free={2})
+    grid, _ = require_constant(
+        block["offsets"], f"offset_{level}", (1, 1, 128, 128, 2), free={2, 3}
+    )
     count = shape[2]
     each = 5 + count_classes(block["prediction"], count, others=5)
     maps = add_predictor(block["prediction"], x, count * each)
