@@ -19,7 +19,7 @@ from mxinspect.errors import (
     did_you_mean,
     install_hint,
 )
-from mxinspect.exports.source.names import make_identifier
+from mxinspect.exports.source.names import make_identifier, shorten_gluon_names
 from mxinspect.findings.shape.misshapen import describe_misfit, find_misshapen_weights
 from mxinspect.findings.shape.model_inputs import find_inputs
 from mxinspect.graph.roles import Role
@@ -27,6 +27,7 @@ from mxinspect.ndarrays.casting import fits_dtype
 from mxinspect.ndarrays.contents import File
 from mxinspect.ndarrays.stored import Stored, StoredArrays
 from mxinspect.notices import log
+from mxinspect.planning.starting import get_whole_graph
 from mxinspect.types import Array, Arrays
 
 _PREFIXES = ("arg:", "aux:")
@@ -213,7 +214,10 @@ def _rename_torch_weights(checkpoint: Checkpoint, given: Arrays) -> tuple[Arrays
 
 def _may_be_source(checkpoint: Checkpoint, keys: Collection[str]) -> bool:
     """Return whether any key is like those of exported source: a module's, or a lone tensor's."""
-    lone = set(map(make_identifier, checkpoint.weights))
+    short = shorten_gluon_names(get_whole_graph(checkpoint))
+    lone = {
+        make_identifier(x) for name in checkpoint.weights for x in (name, short.get(name, name))
+    }
     return any("." in key or "_constant" in key or key in lone for key in keys)
 
 

@@ -287,6 +287,15 @@ def test_layers_that_differ_only_in_punctuation_are_not_guessed(torch, tmp_path)
         model.with_params(state)
 
 
+def test_a_lone_tensor_comes_back_under_its_short_gluon_name(torch, tmp_path):
+    scale = variable("net0_scale", __shape__="(1, 4)")
+    hidden = dense("net0_dense0_fwd", variable("data", __shape__="(2, 4)"), 4)
+    model, _ = with_noise(apply("broadcast_mul", "net0_mul0", hidden, scale), (2, 4))
+    state = exported(model, tmp_path)["load"]().state_dict()
+    arguments, _ = model.with_params({"scale": state["scale"] + 1}).get_params()
+    assert np.array_equal(arguments["net0_scale"], state["scale"].numpy() + 1)
+
+
 TRAINED = sorted(CORPUS.glob("trained/*")) + sorted(CORPUS.glob("wild/*/")) if CORPUS else []
 TRAINED += (
     [CORPUS / "faces/retinaface-v1", CORPUS / "gluon/cifar_resnet20_v2.params"] if CORPUS else []
