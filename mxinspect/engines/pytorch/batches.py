@@ -20,6 +20,8 @@ def check_shape(x: Tensor, sizes: list[int], up_to: list[int] | None = None) -> 
 
 def take_batch(x: Tensor, axis: int, start: int, size: int) -> Tensor:
     """Return `size` rows from `start` on, padded with copies of the last row."""
+    if x.shape[axis] == size:
+        return x
     taken = torch.arange(start, start + size, device=x.device).clamp(max=x.shape[axis] - 1)
     return x.index_select(axis, taken)
 

@@ -133,8 +133,9 @@ def max_roi_pool(x: Tensor, rois: Tensor, pooled_shape: list[int]) -> Tensor:
     first = (image[:, None, None] * height + top) * width + left
     pixels = _flatten_pixels(x)
     highest = pixels[first.masked_fill(is_empty, 0)]
-    for down in range(int(tall.max())):
-        for across in range(int(wide.max())):
+    tallest, widest = int(tall.max()), int(wide.max())  # each waits for a GPU
+    for down in range(tallest):
+        for across in range(widest):
             offsets = (tall - 1).clamp(max=down) * width + (wide - 1).clamp(max=across)
             highest = highest.maximum(pixels[(first + offsets).masked_fill(is_empty, 0)])
     return highest.masked_fill(is_empty[..., None], 0).permute(0, 3, 1, 2)
