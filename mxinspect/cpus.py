@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from mxinspect.errors import UsageError
+from mxinspect.spelling import option
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -37,7 +38,9 @@ def limit_cpus(threads: int | None) -> Iterator[None]:
     A generator must not yield within the block, or the limit would apply to its caller too.
     """
     if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
-        raise UsageError(f"--threads must be a whole number, at least 1, not {threads!r}.")
+        raise UsageError(
+            f"{option('--threads')} must be a whole number of at least 1, not {threads!r}."
+        )
     token = _limit.set(min(int(threads), count_usable_cpus()) if threads else _limit.get())
     try:
         yield

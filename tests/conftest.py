@@ -6,6 +6,7 @@ import pytest
 
 import mxinspect
 from mxinspect.cli.main import main
+from tests.advice import assert_advice_can_be_followed
 from tests.support import CORPUS, ROOT, need, need_module
 
 os.environ.update(
@@ -61,6 +62,8 @@ def cli(capsys, monkeypatch):
     def run(*arguments):
         with pytest.raises(SystemExit) as stopped:
             main([str(argument) for argument in arguments])
-        return Outcome(stopped.value.code, *capsys.readouterr())
+        outcome = Outcome(stopped.value.code, *capsys.readouterr())
+        assert_advice_can_be_followed([str(argument) for argument in arguments], outcome.err)
+        return outcome
 
     return run

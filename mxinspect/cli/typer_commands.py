@@ -8,6 +8,7 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 from mxinspect.errors import UsageError
 from mxinspect.notices import log
+from mxinspect.spelling import running_command
 
 
 class PlainCommand(TyperCommand):
@@ -48,11 +49,18 @@ class Command(PlainCommand):
                 log.warning("%s is given %d times; only the last counts.", flag, len(values))
         return super().parse_args(ctx, args)
 
+    def invoke(self, ctx: Any) -> Any:
+        """Run the command, with messages that name its flags and not Python's arguments."""
+        with running_command(frozenset(self._map_flags())):
+            return super().invoke(ctx)
+
+    def _map_flags(self) -> dict[str, TyperOption]:
+        options = (each for each in self.params if isinstance(each, TyperOption))
+        return {flag: each for each in options for flag in (*each.opts, *each.secondary_opts)}
+
     def _collect_flag_values(self, args: list[str]) -> dict[str, list[str]]:
         """Return all the values given to each single-valued flag. Typer keeps only the last."""
-        options = [each for each in self.params if isinstance(each, TyperOption)]
-        by_flag = {flag: each for each in options for flag in (*each.opts, *each.secondary_opts)}
-        values = defaultdict(list)
+        by_flag, values = self._map_flags(), defaultdict(list)
         words = takewhile(lambda word: word != "--", args)
         for word in words:
             flag = word.partition("=")[0] if word.startswith("--") else word[:2]
