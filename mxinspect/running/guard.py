@@ -19,6 +19,10 @@ from mxinspect.store.paths import IDS_SUFFIX
 Readable = Checkpoint | Source | Recipe | Path | None
 
 
+class OutputExists(OutputError):
+    """A file exists already, and may be replaced only if the user asks to overwrite it."""
+
+
 def guard_outputs(outputs: Sequence[Path], *read: Readable, overwrite: bool) -> None:
     """Raise an error unless a command that reads `read` may write these files.
 
@@ -32,7 +36,7 @@ def guard_outputs(outputs: Sequence[Path], *read: Readable, overwrite: bool) -> 
             if not path.is_file():
                 continue
             if not overwrite and not is_sealed(path):
-                raise OutputError(f"{path} exists. Choose another output, or pass --overwrite.")
+                raise OutputExists(f"{path} exists. Choose another output, or pass --overwrite.")
             if not os.access(path, os.W_OK):
                 raise OutputError(f"Cannot write {path}: it is read-only.")
 
