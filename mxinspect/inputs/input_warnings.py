@@ -1,4 +1,4 @@
-"""Why an input's row may not be what its owner expects. A run reports each kind once."""
+"""Warnings about inputs whose rows may not be what the user expects. Each is reported once."""
 
 from enum import Enum
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from mxinspect.errors import install_hint
 from mxinspect.inputs.types import Reason
+from mxinspect.spelling import has_option, option
 from mxinspect.types import Array
 
 _DARK = 16  # 12-bit values stay below this in the upper byte of 16 bits
@@ -14,48 +15,66 @@ _SAMPLED_SIDE = 16
 
 
 class InputWarning(Enum):
-    """A problem with an input. Each value is a description of it and its remedy."""
+    """A problem with an input, which a run reports with its `finding` and its `remedy`."""
 
     DARK = (
-        "Nearly black: 16-bit images keep their upper 8 bits, and these use 12 bits or fewer",
-        "Rescale them to 0–255 or 0–65535.",
+        "A 16-bit image is nearly black, because only its upper 8 bits are kept and it uses 12 "
+        "bits or fewer",
+        "Rescale such images to 0–255 or 0–65535.",
     )
     INK_IN_ALPHA = (
-        "Nearly blank: transparency is dropped, and it is what draws these images",
-        "Flatten them onto a background.",
+        "An image is nearly blank, because its picture is in the alpha channel, which is dropped",
+        "Flatten such images onto a background colour.",
     )
     PAGES = (
         "Only the first of several pages or frames was read",
-        "Save each as a file for a row each.",
+        "To get a row for each page, save each one as a separate file.",
     )
     RAW_PIXELS = (
-        "Not normalised: arrays other than uint8 are fed as they are, and these look like pixels",
-        "Pass them as uint8, 0–255, to have them preprocessed like images.",
+        "An array seems to hold pixels that are not normalised",
+        "Only uint8 arrays are preprocessed like images, so pass pixels as uint8 in 0–255.",
     )
     NOT_FINITE = (
         "The input itself holds NaN or infinity",
-        "Fill in those values.",
+        "Replace those values with finite numbers.",
     )
     NOT_A_CROP = (
-        "A face model takes aligned crops, and these look like whole photographs",
-        "--faces DETECTOR finds and aligns the faces in them.",
+        "A face model takes aligned crops, but it was given whole photographs",
+        "Crop and align the faces first.",
     )
     FACE_LEFT_OUT = (
-        "A face was left out, as it could not be aligned at any quarter turn",
-        "It may be tilted far, partly hidden, or no face at all.",
+        "A face was left out, because it could not be aligned at any rotation of the image",
+        "It may be strongly tilted or partly hidden, or it may not be a face.",
     )
     NEEDS_EVERY = (
         "Videos among images were not read",
-        "--every SECONDS takes frames from them.",
+        "Pass the videos separately.",
     )
     NEEDS_HEIC = (
         "HEIC cannot be decoded",
         f"To read it, {install_hint('heic')}.",
     )
     NO_MEMORY = (
-        "Memory ran out in decoding",
-        "Raise the limit, as of ulimit -v, or run on fewer CPUs; the files may well be sound.",
+        "There was not enough memory to decode an image",
+        "The file may be intact. Raise the memory limit (see ulimit -v), or run on fewer CPUs.",
     )
+
+    @property
+    def finding(self) -> str:
+        """What is wrong, as a sentence without its full stop."""
+        return self.value[0]
+
+    @property
+    def remedy(self) -> str:
+        """What to do about it. It names an option where the running command has one that helps."""
+        if self is InputWarning.NOT_A_CROP and has_option("--faces"):
+            return (
+                "To find and align the faces in them, pass a face detector with "
+                f"{option('--faces')}."
+            )
+        if self is InputWarning.NEEDS_EVERY and has_option("--every"):
+            return f"To take a frame from them every second, pass {option('--every', 1)}."
+        return self.value[1]
 
 
 WARNINGS_FOR_FAILURES = {
@@ -72,14 +91,14 @@ def is_dark(upper_bytes: Array) -> bool:
 
 
 def is_mostly_flat(pixels: Array) -> bool:
-    """Tell from a few pixels whether most of an image has one colour, as no photograph has."""
+    """Return whether most of an image has one colour, judged from a few of its pixels."""
     rows, columns = (max(1, side // _SAMPLED_SIDE) for side in pixels.shape[:2])
     seen = np.atleast_3d(pixels[::rows, ::columns])[..., :3].astype(np.int16)
     return bool(_is_similar_colour(seen, np.median(seen, axis=(0, 1))).mean() > 0.5)
 
 
 def is_ink_in_alpha(rgba: Array) -> bool:
-    """Tell whether only transparency draws the image: its opaque and clear parts are one colour."""
+    """Return whether the picture is only in the alpha channel, as all pixels have one colour."""
     colours, alpha = rgba[..., :3], rgba[..., 3]
     clear = alpha == (least := alpha.min())
     if least > 127 or clear.all():
