@@ -33,7 +33,7 @@ def count_usable_cpus() -> int:
 
 @contextmanager
 def limit_cpus(threads: int | None) -> Iterator[None]:
-    """Let the work that this thread starts within a block use at most so many CPUs.
+    """Limit the number of CPUs for the work that this thread starts within the block.
 
     A generator must not yield within the block, or the limit would apply to its caller too.
     """

@@ -33,7 +33,7 @@ class LayerError(MxinspectError, ValueError):
 
 
 class ShapeError(MxinspectError):
-    """Shapes conflict or cannot be worked out."""
+    """Shapes conflict or cannot be inferred."""
 
     layer = ""
     """The layer at which they conflict, if one is known."""
@@ -44,11 +44,11 @@ class UnsupportedError(MxinspectError):
 
 
 class InputError(MxinspectError):
-    """The data to run on is missing or unusable."""
+    """The inputs are missing or unusable."""
 
 
 class OutputError(MxinspectError):
-    """A result cannot be written."""
+    """A result cannot be written or read."""
 
 
 class DeviceError(MxinspectError):

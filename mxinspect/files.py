@@ -82,7 +82,7 @@ def _move_all_or_none(moves: Sequence[tuple[Path, Path]]) -> None:
 
 def _refuse_special_file(path: Path) -> None:
     if path.exists() and not path.is_file():  # renaming over a device or a pipe would destroy it
-        raise OutputError(f"Cannot write {path}: it is not a plain file.")
+        raise OutputError(f"Cannot write {path}: it is not a regular file.")
 
 
 def _prepare_to_replace(draft: Path, path: Path) -> None:
@@ -97,7 +97,7 @@ def sync_file(path: Path) -> None:
 
 
 def copy_permissions(old: Path, new: Path) -> None:
-    """Create `new` if need be, and give it the mode and group of `old`, if that exists."""
+    """Create `new` if it is missing, and give it the mode and group of `old`, if that exists."""
     new.touch()
     with suppress(FileNotFoundError):
         found = old.stat()
@@ -114,13 +114,13 @@ def draft_path(path: Path, tag: str) -> Path:
 
 @contextmanager
 def writing(path: Path, advice: str = "") -> Iterator[None]:
-    """Report the system's errors as failures to write `path`."""
+    """Turn an OSError within the block into an OutputError about writing `path`."""
     try:
         yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
         if sys.platform == "win32" and isinstance(error, PermissionError):
-            advice = f" If another program has it open, close that.{advice}"
+            advice = f" If another program has the file open, close it there.{advice}"
         raise OutputError(f"Cannot write {path}: {cause}.{advice}") from error
 
 
@@ -136,7 +136,7 @@ def reserve_disk_space(path: Path, size: int) -> None:
         except (AttributeError, OSError) as error:
             if getattr(error, "errno", None) in (errno.EFBIG, errno.ENOSPC, errno.EDQUOT):
                 raise
-            file.truncate(size)  # all that this system offers
+            file.truncate(size)  # this system cannot reserve space
 
 
 def write_all(file: BinaryIO, unwritten: memoryview) -> None:

@@ -45,7 +45,7 @@ def write_sealed(path: Path, content: bytes) -> None:
 
 
 def is_sealed(path: Path) -> bool:
-    """Tell whether a file is exactly as `write_sealed` left it."""
+    """Return whether `write_sealed` wrote this file, and it has not changed since."""
     if not (comment := _COMMENTS.get(path.suffix.lower())):
         return False
     content = path.read_bytes()

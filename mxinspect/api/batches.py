@@ -21,7 +21,7 @@ class Batch:
     """For each row, the position of its input among all the inputs."""
     ids: list[str]
     features: Arrays
-    """By layer, one row per id. The row of an input that failed is NaN."""
+    """An array for each layer, with one row per id. The row of a failed input is NaN."""
     failures: dict[int, Reason]
     """Why inputs failed, keyed by their positions."""
     boxes: Array | None = None
@@ -31,13 +31,13 @@ class Batch:
     times: Array | None = None
     """For video: each row's start and end in seconds."""
     inputs: dict[int, str] = field(default_factory=dict)
-    """The id of every input by its position, also of those that gave no row."""
+    """The id of every input by its position, including inputs that gave no row."""
     without_faces: list[int] = field(default_factory=list)
-    """The positions of the inputs that were read whole, and hold no face."""
+    """The positions of the inputs that were read successfully and contain no face."""
 
 
 class LayerArrays(Arrays):
-    """Arrays by full output name. A layer's short name, or the one asked for, finds it too."""
+    """A dict of arrays by full layer name, which also accepts short names such as `fc7`."""
 
     def __init__(self, arrays: Arrays, aliases: Mapping[str, str]) -> None:
         super().__init__(arrays)
@@ -57,7 +57,7 @@ class LayerArrays(Arrays):
 
 
 class Embeddings(LayerArrays):
-    """All the rows by layer. Its attributes are those of a Batch that holds every input."""
+    """A dict with the rows of each layer. It also has the attributes of a Batch, such as `ids`."""
 
     def __init__(self, whole: Batch, aliases: Mapping[str, str]) -> None:
         super().__init__(whole.features, aliases)

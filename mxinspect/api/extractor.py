@@ -40,18 +40,31 @@ from mxinspect.types import Arrays, Layers, PathLike, ShapeOption
 
 
 class Extractor:
-    """Computes `layers` of `model`. Use it as a context manager, which frees the devices.
+    """Computes layers of a model for your inputs. Several threads may share one Extractor.
 
-    With no layers it takes a cut model's outputs, or a whole model's suggested embedding.
-    `batch_size` is per device, and `threads` is the most CPUs to use. Several threads may call one
-    Extractor at once. `shape` is the input's shape, or a dict of them by name.
-    `preset` and `preprocess` say how images become inputs; the graph decides by default.
-    `pool`, `flip`, `l2` and `flatten` apply in that order, to `embed` and `batches` only.
+    Use it as a context manager, which frees the devices at the end:
 
-    `faces` is a RetinaFace detector, which makes each face a row: those that score `min_score`
-    (0.8) at `detect_size` (1280 px), and of them the `max_faces` largest. A video gives a row
-    `every` so many seconds. The frames of a clip are `frame_step` frames apart.
-    `detector_preset` is the range of pixels that the detector takes, if that cannot be inferred.
+        with Extractor(model, ["fc7"], gpus=[0, 1]) as extractor:
+            rows = extractor.embed("photos/")["fc7"]
+
+    Args:
+        layers: Layer names or patterns. The default is the suggested embedding of a whole model,
+            or the outputs of a cut one.
+        gpus, devices: Where to run. The default is the CPU.
+        batch_size: The number of inputs in one pass on each device.
+        threads: The largest number of CPU cores to use.
+        shape: The shape of the input, or a dict of shapes by input name.
+        preset, preprocess: How images are preprocessed. By default this is inferred.
+        pool, flip, l2, flatten: Steps that `embed` and `batches` apply to each row, in this order.
+        faces: A RetinaFace detector. Each face that it finds then gives one row.
+        min_score: The lowest detection score to accept. The default is 0.8.
+        max_faces: How many of the largest faces to keep in each image.
+        detect_size: The long side at which faces are detected. The default is 1280 px.
+        detector_preset: The preprocessing of the detector, if it cannot be inferred.
+        every: The number of seconds between the rows of a video.
+        frame_step: For video models, the distance between the frames of a clip.
+
+    The other arguments are the flags of `mxinspect extract` with the same names.
     """
 
     def __init__(
@@ -120,12 +133,12 @@ class Extractor:
 
     @property
     def layers(self) -> list[str]:
-        """The full output names, which key every result."""
+        """The full names of the layers, which are the keys of every result."""
         return list(self._cut.outputs)
 
     @property
     def preprocess(self) -> Preprocess | None:
-        """All that is done to images, inferred or given. None if the model takes none."""
+        """The complete preprocessing of images, or None if the model does not take images."""
         if not self._cut.takes_images:
             return None
         with self._planning():
@@ -135,14 +148,14 @@ class Extractor:
     def forward(self, inputs: Mapping[str, ArrayLike]) -> Arrays:
         """Run one forward pass on exactly these tensors, on the first device.
 
-        A tensor may be the value of an inner layer. The layers before that are then left out.
+        You can also pass the value of an inner layer. The layers before it are then skipped.
         """
         given = self._binder.read_tensors(inputs)
         with self._planning():
             cut, network = self._binder.bind(given)
         fed = cast_for_network(given, network)
         with limit_cpus(self._session.resources.cpus):
-            precision = calibrate_ranges(self._precision, network, [fed])  # anew for each pass
+            precision = calibrate_ranges(self._precision, network, [fed])  # repeated for each pass
         results = self._session.forward(network, precision, fed)
         named = {name: results[own] for name, own in zip(self.layers, cut.outputs, strict=True)}
         return LayerArrays(named, self._cut.aliases)
@@ -155,9 +168,10 @@ class Extractor:
         run, plan = self._plan_run(inputs)
         pieces, batch = run.split_inputs(plan, run.peek_inputs(sys.maxsize), sys.maxsize)
         _refuse_failures(batch)
-        if len(shapes := {piece.shapes for piece in pieces}) != 1:
-            problem = "differ in size. Prepare them one at a time" if shapes else "hold no face"
-            raise InputError(f"The inputs {problem}.")
+        if not pieces:
+            raise InputError("No face was found in the inputs.")
+        if len({piece.shapes for piece in pieces}) > 1:
+            raise InputError("The inputs differ in size. Prepare them one at a time.")
         tensors = {
             name: np.stack(
                 [piece.arrays[name] for piece in pieces],
@@ -173,7 +187,7 @@ class Extractor:
         return {image.name: normalise_pixels(pixels, transform, image.layout != "NHWC")}
 
     def batches(self, inputs: Inputs, *, strict: bool = False) -> Iterator[Batch]:
-        """Stream the results in input order.
+        """Yield the results in batches, in the order of the inputs.
 
         `inputs` is a folder, list, record file or archive, or any iterable of paths, encoded
         bytes, arrays or PIL images. An unusable image gives a row of NaN and a warning,
@@ -197,13 +211,13 @@ class Extractor:
             yield replace(batch, features=LayerArrays(batch.features, self._cut.aliases))
 
     def embed(self, inputs: Inputs, *, strict: bool = False) -> Embeddings:
-        """Return all the rows of `batches` as one array per layer, and what each row is of."""
+        """Return one array of rows for each layer, with their ids. See `batches` for `inputs`."""
         if not (batches := list(self.batches(inputs, strict=strict))):
             raise InputError("There are no inputs to embed.")
         return Embeddings(join_batches(batches), self._cut.aliases)
 
     def close(self) -> None:
-        """Free the devices. Calls that are under way raise, and later ones take them anew."""
+        """Free the devices. Running calls raise a DeviceError, and a later call reopens them."""
         session, self._session = self._session, Session(self._session.resources)
         session.close()
 

@@ -21,7 +21,7 @@ _SHAPES_KEPT = 4
 
 
 class TensorBinder:
-    """Binds a cut to tensors, which may be the values of its inner layers, and keeps the latest."""
+    """Finds the Network for a caller's inputs or inner values, and caches the latest few."""
 
     def __init__(self, cut: Cut, shape: ShapeOption) -> None:
         self._cut, self._shape = cut, shape
@@ -37,7 +37,7 @@ class TensorBinder:
             for name, x in inputs.items()
         }
         if len(given) < len(inputs):
-            raise InputError(f"{abridge(inputs)} name one value twice.")
+            raise InputError(f"Two of these names refer to the same value: {abridge(inputs)}.")
         return given
 
     def bind(self, given: Arrays) -> tuple[Cut, Network]:

@@ -14,7 +14,7 @@ from mxinspect.types import PathLike, ShapeOption
 
 
 class Options(TypedDict, total=False):
-    """The keywords of `Extractor` that `predict` and `draw_activations` take too."""
+    """The keyword arguments that `Extractor`, `predict` and `draw_activations` share."""
 
     gpus: Sequence[int] | Literal["all"] | None
     devices: Sequence[str] | None
@@ -36,7 +36,7 @@ class Options(TypedDict, total=False):
 
 
 class ExtractOptions(Options, total=False):
-    """All the keywords of `Extractor`, which `extract` and `evaluate` take too."""
+    """All the keyword arguments of `Extractor`. `extract` and `evaluate` take them too."""
 
     faces: Model | PathLike | None
     min_score: float | None

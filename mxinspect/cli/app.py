@@ -49,11 +49,11 @@ _PANELS: dict[str, list[Any]] = {
         weights.params,
         diff.diff,
     ],
-    "Run it on your data": [extract.extract, merge.merge, predict.predict, devices.devices],
+    "Run a model on your data": [extract.extract, merge.merge, predict.predict, devices.devices],
     "Use the embeddings": [features.search, features.score, pictures.plot],
-    "Check its numbers": [probe.probe, checks.verify, evaluate.evaluate],
-    "Leave MXNet": [export.export],
-    "List as MXNet does": [
+    "Check the results": [probe.probe, checks.verify, evaluate.evaluate],
+    "Convert to another format": [export.export],
+    "MXNet's own listings": [
         listings.arguments,
         listings.outputs,
         listings.internals,

@@ -14,21 +14,29 @@ from mxinspect.errors import UsageError
 from mxinspect.model import Model
 from mxinspect.types import Shape, ShapeOption
 
-MODEL_HELP = "A checkpoint: model-0000, model, model,0, either file, a folder or an archive."
+MODEL_HELP = (
+    "A checkpoint: a prefix such as model-0000, a -symbol.json or .params file, a folder or an "
+    "archive."
+)
 
 ModelName = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP, show_default=False)]
 Params = Annotated[
-    Path | None, option("Model", "Other weights: MXNet's, .npz or .safetensors.", metavar="FILE")
+    Path | None,
+    option("Model", "Use the weights in this .params, .npz or .safetensors file.", metavar="FILE"),
 ]
 NetworkName = Annotated[
     str | None,
-    option("Model", "The Gluon zoo network of weights that have no graph.", metavar="NAME"),
+    option(
+        "Model",
+        "The Gluon zoo network to build, for weights that have no symbol file.",
+        metavar="NAME",
+    ),
 ]
 Constants = Annotated[
     list[str] | None,
     option(
         "Model",
-        "The numbers, or a .npy file, of an input that never changes. Repeat for several.",
+        "Give a model input a fixed value, as numbers or a .npy file. Can be repeated.",
         metavar="NAME=X,Y,...",
     ),
 ]
@@ -36,28 +44,35 @@ LayerNames = Annotated[
     list[str] | None,
     option(
         "Model",
-        "A layer, as `layers` names it, or a glob. Repeat for several.",
+        "A layer name from `mxinspect layers`, or a pattern such as 'fc*'. Can be repeated.",
         "--layer",
         "-l",
         metavar="LAYER",
     ),
 ]
-FeaturesPath = Annotated[Path, Argument(metavar="FEATURES", help="A file that extract wrote.")]
-StoredLayer = Annotated[
-    str | None, option("Rows", "Where the file has several.", "--layer", "-l", metavar="LAYER")
+FeaturesPath = Annotated[
+    Path, Argument(metavar="FEATURES", help="A feature file written by extract.")
 ]
-Json = Annotated[bool, option("Output", "Print JSON.", "--json")]
-Overwrite = Annotated[bool, option("Output", "Replace an existing output.", "--overwrite")]
+StoredLayer = Annotated[
+    str | None,
+    option("Rows", "The layer to use, if the file has several.", "--layer", "-l", metavar="LAYER"),
+]
+Json = Annotated[bool, option("Output", "Print the result as JSON.", "--json")]
+Overwrite = Annotated[bool, option("Output", "Replace the output if it exists.", "--overwrite")]
 Classes = Annotated[
-    Path | None, option("Output", "A name on each line, as in synset.txt.", metavar="FILE")
+    Path | None,
+    option("Output", "A text file with one class name per line, like synset.txt.", metavar="FILE"),
 ]
 ROWS = "After the network"
-Pool = Annotated[Text, option(ROWS, "Reduce each channel.", metavar="avg|max")]
-Flip = Annotated[bool, option(ROWS, "Sum the embeddings of an image and its mirror.", "--flip")]
-L2 = Annotated[bool, option(ROWS, "Scale each row to length 1.", "--l2")]
+Pool = Annotated[
+    Text, option(ROWS, "Reduce each channel to its average or maximum.", metavar="avg|max")
+]
+Flip = Annotated[bool, option(ROWS, "Add the embedding of the mirrored image.", "--flip")]
+L2 = Annotated[bool, option(ROWS, "Normalise each row to unit length.", "--l2")]
 
 
 def output_option(help_text: str) -> object:
+    """Declare the --output flag."""
     return option("Output", help_text, "--output", "-o", metavar="FILE")
 
 
@@ -76,8 +91,8 @@ def _parse_constant(text: str) -> tuple[str, object]:
         return name, [float(part) for part in values.strip("()[], ").split(",")]
     except ValueError:
         raise UsageError(
-            f"--constant {text} must be an input's name, '=' and then numbers or a readable .npy "
-            "file, such as stage_num0=0,1,2."
+            f"--constant takes NAME=NUMBERS or NAME=FILE.npy, as in stage_num0=0,1,2, not {text}. "
+            "If you named a file, check that it exists."
         ) from None
 
 
@@ -93,7 +108,7 @@ def _parse_shape_flags(
         list[str] | None,
         option(
             "Model",
-            "An input's shape, batch included. Repeat for several inputs.",
+            "The shape of an input, including the batch axis. Repeat it for several inputs.",
             metavar="[NAME=]N,C,H,W",
         ),
     ] = None,
@@ -103,10 +118,12 @@ def _parse_shape_flags(
         name, _, sizes = text.rpartition("=")
         parts = [part.strip() for part in sizes.strip("()[], ").replace("x", ",").split(",")]
         if not all(part.isdecimal() and int(part) > 0 for part in parts):
-            raise UsageError(f"--shape {text} must be positive sizes, such as 1,3,224,224.")
+            raise UsageError(f"--shape takes positive sizes, such as 1,3,224,224, not {text}.")
         shapes[name] = tuple(map(int, parts))
     if "" in shapes and len(shape or ()) > 1:
-        raise UsageError("With several shapes, name each input: --shape data=1,3,224,224.")
+        raise UsageError(
+            "If you give several shapes, name each input, as in --shape data=1,3,224,224."
+        )
     return shapes.get("") or shapes or None
 
 

@@ -30,66 +30,104 @@ def _limit_numpy_threads(context: Context, threads: int | None) -> int | None:
 Threads = Annotated[
     int | None,
     Option(
-        help="Use at most this many CPUs; all by default.",
+        help="Use at most this many CPU cores. By default, all are used.",
         metavar="N",
         min=1,
         callback=_limit_numpy_threads,
         rich_help_panel="Devices",
     ),
 ]
-EngineName = Annotated[str, _device("auto, onnxruntime, openvino, torch or mxnet.", metavar="NAME")]
-PrecisionName = Annotated[str, _device("fp32, tf32, fp16, bf16 or int8.", metavar="NAME")]
-Root = Annotated[Path | None, _image("Where a list's relative paths start.", metavar="DIR")]
-Strict = Annotated[bool, option("Output", "Exit 1 if any input fails.", "--strict")]
+EngineName = Annotated[
+    str, _device("The runtime: auto, onnxruntime, openvino, torch or mxnet.", metavar="NAME")
+]
+PrecisionName = Annotated[
+    str, _device("The precision to compute in: fp32, tf32, fp16, bf16 or int8.", metavar="NAME")
+]
+Root = Annotated[
+    Path | None, _image("The folder that the relative paths in a list start from.", metavar="DIR")
+]
+Strict = Annotated[bool, option("Output", "Exit with status 1 if any input fails.", "--strict")]
 MaxFailed = Annotated[
-    Text, option("Output", "Exit 1 if more inputs fail; 50% by default.", metavar="N|P%")
+    Text,
+    option(
+        "Output",
+        "Exit with status 1 if more inputs than this fail. The default is 50%.",
+        metavar="N|P%",
+    ),
 ]
 PIECES = "Faces and video"
 MinScore = Annotated[
-    float | None, option(PIECES, "The lowest score for a face; 0.8 by default.", metavar="X")
+    float | None,
+    option(PIECES, "The lowest detection score to accept. The default is 0.8.", metavar="X"),
 ]
-MaxFaces = Annotated[int | None, option(PIECES, "Only an image's largest faces.", metavar="N")]
+MaxFaces = Annotated[
+    int | None, option(PIECES, "Keep only the N largest faces in each image.", metavar="N")
+]
 DetectSize = Annotated[
     int | None,
-    option(PIECES, "The longest side to look for faces at; 1280 by default.", metavar="PX"),
+    option(
+        PIECES,
+        "Shrink images to this long side to detect faces. The default is 1280.",
+        metavar="PX",
+    ),
 ]
 DetectorPreset = Annotated[
-    Text, option(PIECES, "The detector's range of pixels, as in --preset.", metavar="NAME")
+    Text, option(PIECES, "The preprocessing of the face detector, as in --preset.", metavar="NAME")
 ]
 FrameStep = Annotated[
     int | None,
-    option(PIECES, "A clip takes every Nth frame; by default, as in training.", metavar="N"),
+    option(
+        PIECES,
+        "For video models, put every Nth frame in a clip. The default matches training.",
+        metavar="N",
+    ),
 ]
 _PRESET_HELP = (
-    "raw (0-255), 0-1, plus-minus-1, insightface, gluon, gluoncv, old-resnet, old-vgg or mtcnn. "
-    "By default the weights decide. The other image options override parts of it."
+    "The preprocessing: raw (0-255), 0-1, plus-minus-1, insightface, gluon, gluoncv, old-resnet, "
+    "old-vgg or mtcnn. By default it is inferred. The other image options override parts of it."
 )
 _MEAN_HELP = (
-    "Subtracted from 0-255 pixels, in the network's order: R,G,B, or B,G,R if it takes BGR. "
-    "Or a mean image's file."
+    "Subtract this from the 0-255 pixel values. Give R,G,B (B,G,R for a BGR network), one number, "
+    "or the file of a mean image."
 )
 
 
 def _parse_image_flags(
     shape: Shapes,
     preset: Annotated[Text, _image(_PRESET_HELP, metavar="NAME")] = None,
-    size: Annotated[Text, _image("The network's input size, or native.", metavar="H[,W]")] = None,
-    resize: Annotated[int | None, _image("The short side before the crop.", metavar="PX")] = None,
-    crop: Annotated[Text, _image("center, or none to stretch.", metavar="MODE")] = None,
+    size: Annotated[
+        Text,
+        _image(
+            "The input size of the network, or native to keep each image's size.", metavar="H[,W]"
+        ),
+    ] = None,
+    resize: Annotated[
+        int | None, _image("Resize the short side to this before cropping.", metavar="PX")
+    ] = None,
+    crop: Annotated[
+        Text, _image("center to crop the centre, or none to stretch the image.", metavar="MODE")
+    ] = None,
     interpolation: Annotated[
-        Text, _image("nearest, bilinear, bicubic, area or lanczos.", metavar="NAME")
+        Text, _image("How to resize: nearest, bilinear, bicubic, area or lanczos.", metavar="NAME")
     ] = None,
     mean: Annotated[Text, _image(_MEAN_HELP, metavar="X[,Y,Z]")] = None,
     std: Annotated[
-        Text, _image("Divides them next, in the same order and units.", metavar="X[,Y,Z]")
+        Text,
+        _image("Then divide by this. It has the order and units of --mean.", metavar="X[,Y,Z]"),
     ] = None,
-    scale: Annotated[float | None, _image("Multiplies them last.", "--scale", metavar="X")] = None,
+    scale: Annotated[
+        float | None, _image("Finally, multiply by this.", "--scale", metavar="X")
+    ] = None,
     bgr: Annotated[
-        bool | None, _image("The order in which the network takes the channels.", "--bgr/--rgb")
+        bool | None, _image("The channel order that the network expects.", "--bgr/--rgb")
     ] = None,
     no_exif: Annotated[bool, _image("Ignore EXIF rotation in image files.", "--no-exif")] = False,
     fast_decode: Annotated[
-        bool, _image("Decode large JPEGs at a smaller size. Rows change a little.", "--fast-decode")
+        bool,
+        _image(
+            "Decode large JPEGs at a reduced size. It is faster, but changes the results a little.",
+            "--fast-decode",
+        ),
     ] = False,
 ) -> Keywords:
     sides = size and size.replace("x", ",")
@@ -109,23 +147,34 @@ def _parse_image_flags(
 
 
 def _parse_device_flags(
-    gpus: Annotated[Text, _device("GPUs as `devices` numbers them, or all.", metavar="0,1")] = None,
-    devices: Annotated[Text, _device("Any devices, one worker each.", metavar="cpu,cuda:0")] = None,
+    gpus: Annotated[
+        Text, _device("The GPUs to use, as numbered by `mxinspect devices`, or all.", metavar="0,1")
+    ] = None,
+    devices: Annotated[
+        Text, _device("The devices to use, which can mix the CPU and GPUs.", metavar="cpu,cuda:0")
+    ] = None,
     engine: EngineName = "auto",
     precision: PrecisionName = "fp32",
-    batch_size: Annotated[int | None, _device("Inputs per pass on a device.", metavar="N")] = None,
+    batch_size: Annotated[
+        int | None, _device("The number of inputs in one pass on each device.", metavar="N")
+    ] = None,
     threads: Threads = None,
     no_winograd: Annotated[
-        bool, _device("Convolve directly: slower, in less memory.", "--no-winograd")
+        bool,
+        _device(
+            "Turn off Winograd convolutions on the CPU, to save memory at some cost in speed.",
+            "--no-winograd",
+        ),
     ] = False,
     gpu_memory_fraction: Annotated[
-        float | None, _device("The share of each GPU's memory to use.", metavar="X")
+        float | None, _device("The fraction of each GPU's memory that may be used.", metavar="X")
     ] = None,
     allow_soft_placement: Annotated[
-        bool, _device("Go on without missing devices.", "--allow-soft-placement")
+        bool,
+        _device("If a device is missing, use the others or the CPU.", "--allow-soft-placement"),
     ] = False,
     log_placement: Annotated[
-        bool, _device("Print where each layer runs.", "--log-placement")
+        bool, _device("Print the device that runs each layer.", "--log-placement")
     ] = False,
 ) -> Keywords:
     return {
@@ -144,13 +193,21 @@ def _parse_device_flags(
 
 def _parse_face_and_video_flags(
     faces: Annotated[
-        Text, option(PIECES, "A RetinaFace checkpoint: run on each face.", metavar="DETECTOR")
+        Text,
+        option(
+            PIECES,
+            "Find faces with this RetinaFace checkpoint, and run the model on each face.",
+            metavar="DETECTOR",
+        ),
     ] = None,
     max_faces: MaxFaces = None,
     detect_size: DetectSize = None,
     detector_preset: DetectorPreset = None,
     every: Annotated[
-        float | None, option(PIECES, "How often a video is sampled.", metavar="SECONDS")
+        float | None,
+        option(
+            PIECES, "Take a frame or a clip from each video at this interval.", metavar="SECONDS"
+        ),
     ] = None,
     frame_step: FrameStep = None,
 ) -> Keywords:
@@ -170,7 +227,7 @@ DeviceFlags = Annotated[Keywords, Group(_parse_device_flags)]
 
 
 def drop_defaults(keywords: Keywords) -> Keywords:
-    """Return those of the groups' keywords that the user has set."""
+    """Return the keywords whose values differ from the defaults of their flags."""
     defaults = _parse_image_flags(None) | _parse_device_flags() | _parse_face_and_video_flags()
     return {name: value for name, value in keywords.items() if value != defaults[name]}
 

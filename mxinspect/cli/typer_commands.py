@@ -11,41 +11,30 @@ from mxinspect.notices import log
 from mxinspect.spelling import running_command
 
 
-class PlainCommand(TyperCommand):
-    """Keeps --help the same in newer Typers, which label a switch <bool> and double brackets."""
+class PlainGroup(TyperGroup):
+    """The group of all commands, with no Python types in its --help."""
 
     def get_params(self, ctx: Any) -> list[Any]:
-        """Return the parameters, with no type shown for switches in --help."""
-        return _hide_switch_types(super().get_params(ctx))
+        return _hide_python_types(super().get_params(ctx))
+
+
+class Command(TyperCommand):
+    """A command with plain --help, which notices when a flag is given more than once."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _hide_python_types(super().get_params(ctx))
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         """Return the words of the usage line, without extra brackets around the arguments."""
         arguments = (each for each in self.params if isinstance(each, TyperArgument))
         return ["[OPTIONS]", *(str(argument.metavar) for argument in arguments)]
 
-
-class PlainGroup(TyperGroup):
-    def get_params(self, ctx: Any) -> list[Any]:
-        """Return the parameters, with no type shown for switches in --help."""
-        return _hide_switch_types(super().get_params(ctx))
-
-
-def _hide_switch_types(parameters: list[Any]) -> list[Any]:
-    for parameter in parameters:
-        if isinstance(parameter, TyperOption) and parameter.is_flag:
-            parameter.metavar = ""
-    return parameters
-
-
-class Command(PlainCommand):
-    """A command that notices repeated flags, of which Typer silently keeps the last."""
-
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Parse the arguments, but first warn of a repeated flag and refuse a repeated --layer."""
         for flag, values in self._collect_flag_values(args).items():
             if len(set(values)) > 1 and not ctx.resilient_parsing:
                 if flag == "--layer":  # other commands do take several
-                    raise UsageError(f"{self.name} takes one --layer. Run it once for each.")
+                    raise UsageError(f"{self.name} takes one --layer. Run it once for each layer.")
                 log.warning("%s is given %d times; only the last counts.", flag, len(values))
         return super().parse_args(ctx, args)
 
@@ -73,3 +62,11 @@ class Command(PlainCommand):
             if not option.multiple:
                 values["/".join([max(option.opts, key=len), *option.secondary_opts])].append(value)
         return values
+
+
+def _hide_python_types(parameters: list[Any]) -> list[Any]:
+    """Stop newer versions of Typer from showing <bool> or <list[str]> in --help."""
+    for parameter in parameters:
+        if parameter.param_type_name == "argument" or parameter.is_flag:
+            parameter.display_type_rich = lambda ctx: None
+    return parameters

@@ -57,7 +57,7 @@ def lower(
         except UnsupportedError as error:
             raise UnsupportedNodeError(node, error) from None
         except (ArithmeticError, LookupError, MemoryError, ValueError) as error:
-            raise UnsupportedNodeError(node, f"its settings make no sense ({error})") from error
+            raise UnsupportedNodeError(node, f"its attributes are invalid ({error})") from error
         for entry, value in results.items():
             label = graph.labels.get(entry)
             values[entry] = builder.label(value, label) if label else value
@@ -110,5 +110,5 @@ def _lower_subgraph(body: Graph, builder: Builder, variables: Sequence[Value]) -
 
 def _get_value(entry: Entry, values: Mapping[Entry, Value]) -> Value:
     """Return the Value of an entry, or raise UnsupportedError if inference has none."""
-    check_supported(entry in values, f"{entry.name}, an output that only training fills,")
+    check_supported(entry in values, f"{entry.name}, an output that is computed only in training,")
     return values[entry]

@@ -102,4 +102,4 @@ def create_operator(
     except CheckpointError as error:
         raise CheckpointError(f"{op}: {error}") from None
     except (ArithmeticError, LookupError, ValueError):
-        raise CheckpointError(f"{op}: its settings contradict each other") from None
+        raise CheckpointError(f"{op}: its attributes contradict each other") from None

@@ -93,7 +93,7 @@ class SliceLike(Slicing):
         require(
             all(like[axis] <= data[axis] for axis in axes),
             f"{format_shape(data)} is too small to be cropped to {format_shape(like)}. "
-            "If it is a detector's stored grid or anchors, the image is too large",
+            "In a detector, this means that the image is too large for the stored grid or anchors",
         )
         return {axis: make_slice(0, like[axis], data[axis]) for axis in axes}
 

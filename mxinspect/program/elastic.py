@@ -79,7 +79,7 @@ def check_same_steps(first: Program, other: Program) -> None:
 def _build_varying_error(program: Program, value: str) -> UnsupportedError:
     steps = [program.producers[value]] if value in program.producers else program.readers[value]
     layer = steps[0].layer if steps else value
-    return UnsupportedError(f"The layer {layer} is computed in another way at each size.")
+    return UnsupportedError(f"The layer {layer} needs different operators for different sizes.")
 
 
 def with_any_size(trials: Sequence[tuple[ElasticBuilder, Program]]) -> Program:

@@ -16,6 +16,7 @@ from mxinspect.errors import UnsupportedError, abridge
 from mxinspect.program.builder import Builder, Value, infer_output_dtype
 from mxinspect.program.program import OPSET, Program, Step
 from mxinspect.program.to_onnx import infer_types
+from mxinspect.spelling import option
 from mxinspect.types import Array
 
 OPSETS = range(11, OPSET + 1)
@@ -53,7 +54,8 @@ def convert_to_opset(program: Program, opset: int) -> Program:
         layers = abridge(dict.fromkeys(f"{step.layer} (ONNX's {step.op})" for step in refused))
         raise UnsupportedError(
             f"Opset {opset} cannot express the layer {layers}. "
-            f"Pass --opset {needed} or later, or cut before it with --layer."
+            f"Pass {option('--opset', needed)} or later, "
+            f"or export an earlier layer with {option('--layer')}."
         )
     return replace(program, steps=tuple(steps), constants=constants).pruned()
 

@@ -1,5 +1,7 @@
 """Help as a newcomer reads it, with whichever Typer is installed."""
 
+import re
+
 import pytest
 from typer.main import get_command
 
@@ -7,10 +9,10 @@ from mxinspect.cli.app import app
 
 
 @pytest.mark.parametrize("command", ["", *get_command(app).commands])
-def test_a_switch_shows_no_type(cli, command):
+def test_help_shows_no_python_type(cli, command):
     outcome = cli(*command.split(), "--help")
     assert "--help" in outcome.out
-    assert "<bool>" not in outcome.out
+    assert not re.search(r"<(bool|str|int|float|list|\w*[pP]ath)", outcome.out)
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,7 @@ def test_randomised_relu_uses_its_mean_slope_and_has_no_mask(mx):
     with mxinspect.Extractor(model_of(symbol), "act_output") as extractor:
         assert_close(extractor.forward({"data": data})["act_output"], expected)
     extractor = mxinspect.Extractor(model_of(symbol), "act_mask", engine="onnxruntime")
-    with pytest.raises(UnsupportedError, match="only training fills"):
+    with pytest.raises(UnsupportedError, match="computed only in training"):
         extractor.forward({"data": data})
 
 
