@@ -13,16 +13,18 @@ import cv2
 import pytest
 
 import mxinspect
+from mxinspect.engines.mxnet_import import import_mxnet
 from tests.media.videos import write_video
 from tests.support import CORPUS, ROOT, need, need_module
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 REFERENCE = runpy.run_path(str(ROOT / "scripts/command_reference.py"))
-COMMANDS = REFERENCE["commands"]()
+COMMANDS = REFERENCE["get_commands"]()
 NEEDS = {
     "torch|--gpus": "torch",
     "--ray": "ray",
     "faiss": "faiss",
+    "import mxnet": "mxnet",
     r"\.parquet": "pyarrow",
     "pandas": "pandas",
     "mxinspect (plot|activations)": "matplotlib",
@@ -64,6 +66,8 @@ def check_needs(text):
     for pattern, module in NEEDS.items():
         if re.search(pattern, text):
             need_module(module)
+    if "import mxnet" in text:
+        import_mxnet()  # which lets it load under today's NumPy
 
 
 def shell(script, **variables):
@@ -98,6 +102,9 @@ def test_the_examples_run(workspace, page):
             assert kind == "console"
             for command, printed in re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", text, re.M):
                 assert shell(command).rstrip() == printed.rstrip()
+    if page.name == "recipes.md":  # a and b are two people
+        groups = [["a/1.jpg#0", "a/2.jpg#0", "a/3.jpg#0"], ["b/1.jpg#0"]]
+        assert sorted(names["people"].values()) == groups
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -107,11 +114,11 @@ def test_links_lead_somewhere(page):
         assert path.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
 
 
 def test_the_command_reference_is_current():
-    assert REFERENCE["PAGE"].read_text(encoding="utf-8") == REFERENCE["page"]()
+    assert REFERENCE["PAGE"].read_text(encoding="utf-8") == REFERENCE["write_page"]()
 
 
 def test_the_public_names_are_documented():
