@@ -2,8 +2,8 @@
 
 MXINSPECT_CORPUS=/path/to/corpus python -m benchmarks.faces [COUNT] [--without-mxnet]
 
-It compares the search for faces with a single pass of the detector, which is what earlier releases
-made, on several kinds of photo. Then it compares `extract` with a plain MXNet script.
+It compares the search for faces with a single pass of the detector, on several kinds of photo. Then
+it compares `extract` with a plain MXNet script.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python -m benchmarks.feed [--inputs folder rec tar] [--sizes 112 290] [--rounds 3]
 
-mxinspect runs `extract` on one stand-in card, so it also lists, checks and stamps the inputs, and
+mxinspect runs `extract` on one stand-in GPU, so it also lists, checks and stamps the inputs, and
 writes a row of 512 values for each. The others only decode. Needs torch and a quiet machine.
 """
 

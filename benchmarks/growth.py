@@ -4,14 +4,12 @@ python -m benchmarks.growth [--nodes 5000 50000]
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.measure import MXINSPECT, measure
 from mxinspect.checkpoint.write import write_checkpoint
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
@@ -21,7 +19,7 @@ NODES_PER_BLOCK = 5
 
 
 def write_chain(prefix: Path, nodes: int) -> None:
-    """Residual blocks of a dense layer each, too narrow for their arithmetic to count."""
+    """Write residual blocks whose dense layers are so narrow that they take no time to compute."""
     random, x, weights = np.random.default_rng(0), Entry(Node("data")), {}
     for block in range(nodes // NODES_PER_BLOCK):
         own = {f"fc{block}_weight": (WIDTH, WIDTH), f"fc{block}_bias": (WIDTH,)}
@@ -35,12 +33,10 @@ def write_chain(prefix: Path, nodes: int) -> None:
 
 def seconds_to_extract(nodes: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        write_chain(Path(folder, "chain"), nodes)
-        np.save(Path(folder, "x.npy"), np.ones((4, WIDTH), np.float32))
-        command = [sys.executable, "-m", "mxinspect", "extract", "chain", "x.npy", "-l", "last"]
-        start = time.perf_counter()
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
-        return time.perf_counter() - start
+        write_chain(prefix := Path(folder, "chain"), nodes)
+        np.save(inputs := Path(folder, "x.npy"), np.ones((4, WIDTH), np.float32))
+        options = "--layer", "last", "-o", Path(folder, "rows.h5")
+        return measure([*MXINSPECT, "extract", prefix, inputs, *options]).seconds
 
 
 def main() -> None:

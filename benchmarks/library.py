@@ -70,7 +70,7 @@ def check(scale: float) -> None:
 
 
 def stamps(scale: float) -> None:
-    """Their own work, timed alone on one thread: it is far below the noise of two whole runs."""
+    """Time the stamping alone, because it is far below the noise between two whole runs."""
     folder, output = jpeg_folder(WORK / "jpegs", max(8, int(PHOTOS * scale))), WORK / "stamps.h5"
     model, layer = mxinspect.load(checkpoint("mobilenetv2", WORK)), NETWORKS["mobilenetv2"].layer
     run = seconds_of(lambda: mxinspect.extract(model, folder, layer, output, overwrite=True))

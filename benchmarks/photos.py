@@ -13,12 +13,12 @@ import numpy as np
 from benchmarks.measure import MXINSPECT, WORK, measure
 from benchmarks.networks import NETWORKS, checkpoint
 
-SIZE, DISTINCT, ROUNDS, TARGET = (4032, 3024), 8, 3, 2.5
-QUALITIES = 85, 92  # what a reduced decoding still costs follows the size of the file
+SIZE, DISTINCT, ROUNDS = (4032, 3024), 8, 3
+QUALITIES = 85, 92  # the time of fast decoding depends on the size of the file
 
 
 def photo_folder(count: int, quality: int) -> Path:
-    """Detail at every scale makes each as large on disk as a phone's. Most are links."""
+    """Write JPEGs that are as large on disk as a phone's photos. Most are hard links."""
     folder = WORK / f"photos-{count}-{quality}"
     folder.mkdir(parents=True, exist_ok=True)
     for index in range(count):
@@ -50,8 +50,7 @@ def compare(count: int, quality: int) -> None:
     megabytes = (folder / "00000.jpg").stat().st_size / 1e6
     print(
         f"{count} photos of {megabytes:.1f} MB: {whole:.1f} a second, or {fast:.1f} with "
-        f"--fast-decode. That is {median(ratios):.2f} times ({ratios[0]:.2f}–{ratios[-1]:.2f}); "
-        f"the target is {TARGET}."
+        f"--fast-decode. That is {median(ratios):.2f} times ({ratios[0]:.2f}–{ratios[-1]:.2f})."
     )
 
 

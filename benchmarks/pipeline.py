@@ -1,9 +1,9 @@
-"""What the pipeline itself costs an image, and in which process, with cards that cost nothing.
+"""The pipeline's own CPU time per image, in each process, with stand-in GPUs that compute nothing.
 
-    python -m benchmarks.pipeline [--images N] [--cards 1 2 4]
+    python -m benchmarks.pipeline [--images N] [--gpus 1 2 4]
 
 The images are JPEGs of 16 px, so nearly all that is left is Python. An interpreter runs one thread
-at a time, so the calling process's share bounds the rate, however many cards and CPUs there are.
+at a time, so the calling process's share bounds the rate, however many GPUs and CPUs there are.
 Each figure is the difference between a long run and a short one, which leaves out the start.
 """
 
@@ -24,7 +24,7 @@ from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.running.remote.processes import FEWEST_INPUTS
 
-SIDE, PER_FOLDER, TARGET = 16, 1000, 20
+SIDE, PER_FOLDER = 16, 1000
 
 
 def linked_jpegs(count: int) -> Path:
@@ -40,7 +40,7 @@ def linked_jpegs(count: int) -> Path:
 
 
 def seconds(images: Path, cards: int) -> np.ndarray:
-    """On the clock, of CPU in this process, and of CPU in its children."""
+    """Return a run's wall time, its CPU time in this process, and its CPU time in the children."""
 
     def now() -> np.ndarray:
         spent = os.times()
@@ -62,17 +62,17 @@ def seconds(images: Path, cards: int) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--images", type=int, default=100_000)
-    parser.add_argument("--cards", type=int, nargs="+", default=[1, 2, 4])
+    parser.add_argument("--gpus", type=int, nargs="+", default=[1, 2, 4])
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     stand_in.install()
     few, many = linked_jpegs(FEWEST_INPUTS), linked_jpegs(FEWEST_INPUTS + options.images)
     seconds(few, 1)  # imports
 
-    print(f"Microseconds an image. The target for the calling process is under {TARGET}.\n")
-    print("| Cards | CPU in the calling process | CPU in other processes | On the clock |")
+    print("Microseconds per image\n")
+    print("| GPUs | CPU in the calling process | CPU in other processes | Wall time |")
     print("|--:" * 4 + "|")
-    for cards in options.cards:
+    for cards in options.gpus:
         rounds = [seconds(many, cards) - seconds(few, cards) for _ in range(options.rounds)]
         clock, own, others = (1e6 * median(x) / options.images for x in zip(*rounds, strict=True))
         print(f"| {cards} | {own:.1f} | {others:.1f} | {clock:.1f} |", flush=True)

@@ -26,7 +26,7 @@ OUTPUT = WORK / "scale.h5"
 
 
 def tiny_network() -> Path:
-    """So cheap that a run shows only what each input costs apart from the network."""
+    """Write a network so small that a run shows only the overhead of each input."""
     head = Node.apply(
         "FullyConnected", "fc", Entry(Node("data")), Entry(Node("w")), num_hidden=8, no_bias=True
     )

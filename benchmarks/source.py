@@ -1,4 +1,4 @@
-"""Exported PyTorch source against hand-written code with the same weights, on the CPU.
+"""Exported PyTorch source against torchvision-style code with the same weights, on the CPU.
 
 python -m benchmarks.source [ROUNDS]
 """
@@ -6,22 +6,19 @@ python -m benchmarks.source [ROUNDS]
 import runpy
 import sys
 from statistics import median
-from time import perf_counter
 
 import torch
 
 import mxinspect
 from benchmarks import plain_torch
-from benchmarks.measure import WORK
+from benchmarks.measure import WORK, seconds_of
 from benchmarks.networks import NETWORKS, checkpoint
 
 BATCHES = (1, 8)
 
 
 def seconds(module: torch.nn.Module, images: torch.Tensor) -> float:
-    start = perf_counter()
-    module(images)
-    return perf_counter() - start
+    return seconds_of(lambda: module(images))
 
 
 @torch.inference_mode()
@@ -39,7 +36,7 @@ def main(rounds: int) -> None:
         pairs = [(seconds(ours, images), seconds(theirs, images)) for _ in range(rounds)]
         times = " against ".join(f"{1000 * median(each):.0f}" for each in zip(*pairs, strict=True))
         share = median(exported / written for exported, written in pairs)
-        print(f"batch {rows}: {share:.0%} of the hand-written time, {times} ms")
+        print(f"batch {rows}: {share:.0%} of the time of plain torch code, {times} ms")
 
 
 if __name__ == "__main__":

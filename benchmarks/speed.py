@@ -35,7 +35,7 @@ class Case:
     network: str
     flags: tuple[str, ...] = ()
     reference: str = "mxnet"
-    """Or else mxinspect itself: "direct" without Winograd, "clean" without the denormals."""
+    """"mxnet", or mxinspect without Winograd ("direct") or denormals ("clean")."""
     images: int | None = None
     """By default, as many as give mxinspect the seconds of work that were asked for."""
 
@@ -68,7 +68,7 @@ def run_mxnet(prefix: Path, name: str, images: Path) -> Measurement:
 
 
 def with_denormals(prefix: Path) -> Path:
-    """A copy in which a third of each convolution's filters have decayed to almost nothing."""
+    """Write a copy in which a third of each convolution's filters are denormal numbers."""
     model, copy = mxinspect.load(prefix), WORK / "denormal" / prefix.name
     weights = {name: array for part in model.get_params() for name, array in part.items()}
     for array in weights.values():
@@ -95,7 +95,7 @@ def compare(case: Case, rounds: int, seconds: float) -> list[str]:
     def theirs(images: Path) -> Measurement:
         if case.reference == "mxnet":
             return run_mxnet(clean, name, images)
-        flags = ["--no-winograd"] * (case.reference == "direct")
+        flags = ["--no-winograd"] if case.reference == "direct" else []
         return run_mxinspect(clean, name, images, THEIRS, *flags)
 
     batch = NETWORKS[name].batch  # whole batches, so that the baseline never binds again

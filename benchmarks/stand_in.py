@@ -1,6 +1,6 @@
-"""Cards that compute in no time, so that all that is left to measure is the pipeline.
+"""Stand-in GPUs that compute nothing, for measuring the rest of the pipeline.
 
-`python -m benchmarks.stand_in` is the mxinspect command, with these cards as the only devices.
+`python -m benchmarks.stand_in` is the mxinspect command, with these as the only devices.
 """
 
 from collections.abc import Mapping
