@@ -46,13 +46,18 @@ def encode_classes(names: Iterable[str]) -> tuple[Array, list[str]] | tuple[None
 
 
 def find_class_numbers(labels: Array | None, classes: Sequence[str] | None, count: int) -> Array:
-    """Return the first label of each of `count` rows if the labels are classes, and else NaN."""
+    """Return the class number of each of `count` rows, or NaN for a row that has no class.
+
+    The class is a row's first label, provided that all those are whole numbers. As in Hugging Face
+    and scikit-learn, -1 means no class, except among binary labels that are written as -1 and +1.
+    """
     unlabelled = np.full(count, np.nan)
     if labels is None or not labels.size:
         return unlabelled
     first = labels.reshape(len(labels), -1)[:, 0].astype(np.float64)
-    if classes:
-        first[first < 0] = np.nan
+    first[np.isinf(first)] = np.nan
+    if classes or np.unique(first[~np.isnan(first)]).tolist() != [-1, 1]:
+        first[first == NO_CLASS] = np.nan
     return first if np.array_equal(first, np.round(first), equal_nan=True) else unlabelled
 
 
