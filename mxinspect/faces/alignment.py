@@ -3,14 +3,12 @@
 import cv2
 import numpy as np
 
-from mxinspect.inputs.landmarks import FACE_TEMPLATE
+from mxinspect.inputs.landmarks import FACE_TEMPLATE, TEMPLATE_SIDE
 from mxinspect.media.decoding import Decoded
 from mxinspect.media.transform import Transform
 from mxinspect.types import Array
 
 # Points are x + iy here, so that a rotation with a scale is one multiplication.
-
-_TEMPLATE_SIDE = 112
 
 
 def align_face(photo: Decoded, landmarks: Array, transform: Transform) -> Decoded:
@@ -32,7 +30,7 @@ def align_face(photo: Decoded, landmarks: Array, transform: Transform) -> Decode
 
 
 def find_crop_placement(landmarks: Array, transform: Transform) -> Array:
-    """Return the 2×3 matrix from shares of an aligned crop's sides to the photograph's pixels."""
+    """Return the 2×3 matrix that maps a crop's coordinates, from 0 to 1, to the photo's pixels."""
     rotation, shift = _fit_to_template(landmarks, transform)
     # The fit counts from the centre of the first pixel, and the result from its corner.
     half = 0.5 + 0.5j
@@ -42,7 +40,7 @@ def find_crop_placement(landmarks: Array, transform: Transform) -> Array:
 
 
 def is_whole_photo(image: Decoded, transform: Transform) -> bool:
-    """Tell whether an image is too large or too wide to be an aligned face for this model."""
+    """Return whether an image is too large or too wide to be an aligned face for this model."""
     height, width = image.size
     across, down = width / transform.width, height / transform.height
     return across > 5 or down > 5 or (across > 2 and across > 1.25 * down)
@@ -51,7 +49,7 @@ def is_whole_photo(image: Decoded, transform: Transform) -> bool:
 def _fit_to_template(landmarks: Array, transform: Transform) -> tuple[complex, complex]:
     """Return the scaled rotation and the shift that move landmarks closest to the template."""
     height, width = transform.height, transform.width
-    target = FACE_TEMPLATE * height / _TEMPLATE_SIDE + (width - height) / 2
+    target = FACE_TEMPLATE * height / TEMPLATE_SIDE + (width - height) / 2
     points = landmarks.astype(np.float64) @ np.array([1, 1j])
     centred = points - points.mean()
     rotation = np.vdot(centred, target) / (np.vdot(centred, centred).real or 1) or 1

@@ -15,6 +15,7 @@ from mxinspect.faces.scanner import Scanner
 from mxinspect.faces.search import METHOD, FaceSearch, FoundFaces
 from mxinspect.media.decoding import Decoded
 from mxinspect.media.transform import Transform
+from mxinspect.spelling import option
 from mxinspect.types import Array, Arrays
 
 Forward: TypeAlias = Callable[[Array], Arrays]
@@ -26,7 +27,7 @@ _PIXEL_SETTINGS = ("mean", "std", "scale", "bgr")
 
 @dataclass(frozen=True, kw_only=True)
 class FaceLimits:
-    """Which faces are wanted."""
+    """The options that limit which faces are detected."""
 
     min_score: float = 0.8
     max_faces: int | None = None
@@ -37,13 +38,17 @@ class FaceLimits:
         score: Any = self.min_score
         most, size = self.max_faces, self.detect_size
         if not (isinstance(score, Real) and 0 < float(score) <= 1):
-            raise UsageError(f"--min-score must be above 0 and at most 1, not {score!r}.")
+            raise UsageError(
+                f"{option('--min-score')} must be above 0 and at most 1, not {score!r}."
+            )
         if most is not None and not (isinstance(most, Integral) and most >= 1):
-            raise UsageError(f"--max-faces must be a whole number, at least 1, not {most!r}.")
+            raise UsageError(
+                f"{option('--max-faces')} must be a whole number of at least 1, not {most!r}."
+            )
         if not (isinstance(size, Integral) and STRIDE <= size <= _LARGEST_SIZE):
             raise UsageError(
-                f"--detect-size must be a whole number from {STRIDE} to {_LARGEST_SIZE}, "
-                f"not {size!r}."
+                f"{option('--detect-size')} must be a whole number from {STRIDE} to "
+                f"{_LARGEST_SIZE}, not {size!r}."
             )
         # NumPy's numbers cannot be written as JSON.
         vars(self).update(
@@ -53,7 +58,7 @@ class FaceLimits:
 
 @dataclass(frozen=True, eq=False)
 class Detector:
-    """A RetinaFace network, with all else that decides which faces it finds."""
+    """A RetinaFace network, with the settings that decide which faces it finds."""
 
     network: Network
     """RetinaFace, fed uint8 images of any height and width."""

@@ -1,4 +1,4 @@
-"""What RetinaFace's outputs mean.
+"""Decoding RetinaFace's outputs into boxes, landmarks and scores.
 
 Each cell of three grids has two square anchors. For each anchor the network gives the probability
 of a face, and its box and five landmarks as offsets in units of the anchor's side.
@@ -95,12 +95,13 @@ def measure_overlaps(box: Array, others: Array) -> Array:
 def find_landmark_scale(outputs: Arrays) -> float | None:
     """Return the scale at which the landmarks fit their boxes, or None if neither does.
 
-    Any image serves: where there is no face, a trained detector still describes an average one.
+    Any image works, because a trained detector predicts an average face even where there is none.
     """
     faces = decode_outputs(outputs, 0, 1)
-    offsets = faces.landmarks - faces.landmarks.mean(axis=1, keepdims=True)
-    spreads = np.sqrt(np.square(offsets).sum(axis=2).mean(axis=1) / faces.areas)
-    spread = np.median(spreads) if len(spreads) else 0
+    with np.errstate(all="ignore"):  # an untrained detector may give boxes without an area
+        offsets = faces.landmarks - faces.landmarks.mean(axis=1, keepdims=True)
+        spreads = np.sqrt(np.square(offsets).sum(axis=2).mean(axis=1) / faces.areas)
+        spread = float(np.median(spreads)) if len(spreads) else 0
     return next((x for x in LANDMARK_SCALES if 0.5 < x * spread / _USUAL_SPREAD < 2), None)
 
 

@@ -30,14 +30,14 @@ METHOD = "multi-pass"
 _LARGEST_FACE = 400
 """The detector begins to miss faces above this size."""
 _CLOSE_UP_SIDE, _CLOSE_UP_MARGIN, _CLOSE_UP_SHRINK = 160, 32, 8
-_GLANCE_SHRINK, _GLANCE_SCORE = 3, 0.5
+_PREVIEW_SHRINK, _PREVIEW_SCORE = 3, 0.5
 _HINT_SCORE, _MOST_HINTS = 0.02, 4
 _CERTAIN_SCORE = 0.95
 """A lower score may belong to a part of a turned close-up, such as its ear or its open mouth."""
 _SAME_FACE = 0.3
 """The least intersection over union of the boxes that two passes give one face."""
 _PART_OF_FACE = 0.1
-"""A rejected box that overlaps a face this much was a poor view of it, and is no other face."""
+"""A rejected box that overlaps a face this much was a poor view of it, not another face."""
 
 
 class FoundFaces(NamedTuple):
@@ -70,7 +70,7 @@ class _Pass:
         return self.confirmed.take(self.confirmed.scores >= _CERTAIN_SCORE)
 
     def select_aligned(self, usual_turn: int) -> Faces:
-        """Return the faces to keep. It takes more to keep one that lies unlike most others."""
+        """Return the faces to keep. At a turn that most faces do not have, they must be certain."""
         if self.turn != usual_turn:
             return self.certain
         if self.is_close_up:
@@ -114,7 +114,7 @@ class FaceSearch:
             is_needed = side > _LARGEST_FACE
 
     def _add_pass(self, found: Faces, turn: int, is_close_up: bool) -> None:
-        """Check the faces of a pass that no earlier one is certain of."""
+        """Record a pass, and check the turn of each face that no earlier pass found for certain."""
         faces = _drop_known(suppress_overlaps(found), [x.certain for x in self._passes])
         faces, most = faces.sort_by_size(), self._max_faces
         largest = faces.take(slice(most))
@@ -132,16 +132,16 @@ class FaceSearch:
         return any(len(each.certain.boxes) for each in self._passes)
 
     def _guess_turns(self, hints: Faces) -> set[int]:
-        """Return the turns that are worth a full-size pass, if the first passes leave that open.
+        """Return the turns that are worth a full-size pass, when no certain face was found.
 
         Small passes at the other turns find the larger faces. A small face often leaves a hint in
         the first pass: a box with a low score.
         """
         scanner = self._scanner
         odds = [score_quickly(scanner, suppress_overlaps(hints).boxes[:_MOST_HINTS])]
-        side = max(_CLOSE_UP_SIDE, scanner.side // _GLANCE_SHRINK)
+        side = max(_CLOSE_UP_SIDE, scanner.side // _PREVIEW_SHRINK)
         for turn in TURNS[1:]:
-            best = suppress_overlaps(scanner.scan(turn, side, _GLANCE_SCORE)).take(slice(1))
+            best = suppress_overlaps(scanner.scan(turn, side, _PREVIEW_SCORE)).take(slice(1))
             odds.append(check_turns(scanner, best, turn))
         return set(find_clear_turns(np.vstack(odds)).tolist())
 
@@ -152,7 +152,7 @@ class FaceSearch:
         return certain, sum(len(each.confirmed.boxes) for each in passes)
 
     def _choose_faces(self) -> FoundFaces:
-        """Take each face from one pass: at the usual turn and at full size, if those have it."""
+        """Take each face from one pass, preferring the most common turn and then the full size."""
         usual_turn, kept = max(TURNS, key=self._count_votes), list[Faces]()
         for each in sorted(self._passes, key=lambda x: x.turn != usual_turn):
             kept.append(_drop_known(each.select_aligned(usual_turn), kept))

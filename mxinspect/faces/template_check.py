@@ -1,7 +1,7 @@
-"""Noticing face crops that were aligned to another template than insightface's.
+"""Detecting face crops that were aligned to a template other than insightface's.
 
-It needs no detector. The mean of aligned crops is a face, whose eyes and mouth are darker than what
-surrounds them, so a sketch of those is tried on it at many sizes and heights.
+The check needs no detector. The mean of aligned crops looks like a face, with dark eyes and a dark
+mouth. A sketch of a face is correlated with that mean at many scales and vertical positions.
 """
 
 from collections.abc import Sequence
@@ -10,13 +10,16 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from mxinspect.inputs.landmarks import FACE_TEMPLATE, TEMPLATE_SIDE
 from mxinspect.similarity import cosine
+from mxinspect.spelling import option
 from mxinspect.types import Array
 
 _FEWEST_CROPS = 8
-_SIDE = 112
 # All of these are in the pixels of the template, with x counted from the middle of the face.
-_EYE_ROW, _EYE_COLUMN, _MOUTH_ROW = 51.6, 17.6, 92.3
+_EYE_ROW = float(FACE_TEMPLATE[:2].imag.mean())
+_EYE_COLUMN = float(np.ptp(FACE_TEMPLATE[:2].real)) / 2
+_MOUTH_ROW = float(FACE_TEMPLATE[3:].imag.mean())
 _SKETCH_ROWS, _SKETCH_COLUMNS = np.mgrid[36:100:2, -28:29:2].astype(np.float32)
 _MOST_DISPLACEMENT = 6
 # The mean of eight aligned faces has a likeness of 0.5 to 0.8. That of other images is under 0.45.
@@ -52,8 +55,9 @@ def describe_other_template(crops: Sequence[Array]) -> str | None:
     return (
         "These faces are not aligned as insightface's models expect, which lowers the accuracy. "
         f"They are {best.scale:.1f} times the usual size, and their eyes are "
-        f"{best.eye_row / _SIDE:.0%} of the way down rather than {_EYE_ROW / _SIDE:.0%}. "
-        "Pass --faces DETECTOR to align them."
+        f"{best.eye_row / TEMPLATE_SIDE:.0%} of the way down rather than "
+        f"{_EYE_ROW / TEMPLATE_SIDE:.0%}. To align them, pass a face detector with "
+        f"{option('--faces')}."
     )
 
 
@@ -73,9 +77,9 @@ def _try_placements(crops: Sequence[Array]) -> list[_Placement]:
 
 
 def _to_log_grey(crop: Array) -> Array:
-    """Return a crop 112 pixels high, on a scale on which dark faces have as much contrast."""
+    """Return a grey crop 112 pixels high, on a log scale so that dark faces keep their contrast."""
     grey = np.atleast_3d(crop).mean(axis=2, dtype=np.float32)
-    size = max(1, round(_SIDE * grey.shape[1] / grey.shape[0])), _SIDE
+    size = max(1, round(TEMPLATE_SIDE * grey.shape[1] / grey.shape[0])), TEMPLATE_SIDE
     return np.asarray(np.log(16 + cv2.resize(grey, size, interpolation=cv2.INTER_AREA)))
 
 

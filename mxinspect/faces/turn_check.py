@@ -47,7 +47,7 @@ def check_turns(scanner: Scanner, faces: Faces, turn: int) -> Array:
     if not is_open.any():
         return odds
     unsure = faces.take(is_open)
-    tilts = _wrap(_measure_angles(unsure.landmarks) - 90 * turn)
+    tilts = _wrap_angles(_measure_angles(unsure.landmarks) - 90 * turn)
     tilts[np.abs(tilts) > _MOST_TILT] = 0
     careful = _to_log_odds(scanner.score_turns(unsure.boxes, tilts, _CAREFUL_SIDE))
     odds[is_open] = np.maximum(odds[is_open], careful)
@@ -67,7 +67,7 @@ def find_clear_turns(odds: Array, lead: float = _LEAD) -> Array:
 
 
 def is_best_turn(odds: Array, turn: int) -> Array:
-    """Tell for each face whether this turn is as good as any."""
+    """Return for each face whether no other turn is clearly better than this one."""
     return np.asarray(odds[:, turn] + _LEAD > odds.max(axis=1))
 
 
@@ -78,10 +78,12 @@ def realign_tilted(scanner: Scanner, faces: Faces) -> Faces:
     the estimate, and detected again.
     """
     landmarks, angles = faces.landmarks.copy(), _measure_angles(faces.landmarks)
-    is_tilted = np.abs(_wrap(angles, 90)) >= _LEAST_TILT
+    is_tilted = np.abs(_wrap_angles(angles, 90)) >= _LEAST_TILT
     for index in np.flatnonzero(is_tilted & (faces.scores < _TRUSTED_SCORE)):
         again = scanner.find_landmarks(faces.boxes[index], angles[index], _CAREFUL_SIDE, _CONFIDENT)
-        if again is not None and abs(_wrap(_measure_angles(again) - angles[index])) >= _WRONG_TILT:
+        if again is None:
+            continue
+        if abs(_wrap_angles(_measure_angles(again) - angles[index])) >= _WRONG_TILT:
             landmarks[index] = again
     return faces._replace(landmarks=landmarks)
 
@@ -92,7 +94,7 @@ def _measure_angles(landmarks: Array) -> Array:
     return np.asarray(np.degrees(np.arctan2(-across, down)))
 
 
-def _wrap(angles: Array, period: int = 360) -> Array:
+def _wrap_angles(angles: Array, period: int = 360) -> Array:
     """Return angles as differences from the nearest multiple of the period."""
     return np.asarray((angles + period / 2) % period - period / 2)
 

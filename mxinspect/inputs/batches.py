@@ -24,7 +24,7 @@ DETAILS = {
 
 
 class Span(NamedTuple):
-    """A stretch of a video, in seconds. It stands for all the rows that start within it."""
+    """A time range of a video, in seconds. It covers all the rows that start within it."""
 
     since: float = 0
     until: float = math.nan
@@ -91,7 +91,7 @@ class RowBatch:
         return whole
 
     def extend_span(self, position: int, span: Span) -> None:
-        """Record that the batch also covers this next stretch of a video."""
+        """Record that the batch also covers this next time range of a video."""
         self.spans[position] = Span(self.spans.get(position, span).since, span.until)
 
     def span_of(self, position: int) -> Span:
@@ -148,7 +148,7 @@ def concatenate(parts: Sequence[Arrays]) -> Arrays:
 def end_failed_videos(batches: Iterable[RowBatch]) -> Iterator[RowBatch]:
     """Pass consecutive batches on, but end each video in the batch in which it first fails.
 
-    Otherwise its later frames would finish it, as if it had no rows missing.
+    Otherwise its later frames would mark it as done, although some of its rows are missing.
     """
     ended = None
     for batch in batches:

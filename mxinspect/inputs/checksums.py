@@ -50,13 +50,12 @@ def stamp_file(path: Path) -> Stamp:
 
 def stat_samples(samples: Iterable[Sample]) -> Array:
     """Return a FileStat for each of these samples, which are files of their own."""
-    return np.fromiter(chain.from_iterable(map(_stat_sample, samples)), np.int64).reshape(
-        -1, len(NO_STAT)
-    )
+    stats = chain.from_iterable(map(_stat_sample, samples))
+    return np.fromiter(stats, np.int64).reshape(-1, len(NO_STAT))
 
 
 def read_and_stamp(sample: Sample, known: Stamp) -> tuple[Sample, Stamp]:
-    """Read a sample into memory, and complete its stamp from the very bytes that will be decoded.
+    """Read a sample into memory, and complete its stamp from the same bytes that will be decoded.
 
     Raises BadSample if it cannot be read.
     """
@@ -90,7 +89,7 @@ def _hash_landmarks(face: ListedFace) -> int:
 
 
 def _mark_stat(stat: FileStat, mark: int) -> FileStat:
-    """Return a FileStat with its inode offset, so that the file looks changed if the mark does."""
+    """Return a FileStat with `mark` mixed into its inode, so that a new mark changes it."""
     size, modified, changed, inode = stat
     return stat if stat == NO_STAT else (size, modified, changed, inode ^ mark)
 

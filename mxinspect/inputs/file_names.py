@@ -1,4 +1,4 @@
-"""Telling images and videos from other files, and from what operating systems leave behind."""
+"""Recognising images, videos and the hidden files of operating systems by name or content."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -7,6 +7,7 @@ from contextvars import ContextVar
 
 from mxinspect.notices import log
 from mxinspect.signatures import has_image_signature
+from mxinspect.spelling import has_option, option
 
 _IMAGE_SUFFIXES = tuple(
     ".avif .bmp .gif .heic .heif .hif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif "
@@ -24,7 +25,7 @@ _RAW_SIGNATURE = re.compile(
     rb"| \0MRM | FOVb",
     re.VERBOSE | re.DOTALL,
 )
-_CLUTTER = frozenset(
+_SYSTEM_FILES = frozenset(
     {"$recycle.bin", "@eadir", "__macosx", "desktop.ini", "ehthumbs.db", "icon\r", "lost+found"}
     | {"system volume information", "thumbs.db"}
 )
@@ -48,12 +49,12 @@ def is_video(sample: object) -> bool:
 
 def is_hidden_or_system_file(name: str) -> bool:
     lower = name.lower()
-    return lower.startswith(".") or lower in _CLUTTER or lower.endswith("zone.identifier")
+    return lower.startswith(".") or lower in _SYSTEM_FILES or lower.endswith("zone.identifier")
 
 
 @contextmanager
 def count_skipped() -> Iterator[list[int]]:
-    """Yield a list that gets the number of files in each warning of skipped files in the block."""
+    """Yield a list that collects how many files each folder, archive or glob skips in the block."""
     token = _skipped_counts.set(counts := list[int]())
     try:
         yield counts
@@ -67,7 +68,7 @@ class ImageFilter:
     def __init__(self, videos: bool = False) -> None:
         self._admits_videos = videos
         self.skipped_videos = False
-        self._skipped = 0
+        self.skipped = 0
         self._examples: list[str] = []
 
     def accepts(self, name: str, read_head: Callable[[], bytes]) -> bool:
@@ -76,16 +77,21 @@ class ImageFilter:
             return True
         if not name.lower().endswith(_CAMERA_SUFFIXES) and has_image_signature(read_head()):
             return True
-        self._skipped += 1
+        self.skipped += 1
         self.skipped_videos |= is_video(name)
         if len(self._examples) < 3:
             self._examples.append(repr(name))
         return False
 
     def warn_of_skipped(self, where: object) -> None:
-        if self._skipped:
-            _skipped_counts.get([]).append(self._skipped)
-            more = self._skipped - len(self._examples)
-            listed = ", ".join(self._examples) + (f" and {more} more" if more else "")
-            hint = " --every SECONDS takes frames from video files." if self.skipped_videos else ""
-            log.warning("Skipped what is not an image in %s: %s.%s", where, listed, hint)
+        """Log one warning that names the first few files that `accepts` rejected."""
+        if not self.skipped:
+            return
+        _skipped_counts.get([]).append(self.skipped)
+        more = self.skipped - len(self._examples)
+        listed = ", ".join(self._examples) + (f" and {more:,} more" if more else "")
+        files = "files that are not images" if self.skipped > 1 else "a file that is not an image"
+        hint = ""
+        if self.skipped_videos and has_option("--every"):
+            hint = f" To take frames from video files, pass {option('--every')}."
+        log.warning("Skipped %s in %s: %s.%s", files, where, listed, hint)

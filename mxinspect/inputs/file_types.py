@@ -1,4 +1,4 @@
-"""Choosing the source that reads a file or folder. Content counts before the extension."""
+"""Choosing the source that reads a file or folder. Its content decides before its extension."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -76,19 +76,22 @@ def open_path(
     if signatures.has_image_signature(head) or has_raw_signature(head):
         return None
     if suffix in (".ods", ".xls", ".xlsx"):
-        raise InputError(f"{path} is a spreadsheet. Save it as CSV.")
+        raise InputError(f"{path} is a spreadsheet, which mxinspect cannot read. Save it as CSV.")
     if is_parquet(path, head):
         return tables.open_parquet(path)
     if reader := _choose_reader(path, head):
         return reader(path, shared_filter) if reader is Tar or reader is Zip else reader(path)
     if suffix == ".idx":
-        raise InputError(f"{path} is only an index. Pass {path.with_suffix('.rec')}.")
+        raise InputError(
+            f"{path} is only the index of a RecordIO file. Pass {path.with_suffix('.rec')}."
+        )
     if suffix in _LIST_SUFFIXES or (alone and (suffix == ".json" or b"\0" not in head)):
         return tables.open_text(path, str(path))
     if alone:
         raise InputError(
-            f"{path} is not an image, a list, RecordIO, a tar or zip archive, "
-            "an insightface pack, .npy, .npz, MXNet's .nd, HDF5 or Parquet."
+            f"{path} is not an image or another known kind of input. The other kinds are lists, "
+            "tables, RecordIO, tar and zip archives, insightface packs, .npy, .npz, MXNet's .nd, "
+            "HDF5 and Parquet."
         )
     return None
 
@@ -141,6 +144,7 @@ def _open_folder(folder: Path, videos: bool) -> Source:
     elif not len(source) and images.skipped_videos:
         return _open_folder(folder, videos=True)
     images.warn_of_skipped(folder)
+    source.skipped = images.skipped
     return source
 
 

@@ -86,7 +86,7 @@ WARNINGS_FOR_FAILURES = {
 
 
 def is_dark(upper_bytes: Array) -> bool:
-    """Tell whether a 16-bit image is nearly black once only its upper 8 bits are kept."""
+    """Return whether a 16-bit image is nearly black once only its upper 8 bits are kept."""
     return bool(upper_bytes.max() < _DARK)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from mxinspect.inputs.types import BadSample, Reason
 from mxinspect.types import Array
 
+TEMPLATE_SIDE = 112
 FACE_TEMPLATE = np.array(
     [
         38.2946 + 51.6963j,
@@ -28,7 +29,7 @@ class LandmarkUse(NamedTuple):
 
     aligns: bool = False
     why_not: str = ""
-    """If the user may expect it to: why it does not, as a clause."""
+    """Why it does not, as a clause. It is empty if the user would not expect alignment."""
 
 
 def measure_face_fit(landmarks: Array) -> Array:

@@ -50,6 +50,7 @@ from mxinspect.inputs.sources.memory import (
 from mxinspect.inputs.sources.one_image import ImageShape, merge_if_one_image
 from mxinspect.inputs.tables.opening import TableOpener
 from mxinspect.inputs.types import Input, Sample
+from mxinspect.spelling import option
 from mxinspect.types import PathLike
 
 Inputs: TypeAlias = PathLike | Source | Iterable[Any]
@@ -63,12 +64,12 @@ class NoInputs(InputError):
 
 
 class Videos(IntEnum):
-    """What becomes of the videos in a folder or glob. If it has nothing else, they are inputs."""
+    """Whether the videos in a folder or glob are inputs. If it has only videos, they always are."""
 
     SKIP = 0
     TAKE = 1
     AMONG_IMAGES = 2
-    """As TAKE, except that a folder of archives stays one."""
+    """Like TAKE, except that a folder with archives and no images is still read as archives."""
 
 
 class _Part(NamedTuple):
@@ -95,7 +96,9 @@ def open_source(
     """
     whole = _as_single_source(inputs)
     if whole is None:
-        source = _join_entries(_refuse_mixed_alignment(_list_entries(inputs, root, taken, videos)))
+        lister = _EntryLister(root, taken, videos)
+        source = _join_entries(_refuse_mixed_alignment(lister.list_entries(inputs)))
+        source.skipped = lister.skipped
     else:
         source = merge_if_one_image(whole, taken)
     if not len(source):
@@ -112,7 +115,7 @@ def open_inputs(
     """Return the inputs as a Source if they are just one, or else as a stream, which is lazy."""
     if (whole := _as_single_source(inputs)) is not None:
         return open_source(whole, root, taken, videos)
-    entries = _refuse_mixed_alignment(_list_entries(inputs, root, taken, videos))
+    entries = _refuse_mixed_alignment(_EntryLister(root, taken, videos).list_entries(inputs))
     head = list(islice(entries, 1))
     if head and isinstance(head[0], _Part):
         head += islice(entries, 1)
@@ -178,26 +181,9 @@ def _as_single_source(inputs: Any) -> Source | None:
     return HeldArrays({"array": array[None] if is_one_image else array})
 
 
-def _list_entries(
-    inputs: Any, root: PathLike | None, taken: ImageShape | None, videos: Videos
-) -> Iterator[_Entry]:
-    """Yield the entries that a path, or an iterable of paths and samples, stands for."""
-    refuse_url(root)
-    if root is not None and not Path(root).is_dir():
-        raise InputError(f"There is no folder {root}, which --root names.")
-    if is_path(inputs) or not isinstance(inputs, Iterable):
-        inputs = [inputs]
-    is_list = isinstance(inputs, list | tuple)
-    tables = TableOpener(root, taken.choose_landmark_use) if taken else TableOpener(root)
-    for value in inputs:
-        if not is_path(value):
-            yield as_sample(value) if is_list else copy_if_reusable(as_sample(value))
-            continue
-        alone = is_list and len(inputs) == 1
-        for entry in _expand_name(str(os.fsdecode(value)), tables, alone, videos):
-            if isinstance(entry, _Part):
-                entry = _Part(entry.prefix, merge_if_one_image(entry.source, taken))
-            yield entry
+def _expand_home(path: PathLike) -> str:
+    """Return a path as text, with a leading `~` replaced as a shell would replace it."""
+    return os.path.expanduser(os.fsdecode(path))  # noqa: PTH111 (pathlib raises on an unknown user)
 
 
 def _refuse_mixed_alignment(entries: Iterable[_Entry]) -> Iterator[_Entry]:
@@ -207,73 +193,110 @@ def _refuse_mixed_alignment(entries: Iterable[_Entry]) -> Iterator[_Entry]:
         kinds.add(isinstance(entry, _Part) and isinstance(entry.source, ListedFaces))
         if len(kinds) > 1:
             raise InputError(
-                "Some of the inputs have listed landmarks to be aligned on, and others have none. "
-                "Run them separately."
+                "Some of the inputs have listed landmarks and others have none. One run cannot "
+                "mix aligned and unaligned images, so run them separately."
             )
         yield entry
 
 
-def _expand_name(
-    name: str, tables: TableOpener, alone: bool, videos: Videos, shared: ImageFilter | None = None
-) -> Iterator[str | _Part]:
-    """Yield the images and sources that a path or a glob names.
+class _EntryLister:
+    """Expands paths and globs into entries, and counts the files that it skips."""
 
-    Unless it is `alone`, a file that is missing or of no known kind keeps its row and fails.
-    """
-    refuse_url(name)
-    if has_image_suffix(name) and is_file(name):  # the usual case, without making a Path
-        yield name
-        return
-    path = Path(name)
-    if name == _STDIN:
-        piped = tables.open_text(sys.stdin.buffer.read(), "the standard input")
-        piped.opened_from = Path("/dev/stdin")  # which leads to the file, after `< file`
-        yield _Part("", piped)
-    elif name and exists(path):
+    def __init__(self, root: PathLike | None, taken: ImageShape | None, videos: Videos) -> None:
+        refuse_url(root)
+        if root is not None and not Path(root := _expand_home(root)).is_dir():
+            raise InputError(f"There is no folder {root}. Check the value of {option('--root')}.")
+        self._tables = TableOpener(root, taken.choose_landmark_use) if taken else TableOpener(root)
+        self._taken, self._videos = taken, videos
+        self.skipped = 0
+
+    def list_entries(self, inputs: Any) -> Iterator[_Entry]:
+        """Yield the entries of a path, or of an iterable of paths and samples."""
+        if is_path(inputs) or not isinstance(inputs, Iterable):
+            inputs = [inputs]
+        is_list = isinstance(inputs, list | tuple)
+        for value in inputs:
+            if not is_path(value):
+                yield as_sample(value) if is_list else copy_if_reusable(as_sample(value))
+                continue
+            for entry in self._expand_name(_expand_home(value), is_list and len(inputs) == 1):
+                if isinstance(entry, _Part):
+                    entry = _Part(entry.prefix, merge_if_one_image(entry.source, self._taken))
+                yield entry
+
+    def _expand_name(
+        self, name: str, alone: bool, shared: ImageFilter | None = None
+    ) -> Iterator[str | _Part]:
+        """Yield the images and sources that a path or a glob names.
+
+        Unless it is `alone`, a file that is missing or of no known kind keeps its row and fails.
+        """
+        refuse_url(name)
+        if has_image_suffix(name) and is_file(name):  # the usual case, without making a Path
+            yield name
+            return
+        path = Path(name)
+        if name == _STDIN:
+            piped = self._tables.open_text(sys.stdin.buffer.read(), "the standard input")
+            piped.opened_from = Path("/dev/stdin")  # which leads to the file, after `< file`
+            yield _Part("", piped)
+        elif name and exists(path):
+            yield self._open_existing_path(name, alone, shared)
+        elif (source := open_named_array(name)) is not None:
+            yield _Part(f"{escape_for_storage(name)}/", source)
+        elif matches := self._match_glob(name):
+            if is_video(matches[0]) and any(map(has_image_suffix, matches)):
+                yield _Part("", FoundFiles(Path(), Names(matches)))
+                return
+            shared = ImageFilter()
+            for match in matches:
+                yield from self._expand_name(match, False, shared)
+            self._report_skipped(shared, name)
+        elif alone or "*" in name or path.suffix.lower() in (*SOURCE_SUFFIXES, ""):
+            raise InputError(
+                f"Nothing matches {name}." if "*" in name else f"There is no file or folder {name}."
+            )
+        else:
+            yield name
+
+    def _open_existing_path(
+        self, name: str, alone: bool, shared: ImageFilter | None
+    ) -> str | _Part:
+        """Open a file or folder as a source, or return its name if it is a single input."""
+        path = Path(name)
         try:
-            is_lenient = videos is Videos.AMONG_IMAGES and path.is_dir()
-            takes_videos = has_images(path) if is_lenient else bool(videos)
-            source = open_path(path, tables, alone, shared, takes_videos)
+            is_lenient = self._videos is Videos.AMONG_IMAGES and path.is_dir()
+            takes_videos = has_images(path) if is_lenient else bool(self._videos)
+            source = open_path(path, self._tables, alone, shared, takes_videos)
         except OSError as error:
             raise InputError(f"Cannot read {error.filename or name}: {error.strerror}.") from None
-        if source is not None and not len(source):
+        if source is None:
+            return name
+        if not len(source):
             raise InputError(f"There are no images in {name}.")
-        if source is not None:
-            source.opened_from = path
-        yield name if source is None else _Part(f"{escape_for_storage(path.as_posix())}/", source)
-    elif (source := open_named_array(name)) is not None:
-        yield _Part(f"{escape_for_storage(name)}/", source)
-    elif matches := _match_glob(name, videos):
-        if is_video(matches[0]) and any(map(has_image_suffix, matches)):
-            yield _Part("", FoundFiles(Path(), Names(matches)))
-            return
-        shared = ImageFilter()
-        for match in matches:
-            yield from _expand_name(match, tables, False, videos, shared)
-        shared.warn_of_skipped(name)
-    elif alone or "*" in name or path.suffix.lower() in (*SOURCE_SUFFIXES, ""):
-        raise InputError(
-            f"Nothing matches {name}." if "*" in name else f"There is no file or folder {name}."
-        )
-    else:
-        yield name
+        source.opened_from = path
+        self.skipped += source.skipped
+        return _Part(f"{escape_for_storage(path.as_posix())}/", source)
 
+    def _match_glob(self, pattern: str) -> list[str]:
+        """Return the paths that a glob matches. If some are images, other files are left out."""
+        if not glob.has_magic(pattern):
+            return []
+        fixed = set(Path(pattern).parts)
 
-def _match_glob(pattern: str, videos: Videos) -> list[str]:
-    """Return the paths that a glob matches. If some are images, the other files are left out."""
-    if not glob.has_magic(pattern):
-        return []
-    fixed = set(Path(pattern).parts)
+        def is_hidden(match: str) -> bool:
+            return any(map(is_hidden_or_system_file, set(match.split(os.sep)) - fixed))  # noqa: PTH206
 
-    def is_hidden(match: str) -> bool:
-        return any(map(is_hidden_or_system_file, set(match.split(os.sep)) - fixed))  # noqa: PTH206
+        found = sorted(glob.iglob(pattern, recursive=True))  # noqa: PTH207 (may be absolute)
+        matches = [match for match in found if not is_hidden(match)]
+        if not any(map(has_image_suffix, matches)):
+            return matches
+        images = ImageFilter(bool(self._videos))
+        files = (match for match in matches if not Path(match).is_dir())
+        accepted = [name for name in files if images.accepts(name, partial(read_head, Path(name)))]
+        self._report_skipped(images, pattern)
+        return accepted
 
-    found = sorted(glob.iglob(pattern, recursive=True))  # noqa: PTH207 (may be absolute)
-    matches = [match for match in found if not is_hidden(match)]
-    if not any(map(has_image_suffix, matches)):
-        return matches
-    images_only = ImageFilter(bool(videos))
-    files = (match for match in matches if not Path(match).is_dir())
-    images = [name for name in files if images_only.accepts(name, partial(read_head, Path(name)))]
-    images_only.warn_of_skipped(pattern)
-    return images
+    def _report_skipped(self, images: ImageFilter, pattern: str) -> None:
+        images.warn_of_skipped(pattern)
+        self.skipped += images.skipped

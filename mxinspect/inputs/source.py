@@ -29,6 +29,8 @@ class Source(ABC):
     labels: Array | None = None
     classes: Sequence[str] | None = None
     opened_from: Path | None = None
+    skipped: int = 0
+    """The number of files in its folders, archives and globs that are not inputs."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -67,7 +69,7 @@ class Source(ABC):
         return iter(())
 
     def find_typical_row(self) -> int:
-        """Return the row that a run plans for: the first, unless that is a stray video."""
+        """Return the row that a run plans for: the first, unless it is a video among images."""
         return 0
 
     def find_video(self) -> Path | None:
@@ -148,7 +150,7 @@ def open_binary(path: Path) -> IO[bytes]:
 
 
 class LazyFile:
-    """A stream that stays open once used, as a compressed one is slow to reach a position in."""
+    """A stream that opens on first use and stays open, as seeking in a compressed one is slow."""
 
     def __init__(self, open_stream: Callable[[], IO[bytes]]) -> None:
         self._open = open_stream

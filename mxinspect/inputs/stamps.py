@@ -48,7 +48,7 @@ def stat_file(path: str | Path) -> FileStat:
 
 
 def convert_stat(found: os.stat_result) -> FileStat:
-    """Return the FileStat of a file that was just looked at, or NO_STAT if it is that recent."""
+    """Convert the result of `os.stat`. Return NO_STAT if the file was written just now."""
     return _distrust_if_recent(_select_fields(found))
 
 

@@ -137,7 +137,7 @@ def get_held_bytes(sample: Sample) -> bytes:
 
 
 def is_encoded(sample: Sample) -> bool:
-    """Tell whether a sample that stands for an image has yet to be decoded."""
+    """Return whether an image sample still needs to be decoded."""
     return isinstance(sample, _ENCODED) or (isinstance(sample, np.ndarray) and sample.ndim == 1)
 
 
@@ -159,8 +159,8 @@ def as_tensors(sample: Sample, names: list[str], takes_images: bool) -> Arrays |
         if sole is None or (names[0] in sample and is_label_name(names[0])):
             if takes_images and names[0] in sample and sample[names[0]].dtype == np.uint8:
                 raise InputError(
-                    f"The images in {names[0]} come with other arrays ({abridge(sample)}). "
-                    f"Pass them alone, as in FILE:{names[0]}."
+                    f"The array {names[0]} holds images, which cannot be fed together with other "
+                    f"arrays ({abridge(sample)}). Select only the images, as in FILE:{names[0]}."
                 )
             # An output of `extract` keeps its layers in this group, and they may be inputs too.
             return {name.removeprefix("features/"): x for name, x in sample.items()} | sample

@@ -75,7 +75,7 @@ _parse_short_header = lru_cache(_parse_header)
 
 
 def is_plain(data: bytes, height: int, width: int) -> bool:
-    """Tell whether data is a JPEG of this size that has its end marker and no metadata."""
+    """Return whether data is a JPEG of this size that has its end marker and no metadata."""
     if not (data.startswith(JPEG) and data.endswith(_END_MARKER)):
         return False
     header = read_header(data)
@@ -113,7 +113,7 @@ def choose_reduction_factor(height: int, width: int, least: int) -> int:
 
 
 def has_grey_corner(image: Array) -> bool:
-    """Tell whether a corner may have the grey with which libjpeg fills in what is missing."""
+    """Return whether a corner may have the grey with which libjpeg fills in what is missing."""
     corners = image[:: len(image) - 1 or 1, :: image.shape[1] - 1 or 1].tobytes()
     return _GREY_FILL * (image.shape[2] if image.ndim == 3 else 1) in corners
 

@@ -46,7 +46,7 @@ class _SharedBudget(_Budget):
         pass
 
 
-class _Holder(threading.local):
+class _Reservation(threading.local):
     """A context manager within which a thread keeps what it has reserved. Blocks may be nested."""
 
     depth = 0
@@ -71,7 +71,7 @@ _budget = _Budget()
 if hasattr(os, "register_at_fork"):  # a child has none of the threads that would give pixels back
     os.register_at_fork(after_in_child=_budget.reset)
 
-holding_image = _Holder()
+holding_image = _Reservation()
 """Put `with holding_image:` around the code that decodes one image and uses it at full size."""
 
 
@@ -82,7 +82,7 @@ def check_photo_size(pixels: int) -> None:
 
 
 def share_budget(reserve: Callable[[int], None]) -> None:
-    """Let this process wait for room by calling `reserve`, which is another's `reserve_memory`."""
+    """Make this process use another's budget. `reserve` calls that one's `reserve_memory`."""
     global _budget
     _budget = _SharedBudget(reserve)
 

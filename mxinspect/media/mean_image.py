@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from mxinspect.errors import InputError, UsageError, abridge
+from mxinspect.ndarrays.casting import fits_dtype
+from mxinspect.spelling import option
 from mxinspect.types import Array, PathLike
 
 
@@ -14,14 +16,19 @@ class MeanImage:
     """A mean for each pixel, from an array or a file. Two are equal if their values are."""
 
     def __init__(self, given: PathLike | Array) -> None:
-        self.path = None if isinstance(given, np.ndarray) else Path(given)
-        values = given if isinstance(given, np.ndarray) else _read_mean_file(Path(given))
+        self.path: Path | None = None
+        if isinstance(given, np.ndarray):
+            values = given
+        else:
+            self.path = Path(os.path.expanduser(given))  # noqa: PTH111 (pathlib may raise)
+            values = _read_mean_file(self.path)
         if values.ndim == 4 and len(values) == 1:
             values = values[0]
-        if values.ndim not in (2, 3) or not np.isfinite(values).all():
+        is_finite = np.isfinite(values).all() and fits_dtype(values, np.float32)
+        if values.ndim not in (2, 3) or not is_finite:
             raise UsageError(
-                f"{self} is no mean image: it must hold a finite number for each pixel and "
-                f"channel, and its shape is {values.shape}."
+                f"Cannot use {self} as a mean image. It must hold a finite number for each pixel "
+                f"and channel, and its shape is {values.shape}."
             )
         self.values = np.array(values[None] if values.ndim == 2 else values, "<f4", order="C")
         content = repr(self.values.shape).encode() + self.values.tobytes()
@@ -40,9 +47,9 @@ class MeanImage:
                 top, left = (side - height) // 2, (side - width) // 2
                 return values[:, top : top + height, left : left + width]
         raise UsageError(
-            f"{self} has the shape {self.values.shape}, but images are fed as "
-            f"{(channels, height, width)}. Set --size to its size or, if it is the mean before "
-            "cropping, --resize to its side."
+            f"The mean image ({self}) has the shape {self.values.shape}, but images are fed as "
+            f"{(channels, height, width)}. Set {option('--size')} to the size of the mean image. "
+            f"If it is the mean before cropping, set {option('--resize')} to its side instead."
         )
 
     def __eq__(self, other: object) -> bool:
@@ -59,7 +66,9 @@ def _read_mean_file(path: Path) -> Array:
     from mxinspect.inputs.sources.arrays import read_arrays
 
     if not path.is_file():
-        raise UsageError(f"mean must be numbers or a mean image, and there is no file {path}.")
+        raise UsageError(
+            f"{option('--mean')} must be numbers or a mean image, but there is no file {path}."
+        )
     arrays = read_arrays(path)
     if len(arrays) != 1:
         raise InputError(f"{path} must hold one mean image, but has {abridge(arrays) or 'none'}.")

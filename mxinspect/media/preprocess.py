@@ -12,6 +12,7 @@ import numpy as np
 from mxinspect.errors import UsageError
 from mxinspect.inputs.types import MAX_PIXELS
 from mxinspect.media.mean_image import MeanImage
+from mxinspect.spelling import option
 from mxinspect.types import Array, PathLike
 
 CROPS = ("center", "none")
@@ -35,12 +36,12 @@ class Preprocess:
     interpolation: str | None = None
     """nearest, bilinear, bicubic, area or lanczos."""
     mean: float | tuple[float, ...] | PathLike | Array | MeanImage | None = None
-    """In 0-255 units: one number, or one a channel in the order in which they are fed.
+    """In 0-255 units: one number, or one per channel in the order in which they are fed.
 
     Or a mean image: an array, or a file from `mx.nd.save` or `numpy.save`.
     """
     std: float | tuple[float, ...] | None = None
-    """One number, or one a channel, like `mean`."""
+    """One number, or one per channel, like `mean`."""
     scale: float | None = None
     bgr: bool | None = None
     """Whether the network takes BGR. Arrays that are passed as images are RGB either way."""
@@ -62,25 +63,34 @@ class Preprocess:
         self._check("std", _is_positive, "one positive number or three", 3, 4)
         self._check("scale", lambda x: _is_finite(x) and x != 0, "a number other than 0")
         self._check("crop", lambda x: x in CROPS, " or ".join(CROPS))
-        self._check("interpolation", lambda x: x in INTERPOLATIONS, ", ".join(INTERPOLATIONS))
+        self._check(
+            "interpolation", lambda x: x in INTERPOLATIONS, f"one of {', '.join(INTERPOLATIONS)}"
+        )
         for name in ("bgr", "fast_decode", "exif"):
             self._check(name, lambda x: x in (True, False), "True or False")
         if self.is_native and (self.crop == "center" or isinstance(self.mean, MeanImage)):
-            raise UsageError("size native takes whole images, with no crop and no mean image.")
+            raise UsageError(
+                f"{option('--size', 'native')} feeds whole images, so it cannot be combined with "
+                "a centre crop or a mean image."
+            )
         if self.resize and self.crop == "none" and not self.is_native:
-            raise UsageError("resize is the size before cropping, so it cannot go with crop none.")
+            raise UsageError(
+                f"{option('--resize')} is the size before cropping, so it cannot be combined with "
+                f"{option('--crop', 'none')}."
+            )
 
     @property
     def is_native(self) -> bool:
         return isinstance(self.size, str) and self.size == "native"
 
     def _check(self, name: str, is_valid: Callable[[Any], bool], wanted: str, *counts: int) -> None:
-        """Check that a field has one valid value, or one of these counts, and store it plainly."""
+        """Check that a field has one valid value, or `counts` of them, and store Python values."""
         if (given := getattr(self, name)) is None or isinstance(given, MeanImage):
             return
         values = as_tuple(given)
         if len(values) not in (1, *counts) or not all(map(is_valid, values)):
-            raise UsageError(f"{name} must be {wanted}, not {given!r}.")
+            flag = f"--{name.replace('_', '-')}"
+            raise UsageError(f"{option(flag)} must be {wanted}, not {given!r}.")
         object.__setattr__(self, name, values if len(values) > 1 else values[0])
 
 

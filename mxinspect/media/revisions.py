@@ -1,4 +1,4 @@
-"""Telling which inputs give other pixels today than they gave in earlier releases.
+"""Finding the inputs that decode to different pixels than they did in earlier releases.
 
 An output stores the revision that decoded its inputs, so only the affected rows are recomputed.
 Inputs that used to fail need no mention here, because every run retries those.

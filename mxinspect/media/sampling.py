@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 SECOND = 1_000_000
 """Within a video, times are whole microseconds from its first frame, which compare exactly."""
 
+DEFAULT_SECONDS = 1.0
+"""The time between the frames that are taken from a video, unless the user sets it."""
+
 _WORTH_SEEKING = 5 * SECOND
 
 
@@ -61,7 +64,7 @@ class Sampling:
     length: int | None = None
     """The number of frames in a clip. None for a network that takes single images."""
     frame_step: int = 1
-    """How many frames of the video lie from one frame of a clip to the next."""
+    """The distance between two frames of a clip, counted in frames of the video."""
     slow_frames: int = 0
     """How many of a clip's frames come last and repeat others, for SlowFast's slow pathway."""
     stretch: tuple[int, int] | None = None

@@ -44,7 +44,7 @@ def test_an_unknown_range_stops_the_run_unless_an_output_has_recorded_it(unknown
     photos, output = album(tmp_path / "photos", 3), tmp_path / "out.h5"
     model = mxinspect.load(saved(embedder(), tmp_path / "model"))
     options = {"faces": saved(detector_for_unit_range(), tmp_path / "finder"), "preset": "raw"}
-    with pytest.raises(mxinspect.UsageError, match=r"--detector-preset 0-1.*\n.*preset raw"):
+    with pytest.raises(mxinspect.UsageError, match=r"detector_preset='0-1'.*\n.*preset='raw'"):
         mxinspect.extract(model, photos, "pre_fc1", output, **options)
     mxinspect.extract(model, photos, "pre_fc1", output, detector_preset="0-1", **options)
     (photos / "more.png").write_bytes((photos / "001.png").read_bytes())

@@ -145,12 +145,12 @@ def test_the_detector_may_move_but_not_be_replaced(extract, tmp_path):
     ("options", "message"),
     [
         ({"faces": ROOT / "models/model-0000"}, "not a RetinaFace detector"),
-        ({"faces": None, "max_faces": 1}, "--max-faces needs --faces"),
-        ({"min_score": 0}, "--min-score must be"),
-        ({"max_faces": 0}, "--max-faces must be"),
-        ({"detect_size": 10**6}, "--detect-size must be"),
-        ({"every": float("nan")}, "--every must be"),
-        ({"preprocess": mxinspect.Preprocess(size="native")}, "cannot go with --size native"),
+        ({"faces": None, "max_faces": 1}, "`max_faces` needs a face detector.*`faces`"),
+        ({"min_score": 0}, "`min_score` must be"),
+        ({"max_faces": 0}, "`max_faces` must be"),
+        ({"detect_size": 10**6}, "`detect_size` must be"),
+        ({"every": float("nan")}, "`every` must be"),
+        ({"preprocess": mxinspect.Preprocess(size="native")}, "cannot use .*size='native'"),
     ],
 )
 def test_refusals(extract, options, message):
@@ -168,16 +168,16 @@ def test_a_face_model_warns_once_of_whole_photos(demo, caplog):
     rows_for([face(0), np.zeros((70, 52, 3), np.uint8)])
     with mxinspect.Extractor(demo) as extractor:
         extractor.embed([photo()])
-    assert "--faces" not in caplog.text
+    assert "whole photographs" not in caplog.text
     rows_for([photo(), face(0), photo(size=(400, 300))])
-    assert caplog.text.count("--faces") == 1
+    assert caplog.text.count("pass a face detector with `faces`") == 1
     assert "2 inputs" in caplog.text
 
 
 def test_it_warns_too_of_photos_that_are_decoded_small(caplog):
     jpeg = cv2.imencode(".jpg", photo(size=(400, 300)))[1].tobytes()
     rows_for([jpeg], preprocess=mxinspect.Preprocess(fast_decode=True))
-    assert "--faces" in caplog.text
+    assert "whole photographs" in caplog.text
 
 
 def test_predict_prints_and_draws_faces(cli, tmp_path):

@@ -234,7 +234,7 @@ def test_rows_of_whole_images_are_never_mixed_with_aligned_ones(folder, extract,
 
 def test_a_detector_goes_before_the_list(folder, extract, caplog):
     assert extract(write_ijb(folder), faces=detector()).rows == 5
-    assert "ijb.txt are not used, as --faces is given" in caplog.text
+    assert "ijb.txt are not used, because `faces` is given" in caplog.text
 
 
 def test_a_model_that_predicts_landmarks_keeps_them_as_labels(folder):
@@ -305,7 +305,7 @@ def test_images_that_insightfaces_list_marks_as_aligned_are_not_aligned_again(fo
 
 
 def test_images_with_and_without_landmarks_are_not_joined(folder):
-    with pytest.raises(InputError, match="Run them separately"):
+    with pytest.raises(InputError, match="run them separately"):
         rows_for([folder / "b.png", write_ijb(folder)])
 
 

@@ -134,5 +134,5 @@ def test_hdf5_links_are_followed_once(tmp_path):
         far["images"][0] = 0
     assert open_source(tmp_path / "a.h5").fingerprint() != before
     (tmp_path / "far.h5").unlink()
-    with pytest.raises(InputError, match=r"link data.* leads nowhere"):
+    with pytest.raises(InputError, match=r"link is broken: data"):
         open_source(tmp_path / "a.h5")

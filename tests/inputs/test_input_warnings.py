@@ -11,6 +11,8 @@ import mxinspect
 from mxinspect.errors import InputError, ShapeError
 from mxinspect.inputs.input_warnings import InputWarning, find_tensor_warning
 from mxinspect.media.decoding import decode
+from mxinspect.spelling import running_command
+from tests.advice import FLAGS, assert_advice_can_be_followed
 from tests.inputs.files import picture, png, write_files
 from tests.media.test_channels_and_means import fed, mirror
 from tests.networks import apply, model_of, variable
@@ -56,14 +58,23 @@ def test_only_an_image_that_is_lost_in_decoding_is_doubted(name, grey):
 
 
 @pytest.mark.parametrize("ray", [None, "local"])
-def test_each_doubt_is_told_once_with_its_count(tmp_path, caplog, ray):
+def test_each_warning_is_logged_once_with_its_count(tmp_path, caplog, ray):
     if ray:
         need_module("ray")
     files = {f"{row}.png": SAMPLES["8 bits in 16"][0] for row in range(5)}
     folder = write_files(tmp_path / "in", files | {"a.png": png(0), "b.tif": paged("TIFF")})
     mxinspect.extract(mirror(3), folder, "out", tmp_path / "o.h5", batch_size=2, ray=ray)
-    assert caplog.text.count("Nearly black") == caplog.text.count("(5 inputs, such as '") == 1
-    assert "frames was read (input 'b.tif'). Save each" in caplog.text
+    assert caplog.text.count("nearly black") == caplog.text.count("(5 inputs, such as '") == 1
+    assert "frames was read (input 'b.tif'). To get a row for each page" in caplog.text
+
+
+@pytest.mark.parametrize("command", ["evaluate", "extract", "search", "verify"])
+def test_a_remedy_names_only_flags_that_the_command_has(command):
+    with running_command(frozenset(FLAGS[command])):
+        remedies = "\n".join(warning.remedy for warning in InputWarning)
+    assert_advice_can_be_followed([command], remedies)
+    assert ("--every" in remedies) == (command == "extract")
+    assert ("--faces" in remedies) == (command != "verify")
 
 
 def test_a_heic_names_the_extra_that_it_needs(monkeypatch, caplog):
@@ -106,8 +117,8 @@ def test_pixels_that_skip_the_normalisation_get_one_warning(caplog, first, dtype
     gluon = model_of(out, net0_conv0_weight=np.ones((3, 3, 1, 1), np.float32))
     with mxinspect.Extractor(gluon, "net0_conv0_fwd") as extractor:
         extractor.embed(np.stack([PLANES * first, PLANES, PLANES]).astype(dtype))
-    assert caplog.text.count("fed as they are") == 1
-    assert first or "look like pixels (2 inputs" in caplog.text
+    assert sum("uint8" in message for message in caplog.messages) == 1
+    assert first or "are not normalised (2 inputs" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -131,7 +142,7 @@ def test_the_model_tells_one_image_from_a_stack(tmp_path, channels, array, expec
 
 
 def test_flattened_images_are_refused():
-    with pytest.raises(InputError, match=r"\(5, 48\), which is no stack of images"):
+    with pytest.raises(InputError, match=r"\(5, 48\), which is not that of a stack of images"):
         fed(mirror(1), np.zeros((5, 48), np.uint8))
 
 

@@ -169,13 +169,13 @@ def test_columns_that_cannot_be_told_apart_give_no_labels_and_a_warning(listed, 
     ("text", "warning"),
     [
         ('{1},1\n{2},"1,500"\n', "'1,500' is not a number"),
-        ("{1};1\n{2};1.500\n", "1.500 of .* is read as decimal"),
-        ("{1},cat\n{2},Cat.\n", "'Cat.' and 'cat' .* are two classes"),
+        ("{1};1\n{2};1.500\n", "1.500 of .* is read as a decimal point"),
+        ("{1},cat\n{2},Cat.\n", "'Cat.' and 'cat' .* count as two classes"),
         ("{1};1,5\n{2};2.000,5\n", "'2.000,5' is not a number"),
-        ("{1},cat\n{2},cat\0\n", "are two classes"),
-        ("{1},cat\n{2},\x1b[32mcat\x1b[0m\n", "are two classes"),
-        ("{1},007\n{2},7\n", "'7' and '007' differ"),
-        ("{1},{2},1\n", "2 columns of .* name files; column 1 is read"),
+        ("{1},cat\n{2},cat\0\n", "count as two classes"),
+        ("{1},cat\n{2},\x1b[32mcat\x1b[0m\n", "count as two classes"),
+        ("{1},007\n{2},7\n", "'7' and '007' would be equal"),
+        ("{1},{2},1\n", "2 columns of .* name files, and column 1 is read"),
         ("{1},1\n# {2},2\n", "Skipped the # comments in .*: line 2"),
     ],
 )
@@ -200,7 +200,7 @@ def test_missing_and_repeated_files_keep_their_rows(listed):
         ("a,b\nc,d\n", "names no image files"),
         ('{1},1\n{2},"2\n{2},3\n', "line 2 has a stray quote"),
         ("{1},1\n,2\n", "line 2 has no path"),
-        ("elsewhere/a.png\n", "None of the files .* exists.*--root"),
+        ("elsewhere/a.png\n", "None of the files .* exists.*`root`"),
     ],
 )
 def test_an_unusable_list_names_the_cause(listed, text, message):
@@ -214,7 +214,7 @@ def test_root_replaces_the_folder_of_the_list(tmp_path):
     write_files(tmp_path, files)
     source = open_source(tmp_path / "lists/a.txt", root=tmp_path / "images")
     assert (list(source.ids), outcomes(source)) == (["a.png", absolute], [1, 2])
-    with pytest.raises(InputError, match=r"no folder .*nowhere.*--root"):
+    with pytest.raises(InputError, match=r"no folder .*nowhere.*`root`"):
         open_source(tmp_path / "lists/a.txt", root=tmp_path / "nowhere")
 
 

@@ -61,14 +61,14 @@ def test_the_fingerprint_follows_the_values(table):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("1,2,3\n4,5\n6,7,8\n", "line 2 has 2 values, and others have 3"),
+        ("1,2,3\n4,5\n6,7,8\n", "line 2 has 2 values, but other lines have 3"),
         ("1,2\n4,5,6\n6,7,8\n", "line 1 has 2 values"),
         ("1,x,3\n4,5,6\n", "line 1, column 2 has 'x'"),
         ("1,2,3\n4,,6\n", "line 2, column 2 has nothing"),
-        ('1,"1,500"\n2,3\n', "'1,500' for a number"),
-        ("1.500;2,5\n", "both 1.500 and 2,5"),
-        ('id,a,b,label\nu,"1,200.5",2,cat\n', "has '1,200.5' for"),
-        ("id,label\nimg1,3\n", "check --root"),
+        ('1,"1,500"\n2,3\n', "'1,500' where a number"),
+        ("1.500;2,5\n", "such as 1.500 and 2,5"),
+        ('id,a,b,label\nu,"1,200.5",2,cat\n', "has '1,200.5' where"),
+        ("id,label\nimg1,3\n", "name theirs with `root`"),
     ],
 )
 def test_what_is_no_plain_number_is_named(table, text, message):
@@ -79,7 +79,7 @@ def test_what_is_no_plain_number_is_named(table, text, message):
 @pytest.mark.parametrize(
     ("text", "warning"),
     [
-        ("1,500\t2\n", "read as decimal"),
+        ("1,500\t2\n", "read as a decimal separator"),
         ("1,2\n# 3,4\n", "Skipped the # comments"),
         ("0,1\n5,6\n", "not as a header"),
         ("id,a\nu,1\nTotal,1\n", "'Total' of"),

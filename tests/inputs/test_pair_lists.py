@@ -104,7 +104,7 @@ def test_lfw(read, caplog, top, separator):
 
 def test_lfw_that_was_cut_short_is_noticed(read, caplog):
     read("10\t300\nAnn_Lee\t1\t12\nAnn_Lee\t12\tBo\t3\n")
-    assert "has 2 pairs, though its first line means 6000" in caplog.text
+    assert "has 2 pairs, but its first line announces 6000" in caplog.text
 
 
 GOOD = "a.jpg b.jpg 1\nb.jpg a.jpg 0\n"
@@ -125,7 +125,7 @@ GOOD = "a.jpg b.jpg 1\nb.jpg a.jpg 0\n"
         (GOOD + "a.jpg,b.jpg,1\n", "line 3 is not two images and a label"),
         (GOOD + "a.jpg b.jpg -1\n", "both 0 and -1"),
         ("a.jpg b.jpg 1\n" * 2, "all its pairs show one person"),
-        (GOOD + "a.jpg c.jpg 1\n", "1 of the 3 images .* 'c.jpg'. --root"),
+        (GOOD + "a.jpg c.jpg 1\n", "1 of the 3 images .* 'c.jpg'. .*`root`"),
         (GOOD + "your a.jpg b.jpg 1\n", "line 3 is not two images and a label"),
         ("z y 1\nx y 1\ny x 0\n", "'z'"),
         ("a.jpg,0,b.jpg,1\na.jpg,1,b.jpg,1\n", "not clear which column"),

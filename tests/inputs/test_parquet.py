@@ -121,9 +121,9 @@ def test_images_may_be_held_as_bytes(table, wrap):
     ("columns", "pick", "cause"),
     [
         ({"path": ["1.png", None]}, "", "row 2 has no path"),
-        ({"a": [1], "town": ["Rome"]}, "", "the column town holds no numbers"),
+        ({"a": [1], "town": ["Rome"]}, "", "hold no numbers: town"),
         ({"town": ["Rome"]}, "", "names no image files"),
-        ({"a": [[[1], [2, 3]]]}, "", "form no array"),
+        ({"a": [[[1], [2, 3]]]}, "", "not form a rectangular array"),
         ({"vector": [[1]]}, ":vectors", "Did you mean vector"),
         ({"a": np.empty(0)}, "", "has no rows"),
     ],
@@ -158,7 +158,7 @@ def test_an_output_feeds_a_head_as_its_hdf5_form_does(pa, demo, tmp_path):
     with pytest.raises(InputError, match="needs the input pool3_output"):
         mxinspect.extract(head, path, "fc7", tmp_path / "f.h5")
     mxinspect.extract(demo, images, "pool3", path, overwrite=True, l2=True)
-    with pytest.raises(InputError, match="made with --l2"):
+    with pytest.raises(InputError, match="made with `mxinspect extract --l2`"):
         mxinspect.extract(head, path, "fc7", tmp_path / "f.h5")
     assert (
         mxinspect.extract(head, f"{path}:features/pool3_output", "fc7", tmp_path / "f.h5").rows == 3

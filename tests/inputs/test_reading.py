@@ -70,5 +70,5 @@ def test_a_tar_is_listed_as_tarfile_lists_it(tmp_path, kind):
 def test_a_tar_header_with_a_wrong_checksum_is_damage(tmp_path):
     path = write_tar(tmp_path / "a.tar", ["a.png", "b.png"], tarfile.USTAR_FORMAT)
     path.write_bytes(path.read_bytes().replace(b"b.png", b"c.png"))
-    with pytest.raises(InputError, match="breaks off after 1 images"):
+    with pytest.raises(InputError, match="ends after 1 image\\)"):
         open_source(path)

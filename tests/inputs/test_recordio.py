@@ -34,12 +34,12 @@ def test_corpus_records_equal_mxnets(mx, corpus, name):
 
 
 def test_the_corpus_protobuf_file_is_refused_with_the_cause(corpus):
-    with pytest.raises(InputError, match=r"holds no images: none of its 10000 .*protobuf"):
+    with pytest.raises(InputError, match=r"holds no images: .* its 10,000 .*protobuf"):
         open_source(corpus / "formats/rec-protobuf/val.rec")
 
 
 def test_an_index_alone_points_to_its_records(corpus):
-    with pytest.raises(InputError, match=r"only an index.*lfw_landmarks\.rec"):
+    with pytest.raises(InputError, match=r"only the index.*lfw_landmarks\.rec"):
         open_source(corpus / "formats/insightface/lfw_landmarks.idx")
 
 
@@ -124,7 +124,7 @@ def test_a_cut_file_is_reported(tmp_path, caplog):
 
 def test_damage_between_records_names_its_place(tmp_path):
     (tmp_path / "a.rec").write_bytes(framed(RECORDS[7]) + bytes(64))
-    with pytest.raises(InputError, match=f"after 1 records.*byte {len(framed(RECORDS[7]))}"):
+    with pytest.raises(InputError, match=f"after 1 record,.*byte {len(framed(RECORDS[7]))}"):
         open_source(tmp_path / "a.rec")
 
 

@@ -133,7 +133,9 @@ def test_a_tree_gives_its_images_and_classes_despite_clutter(tmp_path, caplog, k
     source = open_source(TREES[kind](tmp_path / "tree", contents))
     assert (list(source.ids), outcomes(source)) == (list(IMAGES), [0, 1, 2, 3])
     assert (source.labels.tolist(), source.classes) == ([0, 0, 1, -1], ["cat", "dog"])
-    assert caplog.messages == [f"Skipped what is not an image in {tmp_path}/tree: 'notes.txt'."]
+    assert caplog.messages == [
+        f"Skipped a file that is not an image in {tmp_path}/tree: 'notes.txt'."
+    ]
 
 
 def test_a_folder_is_sorted_by_path_and_survives_odd_names_and_links(tmp_path):
@@ -185,7 +187,7 @@ def test_a_zip_with_a_password_is_refused(tmp_path):
     data = bytearray(write_zip(tmp_path / "a.zip", IMAGES).read_bytes())
     data[data.index(b"PK\1\2") + 8] |= 1
     (tmp_path / "a.zip").write_bytes(data)
-    with pytest.raises(InputError, match="has a password"):
+    with pytest.raises(InputError, match="protected by a password"):
         open_source(tmp_path / "a.zip")
 
 
@@ -202,7 +204,7 @@ def test_a_cut_container_is_refused_with_its_name(tmp_path, kind):
     data = path.read_bytes()
     for length in (9, 1536, 1600, 2500):  # the second is where a tar's member ends
         path.write_bytes(data[:length])
-        with pytest.raises(InputError, match=rf"{path.name} is (cut off|not a whole)"):
+        with pytest.raises(InputError, match=rf"{path.name} is (cut off|damaged)"):
             open_source(path)
 
 
@@ -243,7 +245,7 @@ def test_shards_are_joined_with_their_labels_padded(tmp_path, monkeypatch):
         (["a.png", "gone.rec"], "no file or folder gone.rec"),
         ("*.gif", r"Nothing matches \*.gif"),
         ("empty", "no images in empty"),
-        ("weights.params", "not an image, a list"),
+        ("weights.params", "not an image or another known kind"),
         ("book.xlsx", "Save it as CSV"),
         ([], "no inputs"),
         ([None], "Cannot use this NoneType"),
@@ -278,7 +280,7 @@ def test_named_arrays_give_inputs_and_labels_or_one_is_picked(tmp_path, suffix):
 
 def test_an_array_of_objects_is_never_unpickled(tmp_path):
     np.save(tmp_path / "a.npy", np.array([{}, {}]))
-    with pytest.raises(InputError, match="never unpickled"):
+    with pytest.raises(InputError, match="never unpickles"):
         open_source(tmp_path / "a.npy")
 
 
@@ -328,3 +330,14 @@ def test_opening_a_source_takes_little_memory_an_input(tmp_path, kind, most):
     peak, count = peak_memory(count_inputs, path)
     assert count >= len(rows)
     assert peak < most * len(rows)
+
+
+def test_a_source_counts_the_files_that_it_skipped(tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for name in ("a.png", "notes.txt", "more.txt", ".hidden"):
+        (folder / name).touch()
+    archive = shutil.make_archive(tmp_path / "archives/one", "zip", folder)
+    shutil.make_archive(tmp_path / "archives/two", "tar", folder)
+    singles = [folder, archive, f"{folder}/*", tmp_path / "archives", f"{tmp_path}/archives/*"]
+    assert [open_source(inputs).skipped for inputs in singles] == [2, 2, 2, 4, 4]
+    assert open_source([*singles, folder / "a.png"]).skipped == 14

@@ -61,7 +61,7 @@ def test_the_mean_of_uncropped_images_is_cropped_with_them():
     images, mean = RGBA[:, :, :6, :3], MEAN[:, :, :6]
     expected = (images.transpose(0, 3, 1, 2) - mean)[..., 1:5, 1:5]
     np.testing.assert_array_equal(fed(mirror(3, 4, 4), images, mean=mean, resize=6), expected)
-    with pytest.raises(UsageError, match=r"\(3, 6, 6\), but .* \(3, 4, 4\).*--resize"):
+    with pytest.raises(UsageError, match=r"\(3, 6, 6\), but .* \(3, 4, 4\).*`Preprocess.resize`"):
         fed(mirror(3, 4, 4), images, mean=mean)
 
 

@@ -125,7 +125,7 @@ def test_faces_are_still_cut_from_the_whole_photo(corpus, caplog):
             rows.append(extractor.embed(corpus / "faces/photos/a/1.jpg")["fc1"])
     assert len(rows[0])
     assert np.array_equal(*rows)
-    assert "--fast-decode is left out" in caplog.text
+    assert "`Preprocess.fast_decode` is ignored" in caplog.text
 
 
 def test_a_photo_that_is_square_once_reduced_is_not_taken_for_turned():

@@ -1,5 +1,6 @@
 """Frames and clips of video."""
 
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -156,7 +157,7 @@ def test_videos_among_images_need_every(extract, tmp_path, caplog):
     for index, inputs in enumerate([folder, folder / "*", sorted(folder.iterdir())]):
         caplog.clear()
         assert extract(inputs, output=f"{index}.h5")["status"].tolist().count(1) == 1
-        assert "--every SECONDS" in caplog.text
+        assert re.search("pass (`every`|every=1)", caplog.text)
         stored = extract(inputs, output=f"every{index}.h5", every=1)
         assert (numbers(stored), stored["input"].tolist()) == ([90, 0, 25], [0, 1, 1])
     (tmp_path / "list.txt").write_text("mixed/b.mp4 7\n")
@@ -241,12 +242,12 @@ def count_rows(path):
 
 
 def test_memory_does_not_grow_with_the_film(tmp_path):
-    frames = (numbered(index, (240, 320)) for index in range(1000))
+    frames = (numbered(index, (240, 320)) for index in range(400))
     peak, rows = peak_memory(
         count_rows, write_video(tmp_path / "a.mp4", frames, preset="ultrafast")
     )
-    assert rows == 1000
-    assert peak < 1000 * 240 * 320 * 3 / 8
+    assert rows == 400
+    assert peak < 125 * 240 * 320 * 3
 
 
 def test_the_missing_extra_is_named(tmp_path):

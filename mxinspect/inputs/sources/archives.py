@@ -26,6 +26,7 @@ from mxinspect.inputs.source import Container, LazyFile
 from mxinspect.inputs.tables.encodings import detect_encoding
 from mxinspect.inputs.types import MAX_BYTES, BadSample, Encoded, Reason, Sample, known_bad
 from mxinspect.signatures import IMAGE_SIGNATURE_BYTES
+from mxinspect.text import format_count
 
 ARCHIVE_ERRORS = (
     EOFError,
@@ -49,7 +50,7 @@ _ZIP_ENCRYPTED, _ZIP_UTF_8 = 0x1, 0x800
 
 
 class Archive(Container):
-    """The images in an archive. Several can share a filter, whose owner then warns once for all."""
+    """The images in an archive. Several archives can share a filter, to give one warning."""
 
     def __init__(self, path: Path, shared_filter: ImageFilter | None) -> None:
         super().__init__(path)
@@ -64,8 +65,9 @@ class Archive(Container):
             ) from None
         if not shared_filter:
             images.warn_of_skipped(path)
+            self.skipped = images.skipped
 
-        # An archive often wraps everything in one folder, which is then no class.
+        # An archive often wraps everything in one folder, which is then not a class.
         first = get_top_folder(self.ids[0]) + "/" if self.ids else ""
         wrapped = all(name.startswith(first) for name in self.ids)
         skip = len(first) if wrapped and any(name.count("/") > 1 for name in self.ids) else 0
@@ -78,9 +80,8 @@ class Archive(Container):
     def _add_if_image(self, name: str, images: ImageFilter, read_head: Callable[[], bytes]) -> bool:
         """Add a member's name to the ids if it is an image, and return whether it is."""
         name = _normalise_name(name)
-        if any(map(is_hidden_or_system_file, name.split("/"))) or not images.accepts(
-            name, read_head
-        ):
+        is_hidden = any(map(is_hidden_or_system_file, name.split("/")))
+        if is_hidden or not images.accepts(name, read_head):
             return False
         self._names.append(name)
         return True
@@ -125,7 +126,7 @@ class Tar(Archive):
                     self._sizes.append(member.size)
             # tarfile takes a missing or garbled header for the end, where zeros should follow.
             if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                raise EOFError(f"it breaks off after {len(self)} images")
+                raise EOFError(f"it ends after {format_count(len(self), 'image')}")
             targets = self._resolve_links(links) if links else {}
             if stream is not file:
                 self._compressed = _CompressedTar(self.path, targets)
@@ -199,7 +200,9 @@ class Zip(Archive):
             members = archive.infolist()
             for name, info in zip(_decode_zip_names(members), members, strict=True):
                 if info.flag_bits & _ZIP_ENCRYPTED:
-                    raise InputError(f"{self.path} has a password. Unpack it and pass the folder.")
+                    raise InputError(
+                        f"{self.path} is protected by a password. Unpack it and pass the folder."
+                    )
                 read = partial(_read_zip_head, archive, info)
                 if not name.endswith("/") and self._add_if_image(name, images, read):
                     place = info.file_size, info.compress_size, info.header_offset

@@ -22,6 +22,7 @@ from mxinspect.inputs.types import Sample, is_label_name
 from mxinspect.ndarrays.contents import File, reading
 from mxinspect.ndarrays.reader import read_ndarrays
 from mxinspect.notices import log
+from mxinspect.spelling import format_flag
 from mxinspect.types import Array, Arrays
 
 Table: TypeAlias = Any
@@ -38,7 +39,10 @@ def count_rows(tables: Mapping[str, Table], where: object) -> int:
     count, *others = set(counts.values()) or {None}
     if count is None or others:
         found = abridge(f"{name} {table.shape}" for name, table in tables.items()) or "none"
-        raise InputError(f"{where} needs numeric arrays with one row per input, but has {found}.")
+        raise InputError(
+            f"{where} must have numeric arrays of the same length, with one row per input, but it "
+            f"has {found}."
+        )
     return int(count)
 
 
@@ -67,8 +71,9 @@ def read_rows(tables: Mapping[str, Table], rows: Sequence[int]) -> Iterator[Samp
 def find_changed_values(attrs: Mapping[str, Any]) -> str | None:
     """Return how `extract` changed the layers' values in the output with these attributes."""
     steps = json.loads(attrs.get("postprocessing", "{}"))
-    if flags := [f"--{name}" for name, value in steps.items() if value]:
-        return f"was made with {' and '.join(flags)}, which changed its layers' values"
+    if flags := [format_flag(f"--{name}", value) for name, value in steps.items() if value]:
+        command = f"`mxinspect extract {' '.join(flags)}`"
+        return f"was made with {command}, which changed its layers' values"
     return None
 
 
@@ -76,8 +81,8 @@ def report_output_problem(path: Path, problem: str | None, name: str | None) -> 
     """Refuse an output that does not hold its layers' values, or warn if one array is named."""
     if problem and not name:
         raise InputError(
-            f"{path} {problem}. Extract them again. To feed the rows as they are, "
-            f"name the array, as in {path}:features/LAYER."
+            f"{path} {problem}. Extract the layers again. Or, to feed the stored rows as they "
+            f"are, name their array, as in {path}:features/LAYER."
         )
     if problem:
         log.warning("%s %s.", path, problem)
@@ -93,8 +98,10 @@ class ArrayFile(Container):
             try:
                 self.ids = RowNumbers(count_rows(tables, path))
             except InputError as error:
-                fix = f" Pick one, as in {path}:{next(iter(tables))}." if len(tables) > 1 else ""
-                raise InputError(f"{error}{fix}") from None
+                if len(tables) < 2:
+                    raise
+                example = f"{path}:{next(iter(tables))}"
+                raise InputError(f"{error} Pick one, as in {example}.") from None
             self.labels = find_labels(tables)
 
     def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
@@ -151,8 +158,8 @@ class NumpyFile(ArrayFile):
         usable = {name: table for name, table in tables.items() if table.dtype.kind in NUMERIC}
         if tables and not usable:
             raise InputError(
-                f"{self.path} holds text or Python objects, which are never unpickled. "
-                "Save numeric arrays, or list paths in a .txt file."
+                f"{self.path} holds only text or Python objects, and mxinspect never unpickles a "
+                "file. Save numeric arrays, or list paths in a .txt file."
             )
         return usable
 
@@ -205,7 +212,7 @@ class _NpyArray:
             self._start = stream.tell()
         self._bytes = math.prod(self.shape) * self.dtype.itemsize
         if self.dtype.kind in NUMERIC and self._start + self._bytes > file_size:
-            raise EOFError(f"an array of {self.shape} needs more than its {file_size} bytes")
+            raise EOFError(f"its {file_size} bytes are too few for an array of shape {self.shape}")
         self._file = LazyFile(open_stream)
 
     def __getitem__(self, rows: slice) -> Array:

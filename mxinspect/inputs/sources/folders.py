@@ -47,7 +47,7 @@ class ImageFiles(Source):
 
 
 class FoundFiles(ImageFiles):
-    """Files that the user did not name one by one, so that it is chance if a video comes first."""
+    """Files from a folder or glob. A run plans for their first image, not for an earlier video."""
 
     def find_typical_row(self) -> int:
         return next((row for row, name in enumerate(self.ids) if not is_video(name)), 0)
@@ -109,7 +109,9 @@ def list_files(
     with os.scandir(folder) as entries:
         # With its slash, a folder sorts where the paths inside it do.
         names = sorted(
-            e.name + "/" * e.is_dir() for e in entries if not is_hidden_or_system_file(e.name)
+            f"{entry.name}/" if entry.is_dir() else entry.name
+            for entry in entries
+            if not is_hidden_or_system_file(entry.name)
         )
     for name in names:
         if name.endswith("/"):
@@ -119,7 +121,7 @@ def list_files(
 
 
 def has_images(folder: Path) -> bool:
-    """Tell whether there is an image anywhere under a folder. It stops at the first."""
+    """Return whether there is an image anywhere under a folder. It stops at the first."""
     with os.scandir(folder) as entries:  # a large folder is slow to sort
         names = (entry.name for entry in entries if not is_hidden_or_system_file(entry.name))
         if any(map(has_image_suffix, names)):

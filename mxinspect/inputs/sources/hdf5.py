@@ -53,7 +53,7 @@ class Hdf5File(ArrayFile):
             tables = {name: each for name, each in found.items() if _is_usable_dataset(each)}
             broken = [name for name, each in found.items() if each is None]
             if broken and all(map(is_label_name, tables)):
-                raise InputError(f"In {self.path}, the link {abridge(broken)} leads nowhere.")
+                raise InputError(f"In {self.path}, a link is broken: {abridge(broken)}.")
             if _is_output(file):  # with faces or video, this group has no entry for each row
                 tables = {name: x for name, x in tables.items() if not name.startswith("inputs/")}
             yield tables

@@ -30,7 +30,10 @@ class Joined(Source):
         elif has_classes == {False}:
             self.labels = _join_numeric_labels(parts)
         elif has_classes:
-            log.warning("Some inputs are labelled with names and some with numbers; none is kept.")
+            log.warning(
+                "No labels are kept, because some inputs are labelled with names and some with "
+                "numbers."
+            )
 
     def samples(self, rows: Sequence[int]) -> Iterator[Sample]:
         for part, _, own_rows in self._split_rows(rows):

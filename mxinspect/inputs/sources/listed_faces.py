@@ -1,4 +1,4 @@
-"""Image files that a list gives the landmarks of a face for."""
+"""Image files, each with the landmarks of a face that a list supplies."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -48,12 +48,12 @@ class HeldSamples(Source):
 
 
 def is_pil_image(value: object) -> TypeGuard["Image"]:
-    """Tell whether a value is a PIL image, without importing Pillow."""
+    """Return whether a value is a PIL image, without importing Pillow."""
     return hasattr(value, "getbands")
 
 
 def is_array(value: object) -> bool:
-    """Tell whether a value is a numeric array of NumPy, PyTorch, MXNet or a similar library."""
+    """Return whether a value is a numeric array of NumPy, PyTorch, MXNet or a similar library."""
     if hasattr(value, "asnumpy"):
         return True
     kind = getattr(getattr(value, "dtype", None), "kind", "f")
@@ -99,7 +99,7 @@ def copy_if_reusable(sample: Sample) -> Sample:
 
 
 def content_of(sample: Sample) -> Iterator[bytes]:
-    """Yield the bytes from which a sample's checksum is made. A file's are not read here."""
+    """Yield the bytes from which the checksum of a sample in memory is computed."""
     match sample:
         case bytes():
             yield b"%d" % len(sample)

@@ -59,7 +59,7 @@ def merge_if_one_image(source: Source, taken: ImageShape | None) -> Source:
     shape = (len(source), *first.shape)
     if len(source) * first.size > 4 * MAX_PIXELS or _is_flattened(shape, taken):
         raise InputError(
-            f"{where} has the shape {shape}, which is no stack of images. "
+            f"{where} has the shape {shape}, which is not that of a stack of images. "
             "Reshape it to (N, height, width) or (N, height, width, channels)."
         )
     log.warning("%s has the shape %s, so it is read as one image.", where, shape)

@@ -13,6 +13,7 @@ from mxinspect.inputs.names import Names, RowNumbers
 from mxinspect.inputs.source import Container, Source
 from mxinspect.inputs.sources.folders import read_head
 from mxinspect.inputs.types import Encoded
+from mxinspect.text import format_count
 from mxinspect.types import Array
 
 
@@ -72,7 +73,7 @@ class _DistinctImages(Container):
 
 
 class _Dtype:
-    """Stands in for numpy.dtype. Only plain numbers and lists of objects get through."""
+    """A safe replacement for numpy.dtype. It accepts only plain numbers and lists of objects."""
 
     def __init__(self, code: str | bytes, *_: object) -> None:
         self.code = code.decode() if isinstance(code, bytes) else code
@@ -90,7 +91,7 @@ class _Dtype:
 
 
 class _Ndarray:
-    """Stands in for an array that NumPy would first create and then fill."""
+    """A safe replacement for an array that NumPy would first create and then fill."""
 
     values: Array | list[Any]
 
@@ -122,10 +123,11 @@ class _SafeUnpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         """Return our safe stand-in for a function that the pickle names, or refuse the pickle."""
-        known = f"{module}.{name}".replace("._core.", ".core.").replace("__builtin__", "builtins")
+        qualified = f"{module}.{name}"
+        known = qualified.replace("._core.", ".core.").replace("__builtin__", "builtins")
         if known not in _STAND_INS:
             raise pickle.UnpicklingError(
-                f"it asks to call {f'{module}.{name}'!r}, which is refused"
+                f"it asks to call {qualified!r}, which is refused for safety"
             )
         # A fresh wrapper, since a pickle can set attributes on whatever it is handed.
         return lambda *arguments: _STAND_INS[known](*arguments)
@@ -144,9 +146,12 @@ def _read_pack(path: Path) -> tuple[list[bytes], Array]:
             same = np.array([float(flag) != 0 for flag in flags], bool)
         except Exception as error:  # a damaged pickle can raise nearly anything
             raise InputError(
-                f"{path} is not a whole insightface pack of (images, issame): "
+                f"{path} is damaged, or is not an insightface pack of (images, issame): "
                 f"{str(error)[:200] or type(error).__name__}."
             ) from None
     if len(images) != 2 * len(same):
-        raise InputError(f"{path} has {len(images)} images for {len(same)} pairs, not two each.")
+        raise InputError(
+            f"{path} has {format_count(len(images), 'image')} for "
+            f"{format_count(len(same), 'pair')}, but a pack needs two images for each pair."
+        )
     return images, same

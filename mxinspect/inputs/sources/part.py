@@ -14,6 +14,7 @@ from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.pairs import Pairs
 from mxinspect.inputs.stamps import FileStat
 from mxinspect.inputs.types import Sample
+from mxinspect.spelling import option
 from mxinspect.types import Array
 
 
@@ -30,12 +31,14 @@ class PartNumber(NamedTuple):
         found = re.fullmatch(r" *([0-9]{1,18}) */ *([0-9]{1,18}) *", text)
         if not found or not int(found[2]):
             raise UsageError(
-                f"--shard takes a part and the number of parts, such as 0/4, not {text}."
+                f"{option('--shard')} takes a part and the number of parts, such as 0/4, not "
+                f"{text}."
             )
         number, parts = map(int, found.groups())
         if number >= parts:
             raise UsageError(
-                f"--shard counts from 0, so the last part is {parts - 1}/{parts}, not {text}."
+                f"{option('--shard')} counts from 0, so the last part is {parts - 1}/{parts}, not "
+                f"{text}."
             )
         return cls(number, parts)
 
@@ -84,7 +87,7 @@ class Part(Source):
         return self.whole.paths()
 
     def is_in_other_part(self, ids: Sequence[str]) -> Array:
-        """Tell for each of these ids whether the whole lists it, and this part does not."""
+        """Return for each of these ids whether it belongs to another part of the same inputs."""
         elsewhere = set(ids).intersection(self.whole.ids).difference(self.ids)
         return np.array([name in elsewhere for name in ids], bool)
 

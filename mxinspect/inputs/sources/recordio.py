@@ -16,6 +16,7 @@ from mxinspect.inputs.source import Container
 from mxinspect.inputs.types import MAX_BYTES, BadSample, Encoded, Reason
 from mxinspect.notices import log
 from mxinspect.signatures import IMAGE_SIGNATURE_BYTES, RECORDIO, has_image_signature
+from mxinspect.text import format_count
 from mxinspect.types import Array
 
 _FRAME = struct.Struct("<4sI")  # magic; the part's kind in 3 bits, then its length in 29
@@ -37,9 +38,9 @@ class RecordFile(Container):
             )
         if not scan.has_image:
             raise InputError(
-                f"{path} holds no images: none of its {len(scan.offsets)} records has an encoded "
-                "image. Tensors, as in SageMaker's RecordIO-protobuf, can be passed as .npy or "
-                ".npz."
+                f"{path} holds no images: there is no encoded image in its "
+                f"{format_count(len(scan.offsets), 'record')}. If it holds tensors, as "
+                "SageMaker's RecordIO-protobuf does, convert them to .npy or .npz."
             )
         keys, lost = _read_index(path, scan)
         if scan.is_cut or lost:
@@ -52,8 +53,8 @@ class RecordFile(Container):
         records = np.flatnonzero(scan.is_image)
         if others := len(scan.offsets) - len(records):
             log.warning(
-                "Left out %d records of %s, which describe identities and hold no image.",
-                others,
+                "Left out %s of %s. Such records describe identities and hold no image.",
+                format_count(others, "record"),
                 path,
             )
         self._offsets = np.asarray(scan.offsets)[records]
@@ -137,8 +138,9 @@ class _RecordScan:
                 except BadSample as error:
                     if error.reason is not Reason.TRUNCATED:
                         raise InputError(
-                            f"{path} is damaged or not RecordIO: after {len(self.offsets)} "
-                            f"records, there is none at byte {offset}. Copy or pack it again."
+                            f"{path} is damaged or is not RecordIO: after "
+                            f"{format_count(len(self.offsets), 'record')}, no valid record starts "
+                            f"at byte {offset}. Copy or pack it again."
                         ) from None
                     self.is_cut = True
                     self.add(offset)
@@ -202,7 +204,7 @@ def _read_index(path: Path, scan: _RecordScan) -> tuple[Names | None, int]:
     order = np.argsort(listed, kind="stable")
     within, beyond = np.split(np.asarray(listed)[order], [len(scan.offsets)])
     if not np.array_equal(within, scan.offsets) or (beyond < scan.file_size).any():
-        log.warning("%s is stale: it does not match %s, so it is ignored.", index, path.name)
+        log.warning("%s is out of date: it does not match %s, so it is ignored.", index, path.name)
         return None, 0
     is_sorted = (np.diff(order) > 0).all()
     return keys if is_sorted else Names(keys.iterate_exact(order.data)), len(beyond)

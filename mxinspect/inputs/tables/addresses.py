@@ -9,6 +9,7 @@ from mxinspect.errors import InputError
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.sources.folders import is_file
 from mxinspect.notices import log
+from mxinspect.spelling import has_option, option
 
 _ADDRESSES_TRIED = 200
 
@@ -34,14 +35,34 @@ def find_local_copies(names: Names, base: Path) -> Names:
     if len(prefixes) > 1:
         _refuse_shared_copies(names, local, base)
     more = f" and {len(prefixes) - 1:,} more" if len(prefixes) > 1 else ""
-    log.warning("Taking %s for a copy of %s%s.", base, next(iter(prefixes)), more)
+    log.warning("Using %s as the local copy of %s%s.", base, next(iter(prefixes)), more)
     return local
 
 
 def find_local_file(name: str, base: Path) -> Path:
-    """Return the file that one listed name stands for. Of several copies, it takes the deepest."""
+    """Return the local file for one listed name. Of several copies, it takes the deepest."""
     copies = _list_copies(name, base) if is_address(name) else ()
     return next((path for _, path in copies), base / name)
+
+
+def has_root_option() -> bool:
+    """Return whether the user can name the folder that a list's paths are relative to."""
+    # The --root of `search`, which lacks --preset, locates the stored images and not the queries.
+    return has_option("--root") and has_option("--preset")
+
+
+def suggest_checking_root() -> str:
+    """Return advice for a list whose files were not found, as a clause in the imperative."""
+    if has_root_option():
+        return f"check that they are in the list's folder, or name theirs with {option('--root')}"
+    return "check that they are in the list's folder"
+
+
+def _suggest_folder(which: str) -> str:
+    """Return advice to read the list's files from a folder that `which` describes."""
+    if has_root_option():
+        return f"Pass {option('--root')} with a folder that {which}"
+    return f"Move the list to a folder that {which}"
 
 
 def _split_address(address: str, dropped: int) -> tuple[str, str]:
@@ -66,14 +87,15 @@ def _count_dropped_parts(addresses: list[str], base: Path) -> int:
             first, *_, last = copies.values()
             raise InputError(
                 f"both {first} and {last} could be the copy of {address}. "
-                "Pass --root with a folder that holds only one of them"
+                f"{_suggest_folder('holds only one of them')}"
             )
         counts += copies
     if not counts:
         name = addresses[0].rpartition("/")[2]
         raise InputError(
             f"it names {addresses[0]}, and {base} holds no copy of {name}. mxinspect downloads "
-            f"nothing: copy the files, as with `{_suggest_sync(addresses)}`, and pass --root DIR"
+            f"nothing, so copy the files yourself, as with `{_suggest_sync(addresses)}`. "
+            f"{_suggest_folder('holds the copies')}"
         )
     # The most are dropped if files from folders of several depths were copied into one.
     return max(counts)
@@ -95,5 +117,5 @@ def _refuse_shared_copies(names: Names, local: Names, base: Path) -> None:
         if (other := names[owners.setdefault(path, row)]) != names[row]:
             raise InputError(
                 f"{base / path} could be the copy of {other} or of {names[row]}. "
-                "Pass --root with a folder that keeps them apart, as the bucket does"
+                f"{_suggest_folder('keeps them apart, as the bucket does')}"
             )

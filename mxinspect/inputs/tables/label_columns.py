@@ -29,8 +29,8 @@ def parse_labels(
     except ValueError as error:
         if any(CELL_SEPARATOR in cells for cells in rows):
             log.warning(
-                "%s has several labels in a row, and %s is not a number, so none is kept. "
-                "For classes, give each row one name, in a column titled label.",
+                "No labels are kept from %s, because a row has several labels and %s is not a "
+                "number. For classes, give each row one name, in a column titled label.",
                 where,
                 error,
             )
@@ -40,10 +40,15 @@ def parse_labels(
         _warn_of_typos(classes or (), where, point)
         return labels, classes
     if not is_im2rec and (codes := _find_clashing_codes(rows)):
-        log.warning("%r and %r differ, so all labels of %s are taken as names.", *codes, where)
+        log.warning(
+            "The labels %r and %r would be equal as numbers, so all labels of %s are read as "
+            "class names.",
+            *codes,
+            where,
+        )
         return encode_classes(rows)
     if delimiter == ";" and (unclear := next(filter(_THOUSANDS.match, rows), None)):
-        log.warning("The point in the label %s of %s is read as decimal.", unclear, where)
+        log.warning("The point in the label %s of %s is read as a decimal point.", unclear, where)
     if table is not None and not is_im2rec and (table == table.round()).all():
         return table.astype(np.int64), None
     return table, None
@@ -82,11 +87,17 @@ def _warn_of_typos(classes: Sequence[str], where: str, point: str) -> None:
     """Warn of a word among numeric labels, and of class names that are nearly the same."""
     words = [name for name in classes if not is_number(name.replace(point, "."))]
     if 0 < 2 * len(words) <= len(classes):
-        log.warning("%r is not a number, so all labels of %s are taken as names.", words[0], where)
+        log.warning(
+            "The label %r is not a number, so all labels of %s are read as class names.",
+            words[0],
+            where,
+        )
     seen: dict[str, str] = {}
     for name in classes:
         plain = _STRAY_MARKS.sub("", unicodedata.normalize("NFKC", name).casefold())
         other = seen.setdefault(plain, name)
         if other != name:
-            log.warning("%r and %r in %s are two classes.", other, name, where)
+            log.warning(
+                "The similar labels %r and %r in %s count as two classes.", other, name, where
+            )
             break

@@ -50,7 +50,7 @@ class Manifest(Records):
             if isinstance(value, str):
                 yield line, {"path": prefix + value}
             elif not isinstance(value, dict):
-                raise InputError(f'line {line} has no object, such as {{"path": "a.jpg"}}')
+                raise InputError(f'line {line} is not a JSON object such as {{"path": "a.jpg"}}')
             elif value.keys() == {"prefix"}:  # SageMaker's ManifestFile, where paths follow
                 prefix = str(value["prefix"])
             else:
@@ -92,7 +92,7 @@ def _refuse_single_document(first_values: list[Any]) -> None:
     has_list = any(isinstance(x, list) and not _is_vector(x) for x in document.values())
     if has_columns or has_list or any(map(has_image_suffix, document)):
         raise InputError(
-            "it is one JSON object, and a manifest has an object for each input. "
+            "it is one JSON object, but a manifest needs an object for each input. "
             'In pandas, write it with to_json(orient="records", lines=True)'
         )
 

@@ -12,6 +12,7 @@ from mxinspect.errors import InputError, abridge
 from mxinspect.inputs.names import Names, RowNumbers
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.tables import headers
+from mxinspect.inputs.tables.addresses import suggest_checking_root
 from mxinspect.inputs.tables.cells import (
     CELL_SEPARATOR,
     MISSING_VALUES,
@@ -22,6 +23,7 @@ from mxinspect.inputs.tables.cells import (
 from mxinspect.inputs.tables.label_columns import parse_labels
 from mxinspect.inputs.tables.text_table import CellRules, Table, Text
 from mxinspect.notices import log
+from mxinspect.text import format_count
 from mxinspect.types import Array
 
 _has_digit = re.compile(r"\d").search
@@ -82,7 +84,9 @@ class NumberTable(Source):
         vectors = {c for c, cell in enumerate(table.example) if CELL_SEPARATOR in cell}
         fed = [column for column in fed if column in vectors] or fed
         if not fed:
-            raise InputError("it has only ids and labels. If the ids name images, check --root")
+            raise InputError(
+                f"it has only ids and labels. If the ids name images, {suggest_checking_root()}"
+            )
 
         values, ids, labels = array("d"), Names(), Names()
         size = len(fed) + sum(
@@ -90,7 +94,8 @@ class NumberTable(Source):
         )
         for number, cells in table.rows:
             if not fed[-1] < len(cells) <= width:
-                raise InputError(f"line {number} has {len(cells)} values, and others have {width}")
+                found = format_count(len(cells), "value")
+                raise InputError(f"line {number} has {found}, but other lines have {width}")
             cells += [""] * (width - len(cells))
             row = [
                 self._parse_number(x, number, c)
@@ -98,7 +103,8 @@ class NumberTable(Source):
                 for x in cells[c].split(CELL_SEPARATOR)
             ]
             if len(row) != size:
-                raise InputError(f"line {number} has {len(row)} numbers, and others have {size}")
+                found = format_count(len(row), "number")
+                raise InputError(f"line {number} has {found}, but other lines have {size}")
             values.extend(row)
             ids.append(cells[id_columns[-1]] if id_columns else "")
             labels.append(CELL_SEPARATOR.join(cells[c] for c in label_columns))
@@ -110,7 +116,9 @@ class NumberTable(Source):
         if titles:
             log.warning("Feeding %s from %s.", abridge(titles[c] for c in fed), self._name)
         if width > 1 and len(self) > 1 and headers.is_column_numbering(table.example):
-            log.warning("The 0, 1, ... atop %s is read as a row, not as a header.", self._name)
+            log.warning(
+                "The first line of %s (0, 1, ...) is read as an input, not as a header.", self._name
+            )
         if _is_total(last := self.ids[-1]):
             log.warning("The row %r of %s is read as an input, like the others.", last, self._name)
 
@@ -132,20 +140,26 @@ class NumberTable(Source):
         except ValueError:
             if cell and cell.lower() in MISSING_VALUES:
                 return math.nan
-        title = f" in {self._titles[column]!r}" if self._titles else ""
+        title = f" ({self._titles[column]!r})" if self._titles else ""
         raise InputError(
-            f"line {line}, column {column + 1} has {repr(cell) if cell else 'nothing'} for a "
-            f"number{title}. Write plain numbers, or nan; a column titled id or label is not fed"
+            f"line {line}, column {column + 1}{title} has {repr(cell) if cell else 'nothing'} "
+            "where a number is needed. Write a plain number or nan. To keep a column out of the "
+            "model's input, give it the title id or label"
         )
 
     def _check_decimal_marks(self) -> None:
         """Refuse a mix of points and commas, and warn of a mark that could separate thousands."""
         if len(self._decimal_marks) > 1:
             both = " and ".join(self._decimal_marks.values())
-            raise InputError(f"it has both {both}. Save it without thousands separators")
+            raise InputError(
+                f"it has numbers with both points and commas, such as {both}. Save it without "
+                "thousands separators"
+            )
         for mark, cell in self._decimal_marks.items():
             if _could_be_thousands(cell) and (mark, self._delimiter) != (".", "\t"):
-                log.warning("The %r in %s of %s is read as decimal.", mark, cell, self._name)
+                log.warning(
+                    "The %r in %s of %s is read as a decimal separator.", mark, cell, self._name
+                )
 
 
 def _is_mostly_numbers(cells: Cells) -> bool:

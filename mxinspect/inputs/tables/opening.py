@@ -14,6 +14,7 @@ from mxinspect.inputs.landmarks import LandmarkUse
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.folders import exists, read_head
 from mxinspect.inputs.sources.pairs import PairedImages
+from mxinspect.inputs.tables.addresses import has_root_option, suggest_checking_root
 from mxinspect.inputs.tables.encodings import WINDOWS_CODE_PAGES
 from mxinspect.inputs.tables.manifests import Manifest, is_json
 from mxinspect.inputs.tables.number_tables import NumberRules, NumberTable
@@ -22,6 +23,7 @@ from mxinspect.inputs.tables.path_lists import read_path_list
 from mxinspect.inputs.tables.path_rules import PathRules
 from mxinspect.inputs.tables.text_table import Text, read_table
 from mxinspect.notices import log
+from mxinspect.spelling import option
 from mxinspect.types import PathLike
 
 
@@ -40,12 +42,12 @@ class TableOpener:
             text = read_text(file, name)
             if images := self._open_list(text, Path() if is_piped else Path(name).parent):
                 return images
-            with _naming_errors(f"the table {name}"):
+            with _name_table_in_errors(f"the table {name}"):
                 if numbers := read_table(text, NumberRules):
                     return NumberTable(numbers)
         raise InputError(
             f"Cannot read the list {name}: it names no image files. "
-            "If they have no extension, check --root."
+            f"If it names images without an extension, {suggest_checking_root()}."
         )
 
     def open_parquet(self, path: Path) -> Source:
@@ -60,16 +62,17 @@ class TableOpener:
 
     def _open_list(self, text: Text, folder: Path) -> Source | None:
         """Open a table as a list of images, or return None if it names none."""
-        with _naming_errors(f"the list {text.name}"):
+        with _name_table_in_errors(f"the list {text.name}"):
             table = read_table(text, partial(PathRules, base=Path(self.root or folder)))
             if not table:
                 return None
             source = read_path_list(table, self.choose_landmark_use)
         if not any(exists(path) for _, path in source.files(range(len(source)))):
+            other = f", or name that folder with {option('--root')}" if has_root_option() else ""
             raise InputError(
-                f"None of the files in {text.name} exists, such as {source.ids[0]!r} in "
-                f"{source.root()}. Move the list to the folder that its paths are relative to, "
-                "or name that folder with --root."
+                f"None of the files in {text.name} exists. For example, {source.ids[0]!r} is not "
+                f"in {source.root()}. Move the list to the folder that its paths are relative "
+                f"to{other}."
             )
         return source
 
@@ -78,8 +81,12 @@ def read_text(file: BinaryIO, name: str) -> Text:
     """Return the lines of a text file, or its records if it is JSON."""
     text = Text(file, name)
     if text.encoding in WINDOWS_CODE_PAGES:
-        log.warning("Read %s as %s. If names look wrong, save it as UTF-8.", name, text.encoding)
-    with _naming_errors(f"the manifest {name}"):
+        log.warning(
+            "%s was read in the encoding %s. If names look wrong, save it as UTF-8.",
+            name,
+            text.encoding,
+        )
+    with _name_table_in_errors(f"the manifest {name}"):
         return Manifest(text) if is_json(text) else text
 
 
@@ -107,8 +114,8 @@ def open_parquet_column(path: Path, column: str) -> Source:
 
 
 @contextmanager
-def _naming_errors(what: str) -> Iterator[None]:
-    """Complete the clause that a table's reader raises, with the name of the table."""
+def _name_table_in_errors(what: str) -> Iterator[None]:
+    """Turn the clause that a table's reader raises into a sentence that names the table."""
     try:
         yield
     except (InputError, UnicodeError) as error:

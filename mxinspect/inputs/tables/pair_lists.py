@@ -22,8 +22,13 @@ from mxinspect.inputs.tables.path_rules import fix_slashes
 from mxinspect.inputs.tables.text_table import CellRules, Table, Text, read_table
 from mxinspect.inputs.types import BadSample
 from mxinspect.notices import log
+from mxinspect.spelling import option
+from mxinspect.text import format_count
 
-_FORMS = "A line is `a.jpg b.jpg 1`, with 1 for one person and 0 for two, or as in LFW's pairs.txt"
+_FORMS = (
+    "Write each line as `a.jpg b.jpg 1`, with 1 for one person and 0 for two, or use the format "
+    "of LFW's pairs.txt"
+)
 _SAME = "true t yes y same match matched genuine positive pos wahr vrai verdadero"
 _DIFFERENT = (
     "false f no n different diff mismatch mismatched nonmatch impostor imposter negative neg "
@@ -111,7 +116,7 @@ class PairRules(CellRules):
         return next(found, next(guessed))
 
     def _exists(self, field: str) -> bool:
-        return _opens(self.base / self.to_path(field))
+        return _is_existing_file(self.base / self.to_path(field))
 
 
 def read_pair_list(text: Text, base: Path) -> PairedImages:
@@ -133,10 +138,13 @@ def read_pair_list(text: Text, base: Path) -> PairedImages:
         files = find_local_copies(names, base.absolute())
     except InputError as error:
         raise InputError(f"Cannot read {text.name}: {error}.") from None
-    if missing := [repr(path) for path in files.iterate_exact() if not _opens(base / path)]:
+    missing = [repr(path) for path in files.iterate_exact() if not _is_existing_file(base / path)]
+    if missing:
         raise InputError(
-            f"{len(missing):,} of the {len(positions):,} images in {text.name} are not in "
-            f"{base.absolute()}: {abridge(missing, 3)}. --root names the folder where paths start."
+            f"{len(missing):,} of the {len(positions):,} images in {text.name} "
+            f"{'is' if len(missing) == 1 else 'are'} not in {base.absolute()}: "
+            f"{abridge(missing, 3)}. If the paths are relative to another folder, name it with "
+            f"{option('--root')}."
         )
     _warn_of_other_count(table, len(same))
     images = ImageFiles(base, files)
@@ -155,7 +163,9 @@ class _PathColumns:
         )
         (self._width, self._paths), _ = layouts.most_common(1)[0]
         if len(self._paths) != 2:
-            raise InputError(f"its lines name {len(self._paths)} images, not two. {_FORMS}")
+            raise InputError(
+                f"its lines name {format_count(len(self._paths), 'image')}, not two. {_FORMS}"
+            )
         titles = rules.split(table.header) if table.header else []
         if rules.delimiter == WHOLE_LINE and titles[:1] == ["#"]:  # as numpy.savetxt writes it
             del titles[0]
@@ -169,7 +179,7 @@ class _PathColumns:
     def read_pair(self, rules: PairRules, fields: Cells) -> tuple[Cells, int]:
         is_whole = max(self._label, *self._paths) < len(fields) <= self._most_fields
         if not (is_whole and all(fields[column] for column in self._paths)):
-            raise InputError(f"is not two images and a label, as the others are: {fields}")
+            raise InputError(f"is not two images and a label like the other lines: {fields}")
         if (label := _parse_label(fields[self._label])) is None:
             raise InputError(
                 f"has the label {fields[self._label]!r}. Write 1 for one person and 0 for two"
@@ -202,7 +212,7 @@ class _PathColumns:
 
 
 def _holds_labels(rows: list[Cells], column: int) -> bool:
-    """Tell whether most of a column's values could be labels, so that one typo does not hide it."""
+    """Return whether most of a column's values could be labels, which allows for a typo."""
     values = [_parse_label(fields[column]) for fields in rows if column < len(fields)]
     return 2 * values.count(None) < len(values)
 
@@ -224,7 +234,7 @@ def _check_labels(labels: set[int]) -> None:
 
 
 def _is_lfw_pair(fields: Cells) -> bool:
-    """Tell whether a row is a name and two numbers, or twice a name and a number."""
+    """Return whether a row is a name and two numbers, or twice a name and a number."""
     kinds = ["number" if _is_photo_number(x) else "name" if _is_name(x) else "" for x in fields]
     return kinds in (["name", "number", "number"], ["name", "number", "name", "number"])
 
@@ -235,27 +245,30 @@ def _is_name(field: str) -> bool:
 
 def _read_lfw_pair(rules: PairRules, fields: Cells) -> tuple[Cells, int]:
     if not _is_lfw_pair(fields):
-        raise InputError(f"is neither `Name 1 2` nor `Name 1 Other 2`, as the others are: {fields}")
+        raise InputError(
+            f"is neither `Name 1 2` nor `Name 1 Other 2` like the other lines: {fields}"
+        )
     first, second, paths = fields[0], fields[2 if len(fields) == 4 else 0], []
     for name, number in ((first, fields[1]), (second, fields[-1])):
         stem = f"{name}/{name}_{int(float(number)):04}"
-        is_png = not _opens(rules.base / f"{stem}.jpg") and _opens(rules.base / f"{stem}.png")
-        paths.append(f"{stem}.png" if is_png else f"{stem}.jpg")  # aligned copies are often PNG
+        jpeg, png = f"{stem}.jpg", f"{stem}.png"  # aligned copies are often PNG
+        is_png = not _is_existing_file(rules.base / jpeg) and _is_existing_file(rules.base / png)
+        paths.append(png if is_png else jpeg)
     return paths, int(first == second)
 
 
 def _warn_of_other_count(table: Table[PairRules], pairs: int) -> None:
-    """Warn if LFW's first line, which counts the folds and a fold's pairs of a kind, is wrong."""
+    """Warn if the number of pairs differs from the one that LFW's first line announces."""
     numbers = table.rules.split(table.header) if table.header and table.rules.is_lfw else []
     if numbers and all(map(str.isdecimal, numbers)):
         promised = 2 * math.prod(map(int, numbers))
         if promised != pairs:
-            name = table.rules.name
-            log.warning("%s has %d pairs, though its first line means %d.", name, pairs, promised)
+            name, found = table.rules.name, format_count(pairs, "pair")
+            log.warning("%s has %s, but its first line announces %d.", name, found, promised)
 
 
-def _opens(path: Path) -> bool:
-    """Tell whether a run would find this file, which it does in either spelling of an accent."""
+def _is_existing_file(path: Path) -> bool:
+    """Return whether a run would find this file, in either Unicode form of its name."""
     try:
         return bool(find_file(str(path)))
     except (BadSample, OSError):

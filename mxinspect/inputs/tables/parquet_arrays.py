@@ -12,6 +12,7 @@ from mxinspect.inputs.names import Names, RowNumbers
 from mxinspect.inputs.source import Container
 from mxinspect.inputs.sources.arrays import find_changed_values, report_output_problem
 from mxinspect.inputs.tables import headers
+from mxinspect.inputs.tables.addresses import suggest_checking_root
 from mxinspect.inputs.tables.cells import CELL_SEPARATOR
 from mxinspect.inputs.tables.label_columns import parse_labels
 from mxinspect.inputs.tables.parquet_table import (
@@ -96,7 +97,7 @@ class ParquetArrays(Container):
         try:
             columns = {name: _to_rows(batch[name], shape) for name, shape in self._shapes.items()}
         except ValueError:
-            raise InputError(f"{self._table.name} has lists that form no array.") from None
+            raise _make_ragged_error(self._table) from None
         if not self._is_named:
             return list(columns[self._fed[0]])
         if self._table.recipe:  # a lone array would be fed whatever its name
@@ -120,12 +121,13 @@ def _choose_columns(table: ParquetTable, others: list[str]) -> list[str]:
     if not numeric:
         raise InputError(
             f"{table.name} names no image files and has no numbers to feed. Its columns are "
-            f"{abridge(table.types)}. If they name images without an extension, check --root."
+            f"{abridge(table.types)}. If they name images without an extension, "
+            f"{suggest_checking_root()}."
         )
     if text := [name for name in others if name not in numeric]:
         raise InputError(
-            f"In {table.name}, the column {abridge(text)} holds no numbers. "
-            "Drop it, or title it id or label, which are not fed."
+            f"{table.name} has columns that hold no numbers: {abridge(text)}. Remove them, or "
+            "rename a column to id or label, because those are not fed to the model."
         )
     return numeric
 
@@ -155,7 +157,11 @@ def _find_row_shape(table: ParquetTable, column: str) -> _RowShape:
     try:
         return _RowShape(np.shape(table.find_example(column)), is_declared=False)
     except ValueError:
-        raise InputError(f"{table.name} has lists that form no array.") from None
+        raise _make_ragged_error(table) from None
+
+
+def _make_ragged_error(table: ParquetTable) -> InputError:
+    return InputError(f"{table.name} has lists whose lengths do not form a rectangular array.")
 
 
 def _to_rows(column: Any, usual: _RowShape) -> list[Array]:

@@ -18,7 +18,9 @@ try:
     import pyarrow as pa
     import pyarrow.parquet as pq
 except ImportError as error:
-    raise InputError(f"Parquet needs pyarrow ({error}); {install_hint('parquet')}.") from None
+    raise InputError(
+        f"Parquet needs pyarrow ({error}). To read it, {install_hint('parquet')}."
+    ) from None
 
 _BATCH_BYTES, _BATCH_ROWS = 2**22, 1024
 _LONGEST_CELL = 32  # a longer list is a vector, and holds neither paths nor landmarks

@@ -24,6 +24,7 @@ from mxinspect.inputs.tables.landmark_columns import (
 from mxinspect.inputs.tables.path_rules import PathRules, fix_slashes
 from mxinspect.inputs.tables.text_table import Table
 from mxinspect.notices import log
+from mxinspect.spelling import has_option, option
 
 _INSIGHTFACE_WIDTHS = (3, 7, 17)  # aligned, path, label; then a box; then five landmarks
 
@@ -38,9 +39,9 @@ class PathList(ImageFiles):
         for number, cells in table.rows:
             path = rules.get_path(cells)
             if not path or "\n" in path:
-                raise InputError(f"{rules.unit} {number} has no path where the others do")
+                raise InputError(f"{rules.unit} {number} has no path in the column of paths")
             if CELL_SEPARATOR in path:
-                raise InputError(f"{rules.unit} {number} has a list of paths, where one belongs")
+                raise InputError(f"{rules.unit} {number} has a list of paths instead of one path")
             ids.append(fix_slashes(path, rules.base))
             if columns is None:
                 label_cells = _drop_other_cells(cells, rules.column, is_im2rec, landmarks)
@@ -73,15 +74,17 @@ def read_path_list(
     images = PathList(replace(table, rows=take_landmarks()), found)
     if len(crops) == len(images):
         return images
-    override = "--crop none feeds the whole images instead"
-    log.warning("Aligning each face on its five landmarks in %s; %s.", rules.name, override)
+    hint = ""
+    if has_option("--crop"):
+        hint = f" To feed the whole images instead, pass {option('--crop', 'none')}."
+    log.warning("Aligning each face on its five landmarks in %s.%s", rules.name, hint)
     return ListedFaces(images, np.frombuffer(points, np.float32).reshape(-1, 5, 2), crops)
 
 
 def _choose_landmark_columns(
     table: Table[PathRules], choose_use: Callable[[], LandmarkUse]
 ) -> LandmarkColumns | None:
-    """Return the landmarks' columns if the run aligns on them. Warn of any that go unused."""
+    """Return the landmark columns if the run aligns on them, and warn if it ignores them."""
     rules, titles = table.rules, dict(enumerate(table.header or ()))
     rows = rules.list_first_rows() or [table.example]
     taken = {rules.column % len(table.example), *headers.find_label_columns(titles)}
@@ -90,14 +93,16 @@ def _choose_landmark_columns(
     if found := find_landmark_columns(rows, free):
         use = choose_use()
         if use.why_not:
-            log.warning("The landmarks in %s are not used, as %s.", rules.name, use.why_not)
+            log.warning("The landmarks in %s are not used, because %s.", rules.name, use.why_not)
         return found if use.aligns else None
     if suggests_landmarks(rows, free) and choose_use().aligns:
+        other = f", or pass a detector with {option('--faces')}" if has_option("--faces") else ""
         log.warning(
-            "The faces of %s are not aligned: it seems to list landmarks, but its first rows have "
-            "no five points that form a face. List x and y for just the eyes, the nose and the "
-            "corners of the mouth, or pass --faces DETECTOR. Aligned crops need neither.",
+            "The faces in %s are not aligned. The file seems to list landmarks, but its first "
+            "rows have no five points that form a face. Unless the images are aligned crops "
+            "already, list x and y for just the eyes, the nose and the corners of the mouth%s.",
             rules.name,
+            other,
         )
     return None
 
@@ -130,7 +135,8 @@ def _choose_path_column(table: Table[PathRules]) -> int:
     best = max(columns, key=lambda column: (ranks[column], column == found))
     if list(ranks.values()).count(ranks[best]) > 1:
         log.warning(
-            "%d columns of %s name files; column %d is read. To choose, title just one image.",
+            "%d columns of %s name files, and column %d is read. To choose another, give only "
+            "that column the title image.",
             len(columns),
             rules.name,
             best + 1,

@@ -1,4 +1,4 @@
-"""Telling the rows of a list of images from its header, titles and comments."""
+"""Distinguishing the rows of a list of images from its header, titles and comments."""
 
 import re
 from collections import Counter

@@ -40,7 +40,9 @@ class Text:
             else:
                 yield from chain([first], self._file)
         except UnicodeError:
-            raise InputError(f"{self.name} is not whole {self.encoding} text") from None
+            raise InputError(
+                f"{self.name} is cut off or is not valid {self.encoding} text"
+            ) from None
 
     def read_rows(self, delimiter: str) -> Iterator[Row]:
         return split_lines(self.read_lines(), delimiter)
@@ -58,7 +60,7 @@ class Text:
 
 
 class CellRules(ABC):
-    """What one kind of table knows about its cells, once a text is split at some delimiter."""
+    """The rules that classify the rows of one kind of table, for one choice of delimiter."""
 
     score: int
     """How well the delimiter suits this kind of table. 0 means that it does not."""
@@ -153,7 +155,7 @@ def _choose_header(rules: CellRules, above: list[Cells]) -> Cells | None:
         if not (rules.is_comment(cells) or (cells is header and rules.is_header(cells)))
     ]
     if skipped:
-        log.warning("Skipped the top of %s: %s.", rules.name, abridge(skipped, 3))
+        log.warning("Skipped the text above the data in %s: %s.", rules.name, abridge(skipped, 3))
     return header
 
 
@@ -170,4 +172,5 @@ def _skip_comments_and_headers(
         else:
             yield number, cells
     if comments:
-        log.warning("Skipped the # comments in %s: line %s.", rules.name, abridge(comments, 3))
+        lines = f"{'lines' if len(comments) > 1 else 'line'} {abridge(comments, 3)}"
+        log.warning("Skipped the # comments in %s: %s.", rules.name, lines)
