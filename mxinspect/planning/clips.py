@@ -10,6 +10,7 @@ from mxinspect.media.sampling import Sampling
 from mxinspect.media.transform import Transform
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.recipe import Recipe
+from mxinspect.spelling import has_option, option
 from mxinspect.store.run_info import RunInfo
 
 _CLIP_ASPECT = 340 / 256  # GluonCV stretches every video to this
@@ -18,8 +19,8 @@ _CLIP_ASPECT = 340 / 256  # GluonCV stretches every video to this
 def choose_clip_sampling(cut: Cut, recipe: Recipe, transform: Transform) -> Sampling:
     """Choose the frames of each clip, and tell the user of them.
 
-    What the user did not give is as the network's family was trained, unless an output that is
-    continued began otherwise.
+    A setting that the user did not give comes from the output that is being continued, or else
+    from the way in which GluonCV trained the network's family.
     """
     (clip,) = cut.required
     length, stretch = (clip.shape or ())[2], None
@@ -41,29 +42,31 @@ def choose_clip_sampling(cut: Cut, recipe: Recipe, transform: Transform) -> Samp
     sampling = replace(usual, **kept)
     if family and sampling.slow_frames and sampling.length != family.length:
         raise UsageError(
-            f"This SlowFast network takes {family.length} frames, not {sampling.length}. "
-            "Correct --shape. To cover more time, raise --frame-step."
+            f"This SlowFast network takes {family.length} frames, not "
+            f"{sampling.length}.{_suggest_slowfast_options()}"
         )
 
-    frames = _describe_frames(sampling)
+    when = f"every {recipe.every:g} s" if recipe.every else "from each video's middle"
+    sentences = [f"Clips: {_describe_frames(sampling)}, {when}."]
     if sampling != usual:
         cut.warn_once(
-            f"Keeping the clips that the output began with: {frames}. The default is now "
-            f"{_describe_frames(usual)}, as in training, which gives other rows; "
-            "extract with --overwrite computes those."
+            f"Keeping the clips that the output began with: {_describe_frames(sampling)}. The "
+            f"default is now {_describe_frames(usual)}, as in training, which gives different "
+            f"rows. To use it, extract again with {option('--overwrite', True)}."
         )
-    else:
-        frames += f" ({_explain_step(recipe, family)})"
-    when = f"every {recipe.every:g} s" if recipe.every else "from each video's middle (--every)"
-    how = f", stretched to {stretch[0]}×{stretch[1]} first (--resize)" if stretch else ""
-    is_guess = clip.origin is Origin.GUESSED and not (family or kept)
-    guess = " The number of frames is a guess; --shape sets it." if is_guess else ""
-    cut.warn_once(f"Clips: {frames}, {when}{how}.{guess}")
+    elif not recipe.frame_step:
+        sentences.append(_explain_step(family))
+    if stretch:
+        sentences.append(f"Frames are stretched to {stretch[0]}×{stretch[1]} before the crop.")
+    if clip.origin is Origin.GUESSED and not (family or kept):
+        sentences.append("The number of frames is a guess.")
+    sentences.append(_list_clip_options())
+    cut.warn_once(" ".join(filter(None, sentences)))
     return sampling
 
 
 def keep_stored_clips(cut: Cut, earlier: RunInfo) -> None:
-    """Make what was inferred about the clips of an earlier output the defaults of a cut."""
+    """Copy the clip settings that were inferred for an earlier output into a cut's defaults."""
     if not (earlier.video and earlier.video["length"]):
         return
     names = ["slow_frames"]
@@ -82,9 +85,26 @@ def _describe_frames(sampling: Sampling) -> str:
     return f"{length} consecutive frames" if step == 1 else f"{length} frames at a step of {step}"
 
 
-def _explain_step(recipe: Recipe, family: VideoFamily | None) -> str:
-    if recipe.frame_step:
-        return "--frame-step"
+def _explain_step(family: VideoFamily | None) -> str:
     if family:
-        return f"the step of {family.name} in training; --frame-step overrides it"
-    return "the step in training is unknown; --frame-step sets it"
+        return f"{family.name} was trained with that step."
+    return "The step that was used in training is unknown."
+
+
+def _list_clip_options() -> str:
+    """Return a sentence that names the running command's options for clips, if it has any."""
+    effects = {
+        "--every": "the interval",
+        "--frame-step": "the step",
+        "--shape": "the number of frames",
+        "--resize": "the size before the crop",
+    }
+    usable = [f"{what} with {option(flag)}" for flag, what in effects.items() if has_option(flag)]
+    return f"You can set {', '.join(usable)}." if usable else ""
+
+
+def _suggest_slowfast_options() -> str:
+    advice = f" Correct {option('--shape')}." if has_option("--shape") else ""
+    if has_option("--frame-step"):
+        advice += f" To cover more time, raise {option('--frame-step')}."
+    return advice

@@ -32,6 +32,7 @@ from mxinspect.media.preprocess import Preprocess
 from mxinspect.notices import log
 from mxinspect.planning.fixed_batch import find_fixed_batch
 from mxinspect.program.builder import get_compute_dtype
+from mxinspect.spelling import has_option, option
 from mxinspect.types import Arrays, Layers, Shape, ShapeOption
 
 INTEGER_FLAGS = {"3": np.uint8, "4": np.int32, "5": np.int8, "6": np.int64}
@@ -39,7 +40,7 @@ INTEGER_FLAGS = {"3": np.uint8, "4": np.int32, "5": np.int8, "6": np.int64}
 
 @dataclass(frozen=True)
 class Defaults:
-    """What a run on a Cut uses where its Recipe says nothing."""
+    """The settings that a run on a Cut uses where its Recipe gives none."""
 
     is_layer_inferred: bool = False
     pool: Literal["avg"] | None = None
@@ -78,10 +79,9 @@ class Cut:
         """The inputs other than recurrent start states, which are zeros unless they are given."""
         weights = [name for name in self._variables if checkpoint.roles[name] is Role.WEIGHT]
         if missing := [name for name in weights if name not in checkpoint.weights]:
-            source = checkpoint.params_path or "the model, which has no .params file"
-            raise CheckpointError(
-                f"{abridge(self.outputs)} needs {abridge(missing)}, missing from {source}."
-            )
+            path = checkpoint.params_path
+            lack = f"missing from {path}" if path else "but the model has no .params file"
+            raise CheckpointError(f"{abridge(self.outputs)} needs {abridge(missing)}, {lack}.")
         self._weight_names = weights
         self.defaults = Defaults()
         self.reported = set[str]()
@@ -109,7 +109,7 @@ class Cut:
 
     @cached_property
     def evidence(self) -> dict[str, Evidence]:
-        """What the checkpoint shows of how each image input was preprocessed in training."""
+        """The checkpoint's evidence for the preprocessing of each image input in training."""
         images = (found for found in self.inputs if found.layout and found.shape)
         return {
             x.name: infer_preprocessing(self.checkpoint, x, find_input_size(x, Preprocess()))
@@ -118,7 +118,7 @@ class Cut:
 
     @property
     def inner_inputs(self) -> list[str]:
-        """The inputs that stand for inner layers of another model."""
+        """The inputs that take the values of inner layers, in a model that starts from those."""
         return [name for name, node in self._variables.items() if START_ATTRIBUTE in node.attrs]
 
     @property
@@ -146,7 +146,7 @@ class Cut:
     ) -> PreprocessingChoice:
         """Choose the preprocessing, keeping that of a continued output, and tell the user of it.
 
-        Raise UsageError, with the candidates, if nothing settles the range of the pixels.
+        Raise UsageError, with the candidates, if the range of the pixel values cannot be inferred.
         """
         choice = choose_preprocessing(self.checkpoint, image, preset, overrides)
         if self.defaults.preprocessing:
@@ -166,15 +166,18 @@ class Cut:
         """Return those of the arrays that this cut takes as inputs, in its own order."""
         names = [found.name for found in self.find_fed_inputs(arrays)]
         if missing := [name for name in names if name not in arrays]:
-            advice = f"If its values never change, pass --constant {missing[0]}=X,Y,..."
+            advice = suggest_constant(missing[0])
             if missing[0] in self.inner_inputs:
-                advice = f"Store it with `extract --layer {missing[0]}` on the whole model."
+                command = f"`mxinspect extract --layer {missing[0]}`"
+                advice = f" To compute it, run {command} on the whole model."
             raise InputError(
                 f"{abridge(self.outputs)} needs the input {abridge(missing)}, "
-                f"but was given {abridge(arrays) or 'none'}. {advice}"
+                f"but was given {abridge(arrays) or 'none'}.{advice}"
             )
         if unused := [name for name in self._weight_names if name in arrays]:
-            self.warn_once(f"{abridge(unused)} comes from the checkpoint, not from the inputs.")
+            self.warn_once(
+                f"The values of {abridge(unused)} come from the checkpoint, not from the inputs."
+            )
         return {name: arrays[name] for name in names}
 
     def bind(self, shapes: Mapping[str, Shape] | None = None) -> Network:
@@ -188,7 +191,7 @@ class Cut:
         except ShapeError as error:
             if fixed := find_fixed_batch(network):
                 raise ShapeError(
-                    f"The graph fixes its batch at {fixed.rows}, not {network.rows}. {error}"
+                    f"The graph fixes the batch size at {fixed.rows}, not {network.rows}. {error}"
                 ) from None
             raise
 
@@ -199,8 +202,17 @@ class Cut:
         network = self._build_network(shapes)
         return self._check_shapes(find_fixed_batch(network) or network)
 
+    def accepts(self, shapes: Mapping[str, Shape]) -> bool:
+        """Return whether inputs of these shapes fit, at their batch size or at the graph's own."""
+        try:
+            network = self._build_network(shapes)
+            (find_fixed_batch(network) or network).check_shapes()
+        except ShapeError:
+            return False
+        return True
+
     def _check_shapes(self, network: Network) -> Network:
-        """Return the network if its shapes fit. If one was our guess, the error blames that."""
+        """Return the network if its shapes fit. The error says if a shape was only guessed."""
         try:
             return network.check_shapes()
         except ShapeError as error:
@@ -211,10 +223,9 @@ class Cut:
             for found in self.required:
                 fed = network.feeds[found.name].shape if found.name in network.feeds else None
                 if found.origin is Origin.GUESSED and fed == found.shape:
-                    flag = "--size HEIGHT,WIDTH" if found.layout else f"--shape {found.name}=N,..."
                     raise ShapeError(
-                        f"The shape {fed} of {found.name} was a guess, and does not fit the model. "
-                        f"Pass {flag}. With the guess: {error}"
+                        f"The shape {fed} of {found.name} was a guess, and does not fit the "
+                        f"model.{_suggest_shape(found)} The guess fails as follows. {error}"
                     ) from None
             raise
 
@@ -230,9 +241,7 @@ class Cut:
         for found in self.inputs if shapes is None else self.find_fed_inputs(shapes):
             shape = (shapes or {}).get(found.name, found.shape)
             if shape is None:
-                raise ShapeError(
-                    f"The shape of {found.name} is unknown. Pass --shape {found.name}=N,..."
-                )
+                raise ShapeError(f"The shape of {found.name} is unknown.{_suggest_shape(found)}")
             if len(shape) <= found.batch_axis:
                 raise ShapeError(f"{found.name} has no batch axis in the shape {shape}.")
             flag = self._variables[found.name].attrs.get("__dtype__", "")
@@ -244,13 +253,15 @@ class Cut:
         }
         graph = detach_loss_labels(self.graph)
         if stale := [name for name in feeds if name in self.checkpoint.weights]:
-            self.warn_once(f"Ignoring the stored values of {abridge(stale)}, which is an input.")
+            self.warn_once(
+                f"Ignoring the stored values of {abridge(stale)}, because the inputs supply them."
+            )
         if zeroed := [found.name for found in self.inputs if found.name not in feeds]:
             known = self.checkpoint.shapes | {name: feed.shape for name, feed in feeds.items()}
             graph = with_zero_states(graph, zeroed, known)
             self.warn_once(
-                f"Starting the recurrent states {abridge(zeroed)} at zero; "
-                "arrays of those names, as in an .npz, override it."
+                f"Starting the recurrent states {abridge(zeroed)} at zero. To set them, pass "
+                "arrays with those names, for example in an .npz file."
             )
         return Network(graph, tuple(self.outputs), weights, feeds)
 
@@ -259,3 +270,19 @@ class Cut:
         if (about or message) not in self.reported:
             self.reported.add(about or message)
             log.warning("%s", message)
+
+
+def suggest_constant(name: str) -> str:
+    """Return a sentence on giving an input fixed values, after a space, if the command can."""
+    if not has_option("--constant"):
+        return ""
+    return f" If the values of {name} never change, pass {option('--constant', {name: ...})}."
+
+
+def _suggest_shape(found: ModelInput) -> str:
+    """Return a sentence on giving an input's shape, after a space, if the command can."""
+    if found.layout and has_option("--size"):
+        return f" Set the height and width of the images with {option('--size')}."
+    if has_option("--shape"):
+        return f" Pass {option('--shape', {found.name: ...})}, including the batch axis."
+    return ""

@@ -17,6 +17,7 @@ from mxinspect.planning.clips import keep_stored_clips
 from mxinspect.planning.cut import Cut, Defaults
 from mxinspect.planning.face_detector import DetectorCut, find_stored_preset
 from mxinspect.planning.recipe import Recipe
+from mxinspect.spelling import option
 from mxinspect.store.run_info import RunInfo
 from mxinspect.types import Layers
 
@@ -49,14 +50,22 @@ def _choose_default_cut(view: View, recipe: Recipe, earlier: RunInfo | None) -> 
     today = f"{layer}, averaged over its positions" if defaults.pool else layer
     cut = _restore_inferred_cut(view, recipe, earlier) if earlier else None
     if cut and (list(cut.outputs), cut.defaults) != ([layer], defaults):
-        kept = f"Keeping the layer {', '.join(cut.outputs)}, which the output began with."
-        log.warning("%s The default is now %s; --overwrite computes that.", kept, today)
+        log.warning(
+            "Keeping the layer %s, which the output began with. The default is now %s. To "
+            "compute that instead, pass %s.",
+            ", ".join(cut.outputs),
+            today,
+            option("--overwrite", True),
+        )
         return cut
     if embedding:
-        log.warning("Guessed the layer %s; --layer overrides it.", today)
+        log.warning("Guessed the layer %s. Choose another with %s.", today, option("--layer"))
     else:
-        takes = f"It has no embedding, so this takes its output, {layer}"
-        log.warning("%s; --layer overrides it.", takes)
+        log.warning(
+            "The model has no embedding layer, so its output %s is used. Choose another with %s.",
+            layer,
+            option("--layer"),
+        )
     cut = cut or Cut(view, layer, recipe.shape)
     cut.defaults = defaults
     return cut
@@ -67,8 +76,8 @@ def _find_only_output(view: View) -> Entry:
     if len(results := find_result_layers(view)) == 1:
         return results[0]
     raise LayerError(
-        f"No layer stands out as the embedding (its task is {infer_task(view)}). "
-        "Pass --layer with one of the cuts that `mxinspect info` suggests, or any other layer."
+        f"No layer stands out as the embedding of this model, whose task is {infer_task(view)}. "
+        f"Choose a layer with {option('--layer')}. `mxinspect info` suggests some."
     )
 
 
@@ -79,7 +88,10 @@ def _restore_inferred_cut(view: View, recipe: Recipe, earlier: RunInfo) -> Cut |
     with suppress(MxinspectError):  # it is another model's file
         cut = Cut(view, earlier.layers, recipe.shape)
         is_pool_inferred = earlier.origins.get("pool") == Basis.DEFAULT
-        cut.defaults = Defaults(True, earlier.postprocessing["pool"] if is_pool_inferred else None)
+        cut.defaults = Defaults(
+            is_layer_inferred=True,
+            pool=earlier.postprocessing["pool"] if is_pool_inferred else None,
+        )
         return cut if cut.hashes == earlier.hashes else None
     return None
 

@@ -13,13 +13,14 @@ from mxinspect.findings.shape.model_inputs import Origin
 from mxinspect.inputs.names import escape_for_storage
 from mxinspect.media.mean_image import MeanImage
 from mxinspect.media.revisions import DECODER_REVISION
-from mxinspect.media.sampling import Sampling
+from mxinspect.media.sampling import DEFAULT_SECONDS, Sampling
 from mxinspect.media.transform import Transform
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.face_detector import find_stored_preset
 from mxinspect.planning.listed_faces import LandmarkSplitter
 from mxinspect.planning.plan import Plan, Postprocessing
 from mxinspect.planning.recipe import Recipe
+from mxinspect.spelling import option
 from mxinspect.store.run_info import ModelLocation, RunInfo, Settings, from_settings, to_settings
 
 
@@ -79,10 +80,11 @@ def restore_recipe(info: RunInfo, detector: View | None) -> Recipe:
 
 
 def keep_default_sampling(recipe: Recipe, cut: Cut, earlier: RunInfo) -> Recipe:
-    """Go on taking a frame every second if an output did, whatever today's first input is."""
+    """Return the recipe with a frame every second, if the continued output took that default."""
     if recipe.every or cut.takes_clips or cut.hashes != earlier.hashes:
         return recipe
-    return replace(recipe, every=1.0) if (earlier.video or {}).get("every") == 1 else recipe
+    had_default = (earlier.video or {}).get("every") == DEFAULT_SECONDS
+    return replace(recipe, every=DEFAULT_SECONDS) if had_default else recipe
 
 
 def restore_precision(precision: Precision, info: RunInfo) -> Precision:
@@ -91,7 +93,8 @@ def restore_precision(precision: Precision, info: RunInfo) -> Precision:
         return precision
     if info.int8_ranges is None:
         raise OutputError(
-            "The output has lost its int8 calibration. Start afresh with --overwrite."
+            "The output has lost its int8 calibration. Extract it again with "
+            f"{option('--overwrite', True)}."
         )
     return Precision("int8", info.int8_ranges, info.int8_gains or {})
 
@@ -121,7 +124,10 @@ def _describe_model_location(cut: Cut, recipe: Recipe) -> ModelLocation:
 def _load_mean_image(path: str | None) -> MeanImage:
     if path and Path(path).is_file():
         return MeanImage(path)
-    lack = "whose file is not recorded. Extract them anew"
+    problem = "whose file was not recorded. Extract them again with a mean image in a file"
     if path:
-        lack = f"that is gone. Put it back at {path}"
-    raise OutputError(f"The stored rows were made with a mean image {lack}, or search by --id.")
+        problem = f"that no longer exists. Put it back at {path}"
+    raise OutputError(
+        f"The stored rows were made with a mean image {problem}, or search for a stored row with "
+        f"{option('--id')}."
+    )

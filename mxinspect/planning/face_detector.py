@@ -22,6 +22,7 @@ from mxinspect.media.transform import Transform
 from mxinspect.notices import log
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.graph_edits import add_normalisation
+from mxinspect.spelling import has_option, option
 from mxinspect.store.run_info import from_settings
 
 _RAW_RGB = Transform(height=256, width=256, channels=3)
@@ -42,16 +43,19 @@ class DetectorCut(Cut):
     ) -> None:
         self.preset, self.overrides = preset, overrides or Preprocess()
         self.refusal = f"{view.checkpoint.symbol_path} is not a RetinaFace detector"
-        self.refusal += " that --faces can use" if needs_landmarks else ""
+        self.refusal += f" that {option('--faces')} can use" if needs_landmarks else ""
+        """The start of each error that rejects this checkpoint."""
         missing = [name for name in OUTPUTS if not view.graph.find_labels(name)]
         if lacking := [name for name in missing if name in BOX_OUTPUTS]:
             raise CheckpointError(f"{self.refusal}: it has no {lacking[0]}.")
         if missing and needs_landmarks:
-            raise CheckpointError(f"{self.refusal}: it gives no landmarks to align faces by.")
+            raise CheckpointError(
+                f"{self.refusal}: it gives no landmarks, which are needed to align faces."
+            )
         self.has_landmarks = not missing
         super().__init__(view, BOX_OUTPUTS if missing else [*OUTPUTS], _RAW_RGB.input_shape("NCHW"))
         if len(self.inputs) != 1:
-            raise CheckpointError(f"{self.refusal}: it has {len(self.inputs)} inputs.")
+            raise CheckpointError(f"{self.refusal}: it has {len(self.inputs)} inputs, not one.")
 
 
 def is_face_detector(view: View) -> bool:
@@ -64,7 +68,9 @@ def open_detector(cut: DetectorCut, limits: FaceLimits, engine: str) -> Detector
     fixed = replace(add_normalisation(cut.bind(), transform, channels_first=True), pinned=True)
     for name, entry in fixed.outputs.items():
         if fixed.shapes[entry] != (usual := _expected_output_shape(name)):
-            raise CheckpointError(f"{refusal}: {name} is {fixed.shapes[entry]}, not {usual}.")
+            raise CheckpointError(
+                f"{refusal}: {name} has the shape {fixed.shapes[entry]}, not {usual}."
+            )
     network = ElasticNetwork.of(fixed, height_axis=1)
     (name,) = network.feeds
     if not (network.unsupported_reason or network.accepts({name: (1, STRIDE, 3 * STRIDE, 3)})):
@@ -72,7 +78,8 @@ def open_detector(cut: DetectorCut, limits: FaceLimits, engine: str) -> Detector
 
     scale = _measure_landmark_scale(cut, network, engine) if cut.has_landmarks else None
     log.info(
-        "Faces: scoring %g or more, found at up to %d px. The detector takes %s, %s, and %s.",
+        "Faces: minimum score %g, detected in images of up to %d px. The detector takes %s, %s, "
+        "and %s.",
         *(limits.min_score, limits.detect_size, transform.colours, transform.describe_values()),
         f"its landmark scale is {scale:g}" if scale else "gives no landmarks",
     )
@@ -83,7 +90,10 @@ def open_detector(cut: DetectorCut, limits: FaceLimits, engine: str) -> Detector
 def _choose_pixel_range(cut: DetectorCut) -> Transform:
     """Return the range and channel order that a detector takes, at the size of its trial run."""
     if isinstance(cut.overrides.mean, MeanImage):
-        raise UsageError("A face detector takes images of any size, so --mean must be numbers.")
+        raise UsageError(
+            f"A face detector takes images of any size, so {option('--mean')} must be numbers and "
+            "not a mean image."
+        )
     choice = choose_preprocessing(cut.checkpoint, cut.inputs[0], cut.preset, cut.overrides)
     if choice.candidates and cut.defaults.detector_preset:  # a continued output has recorded it
         choice = choose_preprocessing(cut.checkpoint, cut.inputs[0], cut.defaults.detector_preset)
@@ -97,11 +107,17 @@ def _choose_pixel_range(cut: DetectorCut) -> Transform:
 
 def _make_unknown_range_error(cut: DetectorCut, candidates: Sequence[Preset]) -> UsageError:
     names = (next((n for n, x in PRESETS.items() if x.is_similar(c)), None) for c in candidates)
-    lines = (f"\n  --detector-preset {n}  ({PRESETS[n]})" for n in dict.fromkeys(names) if n)
+    problem = (
+        f"{cut.checkpoint.symbol_path or 'The detector'} does not show which range of pixel "
+        "values it takes, and a detector misses faces if the range is wrong."
+    )
+    if not has_option("--detector-preset"):
+        return UsageError(f"{problem} Use the detector that the output was made with.")
+    presets = [name for name in dict.fromkeys(names) if name]
+    lines = (f"\n  {option('--detector-preset', name)}  ({PRESETS[name]})" for name in presets)
     return UsageError(
-        f"{cut.checkpoint.symbol_path or 'The detector'} does not show which range of pixel values "
-        "it takes, and it misses faces with a wrong one. Pass the flag that matches its training "
-        f"code; insightface's MobileNet and ResNet detectors take raw:{''.join(lines)}"
+        f"{problem} Pass the preset that matches its training code (raw for insightface's "
+        f"MobileNet and ResNet detectors):{''.join(lines)}"
     )
 
 
@@ -115,7 +131,9 @@ def _measure_landmark_scale(cut: DetectorCut, network: Network, engine: str) -> 
     grey = dict.fromkeys(network.feeds, np.full(_RAW_RGB.input_shape("NHWC"), 128, np.uint8))
     if scale := find_landmark_scale(run_once(network, grey, get_trial_resources(engine))):
         return scale
-    raise CheckpointError(f"{cut.refusal}: its landmarks do not fit its boxes, as if untrained.")
+    raise CheckpointError(
+        f"{cut.refusal}: its landmarks do not fit its boxes, so it may be untrained."
+    )
 
 
 def _expected_output_shape(output: str) -> tuple[int, ...]:

@@ -31,7 +31,7 @@ def find_fixed_batch(network: Network) -> Network | None:
 
 
 def _has_rows(network: Network) -> bool:
-    """Tell whether the shapes fit, and every output has an axis of the batch size."""
+    """Return whether the shapes fit, and every output has an axis of the batch size."""
     shapes = _list_output_shapes(network)
     return bool(shapes) and all(network.rows in shape for shape in shapes if is_known(shape))
 

@@ -84,7 +84,7 @@ def add_pooling(
         if has_steps:
             size, steps = layout.shape[1], (-4, layout.shape[0], -1, -2)
             if rank > 3 and find_channel_axis(entry, network.shapes, 0) != 1:
-                raise LayerError(f"Cannot pool {name}: it is unclear which axis holds channels.")
+                raise _make_pooling_error(name)
             entry = Node.apply("Reshape", f"{entry.node.name}_steps", entry, shape=steps)
             others = (0, *range(3, rank))
             entry = Node.apply(_POOLS[pool], f"{entry.node.name}_pooled", entry, axis=others)
@@ -92,7 +92,7 @@ def add_pooling(
         elif rank > 2:
             channels = find_channel_axis(entry, network.shapes, layout.axis)
             if channels is None:
-                raise LayerError(f"Cannot pool {name}: it is unclear which axis holds channels.")
+                raise _make_pooling_error(name)
             others = tuple(sorted(set(range(rank)) - {layout.axis, channels}))
             size = network.shapes[entry][channels]
             entry = Node.apply(_POOLS[pool], f"{entry.node.name}_pooled", entry, axis=others)
@@ -100,3 +100,7 @@ def add_pooling(
         heads.append(entry)
         reduced[name] = layout
     return replace(network, graph=network.graph.cut(heads)), reduced
+
+
+def _make_pooling_error(name: str) -> LayerError:
+    return LayerError(f"Cannot pool {name}: it is unclear which axis holds channels.")

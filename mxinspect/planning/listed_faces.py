@@ -18,6 +18,7 @@ from mxinspect.media.transform import Transform
 from mxinspect.planning.cut import Cut
 from mxinspect.planning.recipe import Recipe
 from mxinspect.planning.splitters import Piece, Splitter
+from mxinspect.spelling import has_option, option
 
 
 @dataclass
@@ -58,21 +59,27 @@ def _choose_landmark_use(cut: Cut, recipe: Recipe) -> LandmarkUse:
     if any(map(_gives_points, answer.outputs)):
         return LandmarkUse()
     if not (takes_aligned_faces(cut.checkpoint) or recipe.preset == "insightface"):
-        doubt = (
-            "this is not known to be a face model. If it is one, pass --preset insightface, "
-            "and --mean and --std unless it takes 0–255"
-        )
+        doubt = "this is not known to be a face model"
+        if has_option("--preset"):
+            doubt += (
+                f". If it is one, pass {option('--preset', 'insightface')}. Unless it takes "
+                f"pixels in 0–255, also set {option('--mean')} and {option('--std')}"
+            )
         return LandmarkUse(why_not=doubt if answer.task is Task.EMBEDDING else "")
     given = recipe.preprocess or Preprocess()
     overriding = {
-        "--faces": recipe.faces,
-        "--every": recipe.every,
-        "--crop": given.crop,
-        "--resize": given.resize,
-        "--size native": given.is_native,
+        option("--faces"): recipe.faces,
+        option("--every"): recipe.every,
+        option("--crop"): given.crop,
+        option("--resize"): given.resize,
+        option("--size", "native"): given.is_native,
     }
-    if flags := [flag for flag, value in overriding.items() if value]:
-        return LandmarkUse(why_not=f"{flags[0]} is given")
+    if names := [name for name, value in overriding.items() if value]:
+        # `search` has no --every, and takes the stored output's.
+        is_stored = not recipe.faces and recipe.every and not has_option("--every")
+        return LandmarkUse(
+            why_not="the output is of video" if is_stored else f"{names[0]} is given"
+        )
     return LandmarkUse(aligns=True)
 
 

@@ -18,6 +18,7 @@ from mxinspect.planning.row_layout import RowLayout, find_row_layouts
 from mxinspect.planning.splitters import Piece, Splitter
 from mxinspect.planning.stacks import PieceTypes
 from mxinspect.similarity import unit_length
+from mxinspect.spelling import has_option, option
 from mxinspect.types import Array, Arrays, Shape
 
 
@@ -65,7 +66,7 @@ class Plan:
         }
 
     def accepts(self, piece: Piece) -> bool:
-        """Tell whether this plan's network can be fed the piece."""
+        """Return whether this plan's network can be fed the piece."""
         if piece.shapes == self.piece_shapes:
             return True
         fed = {name: (self.network.rows, *array.shape) for name, array in piece.arrays.items()}
@@ -77,15 +78,22 @@ class Plan:
         if isinstance(network, ElasticNetwork):
             network = network.fixed_size_network
         elif self.has_fixed_shapes:
-            raise ShapeError("--shape holds for every input.")
+            cause = option("--shape") if has_option("--shape") else "The output's stored shape"
+            raise ShapeError(f"{cause} applies to every input.")
         feeds = {
             name: replace(feed, shape=insert_axis(shape, feed.batch_axis, feed.rows))
             for (name, feed), shape in zip(self.network.feeds.items(), shapes, strict=True)
         }
-        network = replace(network, feeds=feeds).check_shapes()
+        try:
+            network = replace(network, feeds=feeds).check_shapes()
+        except ShapeError:
+            raise ShapeError("The model does not accept that shape.") from None
         other = replace(self, network=network, layouts=find_row_layouts(network, engine))
         if other.row_shapes != self.row_shapes and not self.has_varying_rows:
-            raise ShapeError("Its row would have another shape too. --pool avg makes maps alike.")
+            advice = ""
+            if has_option("--pool"):
+                advice = f" To give feature maps one shape, pass {option('--pool', 'avg')}."
+            raise ShapeError(f"Its row would differ in shape from the other rows.{advice}")
         return other
 
     def stack_pieces(self, pieces: Sequence[Piece]) -> Arrays:
@@ -115,11 +123,13 @@ class Plan:
 
     def compute_rows(self, engine: Engine, passes: Sequence[Arrays]) -> Arrays:
         """Run the passes of `prepare_passes`, and return a float32 row for each piece."""
-        features, *mirrors = (self._run_pass(engine, fed) for fed in passes)
-        for mirror in mirrors:
-            features = {name: features[name] + rows for name, rows in mirror.items()}
-        if self.postprocessing.l2:
-            features = {name: unit_length(rows) for name, rows in features.items()}
+        # The run reports the rows that are not finite, so NumPy need not warn of them.
+        with np.errstate(over="ignore", invalid="ignore"):
+            features, *mirrors = (self._run_pass(engine, fed) for fed in passes)
+            for mirror in mirrors:
+                features = {name: features[name] + rows for name, rows in mirror.items()}
+            if self.postprocessing.l2:
+                features = {name: unit_length(rows) for name, rows in features.items()}
         return {name: x.reshape(len(x), *self.row_shapes[name]) for name, x in features.items()}
 
     def _run_pass(self, engine: Engine, fed: Arrays) -> Arrays:

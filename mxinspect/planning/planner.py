@@ -11,10 +11,10 @@ from mxinspect.findings.role.task import takes_aligned_faces
 from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.types import ListedFace, Sample
 from mxinspect.media.preprocess import Preprocess
-from mxinspect.media.sampling import Sampling
+from mxinspect.media.sampling import DEFAULT_SECONDS, Sampling
 from mxinspect.notices import log
 from mxinspect.planning.clips import choose_clip_sampling
-from mxinspect.planning.cut import Cut
+from mxinspect.planning.cut import Cut, suggest_constant
 from mxinspect.planning.face_detector import DetectorCut, open_detector
 from mxinspect.planning.graph_edits import add_normalisation, add_pooling
 from mxinspect.planning.listed_faces import LandmarkSplitter
@@ -30,15 +30,16 @@ from mxinspect.planning.splitters import (
 )
 from mxinspect.planning.tensor_inputs import (
     TensorShapes,
+    bind_image_size,
     bind_tensors,
     find_pixel_range,
     find_tensor_shapes,
     list_images_first,
 )
 from mxinspect.planning.video_splitters import ClipSplitter, FrameSplitter
+from mxinspect.spelling import has_option, option
 
 _PLANS_KEPT = 4
-_DEFAULT_SECONDS = 1.0
 
 
 class _Binding(NamedTuple):
@@ -60,9 +61,8 @@ class Planner:
     @cached_property
     def listed_faces_plan(self) -> Plan:
         """The plan that a run on images with listed landmarks has."""
-        return _align_on_landmarks(
-            _plan_rows(self.cut, _for_aligned_faces(self.recipe), self._engine, None)
-        )
+        recipe = _adapt_to_aligned_faces(self.recipe)
+        return _align_on_landmarks(_plan_rows(self.cut, recipe, self._engine, None))
 
     def plan_rows(self, first: Sample) -> Plan:
         """Return a plan that gives a row for each piece of inputs like `first`."""
@@ -71,19 +71,17 @@ class Planner:
         if isinstance(self.cut, DetectorCut):
             plan = _plan_detection(self.cut, self.recipe, self._engine)
             return self._add_frame_sampling(plan, first)
-        return self._add_frame_sampling(
-            self._plan_for_shapes(find_tensor_shapes(self.cut, first)), first
-        )
+        plan = self._plan_for_shapes(find_tensor_shapes(self.cut, first))
+        return self._add_frame_sampling(plan, first)
 
     def plan_feeding(self, first: Sample) -> Plan:
         """Return a plan that only feeds the network, for layers that may have no row per input."""
         if isinstance(first, ListedFace):
-            recipe = _for_aligned_faces(self.recipe)
+            recipe = _adapt_to_aligned_faces(self.recipe)
             return _align_on_landmarks(bind_network(self.cut, recipe, None, self._engine))
         shapes = find_tensor_shapes(self.cut, first)
-        return self._add_frame_sampling(
-            bind_network(self.cut, self.recipe, shapes, self._engine), first
-        )
+        plan = bind_network(self.cut, self.recipe, shapes, self._engine)
+        return self._add_frame_sampling(plan, first)
 
     def plan_images(self) -> Plan:
         """Return the plan that a run on images would have."""
@@ -96,8 +94,9 @@ class Planner:
         if not (every or is_video(first)) or images.sampling or not transform:
             return plan
         if not every:
-            self.cut.warn_once("Taking a frame of video every second; --every overrides it.")
-        sampling = Sampling(every=every or _DEFAULT_SECONDS)
+            hint = f" Set the interval with {option('--every')}." if has_option("--every") else ""
+            self.cut.warn_once(f"Taking a frame of video every second.{hint}")
+        sampling = Sampling(every=every or DEFAULT_SECONDS)
         return replace(plan, splitter=FrameSplitter(images, transform, sampling))
 
 
@@ -106,8 +105,8 @@ def bind_network(cut: Cut, recipe: Recipe, shapes: TensorShapes, engine: str = "
     overrides, origins = recipe.preprocess or Preprocess(), dict[str, str]()
     if recipe.frame_step and (shapes is not None or not cut.takes_clips):
         raise UsageError(
-            "--frame-step is for a network that takes video clips. "
-            "--every sets how often a video gives a row."
+            f"{option('--frame-step')} is only for a network that takes video clips. To set how "
+            f"often a video gives a row, use {option('--every')}."
         )
     splitter: Splitter
     if shapes is not None:
@@ -118,14 +117,14 @@ def bind_network(cut: Cut, recipe: Recipe, shapes: TensorShapes, engine: str = "
     elif cut.inner_inputs:
         raise InputError(
             f"This model starts from {abridge(cut.inner_inputs)}, so it takes no images. "
-            "Pass the values that `extract --layer` stores for the whole model."
+            "Pass the values that `mxinspect extract --layer` stores for the whole model."
         )
     elif len(cut.required) > 1:
         image, *others = list_images_first(cut.required)
+        other = ", or choose an earlier layer" if has_option("--layer") else ""
         raise InputError(
             f"{abridge(cut.outputs)} needs {abridge(others)} as well as {image}. Pass an .npz "
-            "with an array for each, or cut earlier. If an input never changes, give its values, "
-            f"as in --constant {others[0]}=X,Y,..."
+            f"file with an array for each input{other}.{suggest_constant(others[0])}"
         )
     elif cut.takes_clips:
         network, splitter, origins = _bind_clips(cut, recipe, overrides)
@@ -161,7 +160,7 @@ def _plan_detection(cut: DetectorCut, recipe: Recipe, engine: str) -> Plan:
     return Plan(splitter, detector.network, FP32, Postprocessing())
 
 
-def _for_aligned_faces(recipe: Recipe) -> Recipe:
+def _adapt_to_aligned_faces(recipe: Recipe) -> Recipe:
     """Return the recipe with the preprocessing that faces have once they are aligned."""
     return replace(recipe, preprocess=_override_for_faces(recipe.preprocess or Preprocess()))
 
@@ -169,9 +168,16 @@ def _for_aligned_faces(recipe: Recipe) -> Recipe:
 def _override_for_faces(overrides: Preprocess) -> Preprocess:
     """Return the overrides for aligned faces, which are neither cropped nor decoded small."""
     if overrides.is_native or overrides.resize or overrides.crop == "center":
-        raise UsageError("Aligned faces cannot go with --size native, --resize or --crop.")
+        raise UsageError(
+            "Aligned faces are not resized or cropped again, so you cannot use "
+            f"{option('--size', 'native')}, {option('--resize')} or {option('--crop', 'center')} "
+            "with them."
+        )
     if overrides.fast_decode:
-        log.warning("--fast-decode is left out, as faces are cut from the full-size photo.")
+        log.warning(
+            "%s is ignored, because faces are cut from the full-size photo.",
+            option("--fast-decode"),
+        )
     return replace(overrides, crop="none", fast_decode=None)
 
 
@@ -184,7 +190,10 @@ def _align_on_landmarks(plan: Plan) -> Plan:
 
 def _refuse_image_options_for_tensors(recipe: Recipe, overrides: Preprocess) -> None:
     if recipe.faces or recipe.every:
-        raise UsageError("These inputs are tensors, which hold neither faces nor video.")
+        raise UsageError(
+            f"These inputs are tensors, so {option('--faces' if recipe.faces else '--every')} "
+            "does not apply to them."
+        )
     if recipe.flip or recipe.preset or replace(overrides, exif=None) != Preprocess():
         raise UsageError(
             "These inputs are tensors, which are fed as they are. "
@@ -204,7 +213,7 @@ def _bind_images(cut: Cut, recipe: Recipe, overrides: Preprocess, engine: str) -
         detector = open_detector(finder, recipe.face_limits(), engine)
     choice = cut.choose_preprocessing(image, recipe.preset, overrides)
     transform, layout = choice.transform, image.layout or "NCHW"
-    network = cut.bind_rows({image.name: transform.input_shape(layout, image.sizes.get("N", 1))})
+    network = bind_image_size(cut, image, transform.input_shape(layout, image.sizes.get("N", 1)))
     network = add_normalisation(network, transform, layout == "NCHW")
     (feed,) = network.feeds
     if not detector:
@@ -220,7 +229,10 @@ def _bind_clips(cut: Cut, recipe: Recipe, overrides: Preprocess) -> _Binding:
     """Bind the network to video clips, and choose how those are sampled."""
     (clip,) = cut.required
     if recipe.faces or overrides.is_native:
-        raise UsageError("A network that takes clips cannot go with --faces or --size native.")
+        raise UsageError(
+            "This network takes video clips, so you cannot use "
+            f"{option('--faces') if recipe.faces else option('--size', 'native')} with it."
+        )
     rows, channels, _, *size = clip.shape or ()
     frame = replace(clip, shape=(rows, channels, *size), layout="NCHW")
     choice = cut.choose_preprocessing(frame, recipe.preset, overrides)
@@ -236,14 +248,19 @@ def _allow_any_image_size(network: Network) -> ElasticNetwork:
     """Return the network for images of any size, provided that their rows have one shape."""
     elastic = ElasticNetwork.of(network, height_axis=1)
     if not elastic.takes_other_sizes:
+        other = ", or choose an earlier layer" if has_option("--layer") else ""
         raise ShapeError(
-            f"{abridge(network.names)} takes images of one size. Choose an earlier layer."
+            f"{abridge(network.names)} takes images of one size only. Leave out "
+            f"{option('--size', 'native')}{other}."
         )
     if varying := elastic.varying_outputs:
+        advice = f"Leave out {option('--size', 'native')}."
+        if has_option("--pool"):
+            advice = f"Pass {option('--pool', 'avg')} or {option('--pool', 'max')}."
         raise LayerError(
             f"Images of different sizes give rows of different shapes for {abridge(varying)}. "
-            "Pass --pool avg or --pool max."
+            f"{advice}"
         )
     if not elastic.elastic_program:
-        log.warning("This graph must be compiled for each size of image anew, which is slow.")
+        log.warning("This graph must be compiled again for each image size, which is slow.")
     return elastic

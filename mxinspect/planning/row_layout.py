@@ -13,6 +13,8 @@ from mxinspect.ops.proposals import MultiProposal
 from mxinspect.ops.regions import OnRegions
 from mxinspect.ops.reshape import Reshaping
 from mxinspect.ops.shapes import is_known, replace_axis
+from mxinspect.spelling import has_option
+from mxinspect.text import format_count
 from mxinspect.types import Array, Arrays, Shape
 
 _PROBE_ROWS = 3
@@ -72,7 +74,7 @@ def _make_layout_along_axis(axis: int, shape: Shape, rows: int) -> RowLayout:
 
 
 def _make_single_input_layout(network: Network, name: str, shape: Shape) -> RowLayout:
-    """Return the layout of a network that takes one input at a time, and so owns all its output."""
+    """Return the layout for a network that takes one input at a time."""
     on_the_way = network.graph.cut([network.outputs[name]]).computed
     has_boxes = any(isinstance(node.operator, OnRegions | MultiProposal) for node in on_the_way)
     axes = _find_possible_axes(network, name, shape, 1)
@@ -80,7 +82,7 @@ def _make_single_input_layout(network: Network, name: str, shape: Shape) -> RowL
 
 
 def _is_known_to_keep_rows(network: Network, trials: dict[int, dict[Entry, Shape]]) -> bool:
-    """Tell whether every layer that sees the data is known to keep its rows apart, along axis 0."""
+    """Return whether every layer that sees the data is known to keep rows apart along axis 0."""
 
     def count_per_input(entry: Entry) -> int:
         """Count an input's entries along axis 0; 0 unless only that axis follows the batch."""
@@ -130,7 +132,7 @@ def _refuse_by_shape(network: Network, shapes: dict[Entry, Shape]) -> None:
     for name, entry in network.outputs.items():
         shape = shapes.get(entry)
         if is_known(shape) and rows not in shape and (not shape or shape[0] % rows):
-            raise _make_no_rows_error(name, f"{rows} inputs give it the shape {shape}")
+            raise _make_batch_shape_error(name, rows, shape)
 
 
 def _find_possible_axes(network: Network, name: str, shape: Shape, rows: int) -> list[int]:
@@ -141,14 +143,14 @@ def _find_possible_axes(network: Network, name: str, shape: Shape, rows: int) ->
     if wide and is_known(wide) and len(wide) == len(shape):
         axes = [axis for axis in axes if wide[axis] * rows == shape[axis] * TRIAL_ROWS[-1]]
     if not axes:
-        raise _make_no_rows_error(name, f"{rows} inputs give it the shape {shape}")
+        raise _make_batch_shape_error(name, rows, shape)
     return axes
 
 
 def _find_layouts_by_trial(
     network: Network, run: Callable[[Arrays], Arrays]
 ) -> dict[str, RowLayout]:
-    """Find rows as the slices of an output that change with one input alone, and move with it."""
+    """Find each output's rows by running batches with one input changed, and with all rotated."""
     rows = network.fixed_rows or _PROBE_ROWS
     layouts: dict[str, RowLayout] = {}
     for attempt in range(_ATTEMPTS):
@@ -163,10 +165,10 @@ def _find_layouts_by_trial(
             results = (np.nan_to_num(each[name]).astype(np.float64) for each in runs)
             if name not in layouts and (layout := _choose_layout(network, name, rows, *results)):
                 layouts[name] = layout
-        if not (unsettled := [name for name in network.names if name not in layouts]):
+        if not (unknown := [name for name in network.names if name not in layouts]):
             return {name: layouts[name] for name in network.names}
     raise _make_no_rows_error(
-        unsettled[0], "its rows depend on where each input stands in the batch"
+        unknown[0], "its rows depend on the position of each input in the batch"
     )
 
 
@@ -174,7 +176,7 @@ def _choose_layout(network: Network, name: str, rows: int, *results: Array) -> R
     """Choose a layout from three trial outputs; None if the rows did not move with their inputs."""
     old, new, moved = results
     if not old.shape == new.shape == moved.shape:
-        raise _make_no_rows_error(name, f"{rows} inputs give it the shape {old.shape}")
+        raise _make_batch_shape_error(name, rows, old.shape)
     layouts = [
         _make_layout_along_axis(a, old.shape, rows)
         for a in _find_possible_axes(network, name, old.shape, rows)
@@ -185,7 +187,7 @@ def _choose_layout(network: Network, name: str, rows: int, *results: Array) -> R
     sizes = np.abs(old[old != 0]) if old.any() else np.zeros(1)
     changed = ~np.isclose(new, old, rtol=_NOISE, atol=_NOISE * float(np.quantile(sizes, 0.25)))
     if layouts[0].is_folded and not changed.any():  # so nothing shows in which order it is folded
-        raise _make_no_rows_error(name, f"{rows} inputs give it the shape {old.shape}")
+        raise _make_batch_shape_error(name, rows, old.shape)
     layouts = [
         x for x in layouts if not np.delete(x.move_rows_first(changed, rows), rows // 2, 0).any()
     ]
@@ -200,8 +202,15 @@ def _choose_layout(network: Network, name: str, rows: int, *results: Array) -> R
     return best if measure_drift(best) <= _NOISE_ELSEWHERE * sizes.max() else None
 
 
+def _make_batch_shape_error(name: str, rows: int, shape: Shape) -> LayerError:
+    return _make_no_rows_error(
+        name, f"a batch of {format_count(rows, 'input')} gives it the shape {shape}"
+    )
+
+
 def _make_no_rows_error(name: str, evidence: str) -> LayerError:
+    advice = "Choose an earlier layer, or compute" if has_option("--layer") else "You can compute"
     return LayerError(
-        f"{name} has no row per input: {evidence}. "
-        "Choose an earlier layer, or compute this one with Extractor.forward."
+        f"{name} has no row per input: {evidence}. {advice} this one with Extractor.forward in "
+        "Python."
     )

@@ -100,7 +100,7 @@ class Splitter(ABC):
         return list(islice(parts, most))
 
     def suits_processes(self, parts: Sequence[Input]) -> bool:
-        """Tell whether splitting these parts is worth sending them to another process."""
+        """Return whether splitting these parts is worth sending them to another process."""
         return all(is_encoded(part.sample) for part in parts)
 
     def split(self, parts: Sequence[Input], forward: Forward) -> Split:
@@ -111,7 +111,7 @@ class Splitter(ABC):
     def split_into(
         self, store: Callable[[Piece], None], parts: Sequence[Input], forward: Forward
     ) -> RowBatch:
-        """Pass each piece of these parts to `store`, and return all else that is known of them."""
+        """Pass each piece of these parts to `store`, and return their batch without features."""
         batch, details = RowBatch(), []
         with keeping_containers_open():
             for part in self._read_in_groups(parts, batch):
@@ -172,7 +172,7 @@ class TensorSplitter(Splitter):
     dtypes: Mapping[str, DTypeLike]
     """The type of each of the network's inputs, by name."""
     pixel_range: tuple[float, float] | None
-    """If the tensors stand for images: the range in which images would be fed."""
+    """The range in which images would be fed, if the network takes images."""
 
     def suits_processes(self, parts: Sequence[Input]) -> bool:
         return False
@@ -181,7 +181,7 @@ class TensorSplitter(Splitter):
         if (tensors := as_tensors(part.sample, list(self.dtypes), takes_images=False)) is None:
             raise InputError(_MIXED.format(part.id))
         if missing := [name for name in self.dtypes if name not in tensors]:
-            raise InputError(f"Input {part.id}: {missing[0]} is missing.")
+            raise InputError(f"Input {part.id} has no array {missing[0]}, which the model needs.")
         arrays = {name: tensors[name] for name in self.dtypes}
         if not all(fits_dtype(arrays[name], dtype) for name, dtype in self.dtypes.items()):
             raise BadSample(Reason.VALUE_DOES_NOT_FIT_INPUT_TYPE)
@@ -200,7 +200,7 @@ class CropSplitter(Splitter):
     """The network, if images keep their own size. It may not take every size."""
 
     def suits_processes(self, parts: Sequence[Input]) -> bool:
-        """Keep images of any size with their network. Each needs a pass of its own anyway."""
+        """Return False for images that keep their own size, as each needs its own pass anyway."""
         return not self.any_size and super().suits_processes(parts)
 
     def make_pieces(self, part: Input, forward: Forward) -> list[Piece]:
@@ -240,12 +240,12 @@ class DetectionSplitter(Splitter):
         return super().take_chunk(parts, min(most, _PHOTOS_PER_CHUNK))
 
     def suits_processes(self, parts: Sequence[Input]) -> bool:
-        """Send decoded images too, as the search for faces takes much Python."""
+        """Return True for decoded arrays too, because the face search holds the GIL for long."""
         return not any(is_pil_image(part.sample) for part in parts)
 
     def make_pieces(self, part: Input, forward: Forward) -> list[Piece]:
         if as_tensors(part.sample, [self.name], takes_images=True):
-            raise InputError(f"Input {part.id} is a tensor. Faces are found in images.")
+            raise InputError(f"Input {part.id} is a tensor, but faces can be found only in images.")
         _check_is_image(part, self.name)
         photo, pieces = decode(part.sample, grey=False, exif=self.exif), []
         faces, left_out = self.detector.find_faces(photo, forward)
@@ -269,11 +269,8 @@ class FaceSplitter(DetectionSplitter):
     transform: Transform = field()
 
     def crop_face(self, photo: Decoded, landmarks: Array) -> Arrays:
-        return {
-            self.name: resize_and_crop(
-                align_face(photo, landmarks, self.transform), self.transform
-            )[0]
-        }
+        aligned = align_face(photo, landmarks, self.transform)
+        return {self.name: resize_and_crop(aligned, self.transform)[0]}
 
 
 def _check_is_image(part: Input, input_name: str) -> None:

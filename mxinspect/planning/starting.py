@@ -74,7 +74,7 @@ def _names_one_of(graph: Graph, key: str, names: Mapping[Entry, str]) -> bool:
 
 
 def _check_starts(view: View, starts: Collection[Entry]) -> None:
-    """Raise a LayerError unless these values are all needed, and stand for all before them."""
+    """Raise a LayerError if a start is not needed, or if a connection bypasses the starts."""
     graph, checkpoint = view.graph, view.checkpoint
 
     def list_names(entries: Collection[Entry]) -> list[str]:
@@ -83,7 +83,9 @@ def _check_starts(view: View, starts: Collection[Entry]) -> None:
     if not starts:
         raise LayerError("Name a layer to start from.")
     if fixed := [x for x in starts if x.node not in checkpoint.input_dependent_nodes]:
-        raise LayerError(f"Cannot start from {abridge(list_names(fixed))}: it depends on no input.")
+        raise LayerError(
+            f"Cannot start from {abridge(list_names(fixed))}: it depends on no input of the model."
+        )
     reached = walk(graph.heads, lambda x: [] if x in starts else x.node.read_inputs)
     if unused := [x for x in set(starts).difference(reached) if not x.node.is_variable]:
         raise LayerError(

@@ -22,7 +22,7 @@ _CHUNK_BYTES = 16 << 20  # of decoded frames
 
 @dataclass(slots=True, kw_only=True)
 class VideoPart(Input):
-    """A stretch of a video: one frame or clip, or else the end, which says whether it failed."""
+    """One frame or clip of a video, or else its end, which says whether the video failed."""
 
     span: Span
     shot: Shot | None = None
@@ -70,7 +70,7 @@ class VideoSplitter(Splitter):
         return sum(x.nbytes for piece in part.pieces or () for x in piece.arrays.values())
 
     def record_part(self, part: Input, batch: RowBatch) -> Input:
-        """Record in the batch which stretch of a video the part covers, and the video's stamp."""
+        """Record in the batch the time range that the part covers, and the video's stamp."""
         if not isinstance(part, VideoPart):
             return super().record_part(part, batch)
         batch.extend_span(part.position, part.span)
@@ -120,7 +120,7 @@ class FrameSplitter(VideoSplitter):
         self.detector, self.columns = images.detector, (*images.columns, "times")
 
     def suits_processes(self, parts: Sequence[Input]) -> bool:
-        """Send frames only to be searched for faces, as resizing one is quicker than sending it."""
+        """Return True for frames only with a detector, as resizing is quicker than sending."""
         has_frames = any(isinstance(part, VideoPart) for part in parts)
         return (bool(self.detector) or not has_frames) and self.images.suits_processes(parts)
 

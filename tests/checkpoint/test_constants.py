@@ -74,7 +74,7 @@ def test_search_restores_the_constant_and_an_error_names_the_flag(cli, tmp_path)
 def test_the_error_never_offers_to_make_the_image_a_constant(inputs):
     scores = dense("fc", variable("data1", __shape__="(1, 3, 2, 2)"), 3)
     model = model_of(apply("elemwise_mul", "out", variable("data0"), scores), fc_weight=WEIGHT)
-    with pytest.raises(mxinspect.InputError, match="--constant data0="):
+    with pytest.raises(mxinspect.InputError, match=r"constants=\{'data0'"):
         mxinspect.predict(model, inputs, preset="raw")
 
 

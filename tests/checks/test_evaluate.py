@@ -112,7 +112,7 @@ def test_a_pack_that_asks_to_call_something_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("images", "same", "message"),
-    [([b"a"], [True], "1 images for 1 pairs"), ([3, 4], [True], "not a whole insightface pack")],
+    [([b"a"], [True], "1 image for 1 pair,"), ([3, 4], [True], "not an insightface pack")],
 )
 def test_a_malformed_pack_names_the_cause(tmp_path, images, same, message):
     with pytest.raises(InputError, match=message):

@@ -139,7 +139,7 @@ def test_a_graph_with_no_program_for_all_sizes_is_compiled_for_each(caplog):
     images, (layer,) = [picture(0, 10, 14), picture(1, 21, 8)], model.list_outputs()
     rows = mxinspect.Extractor(model, layer, preprocess=NATIVE, shape=(1, 3, 9, 9)).embed(images)
     assert_close(rows[layer], one_by_one(model, layer, images, shape=(1, 3, 9, 9)))
-    assert "for each size of image anew" in caplog.text
+    assert "again for each image size" in caplog.text
 
 
 def test_resize_sets_the_short_side_of_native_images(demo):
@@ -151,7 +151,9 @@ def test_resize_sets_the_short_side_of_native_images(demo):
     assert (extractor.preprocess.size, extractor.preprocess.resize) == ("native", 20)
 
 
-@pytest.mark.parametrize(("layer", "message"), [("relu2_2", "Pass --pool"), ("fc7", "one size")])
+@pytest.mark.parametrize(
+    ("layer", "message"), [("relu2_2", "Pass pool='avg'"), ("fc7", "one size")]
+)
 def test_rows_that_would_differ_in_shape_are_refused(cli, tmp_path, layer, message):
     outcome = cli(
         "extract", "model", SAMPLES, "-l", layer, "--size", "native", "-o", tmp_path / "f.h5"

@@ -151,7 +151,7 @@ def test_a_transformer_gives_its_pooler_its_class_token_or_its_mean(head, expect
 def test_a_model_with_one_output_and_no_embedding_gives_that(caplog):
     model = model_of(dense("fc", variable("data"), 2), fc_weight=noise(2, 3))
     assert mxinspect.Extractor(model).layers == ["fc_output"]
-    assert "no embedding, so this takes its output" in caplog.text
+    assert "no embedding layer, so its output" in caplog.text
 
 
 def test_a_layer_may_be_a_glob(demo):

@@ -52,7 +52,9 @@ def test_a_run_blames_a_guessed_size_that_does_not_fit(tmp_path):
     model = mxinspect.load(
         save(tmp_path, net.add("FullyConnected", rows, num_hidden=3), (1, 3, 56, 296))
     )
-    with pytest.raises(mxinspect.ShapeError, match=r"was a guess, and does not fit.*--size"):
+    with pytest.raises(
+        mxinspect.ShapeError, match=r"was a guess, and does not fit.*`Preprocess.size`"
+    ):
         mxinspect.predict(model, SAMPLES / "0")
     assert len(mxinspect.predict(model, SAMPLES / "0", preprocess=Preprocess(size=(56, 296)))) == 10
 

@@ -67,7 +67,7 @@ def test_a_loud_channel_is_evened_out_and_every_layer_stays_in_int8(caplog):
 def test_layers_that_cannot_be_evened_out_stay_in_fp32(caplog):
     caplog.set_level("INFO")
     assert mean_cosine(*with_one_loud_channel("elu")) > 0.995
-    assert "leaves 2 of 12 layers in fp32, as rounding hurts them: conv5, conv6." in caplog.text
+    assert "leaves 2 of 12 layers in fp32, to keep the accuracy: conv5, conv6." in caplog.text
 
 
 def test_int8_is_the_same_after_a_resume(demo, tmp_path, monkeypatch):

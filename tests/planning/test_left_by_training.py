@@ -48,7 +48,7 @@ def test_learned_constant_stays_a_weight_and_says_so_if_it_is_passed(caplog):
         forward(model, {"data": x, "query": -query})
     rows = mxinspect.Extractor(model, "sum").embed({"data": x, "query": noise(ROWS, 3)})
     assert_close(rows["sum"], x + query @ weight.T)
-    assert "query comes from the checkpoint" in caplog.text
+    assert "query come from the checkpoint" in caplog.text
 
 
 def test_second_map_of_nearest_upsampling_is_an_input(mx, tmp_path):
@@ -139,7 +139,7 @@ def test_batch_size_in_the_graph_is_found_and_padded(how):
     offset = np.zeros((4, 3, 2), np.float32)
     model = model_of(dense("fc", baked(how), 2), fc_weight=weight, offset=offset)
     assert_close(embed(model, x), x.reshape(7, 6) @ weight.T)
-    with pytest.raises(ShapeError, match="fixes its batch at 4, not 7"):
+    with pytest.raises(ShapeError, match="fixes the batch size at 4, not 7"):
         forward(model, {"data": x})
 
 

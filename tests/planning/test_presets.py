@@ -232,7 +232,7 @@ def test_preprocessing_that_cannot_fit_names_the_cause(plain, shape, preset, err
     ids=str,
 )
 def test_a_malformed_override_is_named(options):
-    with pytest.raises(UsageError, match=f"^{next(iter(options))} "):
+    with pytest.raises(UsageError, match=f"^`Preprocess.{next(iter(options))}` "):
         Preprocess(**options)
 
 

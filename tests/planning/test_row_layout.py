@@ -101,14 +101,14 @@ def test_batch_fixed_in_a_reshape_takes_any_number_of_inputs(mx, target, shape):
 
 
 MIXING = {
-    "sum": (lambda sym, x: x.sum(axis=0), "give it the shape"),
+    "sum": (lambda sym, x: x.sum(axis=0), "gives it the shape"),
     "steps of a softmax": (lambda sym, x: x.softmax(axis=0).tile((2, 1)), "depends on other"),
     "softmax": (lambda sym, x: x.softmax(axis=0), "depends on other inputs"),
     "softmax of a vector": (lambda sym, x: x.sum(axis=1).softmax(), "depends on other inputs"),
     "centred": (lambda sym, x: sym.broadcast_sub(x, x.mean(0, True)), "depends on other inputs"),
     "similarity": (lambda sym, x: sym.dot(x, x, transpose_b=True), "depends on other inputs"),
     "masked": (lambda sym, x: sym.concat(x.softmax(axis=0), x * 0 - 1e18), "depends on other"),
-    "reversed": (lambda sym, x: x.flip(axis=0), "where each input stands"),
+    "reversed": (lambda sym, x: x.flip(axis=0), "position of each input"),
 }
 
 

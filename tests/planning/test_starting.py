@@ -42,7 +42,7 @@ def test_a_fed_layer_overrides_the_input_and_may_be_an_output(demo):
         whole = extractor.forward(IMAGES)
         fed = extractor.forward({"data": IMAGES["data"] * 0, "pool3": maps})
         assert_close(extractor.forward(IMAGES)["fc7"], whole["fc7"])
-        with pytest.raises(mxinspect.InputError, match="twice"):
+        with pytest.raises(mxinspect.InputError, match="the same value"):
             extractor.forward({"pool3": maps, "pool3_output": maps})
     assert np.array_equal(fed["pool3"], maps)
     assert_close(fed["fc7"], whole["fc7"])
@@ -65,8 +65,8 @@ def test_stored_maps_give_the_full_models_rows(cli, tmp_path, name, layers):
 @pytest.mark.parametrize(
     ("layer", "options", "words"),
     [
-        ("relu6", {"flip": True}, "made with --flip"),
-        ("relu6", {"l2": True}, "made with --l2"),
+        ("relu6", {"flip": True}, "extract --flip`"),
+        ("relu6", {"l2": True}, "extract --l2`"),
         ("fc6", {}, "extract --layer relu6_output"),
     ],
 )

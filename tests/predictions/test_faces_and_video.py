@@ -73,5 +73,5 @@ def test_a_retinaface_without_landmarks_gives_boxes_but_cannot_align():
     (found,) = mxinspect.predict(model, [TWO_FACES])
     assert sorted(x.box for x in found.boxes) == [(0, 0, 15, 15), (64, 32, 95, 63)]
     assert {type(x) for x in found.boxes} == {mxinspect.Detection}
-    with pytest.raises(mxinspect.CheckpointError, match="no landmarks to align"):
+    with pytest.raises(mxinspect.CheckpointError, match="no landmarks, which are needed to align"):
         rows_for([TWO_FACES], faces=model)

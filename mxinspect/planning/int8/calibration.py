@@ -28,6 +28,8 @@ from mxinspect.program.passes.quantise import (
 )
 from mxinspect.program.program import Program
 from mxinspect.similarity import cosine
+from mxinspect.spelling import option
+from mxinspect.text import format_count
 from mxinspect.types import Arrays
 
 _T = TypeVar("_T")
@@ -54,7 +56,10 @@ def calibrate(plan: Plan, pieces: Sequence[Piece], rows: int = 0) -> Precision:
     batches = [plan.stack_pieces([piece]) for piece in pieces]
     precision = calibrate_ranges(plan.precision, plan.network, batches)
     if not held_out:
-        log.warning("With a single input, the accuracy of int8 cannot be measured. fp32 is faster.")
+        log.warning(
+            "The accuracy of int8 cannot be measured on a single input. For one input, fp32 is "
+            "faster."
+        )
         return replace(precision, cosines={})
 
     meter = _AccuracyMeter(plan, held_out)
@@ -63,11 +68,12 @@ def calibrate(plan: Plan, pieces: Sequence[Piece], rows: int = 0) -> Precision:
         precision = _spare_sensitive_layers(precision, plan, pick_evenly(pieces, _INPUTS_PER_TRIAL))
         cosines = meter.measure_cosines(precision)
     for layer, mean in cosines.items():
-        measured = f"int8 keeps a mean cosine of {mean:.4f} to fp32 for {layer}"
+        measured = f"int8 has a mean cosine of {mean:.4f} to fp32 for {layer}"
         if mean >= _POOR_COSINE:
-            log.info("%s, on %d inputs that calibration did not see.", measured, len(held_out))
+            inputs = format_count(len(held_out), "input")
+            log.info("%s, measured on %s that calibration did not use.", measured, inputs)
         else:
-            log.warning("%s. That is poor: prefer --precision fp32.", measured)
+            log.warning("%s. That is poor, so prefer %s.", measured, option("--precision", "fp32"))
     seconds, spent = meter.row_seconds, time.perf_counter() - start
     warn_if_slower(plan, held_out[0], seconds["int8"], seconds["fp32"], spent, rows)
     return replace(precision, cosines=cosines)
@@ -189,5 +195,5 @@ def _spare_sensitive_layers(precision: Precision, plan: Plan, pieces: Sequence[P
     sparing = keep_ranges_of(value for value in ranges if value in kept)
     if spared := find_fp32_layers(plan.network, sparing):
         counted = f"{len(spared)} of {len(find_integer_steps(program))} layers"
-        log.info("int8 leaves %s in fp32, as rounding hurts them: %s.", counted, abridge(spared))
+        log.info("int8 leaves %s in fp32, to keep the accuracy: %s.", counted, abridge(spared))
     return sparing

@@ -11,6 +11,7 @@ from mxinspect.engines.trials import open_engine
 from mxinspect.notices import log
 from mxinspect.planning.plan import Plan
 from mxinspect.planning.splitters import Piece
+from mxinspect.spelling import option
 from mxinspect.types import Arrays
 
 # A long run in fp32 is faster than a trial, but not by this much.
@@ -36,9 +37,9 @@ def warn_if_slower(
         fp32 = min(fp32, _time_long_run(plan, piece))
     if int8 >= fp32:
         log.warning(
-            "On this processor, int8 takes %.2f times as long as fp32 for this network. "
-            "Prefer --precision fp32.",
+            "On this processor, int8 takes %.2f times as long as fp32 for this network. Prefer %s.",
             int8 / fp32,
+            option("--precision", "fp32"),
         )
     elif 0 < rows < (enough := calibration * count_usable_cpus() / (fp32 - int8)):
         log.warning(
