@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mxinspect.errors import UsageError
 from mxinspect.media.mean_image import MeanImage
 from mxinspect.media.preprocess import Preprocess
+from mxinspect.spelling import option
 from mxinspect.types import Array, Shape
 
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _RANGES = {"divided by 255": "0–1", "minus 127.5, divided by 127.5": "−1 to 1"}
 
 
@@ -45,6 +48,12 @@ class Transform:
     mean_sha256: str | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
+        if any(abs(mean) > _LARGEST_FLOAT32 for mean in self.mean):
+            raise UsageError(f"{option('--mean')} is too large for float32.")
+        if any(abs(self.scale) > _LARGEST_FLOAT32 * abs(std) for std in self.std):
+            raise UsageError(
+                f"{option('--scale')} divided by {option('--std')} is too large for float32."
+            )
         if self.mean_image:
             object.__setattr__(self, "mean_sha256", self.mean_image.sha256)
             self.get_mean_array()  # raises if the mean image does not fit

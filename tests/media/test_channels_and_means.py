@@ -88,3 +88,11 @@ def test_arrays_that_mxnet_saved_are_inputs(mx, tmp_path):
         open_source(path)
     with pytest.raises(InputError, match="weights, not inputs"):
         open_source(ROOT / "models/model-0000.params")
+
+
+@pytest.mark.parametrize(
+    "numbers", [{"mean": 1e40}, {"std": 1e-320}, {"scale": -1e40}, {"scale": 1e30, "std": 1e-30}]
+)
+def test_a_normalisation_that_overflows_float32_is_refused(numbers):
+    with pytest.raises(UsageError, match="too large for float32"):
+        fed(mirror(3), RGBA, **numbers)
