@@ -137,6 +137,8 @@ def _drop_batch_axis(found: ModelInput, shape: Shape) -> Shape:
 
 def _suggest_reshape(found: ModelInput, given: Shape) -> str | None:
     channels = found.sizes.get("C") if found.layout else None
+    if len(given) == 1 and found.layout:
+        return f"Pass images, or reshape the values to an {found.layout} array, without any labels."
     if len(given) == 2 and channels == 1:
         return f"Add an axis for the channel, to make the array {found.layout}."
     first, last = (given[0], given[-1]) if len(given) == 3 else (0, 0)

@@ -196,7 +196,8 @@ def test_missing_and_repeated_files_keep_their_rows(listed):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "names no image files"),
+        ("", "it is empty"),
+        ("id,a,label,notes\nu,1.5,cat,seen\n", "remove its columns of text"),
         ("a,b\nc,d\n", "names no image files"),
         ('{1},1\n{2},"2\n{2},3\n', "line 2 has a stray quote"),
         ("{1},1\n,2\n", "line 2 has no path"),

@@ -68,3 +68,8 @@ def test_a_wrong_image_size_is_set_beside_one_that_fits():
     model = model_of(dense("fc", maps, 2), c_weight=noise(2, 3, 3, 3), fc_weight=noise(2, 72))
     with pytest.raises(ShapeError, match="does not accept images of 12×12, but it accepts 8×8"):
         embed(model, SAMPLES / "0", preset="raw", preprocess=Preprocess(size=12))
+
+
+def test_flattened_images_are_told_to_be_reshaped(demo):
+    with pytest.raises(ShapeError, match=r"\(785,\), but data takes \(1, 28, 28\)\. .* reshape"):
+        mxinspect.Extractor(demo, "fc7").embed(noise(2, 785))

@@ -45,9 +45,12 @@ class TableOpener:
             with _name_table_in_errors(f"the table {name}"):
                 if numbers := read_table(text, NumberRules):
                     return NumberTable(numbers)
+        if not any(map(str.strip, text.head)):
+            raise InputError(f"Cannot read {name}: it is empty.")
         raise InputError(
-            f"Cannot read the list {name}: it names no image files. "
-            f"If it names images without an extension, {suggest_checking_root()}."
+            f"Cannot read {name}: it names no image files, and most of its cells are not numbers. "
+            f"If it names images without an extension, {suggest_checking_root()}. If it is a "
+            "table of numbers, remove its columns of text."
         )
 
     def open_parquet(self, path: Path) -> Source:
