@@ -151,9 +151,7 @@ def test_resize_sets_the_short_side_of_native_images(demo):
     assert (extractor.preprocess.size, extractor.preprocess.resize) == ("native", 20)
 
 
-@pytest.mark.parametrize(
-    ("layer", "message"), [("relu2_2", "Pass pool='avg'"), ("fc7", "one size")]
-)
+@pytest.mark.parametrize(("layer", "message"), [("relu2_2", "Pass --pool"), ("fc7", "one size")])
 def test_rows_that_would_differ_in_shape_are_refused(cli, tmp_path, layer, message):
     outcome = cli(
         "extract", "model", SAMPLES, "-l", layer, "--size", "native", "-o", tmp_path / "f.h5"
