@@ -3,6 +3,7 @@
 import mxinspect
 from mxinspect.cli.options import Json
 from mxinspect.cli.output import print_json, print_lines, print_table
+from mxinspect.text import format_count
 
 
 def devices(as_json: Json = False) -> None:
@@ -19,7 +20,8 @@ def devices(as_json: Json = False) -> None:
     hidden = sum(gpu.index is None for gpu in gpus)
     effect = "not set"
     if mask is not None:
-        effect = f"{mask!r}, which hides {hidden} of {len(gpus)} GPUs; the rest count from 0"
+        effect = f"{mask!r}, which hides {hidden} of {format_count(len(gpus), 'GPU')}"
+        effect += "; the rest are numbered from 0"
     print(f"CPUs: {found.cpus['usable']} usable of {found.cpus['total']}")
     print_lines([f"GPUs: {len(gpus) - hidden or 'none'}" + (f" ({trouble})" if trouble else "")])
     print_lines([f"CUDA_VISIBLE_DEVICES: {effect}", ""])

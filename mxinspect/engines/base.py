@@ -11,8 +11,9 @@ from typing import ClassVar
 from mxinspect.engines.gpu_batch import choose_gpu_batch_size
 from mxinspect.engines.network import Network, Precision
 from mxinspect.engines.resources import Resources
-from mxinspect.errors import install_hint
+from mxinspect.errors import DeviceError, DeviceMemoryError, install_hint
 from mxinspect.graph.node import Entry, Node
+from mxinspect.spelling import has_option, option
 from mxinspect.types import Array, Arrays
 
 _CPU_BATCH = 16
@@ -84,7 +85,7 @@ class Engine(ABC):
         """Optimise `self.network.program` for this runtime, and put it on `self.device`."""
 
     def prepare_for(self, rows: int) -> None:
-        """Get ready for so many more rows, if they and the earlier ones repay more preparation.
+        """Prepare for this many more rows, optimising further if the job is now large enough.
 
         Rounding may differ afterwards. Until the next call, equal inputs give equal results.
         """
@@ -145,3 +146,15 @@ class Engine(ABC):
 
     def close(self) -> None:
         """Release the device."""
+
+
+def make_cpu_memory_error() -> DeviceMemoryError:
+    """Return the error for a CPU engine that could not allocate memory."""
+    advice = f" Try a smaller {option('--shape')}." if has_option("--shape") else ""
+    return DeviceMemoryError(f"The CPU ran out of memory.{advice}")
+
+
+def make_runtime_error(runtime: str, cause: str) -> DeviceError:
+    """Return the error for any other failure of a runtime, such as "ONNX Runtime"."""
+    advice = f" Try another {option('--engine')}." if has_option("--engine") else ""
+    return DeviceError(f"{runtime} failed: {cause[:400].rstrip('.')}.{advice}")

@@ -113,7 +113,7 @@ class SizeSearch:
         return with_any_size(lowered)
 
     def find_widest(self) -> FreeProgram:
-        """Return the widest ranges of sizes that one Program takes, or raise why there is none.
+        """Return the widest ranges of sizes that one Program takes, or raise if there is none.
 
         A dense layer or a table of anchors gives the ranges upper limits. Small sizes may be left
         out, because a detector's steps change once it has fewer boxes than it keeps.
@@ -154,8 +154,10 @@ class SizeSearch:
 
     def _find_step(self, index: int) -> int:
         """Return the distance between accepted sizes. A graph that joins scales needs multiples."""
+        if not self.is_free(index):
+            return 1
         usual = self.usual[index]
-        for step in STEPS if self.is_free(index) else ():
+        for step in STEPS:
             moves = [step * n for n in (1, 2, 3, 5, 9, 17) if n == 1 or step * n <= usual // 2]
             if any(all(self.accepts(index, usual + way * x) for x in moves) for way in (1, -1)):
                 return step

@@ -20,11 +20,17 @@ from mxinspect.graph.graph import Graph
 from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.base import Unknown
 from mxinspect.ops.undescribed import ONLY_IN_MXNET
+from mxinspect.spelling import option
 from mxinspect.types import Array, Arrays, Shape
 
 # MXNet's Python front end is not thread-safe. It computes asynchronously, outside this lock.
 _FRONT_END = threading.Lock()
 _NOT_IN_MXNET = ("Custom", "CuDNNBatchNorm")
+DYNAMIC_SHAPE_OPERATORS = frozenset(
+    """_contrib_boolean_mask _npi_bincount _npi_boolean_mask _npi_delete _npi_nonzero _npi_unique
+    _npx_nonzero""".split()
+)
+"""MXNet knows the shape of their output only after it has run them, so no Module can bind them."""
 
 
 class MxnetEngine(Engine):
@@ -36,7 +42,10 @@ class MxnetEngine(Engine):
         self._context = mx.cpu()
         if self.device != "cpu":
             if self.resources.gpu_memory_fraction is not None:
-                raise UsageError("MXNet cannot cap its GPU memory. Use --engine torch.")
+                raise UsageError(
+                    "MXNet cannot limit its GPU memory. Leave out "
+                    f"{option('--gpu-memory-fraction')}, or use {option('--engine', 'torch')}."
+                )
             # MXNet has no switch of its own for TF32, which cuDNN uses unless told not to.
             os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
             self._context = mx.gpu(int(self.device.partition(":")[2]))
@@ -55,7 +64,7 @@ class MxnetEngine(Engine):
         except DeviceError as error:
             return Availability((), str(error).rstrip("."))
         if not mx.runtime.Features().is_enabled("CUDA"):
-            fix = "its CUDA builds, such as mxnet-cu117, end at CUDA 11.7"
+            fix = "its CUDA builds, such as mxnet-cu117, need CUDA 11.7 or earlier"
             return Availability(("cpu",), f"version {mx.__version__} is built without CUDA; {fix}")
         try:
             count = mx.context.num_gpus()
@@ -66,7 +75,7 @@ class MxnetEngine(Engine):
     @classmethod
     def supports_operator(cls, node: Node) -> bool:
         if isinstance(node.operator, Unknown):
-            return node.op in ONLY_IN_MXNET
+            return node.op in ONLY_IN_MXNET and node.op not in DYNAMIC_SHAPE_OPERATORS
         return node.op not in _NOT_IN_MXNET
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
@@ -126,11 +135,12 @@ class MxnetEngine(Engine):
 
 
 def _shorten_error(report: str) -> str:
-    """Shorten an MXNet error, by dropping its native stack trace and list of arguments."""
+    """Shorten an MXNet error, by dropping its stack trace, source line and list of arguments."""
     lines = [
         line for line in report.splitlines() if line and not line.startswith((" ", "Traceback"))
     ]
     text = " ".join(lines).replace("MXNetError: ", "")
+    text = re.sub(r"\[\d\d:\d\d:\d\d\] \S+:\d+: ", "", text)
     return re.sub(", Possible Arguments:.*, in operator", " in operator", text)[:400]
 
 

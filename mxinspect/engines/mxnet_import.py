@@ -35,7 +35,7 @@ def import_mxnet() -> Any:
             import mxnet
     except Exception as error:  # it fails in many ways beside a newer NumPy or a missing library
         raise DeviceError(
-            f"The mxnet engine cannot import MXNet ({error}); {install_hint('mxnet')}."
+            f"The mxnet engine cannot import MXNet ({error}). To use it, {install_hint('mxnet')}."
         ) from None
     return mxnet
 

@@ -65,6 +65,8 @@ FP32 = Precision()
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
+    """A graph with its weights and the shapes of its inputs, which an engine can run."""
+
     graph: Graph
     names: tuple[str, ...]
     """The name under which each head of the graph is returned."""
@@ -182,10 +184,10 @@ class Network:
         dtypes = {name: feed.dtype for name, feed in self.feeds.items()}
         try:
             return lower(self.graph, self.outputs, shapes, self.weights, dtypes)
-        except UnsupportedNodeError as obstacle:
-            layer = self._find_last_layer_before(obstacle.node)
+        except UnsupportedNodeError as error:
+            layer = self._find_last_layer_before(error.node)
             advice = f" The last layer before it that can be extracted is {layer}." if layer else ""
-            raise UnsupportedError(f"{obstacle}{advice}") from None
+            raise UnsupportedError(f"{error}{advice}") from None
 
     def _find_last_layer_before(self, node: Node) -> str | None:
         """Return the name of the last layer before `node` that has a batch axis."""

@@ -1,4 +1,4 @@
-"""The CPU engine: the Program in ONNX Runtime, optimised as far as the job repays."""
+"""The CPU engine: the Program in ONNX Runtime, optimised more for larger jobs."""
 
 import math
 import sys
@@ -33,8 +33,8 @@ from mxinspect.types import Array, Arrays
 # There can be more of them if the large maps are computed row by row.
 _WEIGHT_BYTES_PER_ROW, _ROWS_FOR_LARGE_WEIGHTS, _ROWS_AFTER_FRONT = 40 << 20, 6, 12
 _WINOGRAD_GROWTH = 4
-# Smaller weights are optimised at once. Larger ones repay it once each CPU has used each of them
-# in so many products.
+# Small weights are optimised at once. For larger ones, that is worth the time only if each CPU
+# will use each weight in _USES_TO_REPAY multiplications.
 SMALL_WEIGHT_BYTES, _USES_TO_REPAY, _MOST_ROWS_TO_REPAY = 32 << 20, 4000, 50
 # ONNX Runtime copies the kernels that it is given, so they are made and handed over in stages.
 STAGE_WEIGHT_BYTES = 36 << 20
@@ -80,7 +80,7 @@ class OnnxEngine(Engine):
 
     @classmethod
     def find_devices(cls) -> Availability:
-        return Availability(("cpu",), "it is the CPU engine; torch is the one for GPUs")
+        return Availability(("cpu",), "it runs only on the CPU; for GPUs, use the torch engine")
 
     @property
     def batch_size(self) -> int:
@@ -106,7 +106,7 @@ class OnnxEngine(Engine):
         self._session, self._form = None, _Form.FOR_BATCHES
 
     def _get_session(self, rows: int) -> Any:
-        """Return a session for so many more rows. It is opened anew if they repay a later form."""
+        """Return a session for this many more rows, reopening it if more optimisation now pays."""
         if self._rows_done + rows < self._rows_to_repay:
             form = _Form.AS_LOWERED
         elif min(rows, self._rows) == 1 and self._rows_to_repay and self.resources.winograd:
@@ -161,7 +161,7 @@ def _open_in_stages(program: Program, threads: int, min_pixels: int) -> Any:
 
 
 def _count_rows_to_repay(network: Network) -> int:
-    """Return how many rows a CPU must compute before optimising the weights has paid."""
+    """Return how many rows a CPU must compute for optimising the weights to save time."""
     weights = products = 0
     for node in network.input_dependent_nodes:
         if node.op in ("Convolution", "FullyConnected"):

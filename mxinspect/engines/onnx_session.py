@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mxinspect.cpus import count_usable_cpus
-from mxinspect.errors import DeviceError, DeviceMemoryError
+from mxinspect.engines.base import make_cpu_memory_error, make_runtime_error
 from mxinspect.program.passes.sigmoid import expand_sigmoid
 from mxinspect.program.program import Program, TensorType
 from mxinspect.program.stages import split
@@ -155,6 +155,5 @@ def translate_errors() -> Iterator[None]:
         yield
     except Exception as error:  # ONNX Runtime's errors have no common base of their own
         if isinstance(error, MemoryError) or re.search("Failed to allocate|bad_alloc", str(error)):
-            raise DeviceMemoryError("The CPU ran out of memory. Try a smaller --shape.") from None
-        cause = str(error).strip().partition("\n")[0][:400]
-        raise DeviceError(f"ONNX Runtime failed: {cause} Try another --engine.") from error
+            raise make_cpu_memory_error() from None
+        raise make_runtime_error("ONNX Runtime", str(error).strip().partition("\n")[0]) from error

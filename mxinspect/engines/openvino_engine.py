@@ -11,10 +11,17 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from mxinspect.engines.base import Availability, Engine, Goal
+from mxinspect.engines.base import (
+    Availability,
+    Engine,
+    Goal,
+    make_cpu_memory_error,
+    make_runtime_error,
+)
 from mxinspect.engines.network import Network
-from mxinspect.errors import DeviceError, DeviceMemoryError, UnsupportedError, abridge
+from mxinspect.errors import DeviceError, UnsupportedError, abridge
 from mxinspect.program.passes import optimise
+from mxinspect.spelling import option
 from mxinspect.types import Array, Arrays, Shape
 
 # The operators of ordinary convolutional networks. Some others differ from ONNX in OpenVINO.
@@ -41,18 +48,21 @@ class OpenvinoEngine(Engine):
 
         if unsupported := _find_unsupported_ops(self.network):
             raise UnsupportedError(
-                "The openvino engine is for plain convolutional networks, and has no "
-                f"{abridge(unsupported)}. Use --engine onnxruntime."
+                "The openvino engine is for plain convolutional networks, and does not support "
+                f"{abridge(unsupported)}. Use the onnxruntime engine instead."
             )
         if huge := _find_huge_weights(self.network):
             raise UnsupportedError(
-                f"{abridge(huge)} has values so large that layers may overflow, which the openvino "
-                "engine would hide. Use --engine onnxruntime."
+                f"The values of {abridge(huge)} are so large that layers may overflow, which the "
+                "openvino engine would hide. Use the onnxruntime engine instead."
             )
         self._core, _ = _start_openvino()
         abilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         if self.precision.name == "bf16" and "BF16" not in abilities:
-            raise DeviceError("This processor has no bf16, which needs AMX or AVX-512 BF16.")
+            raise DeviceError(
+                "This processor has no bf16 instructions (AMX or AVX-512 BF16), which the openvino "
+                f"engine needs for bf16. Use {option('--precision', 'fp32')}."
+            )
         self.lanes = self.resources.cpus if self.goal is Goal.THROUGHPUT else 1
         program = self.network.program
         program = program if self.goal is Goal.REFERENCE else optimise(program)
@@ -63,8 +73,8 @@ class OpenvinoEngine(Engine):
     @classmethod
     def find_devices(cls) -> Availability:
         if _start_openvino.cache_info().currsize and _start_openvino()[1] != os.getpid():
-            return Availability((), "its threads did not survive the fork of this process")
-        return Availability(("cpu",), "it is a CPU engine; torch is the one for GPUs")
+            return Availability((), "it cannot run in a process that was forked after using it")
+        return Availability(("cpu",), "it runs only on the CPU; for GPUs, use the torch engine")
 
     @classmethod
     def is_preferred(cls, network: Network, precision: str) -> bool:
@@ -89,9 +99,8 @@ class OpenvinoEngine(Engine):
             results = self._infer(arrays)
         except RuntimeError as error:
             if "Failed to allocate" in str(error) or "bad_alloc" in str(error):
-                raise DeviceMemoryError("The CPU ran out of memory.") from None
-            cause = str(error).strip().rpartition("\n")[2][:400]
-            raise DeviceError(f"OpenVINO failed: {cause} Try another --engine.") from error
+                raise make_cpu_memory_error() from None
+            raise make_runtime_error("OpenVINO", str(error).strip().rpartition("\n")[2]) from error
         return dict(zip(self.network.names, results.to_tuple(), strict=True))
 
     def close(self) -> None:

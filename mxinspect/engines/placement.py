@@ -1,4 +1,4 @@
-"""Choosing the engine and the devices for a run. A GPU run never moves to the CPU unasked."""
+"""Choosing the engine and the devices for a run. A GPU run uses the CPU only if it may."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from typing import Any
 from mxinspect.cpus import limit_cpus
 from mxinspect.engines.base import Availability, Engine
 from mxinspect.engines.devices import Gpu, NoDriverError, list_cuda_gpus
-from mxinspect.engines.mxnet_engine import MxnetEngine
+from mxinspect.engines.mxnet_engine import DYNAMIC_SHAPE_OPERATORS, MxnetEngine
 from mxinspect.engines.network import Network
 from mxinspect.engines.onnx_engine import OnnxEngine
 from mxinspect.engines.openvino_engine import OpenvinoEngine
@@ -17,6 +17,7 @@ from mxinspect.engines.resources import Resources
 from mxinspect.engines.torch_engine import TorchEngine
 from mxinspect.errors import DeviceError, UnsupportedError, UsageError, check_choice, install_hint
 from mxinspect.notices import log
+from mxinspect.spelling import has_option, option
 
 # `auto` takes the first engine that can do the run.
 ENGINES: dict[str, type[Engine]] = {
@@ -55,19 +56,25 @@ def choose_engine(network: Network, precision: str, resources: Resources) -> typ
         engines, preface = [e for e in engines if not e.runs_programs], f"{reason} "
         if not engines:
             raise reason
+        for node in network.graph.computed:
+            if node.op in DYNAMIC_SHAPE_OPERATORS:
+                raise UnsupportedError(
+                    f"{reason} The mxnet engine cannot run {node} either, because the shape of "
+                    "its output is not known in advance."
+                )
         if is_auto and not engines[0].is_installed():
             raise UnsupportedError(f"{reason} {_advise_on_installing(network, engines[0])}")
 
     if not (able := [engine for engine in engines if precision in engine.precisions]):
-        other = " or ".join(name for name, e in ENGINES.items() if precision in e.precisions)
-        raise UsageError(
-            f"The {engines[0].name} engine has no {precision}; it offers "
-            f"{', '.join(engines[0].precisions)}. {precision} needs --engine {other}."
-        )
+        refusal = f"The {engines[0].name} engine does not support {precision}."
+        if reason:  # no other engine can run this graph
+            raise UsageError(f"{preface}{refusal} Use {option('--precision', 'fp32')}.")
+        others = _list_engines_for(precision, devices) or _list_engines_for(precision, ["cpu"])
+        raise UsageError(f"{refusal} For {precision}, use {_format_engine_choices(others)}.")
     if is_auto and devices != ["cpu"] and not (able := [e for e in able if e.uses_gpus]):
-        raise UsageError(f"{precision} runs on the CPU alone. On a GPU, use --precision fp16.")
-    if is_auto and not reason and len(able) == 1:
-        preface = f"{precision} needs {able[0].name}. "
+        raise UsageError(
+            f"{precision} runs only on the CPU. On a GPU, use {option('--precision', 'fp16')}."
+        )
 
     refusals = []
     for engine in able:
@@ -75,7 +82,26 @@ def choose_engine(network: Network, precision: str, resources: Resources) -> typ
         if not (missing := [device for device in devices if device not in available.devices]):
             return engine
         refusals.append(_explain_refusal(engine, available, missing))
+    if is_auto and not reason and len(able) == 1:
+        if others := [x for x in _list_engines_for(precision, devices) if x not in able]:
+            refusals.append(f"For {precision}, you can also use {_format_engine_choices(others)}.")
+        else:
+            preface = f"{precision} needs {able[0].name}. "
     raise DeviceError(preface + "\n".join(refusals))
+
+
+def _list_engines_for(precision: str, devices: list[str]) -> list[type[Engine]]:
+    """Return the engines that support a precision on this kind of device, installed or not."""
+    able = (engine for engine in ENGINES.values() if precision in engine.precisions)
+    return [engine for engine in able if engine.uses_gpus or devices == ["cpu"]]
+
+
+def _format_engine_choices(engines: list[type[Engine]]) -> str:
+    """Return the option that selects each engine, with how to install those that are missing."""
+    return " or ".join(
+        option("--engine", x.name) + ("" if x.is_installed() else f" ({install_hint(x.name)})")
+        for x in engines
+    )
 
 
 def _advise_on_installing(network: Network, engine: type[Engine]) -> str:
@@ -85,7 +111,7 @@ def _advise_on_installing(network: Network, engine: type[Engine]) -> str:
             node.operator.unrecognised_attrs or not engine.supports_operator(node)
         ):
             return f"MXNet 1.9.1 cannot load {node} either: it needs the code that trained it."
-    return f"To go further, {install_hint(engine.name)}."
+    return f"To run it with MXNet, {install_hint(engine.name)}."
 
 
 def list_visible_gpus() -> tuple[list[Gpu], str | None]:
@@ -124,22 +150,24 @@ def _choose_devices(wanted: list[str], soft: bool) -> list[str]:
     message += f"The GPUs here are {listed}" if listed else "There is no GPU here"
     message += f": {driver_problem}." if driver_problem else "."
     if (mask := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        message += f" CUDA_VISIBLE_DEVICES is {mask!r}; the GPUs that it leaves count from 0."
+        message += f" CUDA_VISIBLE_DEVICES is {mask!r}, and the visible GPUs are numbered from 0."
     if "mps" in missing:
         message += " mps needs torch on a Mac."
     if not soft:
-        raise DeviceError(
-            f"{message} See `mxinspect devices`, or pass --allow-soft-placement to use what exists."
-        )
+        message += " `mxinspect devices` lists the devices."
+        if has_option("--allow-soft-placement"):
+            message += f" To use those that exist, pass {option('--allow-soft-placement', True)}."
+        raise DeviceError(message)
     remaining = [name for name in wanted if name in known] or ["cpu"]
-    log.warning("%s Going on with %s.", message, ", ".join(remaining))
+    log.warning("%s Continuing with %s.", message, ", ".join(remaining))
     return remaining
 
 
 def _drop_unusable_gpus(found: list[str], engine: str, soft: bool) -> list[str]:
-    """Leave out, with a warning, the cards that the first engine to run any of them cannot use.
+    """Return the devices without the GPUs that the engine cannot use, and warn about those.
 
-    If no engine runs any, they stay for `choose_engine` to refuse, unless placement is soft.
+    With `auto`, that is the first engine which can use any of the GPUs. If there is none, and
+    placement is not soft, the GPUs are kept so that `choose_engine` raises an error.
     """
     if not (cards := {name for name in found if name.startswith("cuda")}):
         return found
@@ -157,7 +185,7 @@ def _drop_unusable_gpus(found: list[str], engine: str, soft: bool) -> list[str]:
     if unusable == cards and not soft:
         return found
     remaining = [name for name in found if name not in unusable] or ["cpu"]
-    log.warning("%s Going on with %s.", " ".join(refusals), ", ".join(remaining))
+    log.warning("%s Continuing with %s.", " ".join(refusals), ", ".join(remaining))
     return remaining
 
 
@@ -168,14 +196,17 @@ def _explain_refusal(engine: type[Engine], available: Availability, missing: lis
 
 def _parse_devices(gpus: Sequence[int] | str | None, devices: Sequence[str] | None) -> list[str]:
     if gpus is not None and devices is not None:
-        raise UsageError("Pass --gpus or --devices, not both.")
+        raise UsageError(f"Pass {option('--gpus')} or {option('--devices')}, not both.")
     if isinstance(gpus, str) and gpus == "all":
         return ["all"]
     if gpus is None:
         names = devices.split(",") if isinstance(devices, str) else devices or ["cpu"]
         return [_parse_device_name(str(name)) for name in names]
     if not isinstance(gpus, Sequence) or not all(isinstance(i, Integral) and i >= 0 for i in gpus):
-        raise UsageError(f'gpus must be "all" or a list of indices such as [0, 1], not {gpus!r}.')
+        raise UsageError(
+            f'{option("--gpus")} must be "all" or a list of indices from 0, such as '
+            f"{option('--gpus', [0, 1])}. It cannot be {gpus!r}."
+        )
     return [f"cuda:{index}" for index in gpus] or ["cpu"]
 
 

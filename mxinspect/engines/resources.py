@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 from mxinspect.cpus import count_usable_cpus
 from mxinspect.errors import UsageError
+from mxinspect.spelling import option
 
 EngineName: TypeAlias = Literal["auto", "onnxruntime", "openvino", "torch", "mxnet"]
 PrecisionName: TypeAlias = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
@@ -13,15 +14,16 @@ PrecisionName: TypeAlias = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
 
 @dataclass(frozen=True)
 class Ray:
-    """A cluster to extract on. By default its workers fill it."""
+    """A Ray cluster for `extract`. By default, as many workers are started as fit in it."""
 
     address: str = "auto"
     """HOST:PORT, "auto" for a running cluster, or "local" for a private one."""
     _: KW_ONLY
     workers: int | None = None
     cpus: int | None = None
-    """The CPUs of each worker. `gpus` also counts for each worker."""
+    """The number of CPUs for each worker."""
     gpus: float = 0
+    """The number of GPUs for each worker, or a fraction of one."""
 
     def __post_init__(self) -> None:
         if self.gpus < 0 or any(n is not None and n < 1 for n in (self.workers, self.cpus)):
@@ -46,6 +48,8 @@ class Resources:
     def __post_init__(self) -> None:
         size, share = self.batch_size, self.gpu_memory_fraction
         if size is not None and not (isinstance(size, Integral) and size >= 1):
-            raise UsageError(f"The batch size must be a whole number, at least 1, not {size!r}.")
+            raise UsageError(
+                f"{option('--batch-size')} must be a whole number, at least 1, not {size!r}."
+            )
         if share is not None and not (isinstance(share, Real) and 0 < share <= 1):
             raise UsageError("The GPU memory fraction must be above 0 and at most 1.")

@@ -7,11 +7,14 @@ import pytest
 
 import mxinspect
 from mxinspect.engines import devices, placement
+from mxinspect.engines.base import make_cpu_memory_error, make_runtime_error
+from mxinspect.engines.openvino_engine import OpenvinoEngine
 from mxinspect.engines.placement import build_resources
 from mxinspect.engines.resources import Resources
 from mxinspect.errors import DeviceError, UsageError
 from mxinspect.model import view_of
 from mxinspect.planning.cut import Cut
+from mxinspect.spelling import running_command
 from tests.networks import apply, model_of, variable
 
 BOTH = ["cuda:0", "cuda:1"]
@@ -34,7 +37,8 @@ def network(demo):
 def test_devices_lists_gpus_in_cuda_order_then_hidden_ones(machine, cli, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,0")
     lines = [" ".join(line.split()) for line in cli("devices").out.splitlines()]
-    assert "CUDA_VISIBLE_DEVICES: '2,0', which hides 1 of 3 GPUs; the rest count from 0" in lines
+    effect = "which hides 1 of 3 GPUs; the rest are numbered from 0"
+    assert f"CUDA_VISIBLE_DEVICES: '2,0', {effect}" in lines
     table = lines.index("--gpus Name Free Total")
     assert lines[table + 1 : table + 4] == [
         "0 Large 1.5 GiB 3.0 GiB",
@@ -124,7 +128,7 @@ def test_all_of_no_gpus_is_an_error_that_names_the_mask(machine, monkeypatch):
 def test_soft_placement_goes_on_with_a_warning(machine, offer, caplog, names, left):
     offer("torch", "cpu", *BOTH)
     assert choose_devices(None, names, soft=True) == [left]
-    assert f"Going on with {left}." in caplog.text
+    assert f"Continuing with {left}." in caplog.text
 
 
 def test_auto_prefers_torch_then_a_cuda_mxnet(machine, offer, network, torch):
@@ -153,15 +157,37 @@ def test_an_unlowered_operator_does_not_move_a_gpu_run_to_the_cpu(machine, offer
 def test_half_precision_on_the_cpu_takes_torch_or_says_so(offer, network, torch):
     assert choose_engine("auto", network, ["cpu"], "bf16") == "torch"
     offer("torch", limit="it is not installed")
-    with pytest.raises(DeviceError, match=r"bf16 needs torch\..*not installed"):
+    with pytest.raises(DeviceError, match=r"fp16 needs torch\..*not installed"):
+        choose_engine("auto", network, ["cpu"], "fp16")
+
+
+def test_the_error_for_bf16_names_every_engine_and_how_to_install_it(offer, network, monkeypatch):
+    offer("torch", limit="it is not installed")
+    monkeypatch.setattr(OpenvinoEngine, "is_installed", lambda: False)
+    openvino = r"engine='openvino' \(.*'openvino' extra.*\)"
+    with pytest.raises(DeviceError, match=rf"torch .*not installed\.\n.*also use {openvino}"):
         choose_engine("auto", network, ["cpu"], "bf16")
+    with pytest.raises(UsageError, match=f"For bf16, use {openvino} or engine='torch'"):
+        choose_engine("onnxruntime", network, ["cpu"], "bf16")
+    with pytest.raises(UsageError, match="For bf16, use engine='torch'"):
+        choose_engine("mxnet", network, BOTH, "bf16")
+
+
+def test_a_command_is_advised_only_of_its_own_device_flags(cli, machine):
+    error = cli("verify", "model-0000", "--device", "cuda:7").err
+    assert error.endswith("`mxinspect devices` lists the devices.\n")
+    with running_command(frozenset()):
+        assert str(make_cpu_memory_error()) == "The CPU ran out of memory."
+        assert str(make_runtime_error("OpenVINO", "a cause")) == "OpenVINO failed: a cause."
+    with running_command(frozenset(["--engine"])):
+        assert str(make_runtime_error("OpenVINO", "a cause")).endswith("Try another --engine.")
 
 
 @pytest.mark.parametrize(
     ("engine", "names", "precision", "message"),
     [
-        ("onnxruntime", ["cpu"], "fp16", "fp16 needs --engine torch"),
-        ("auto", BOTH, "int8", "CPU alone"),
+        ("onnxruntime", ["cpu"], "fp16", "For fp16, use engine='torch'"),
+        ("auto", BOTH, "int8", "only on the CPU"),
     ],
 )
 def test_an_impossible_choice_is_explained(network, engine, names, precision, message):

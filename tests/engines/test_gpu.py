@@ -88,7 +88,7 @@ def test_the_memory_cap_halves_the_batch_and_is_lifted_afterwards(cuda, caplog):
     cuda.empty_cache()
     cuda.reset_peak_memory_stats(0)
     capped = embed(model, "down", rows, gpus=[0], batch_size=256, gpu_memory_fraction=fraction)
-    assert "out of memory; its batch is now" in caplog.text
+    assert "out of memory, so its batch size is now" in caplog.text
     assert cuda.max_memory_allocated(0) <= cap
     caplog.clear()
     assert_close(capped, embed(model, "down", rows, gpus=[0], batch_size=256), 1e-3)

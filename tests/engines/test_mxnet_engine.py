@@ -10,10 +10,11 @@ import pytest
 
 import mxinspect
 from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.engines.mxnet_engine import DYNAMIC_SHAPE_OPERATORS
 from mxinspect.engines.network import Precision
 from mxinspect.engines.placement import ENGINES
 from mxinspect.engines.resources import Resources
-from mxinspect.errors import DeviceError, DeviceMemoryError, UsageError
+from mxinspect.errors import DeviceError, DeviceMemoryError, UnsupportedError, UsageError
 from mxinspect.graph.graph import Graph
 from mxinspect.model import view_of
 from mxinspect.planning.cut import Cut
@@ -99,7 +100,7 @@ def test_a_gpu_worker_binds_on_its_own_context(mx, demo, monkeypatch):
     ]
     assert asked == [3]
     assert_close(rows, forward(demo["fc7"], {"data": DIGITS})[0])
-    with pytest.raises(UsageError, match="cannot cap its GPU memory"):
+    with pytest.raises(UsageError, match="cannot limit its GPU memory"):
         ENGINES["mxnet"](network, Precision(), "cuda:3", replace(options, gpu_memory_fraction=0.5))
 
 
@@ -120,3 +121,20 @@ def test_a_region_of_no_image_gives_zeros_and_spoils_no_other(engine):
     inputs = {"x": np.ones((1, 3, 8, 8)), "rois": np.float32([[0, 2, 2, 9, 9], *[[-1] * 5] * 3])}
     (pooled,) = forward(model, inputs, engine=engine)
     assert_close(pooled, np.broadcast_to(np.reshape([1, 0, 0, 0], (4, 1, 1, 1)), (4, 3, 2, 2)))
+
+
+@pytest.mark.parametrize("engine", ["auto", "mxnet"])
+@pytest.mark.parametrize("op", sorted(DYNAMIC_SHAPE_OPERATORS))
+def test_an_operator_with_a_dynamic_shape_is_refused_by_name(op, engine, caplog):
+    before = apply("relu", "before", variable("data", __shape__="(1, 4)"))
+    model = model_of(apply(op, "odd", before))
+    with pytest.raises(UnsupportedError, match=r"is before_output\..*odd .*not known in advance"):
+        forward(model, {"data": noise(2, 4)}, engine=engine)
+    assert "Running on MXNet" not in caplog.text
+    assert model.info().engines["mxnet"].unsupported
+
+
+def test_an_error_of_mxnet_has_no_time_or_source_line():
+    model = model_of(apply("_linalg_inverse", "inverse", variable("data")))
+    with pytest.raises(DeviceError, match="Error in operator inverse: Check failed"):
+        forward(model, {"data": noise(2, 4)})

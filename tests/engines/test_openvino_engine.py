@@ -62,7 +62,7 @@ def test_it_is_the_default_only_where_it_wins_and_can(caplog, monkeypatch):
     assert embedded(mobile(), caplog)[1] == "openvino"
     assert embedded(mobile(groups=1), caplog)[1] == "onnxruntime"
     assert embedded(mobile(last="erf"), caplog)[1] == "onnxruntime"
-    with pytest.raises(mxinspect.MxinspectError, match="has no Erf"):
+    with pytest.raises(mxinspect.MxinspectError, match="does not support Erf"):
         embedded(mobile(last="erf"), caplog, engine="openvino")
 
 

@@ -91,7 +91,7 @@ def test_all_and_soft_placement_leave_it_out_with_a_warning(install, caplog, gpu
     install(V100, H100)
     assert build_resources(gpus, None, soft).devices == (left,)
     assert "CUDA 12.6" in caplog.text
-    assert f"Going on with {left}." in caplog.text
+    assert f"Continuing with {left}." in caplog.text
 
 
 def test_a_card_that_only_mxnet_runs_is_kept(install, offer, caplog):

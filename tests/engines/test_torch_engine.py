@@ -99,7 +99,9 @@ def test_an_overflow_names_its_layer_and_a_wider_precision():
     eye = np.eye(2, dtype="f")
     model = model_of(head, first_weight=eye, loud_weight=eye * 1000, last_weight=eye / 1000)
     inputs = {"data": np.float32([[1, 2], [100, 3]])}
-    with pytest.raises(DeviceError, match=r"layer loud overflows.*bf16 or fp32"):
+    with pytest.raises(
+        DeviceError, match=r"layer loud overflows.*precision='bf16' or precision='fp32'"
+    ):
         forward(model, inputs, precision="fp16")
     assert_close(forward(model, inputs, precision="bf16")[0], inputs["data"], 1e-2)
 

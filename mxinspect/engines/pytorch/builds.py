@@ -33,7 +33,7 @@ def recommend_build(card: Capability, version: str) -> str:
     if card in _JETSONS:
         return "install NVIDIA's build of torch for Jetson"
     if card < _MAXWELL:
-        return "no current build supports a card this old"
+        return "no current build supports a GPU this old"
     if card < _TURING:
         return (
             "install the CUDA 12.6 build with `pip install --force-reinstall "

@@ -18,6 +18,7 @@ from mxinspect.engines.pytorch.mixed_precision import to_mixed_precision
 from mxinspect.engines.pytorch.operators import CONVOLUTIONS
 from mxinspect.errors import DeviceError, DeviceMemoryError
 from mxinspect.program.program import Program, Step
+from mxinspect.spelling import has_option, option
 from mxinspect.types import Array, Arrays
 
 _HALF_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -114,17 +115,17 @@ class Executor:
         invalid = [name for name, array in results.items() if not np.isfinite(array).all()]
         if not invalid or not all(np.isfinite(array).all() for array in inputs.values()):
             return
-        culprits: list[str] = []
+        overflowed: list[str] = []
 
         def note_overflow(step: Step, arguments: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-            if not culprits and not _are_finite(outputs) and _are_finite(arguments):
-                culprits.append(step.layer)
+            if not overflowed and not _are_finite(outputs) and _are_finite(arguments):
+                overflowed.append(step.layer)
 
         self._run_pass(inputs, note_overflow)
-        precision = self._precision
+        choices = ("bf16", "fp32") if self._precision == "fp16" else ("fp32",)
         raise DeviceError(
-            f"In {precision}, the layer {(culprits or invalid)[0]} overflows to NaN or infinity. "
-            f"Use --precision {'bf16 or fp32' if precision == 'fp16' else 'fp32'}."
+            f"In {self._precision}, the layer {(overflowed or invalid)[0]} overflows to NaN or "
+            f"infinity. Use {' or '.join(option('--precision', x) for x in choices)}."
         )
 
     @contextmanager
@@ -137,11 +138,15 @@ class Executor:
             if not may_be_out_of_memory(error):
                 raise DeviceError(failure) from error
             if NO_ALGORITHM.search(str(error)):
-                causes = f"Either memory ran out, or this card lacks {self._precision} for a layer."
+                causes = f"Either memory ran out, or this GPU lacks {self._precision} for a layer."
                 raise DeviceMemoryError(f"{failure}. {causes}") from None
-            advice = "Free some, or use --precision fp16 or a smaller --shape"
+            advice = "Free some memory"
             if self._gpu and self._resources.gpu_memory_fraction:
-                advice = "Raise --gpu-memory-fraction"
+                advice = f"Increase {option('--gpu-memory-fraction')}"
+            elif has_option("--precision"):
+                advice += (
+                    f", or use {option('--precision', 'fp16')} or a smaller {option('--shape')}"
+                )
             message = f"{self._device} ran out of memory {activity}. {advice}."
             raise DeviceMemoryError(message) from None
 

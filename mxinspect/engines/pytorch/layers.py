@@ -1,6 +1,7 @@
 """ONNX's network layers, with attributes as keywords.
 
-Exported source copies these functions. All but the recurrent ones compile with TorchScript.
+Exported source copies these functions. All but the recurrent ones compile with TorchScript, which
+has no `**kwargs`, so similar functions each list all their attributes.
 """
 
 import math

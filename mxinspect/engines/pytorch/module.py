@@ -74,7 +74,9 @@ class MxnetModule(nn.Module):
         given = dict(zip(self._feeds, inputs, strict=False)) | named
         if given.keys() != self._feeds.keys() or len(inputs) + len(named) != len(given):
             found = ", ".join([f"{len(inputs)} by position", *named])
-            raise InputError(f"The inputs are {', '.join(self._feeds)}, but it was given {found}.")
+            raise InputError(
+                f"The module's inputs are {', '.join(self._feeds)}, but it was given {found}."
+            )
         self._check_shapes(given)
         tensors = self._cast_inputs([given[name] for name in self._feeds])
         if self._fixed_rows and self._row_axes:
@@ -144,7 +146,7 @@ class MxnetModule(nn.Module):
             if found != expected:
                 raise ShapeError(
                     f"{name} has the shape {found}, but this module takes {expected}. "
-                    "For another size, pass it to to_torch(shape=...)."
+                    "For another size, make a new module with to_torch(shape=...)."
                 )
 
     def _run_in_batches(self, inputs: Sequence[Tensor], size: int, row_axes: Sequence[int]) -> Any:
