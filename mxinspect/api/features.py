@@ -24,6 +24,7 @@ from mxinspect.neighbours.records import (
 from mxinspect.neighbours.scoring import LayerScore
 from mxinspect.neighbours.searching import Neighbours, Searcher
 from mxinspect.neighbours.suspects import SuspectLabel
+from mxinspect.spelling import option
 from mxinspect.store.formats import open_output
 from mxinspect.store.overview import Overview
 from mxinspect.store.reader import RowReader
@@ -39,25 +40,25 @@ class SearchOptions(TypedDict, total=False):
     """The keywords of `Features.search`."""
 
     ids: str | Sequence[str]
-    """Stored rows to search with."""
+    """The ids of stored rows to use as queries."""
     vectors: ArrayLike
-    """Rows of your own, or one."""
+    """One or more vectors of your own to use as queries."""
     every: bool
-    """Search with every stored row."""
+    """Use every stored row as a query."""
     layer: str | None
     top: int | None
-    """By default five, or with `min_score` every match."""
+    """The most matches for each query. The default is five, or no limit with `min_score`."""
     min_score: float | None
     model: "Model | None"
-    """By default, the one at the path that the file stores."""
+    """The model that embeds images. By default, it is loaded from the path in the file."""
     faces: "Model | None"
-    """Likewise the detector, if the rows are of faces."""
+    """The face detector. By default, it is loaded from the path in the file."""
     threads: int | None
-    """The most CPUs to embed images on."""
+    """The most CPUs to use for embedding images."""
     sheet: PathLike | None
-    """A picture to draw, of the first queries beside their matches."""
+    """The path of a picture to draw, which shows the first queries beside their matches."""
     root: PathLike | None
-    """For the sheet: where the stored ids start, if the inputs have moved."""
+    """For the sheet: the folder that the stored ids are relative to, if the inputs have moved."""
     overwrite: bool
     """Let the sheet replace a file that is not an earlier sheet."""
 
@@ -131,7 +132,10 @@ class Features:
             raise TypeError(f"There is no option {min(unknown)}.")
         file, ids, vectors = self._file, options.get("ids", ()), options.get("vectors")
         if images is None and vectors is None and not len(ids) and not options.get("every"):
-            raise UsageError("Say what to search with: a feature file, images, --id or --all.")
+            raise UsageError(
+                "There is nothing to search with. Pass a feature file, images, "
+                f"{option('--id')} or {option('--all', True)}."
+            )
         layer = file.find_layer(options.get("layer"))
         searcher = Searcher(file, layer, options.get("top"), options.get("min_score"))
         warn_of_pending(file)
@@ -165,7 +169,8 @@ class Features:
             if sheet:
                 drawn = image_search.StoredQueries(probes) if probes else asked
                 root, overwrite = options.get("root"), options.get("overwrite", False)
-                results = image_search.add_sheet(results, file, drawn, Path(sheet), root, overwrite)
+                path = Path(sheet).expanduser()
+                results = image_search.add_sheet(results, file, drawn, path, root, overwrite)
             return _close_afterwards(results, opened.pop_all())
 
     def score(
@@ -237,14 +242,16 @@ def _open_reader(features: Features | PathLike, opened: ExitStack) -> RowReader:
         try:
             features = opened.enter_context(Features(features))
         except OutputError as error:
-            advice = "The probes must be a file that extract wrote, with the gallery's options."
+            advice = "The probes must be a file that extract wrote, with the gallery's recipe."
             raise OutputError(f"{error} {advice}") from None
     return features._file  # noqa: SLF001
 
 
 def _check_probes(gallery: RowReader, probes: RowReader, options: SearchOptions) -> None:
     if options.get("model") or options.get("faces"):
-        raise UsageError(f"{probes.path} is embedded already, so it takes no model or detector.")
+        raise UsageError(
+            f"The queries in {probes.path} are embedded already, so no model or detector is needed."
+        )
     check_comparable(gallery, probes)
     warn_of_pending(probes)
     warn_of_lost_inputs(probes)

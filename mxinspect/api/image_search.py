@@ -26,6 +26,7 @@ from mxinspect.pictures.sheet import (
 from mxinspect.pictures.stored_inputs import find_samples, list_input_files, read_origins
 from mxinspect.running.guard import guard_outputs
 from mxinspect.running.queries import embed_queries
+from mxinspect.spelling import option
 from mxinspect.store.reader import RowReader
 from mxinspect.types import PathLike
 
@@ -44,7 +45,7 @@ class _Query(NamedTuple):
 
 
 class ImageQueries:
-    """Inputs, embedded with a file's own recipe."""
+    """Query inputs, which are embedded with the recipe of the file that is searched."""
 
     def __init__(
         self, file: RowReader, layer: str, images: Inputs, model: Model | None, faces: Model | None
@@ -54,7 +55,10 @@ class ImageQueries:
         options = where.get("network"), where.get("constants")
         view = view_of(model or _load_stored_model(file, "--model", *paths, *options))
         if faces and not (info.faces or info.face_alignment):
-            raise UsageError(f"{file.path} was made without --faces, and so are its queries.")
+            raise UsageError(
+                f"{file.path} was made without face detection, and queries must be embedded in "
+                f"the same way. Leave out {option('--faces')}."
+            )
         if info.faces:
             faces = faces or _load_stored_model(file, "--faces", info.detector)
         detector = view_of(faces) if faces else None
@@ -86,7 +90,7 @@ class ImageQueries:
 
 
 class StoredQueries:
-    """The rows of another output, as the sheet needs them. Their inputs lie where they were."""
+    """The rows of another output as queries on a sheet. Their inputs must not have moved."""
 
     def __init__(self, probes: RowReader) -> None:
         self._probes, self._root = probes, Path(probes.info.inputs_root)
@@ -108,7 +112,7 @@ def add_sheet(
 ) -> Iterator[Neighbours]:
     """Pass the results on, and draw them on a sheet at the end. Those for `asked` come first."""
     check_sheet_name(sheet)
-    base = Path(root or file.info.inputs_root)
+    base = Path(root or file.info.inputs_root).expanduser()
     read = [file.path, *(asked.read if asked else ())]
     if sheet.exists():  # it may be any of the stored images, drawn or not
         read.append(list_input_files(file, base))
@@ -123,11 +127,15 @@ def add_sheet(
             drawn[number] = each
     lines = list(_make_lines(drawn, file, asked.make_tiles(drawn) if asked else {}, base))
     draw_sheet(lines, undrawn, sheet, file.info.preprocessing.get("exif", True))
-    log.info(
-        "Drew %d of %d queries that have matches in %s.", len(lines), len(lines) + undrawn, sheet
-    )
+    total = len(lines) + undrawn
+    queries = "query that has" if total == 1 else "queries that have"
+    log.info("Drew %d of %d %s matches in %s.", len(lines), total, queries, sheet)
     if left_out := sum(line.undrawn for line in lines):
-        log.info("It shows %d matches for a query, and leaves out %d.", MOST_MATCHES, left_out)
+        log.info(
+            "The sheet shows up to %d matches for each query, and leaves out %d.",
+            MOST_MATCHES,
+            left_out,
+        )
 
 
 def _make_lines(
@@ -172,8 +180,10 @@ def _load_stored_model(
     """Load the model at the paths that the file stores. Its hashes are checked later."""
     gone = [path for path in (model, params) if path and not exists(Path(path))]
     if gone or not model:
-        lack = f"was made with {gone[0]}, which is gone" if gone else "does not say where it is"
-        raise CheckpointError(f"Name the model with {flag}: {file.path} {lack}.")
+        problem = "does not store the model's path"
+        if gone:
+            problem = f"was made with {gone[0]}, which no longer exists"
+        raise CheckpointError(f"{file.path} {problem}. Name the model with {option(flag)}.")
     params = None if params == model else params
     if network:  # a zoo's weights may fit several
         with suppress(UsageError):  # an export of it, which has its own graph

@@ -29,14 +29,17 @@ def search(
     features: FeaturesPath,
     images: Annotated[
         list[str] | None,
-        Argument(metavar="[IMAGE]...", help="Any inputs that `extract` takes, or a feature file."),
+        Argument(
+            metavar="[IMAGE]...",
+            help="The queries: any inputs that `extract` takes, or another feature file.",
+        ),
     ] = None,
     *,
     ids: Annotated[
         list[str] | None,
-        option("Queries", "A stored row. Repeat for several.", "--id", metavar="ID"),
+        option("Queries", "Search with this stored row. Repeat for several.", "--id", metavar="ID"),
     ] = None,
-    every: Annotated[bool, option("Queries", "Every stored row.", "--all")] = False,
+    every: Annotated[bool, option("Queries", "Search with every stored row.", "--all")] = False,
     model: Annotated[
         Text,
         option(
@@ -51,16 +54,31 @@ def search(
     layer: StoredLayer = None,
     top: Annotated[
         int | None,
-        option("Output", "The most matches for a query: 5, or all above --min-score.", metavar="N"),
+        option(
+            "Output",
+            "The most matches for a query. The default is 5, or no limit with --min-score.",
+            metavar="N",
+        ),
     ] = None,
     min_score: Annotated[
-        float | None, option("Output", "The lowest cosine to show.", metavar="X")
+        float | None,
+        option("Output", "Show only matches with at least this cosine similarity.", metavar="X"),
     ] = None,
     sheet: Annotated[
-        Path | None, option("Output", "Draw queries beside matches: .png or .jpg.", metavar="FILE")
+        Path | None,
+        option(
+            "Output",
+            "Draw the queries beside their matches, in a .png or .jpg file.",
+            metavar="FILE",
+        ),
     ] = None,
     root: Annotated[
-        Path | None, option("Output", "For --sheet: where the ids start now.", metavar="DIR")
+        Path | None,
+        option(
+            "Output",
+            "The folder of the stored inputs, for --sheet, if they have moved.",
+            metavar="DIR",
+        ),
     ] = None,
     overwrite: Overwrite = False,
     threads: Threads = None,
@@ -114,8 +132,10 @@ def _load_query_model(
     elif symbol != weights:  # an archive holds both
         params = params or weights
     if not symbol or (symbol != params and not Path(symbol).exists()):
-        reason = f"was made with {symbol}, which is gone" if symbol else "does not say where it is"
-        raise UsageError(f"Name the model with --model: {file.path} {reason}.")
+        problem = "does not store the model's path"
+        if symbol:
+            problem = f"was made with {symbol}, which no longer exists"
+        raise UsageError(f"{file.path} {problem}. Name the model with --model.")
     return mxinspect.load(symbol, params=params, network=network, constants=stored.get("constants"))
 
 
@@ -160,7 +180,10 @@ def score(
     features: FeaturesPath,
     probes: Annotated[
         Path | None,
-        Argument(metavar="[PROBES]", help="Another such file. FEATURES is then its gallery."),
+        Argument(
+            metavar="[PROBES]",
+            help="A feature file of probes to identify among the rows of FEATURES.",
+        ),
     ] = None,
     *,
     layer: Annotated[

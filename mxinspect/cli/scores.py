@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from mxinspect.cli.flags import option
 from mxinspect.cli.output import print_lines, print_table
+from mxinspect.text import format_count
 
 if TYPE_CHECKING:
     from mxinspect.neighbours.scoring import LayerScore, ProbeCounts
@@ -44,7 +45,8 @@ def explain_coarse_far(far: float, impostors: int, what: str) -> list[str]:
     if far * impostors >= 1:
         return []
     return [
-        f"FAR {far:g} needs {math.ceil(1 / far):,} {what}. Of these {impostors:,}, none passes."
+        f"FAR {far:g} needs {math.ceil(1 / far):,} {what}. With only {impostors:,}, the threshold "
+        "is set so that none of them is accepted."
     ]
 
 
@@ -57,25 +59,26 @@ def _explain_scores(best: "LayerScore") -> Iterator[str]:
     if best.pairs:
         yield f"10-fold accuracy on {best.pairs:,} pairs. {chance}"
         if best.without_faces:
-            yield f"Pairs that lack a face, and count as wrong: {best.without_faces:,}"
+            yield f"Pairs with no face in an image, which count as wrong: {best.without_faces:,}"
     elif probes := best.probes:
-        yield f"{probes.scored:,} probes against {best.rows:,} gallery rows. {chance}"
+        gallery = format_count(best.rows, "gallery row")
+        yield f"{format_count(probes.scored, 'probe')} against {gallery}. {chance}"
         yield from _explain_probes(probes)
         if best.open_set_probes:
             yield from explain_coarse_far(best.far, best.open_set_probes, "probes without a mate")
         if best.queries < probes.scored - probes.without_row:
-            yield f"TAR is from a sample of {best.queries:,} probes."
+            yield f"TAR is measured on a sample of {best.queries:,} probes."
     else:
         yield f"Nearest neighbours among {best.rows:,} rows. {chance}"
         if best.queries < best.rows:
-            yield f"mAP and TAR are from a sample of {best.queries:,}, each against all the rows."
+            yield f"mAP and TAR are measured on a sample of {best.queries:,} query rows."
 
 
 def _explain_probes(probes: "ProbeCounts") -> Iterator[str]:
     counts = {
-        "Without a mate in the gallery, and wrong for Accuracy and Rank-5": probes.without_mate,
-        "Failed or without a face, and counted as wrong": probes.without_row,
-        "Also in the gallery, and compared only with its other inputs": probes.in_gallery,
-        "Without a label, and left out": probes.unlabelled,
+        "with no mate in the gallery (wrong for Accuracy and Rank-5)": probes.without_mate,
+        "that failed or have no face (counted as wrong)": probes.without_row,
+        "that are also in the gallery (not compared with themselves)": probes.in_gallery,
+        "with no label (left out)": probes.unlabelled,
     }
-    return (f"{text}: {count:,}" for text, count in counts.items() if count)
+    return (f"Probes {text}: {count:,}" for text, count in counts.items() if count)

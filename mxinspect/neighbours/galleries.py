@@ -11,11 +11,11 @@ from xxhash import xxh3_64_intdigest
 
 from mxinspect.errors import InputError, OutputError, abridge
 from mxinspect.inputs.checksums import strip_landmarks
+from mxinspect.inputs.labels import find_class_numbers
 from mxinspect.inputs.sources.folders import is_file
 from mxinspect.inputs.stamps import NO_CHECKSUM
 from mxinspect.neighbours.nearest import InputKeys
 from mxinspect.neighbours.records import iterate_ids
-from mxinspect.notices import log
 from mxinspect.store.formats import open_output
 from mxinspect.store.paths import OutputPaths, may_be_output
 from mxinspect.store.reader import RecordReader, RowReader
@@ -24,7 +24,7 @@ from mxinspect.store.run_info import RunInfo
 from mxinspect.types import Array
 
 _IRRELEVANT = ("inputs_listing", "faces", "face_alignment", "precision", "dtype")
-_NO_CLASSES = "has no classes. They come from subfolders, or from a list's column of labels."
+_NO_CLASSES = "has no classes. Extract from a subfolder for each class, or from a labelled list."
 
 
 class Labels(NamedTuple):
@@ -78,11 +78,7 @@ def check_comparable(gallery: RowReader, probes: RowReader) -> None:
     if bool(first.preprocessing) != bool(second.preprocessing):
         found = ["one was made from images and the other from tensors"]
     else:
-        found = first.list_differences(second, _IRRELEVANT)
-    for layer in () if found else first.layers:
-        old, new = (file.open_layer(layer).shape[1:] for file in (gallery, probes))
-        if np.prod(old) != np.prod(new):
-            found.append(f"the shape of a row changed (from {old} to {new})")
+        found = first.list_differences(second, _IRRELEVANT) or _compare_row_sizes(gallery, probes)
     if found:
         raise InputError(
             f"The rows of {gallery.path} cannot be compared with those of {probes.path}: "
@@ -96,8 +92,18 @@ def is_fed_from(gallery: RowReader, other: RowReader) -> bool:
     return any(layer in input_names for layer in other.info.layers)
 
 
+def _compare_row_sizes(gallery: RowReader, probes: RowReader) -> list[str]:
+    """Describe each layer whose rows have a different number of values in the two outputs."""
+    differences = []
+    for layer in gallery.info.layers:
+        old, new = (file.open_layer(layer).shape[1:] for file in (gallery, probes))
+        if np.prod(old) != np.prod(new):
+            differences.append(f"the shape of a row changed (from {old} to {new})")
+    return differences
+
+
 def _keep_what_decides_cosines(info: RunInfo) -> RunInfo:
-    """Drop the length and shape of a row, the shapes of tensors, and which frames get a row."""
+    """Return a RunInfo without the settings that do not affect the cosine between two rows."""
     clips = info.video if info.video and info.video.get("length") else {}
     return replace(
         info,
@@ -171,17 +177,8 @@ def _renumber_classes(
 
 
 def _read_rowless_labels(file: RowReader) -> Array:
-    """Return the first label of each input that failed or had no face, if it has no row."""
+    """Return the class number of each input that failed or had no face, if it has no row."""
     if not isinstance(file, RecordReader) or (labels := file.input_labels) is None:
-        lost = file.count_without_faces() + sum(file.count_progress().failures.values())
-        if lost and file.info.format_version != 1:
-            log.warning(
-                "%s lacks the .run.h5 that belongs to it, so its %d inputs that failed or had "
-                "no face are left out of the scores.",
-                file.path,
-                lost,
-            )
         return np.empty(0)
     inputs = np.concatenate([file.find_rowless_inputs(x) for x in (Status.DONE, Status.FAILED)])
-    first = labels.reshape(len(labels), -1)[inputs, 0].astype(np.float64)
-    return np.where(first < 0, np.nan, first) if file.classes else first
+    return np.asarray(find_class_numbers(labels, file.classes, len(labels))[inputs])

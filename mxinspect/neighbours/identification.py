@@ -20,7 +20,7 @@ from mxinspect.store.reader import RowReader
 from mxinspect.store.record import Status
 from mxinspect.types import Array
 
-# What is found for each probe. One without a row, or without a mate that has one, keeps these.
+# The results for each probe. A probe keeps _MISS if it has no row, or if none of its mates has one.
 _OUTCOME = np.dtype([(name, float) for name in ("rank", "best", "precision", "chance")])
 _MISS = (np.inf, -np.inf, 0, 0)
 
@@ -61,7 +61,7 @@ def score_probes(
 
     scored, mated = outcomes[is_scored], outcomes[is_scored & is_mated]
     # An unmated probe that has no row would count as rightly rejected, and lower the threshold.
-    strangers = outcomes["best"][~is_mated & (outcomes["best"] > -np.inf)]
+    unmated = outcomes["best"][~is_mated & (outcomes["best"] > -np.inf)]
     identified = np.where(mated["rank"] == 1, mated["best"], -np.inf)
     inputs = pairing.inputs
     return LayerScore(
@@ -75,8 +75,8 @@ def score_probes(
         queries=len(sample),
         rank5=float(np.mean(scored["rank"] <= RANKS)),
         mated_accuracy=float(np.mean(mated["rank"] == 1)),
-        open_set=measure_accept_rate(identified, strangers, far),
-        open_set_probes=len(strangers),
+        open_set=measure_accept_rate(identified, unmated, far),
+        open_set_probes=len(unmated),
         probes=ProbeCounts(
             scored=len(scored),
             without_mate=len(scored) - len(mated),
@@ -91,7 +91,7 @@ def score_probes(
 def _find_mated(gallery: RowReader, pairing: Pairing) -> Array:
     """Tell for each probe whether another input of the gallery has its label.
 
-    That input may have failed or have no face: the probe is then missed, and is no stranger.
+    That input may have failed or have no face. The probe then counts as mated, and as missed.
     """
     is_finished = gallery.status != Status.PENDING
     rowless = np.isin(pairing.probes.rowless, pairing.gallery.rows[is_finished])

@@ -3,12 +3,13 @@
 import numpy as np
 
 from mxinspect.errors import UsageError
+from mxinspect.spelling import option
 from mxinspect.types import Array
 
 
 def check_far(far: float) -> None:
     if not 0 < far < 1:
-        raise UsageError(f"far is a share between 0 and 1, unlike {far}.")
+        raise UsageError(f"{option('--far')} must be between 0 and 1, not {far}.")
 
 
 def measure_average_precision(genuine: Array, impostors: Array) -> float:
@@ -28,8 +29,10 @@ def measure_accept_rate(genuine: Array, impostors: Array, far: float) -> float |
 
 
 class AcceptRate:
-    """The share of genuine scores that pass the lowest threshold which at most `far` of the
-    impostor scores pass. It keeps only the highest of up to `most_impostors`.
+    """Measures the true-accept rate at a false-accept rate of `far`, from blocks of scores.
+
+    The threshold is the lowest one that at most `far` of the impostor scores pass. Only the highest
+    impostor scores are kept in memory, so their number must not exceed `most_impostors`.
     """
 
     def __init__(self, far: float, most_impostors: int) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 from mxinspect.neighbours.vectors import Vectors
 from mxinspect.types import Array
 
-_CROWD = 4  # times as many hits as can be kept, beyond which a block is thinned before sorting
+# A block with this many times more hits than can be kept is partitioned before it is sorted.
+_PARTITION_FACTOR = 4
 
 
 class Hits(NamedTuple):
@@ -76,7 +77,7 @@ class _TopMatches:
 
     def add_block(self, rows: Array, scores: Array) -> None:
         passed = scores > self._floors
-        if np.count_nonzero(passed) > _CROWD * self._room:
+        if np.count_nonzero(passed) > _PARTITION_FACTOR * self._room:
             passed &= scores >= np.partition(scores, -self._top, axis=1)[:, -self._top, None]
         found = np.flatnonzero(passed)
         if len(self._held[0].rows) + self._unsorted + len(found) > self._most:

@@ -11,10 +11,15 @@ from mxinspect.neighbours.scoring import LayerScore, score_layer
 from mxinspect.neighbours.suspects import SuspectLabel, find_suspects
 from mxinspect.neighbours.vectors import Vectors
 from mxinspect.notices import log
-from mxinspect.store.reader import RowReader
+from mxinspect.store.reader import RecordReader, RowReader
 from mxinspect.store.record import Status
+from mxinspect.text import format_count
 
 _SLOW_TO_SCORE = 100_000
+_ONE_ROW_ADVICE = (
+    "To get one row for each input, use `mxinspect extract --max-faces 1`, or sample videos at a "
+    "longer interval."
+)
 
 
 def score_output(
@@ -25,11 +30,14 @@ def score_output(
     if probes:
         pairing = _pair(file, probes)
         warn_of_pending(probes)
+        _warn_of_missing_record(file)
+        _warn_of_missing_record(probes)
         if _has_several_rows_for_an_input(probes):
             log.warning(
                 "Each face or frame in %s is a probe with its input's label, even a bystander's "
-                "face. --max-faces 1 or a long --every gives one row an input.",
+                "face. %s",
                 probes.path,
+                _ONE_ROW_ADVICE,
             )
         return [score_probes(layer, file, probes, pairing, far) for layer in layers]
     if pairs := find_pairs(file):
@@ -53,11 +61,24 @@ def _pair(gallery: RowReader, probes: RowReader) -> Pairing:
     return pair_outputs(gallery, probes)
 
 
+def _warn_of_missing_record(file: RowReader) -> None:
+    """Warn if a Parquet table has inputs without a row, whose labels only its record holds."""
+    if isinstance(file, RecordReader) or file.info.format_version == 1:
+        return
+    if lost := file.count_without_faces() + sum(file.count_progress().failures.values()):
+        log.warning(
+            "%s lacks the .run.h5 that belongs to it, so the scores leave out %s that failed or "
+            "had no face.",
+            file.path,
+            format_count(lost, "input"),
+        )
+
+
 def _refuse_pairs(file: RowReader) -> None:
     if find_pairs(file):
         raise InputError(
-            f"{file.path} is of an insightface pack, whose labels are not classes. Score it "
-            "alone, and list its wrong pairs with evaluate --errors."
+            f"{file.path} was made from an insightface pack, whose labels mark pairs and are not "
+            "classes. You can score it alone. `mxinspect evaluate --errors` lists the wrong pairs."
         )
 
 
@@ -70,16 +91,18 @@ def _score_classes(file: RowReader, layers: list[str], far: float) -> list[Layer
     if _has_several_rows_for_an_input(file):
         log.warning(
             "Rows of one photo or video share its label and may match each other, so these "
-            "scores can mislead. --max-faces 1 or a long --every gives one row an input."
+            "scores can mislead. %s",
+            _ONE_ROW_ADVICE,
         )
     scores = {x: score_layer(x, Vectors(file.open_layer(x), usable), labels, far) for x in layers}
     if not any(scores.values()):
         raise InputError(
-            f"{file.path} cannot be scored: that takes two classes, and two finished rows of "
-            "one of them. Classes come from subfolders, or from a list's column of labels."
+            f"{file.path} cannot be scored: it needs at least two classes, and two finished rows "
+            "in one of them. Classes come from subfolders, or from a list's column of labels."
         )
-    for layer in (layer for layer, found in scores.items() if not found):
-        log.warning("Left out %s, of which too few rows are finite.", layer)
+    for layer, found in scores.items():
+        if not found:
+            log.warning("Left out %s, because too many of its rows hold NaN or infinity.", layer)
     return list(filter(None, scores.values()))
 
 

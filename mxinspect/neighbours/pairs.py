@@ -16,11 +16,12 @@ from mxinspect.neighbours.vectors import Vectors
 from mxinspect.notices import log
 from mxinspect.store.reader import RecordReader, RowReader
 from mxinspect.store.record import Status
+from mxinspect.text import format_count
 from mxinspect.types import Array
 
 FOLDS = 10
 NO_FACE = -1
-"""Stands in a pair for the row of an image in which no face was found."""
+"""The row number that a pair has for an image in which no face was found."""
 _THRESHOLDS = np.arange(0, 4, 0.01)
 
 
@@ -81,11 +82,15 @@ def score_pair_layer(name: str, vectors: Vectors, pairs: StoredPairs, far: float
     has_faces, tar = np.isfinite(distances), measure_pair_accept_rate(distances, same, far)
     if len(same) < FOLDS or tar is None or not (same & has_faces).any():
         raise InputError(
-            f"{name} has {has_faces.sum()} finished pairs. Scoring takes at least {FOLDS}, "
-            "with pairs of one person and pairs of two."
+            f"{name} has {format_count(int(has_faces.sum()), 'finished pair')}. Scoring needs at "
+            f"least {FOLDS}, including pairs of the same person and pairs of different people."
         )
     if left_out := pairs.total - len(same):
-        log.warning("Left out %d pairs of %s, which lack a row.", left_out, name)
+        log.warning(
+            "Left out %s of %s, in which an image failed or is pending.",
+            format_count(left_out, "pair"),
+            name,
+        )
     precision = measure_average_precision(-distances[same & has_faces], -distances[~same])
     return LayerScore(
         name,
@@ -113,8 +118,10 @@ def measure_distances(vectors: Vectors, pairs: Array) -> Array:
 
 
 def measure_pair_accept_rate(distances: Array, same: Array, far: float) -> float | None:
-    """Return the TAR at `far`. Without a face, a pair of one person is rejected, and a pair of two
-    is left out, since it would count as rightly rejected.
+    """Return the true-accept rate at `far`.
+
+    If an image has no face, a pair of the same person counts as rejected. A pair of different
+    people is left out, because it would count as correctly rejected.
     """
     return measure_accept_rate(-distances[same], -distances[~same & np.isfinite(distances)], far)
 

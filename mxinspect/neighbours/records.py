@@ -12,7 +12,9 @@ from mxinspect.notices import log
 from mxinspect.store.formats import read_record
 from mxinspect.store.paths import OutputPaths
 from mxinspect.store.reader import RecordReader, RowReader
+from mxinspect.store.record import split_into_blocks
 from mxinspect.store.table_state import TableState, find_table_state
+from mxinspect.text import format_count
 from mxinspect.types import Array, Arrays
 
 _IDS_AT_ONCE = 16_384
@@ -84,14 +86,14 @@ def prefer_record(file: RowReader) -> Iterator[RowReader]:
 
 def iterate_ids(file: RowReader) -> Iterator[str]:
     """Yield the id of each row in turn."""
-    count = len(file.status)
-    for start in range(0, count, _IDS_AT_ONCE):
-        yield from file.read_ids(np.arange(start, min(count, start + _IDS_AT_ONCE)))
+    for block in split_into_blocks(len(file.status), _IDS_AT_ONCE):
+        yield from file.read_ids(np.arange(block.start, block.stop))
 
 
 def warn_of_pending(file: RowReader) -> None:
     if pending := file.count_progress().pending:
-        log.warning("%s is unfinished: %s inputs are left out.", file.path, f"{pending:,}")
+        count = format_count(pending, "pending input")
+        log.warning("%s is unfinished, so the results leave out %s.", file.path, count)
 
 
 def warn_of_lost_inputs(file: RowReader) -> None:

@@ -1,4 +1,4 @@
-"""How well a layer's rows keep labels together."""
+"""Scoring how well a layer's rows separate the classes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _FEWEST_QUERIES = 500
 
 @dataclass(frozen=True)
 class ProbeCounts:
-    """What became of the probes. All but `unlabelled` and `pending` are a part of `scored`."""
+    """The number of probes of each kind. `scored` includes all but `unlabelled` and `pending`."""
 
     scored: int
     without_mate: int
@@ -48,9 +48,9 @@ class LayerScore:
     """The share of same-label pairs that pass where `far` of the other pairs do."""
     far: float
     rows: int
-    """Those that are done, finite and labelled. A gallery's unlabelled rows count too."""
+    """The number of finished, finite and labelled rows. A gallery's unlabelled rows count too."""
     queries: int
-    """Those that `tar`, and without probes `map`, were measured from: all, or a seeded sample."""
+    """The number of queries used for `tar`, and without probes for `map`. It may be a sample."""
     pairs: int | None = None
     """For an insightface pack: the number of pairs. All the shares are then shares of pairs."""
     without_faces: int | None = None

@@ -1,4 +1,4 @@
-"""From queries to their matches, by id."""
+"""Searching the rows of an output, and describing the matches."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,8 +13,10 @@ from mxinspect.neighbours.nearest import TooManyHits, find_nearest
 from mxinspect.neighbours.records import Box, Description, Label, RowDescriber, iterate_ids
 from mxinspect.neighbours.vectors import Vectors
 from mxinspect.similarity import unit_length
+from mxinspect.spelling import option
 from mxinspect.store.reader import RowReader
 from mxinspect.store.record import Status
+from mxinspect.text import format_count
 from mxinspect.types import Array
 
 _DEFAULT_TOP = 5
@@ -61,6 +63,13 @@ def make_matches(describer: RowDescriber, rows: Array, cosines: Array) -> list[M
     return [Match(x.id, score, row, x.label, x.time, x.box) for x, score, row in found]
 
 
+def _to_unit_vectors(values: Array) -> Array:
+    """Scale finite rows to length 1, even float64 rows whose squares would overflow or be 0."""
+    flat = values.reshape(len(values), -1).astype(np.float64)
+    _, exponents = np.frexp(np.abs(flat).max(axis=1, keepdims=True, initial=0))
+    return unit_length(np.ldexp(flat, -exponents))  # scaling by a power of two is exact
+
+
 class Searcher:
     """Searches the finished rows of one layer of an open file."""
 
@@ -68,9 +77,11 @@ class Searcher:
         self, file: RowReader, layer: str, top: int | None, min_score: float | None
     ) -> None:
         if top is not None and top < 1:
-            raise UsageError(f"top must be at least 1, not {top}.")
+            raise UsageError(f"{option('--top')} must be at least 1, not {top}.")
         if min_score is not None and not -1 <= min_score <= 1:
-            raise UsageError(f"min_score is a cosine, from -1 to 1, unlike {min_score}.")
+            raise UsageError(
+                f"{option('--min-score')} must be a cosine from -1 to 1, not {min_score}."
+            )
         self._file, self._layer, self._describer = file, layer, RowDescriber(file)
         self._vectors = Vectors(file.open_layer(layer), file.status == Status.DONE)
         count = max(1, len(self._vectors.usable))
@@ -83,14 +94,21 @@ class Searcher:
     def search_values(self, names: Sequence[Description], values: Array) -> Iterator[Neighbours]:
         """Yield the matches of each of these named vectors."""
         width = self._vectors.width
+        if values.dtype.kind not in "biuf":
+            raise InputError(f"The queries must be real numbers, but their type is {values.dtype}.")
         if values.size != len(names) * width:
-            raise InputError(f"Stored rows have {width} values, unlike queries of {values.shape}.")
+            raise InputError(
+                f"Each stored row has {format_count(width, 'value')}, but the queries have the "
+                f"shape {values.shape}."
+            )
         finite = np.isfinite(values).reshape(len(names), width).all(axis=1)
         if unusable := [x.id for x, is_good in zip(names, finite, strict=True) if not is_good]:
-            raise InputError(f"Cannot search with {abridge(unusable)}: its row is NaN or infinite.")
+            raise InputError(
+                f"Cannot search with a query that holds NaN or infinity: {abridge(unusable)}."
+            )
         for start in range(0, len(names), self._step):
             part = slice(start, start + self._step)
-            yield from self._search_units(names[part], unit_length(values[part]))
+            yield from self._search_units(names[part], _to_unit_vectors(values[part]))
 
     def search_ids(self, ids: Sequence[str]) -> Iterator[Neighbours]:
         """Yield the matches of the stored rows that have these ids."""
@@ -98,7 +116,7 @@ class Searcher:
             found, units = self._vectors.read_unit_rows(part)
             if len(lacking := np.setdiff1d(part, found)):
                 names = abridge(repr(x.id) for x in self._describer.describe(lacking))
-                raise InputError(f"Cannot search with {names}: its row failed, or is unfinished.")
+                raise InputError(f"Cannot search with a row that failed or is pending: {names}.")
             yield from self._search_units(
                 self._describer.describe(part), units[np.searchsorted(found, part)], part
             )
@@ -143,13 +161,15 @@ class Searcher:
             yield Neighbours.of(name, matches[start:stop], row)
 
     def _find_rows(self, ids: Sequence[str]) -> Array:
-        """Return the rows that have these ids. The id of an input stands for all of its rows."""
+        """Return the rows that have these ids. The id of an input selects all of its rows."""
+        if not len(ids):
+            return np.empty(0, int)
         found: dict[str, list[int]] = {name: [] for name in ids}
         file, count = self._file, len(self._vectors.usable)
-        for row, name in enumerate(iterate_ids(file) if found else ()):
+        for row, name in enumerate(iterate_ids(file)):
             for key in {name, file.to_input_id(name)} & found.keys():
                 found[key].append(row)
         if unknown := [repr(name) for name, rows in found.items() if not rows]:
-            example = f" Its ids are such as {file.read_ids(np.arange(1))[0]!r}." if count else ""
+            example = f" Its ids look like {file.read_ids(np.arange(1))[0]!r}." if count else ""
             raise InputError(f"{file.path} has no row {abridge(unknown)}.{example}")
         return np.array([row for name in ids for row in found[name]], int)

@@ -35,7 +35,7 @@ class SuspectLabel:
     """The nearest row that has the suggested label."""
 
 
-class _Verdict(NamedTuple):
+class _VoteResult(NamedTuple):
     confidence: float
     score: float
     row: int
@@ -46,22 +46,22 @@ def find_suspects(
     layer: str, gallery: RowReader, probes: RowReader, pairing: Pairing
 ) -> list[SuspectLabel]:
     """Return the probes that the gallery outvotes, most confident first. They may be one file."""
-    verdicts = list(_take_votes(layer, gallery, probes, pairing))
-    verdicts.sort(key=lambda x: (-x.confidence, -x.score))
-    rows = np.array([x.row for x in verdicts], int)
-    nearest = np.array([x.nearest for x in verdicts], int)
-    matches = make_matches(RowDescriber(gallery), nearest, np.array([x.score for x in verdicts]))
+    votes = list(_take_votes(layer, gallery, probes, pairing))
+    votes.sort(key=lambda x: (-x.confidence, -x.score))
+    rows = np.array([x.row for x in votes], int)
+    nearest = np.array([x.nearest for x in votes], int)
+    matches = make_matches(RowDescriber(gallery), nearest, np.array([x.score for x in votes]))
     return [
-        SuspectLabel(own.id, verdict.row, own.label, match.label, verdict.confidence, match)
-        for verdict, own, match in zip(
-            verdicts, RowDescriber(probes).describe(rows), matches, strict=True
+        SuspectLabel(own.id, vote.row, own.label, match.label, vote.confidence, match)
+        for vote, own, match in zip(
+            votes, RowDescriber(probes).describe(rows), matches, strict=True
         )
     ]
 
 
 def _take_votes(
     layer: str, gallery: RowReader, probes: RowReader, pairing: Pairing
-) -> Iterator[_Verdict]:
+) -> Iterator[_VoteResult]:
     known, labels = pairing.gallery.rows, pairing.probes.rows
     stored, asked = (
         Vectors(file.open_layer(layer), (file.status == Status.DONE) & ~np.isnan(numbers))
@@ -83,14 +83,14 @@ def _take_votes(
             if confidence > 0:
                 first = start + int(np.argmax(voters == winner))
                 score, nearest = float(hits.scores[first]), int(hits.rows[first])
-                yield _Verdict(round(confidence, 6), score, row, nearest)
+                yield _VoteResult(round(confidence, 6), score, row, nearest)
 
 
 def _count_shares(labels: Array, scores: Array) -> defaultdict[float, float]:
     """Return each label's share of the vote of these neighbours, which come nearest first.
 
-    A vote weighs the square of how much nearer the neighbour is than the last one. So one close
-    mate outweighs many strangers, whatever the size of the classes and the range of the cosines.
+    A vote's weight is the square of the neighbour's cosine minus the last neighbour's. One close
+    neighbour thus outweighs many distant ones, for any class sizes and any range of cosines.
     """
     weights = np.square(scores - scores[-1], dtype=np.float64) + _LEAST_WEIGHT
     shares = defaultdict[float, float](float)

@@ -36,8 +36,9 @@ class Vectors:
         wanted[rows] = self.usable[rows]
         found, units, count = rows.copy(), np.empty((len(rows), self.width), np.float32), 0
         for numbers, values, inverse_lengths in self._read_blocks(wanted):
-            place = slice(count, count := count + len(numbers))
+            place = slice(count, count + len(numbers))
             found[place], units[place] = numbers, values * inverse_lengths[:, None]
+            count = place.stop
         return found[:count], units[:count]
 
     def read_unit_blocks(

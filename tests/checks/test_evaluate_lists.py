@@ -97,7 +97,7 @@ def test_the_command_lists_a_wrong_label_first(cli, tmp_path):
     assert (errors[0]["pair"], errors[0]["same"]) == (best, False)
     assert "errors" not in json.loads(cli(*command, "--json").out)
     printed = cli(*command, "--errors").out
-    assert "FAR 0.001 needs 1,000 pairs of two people. Of these 51, none passes." in printed
+    assert "FAR 0.001 needs 1,000 pairs of two people. With only 51, the threshold" in printed
     assert f"{best}  different  {scores.max():.3f}" in printed
 
 

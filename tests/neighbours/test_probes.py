@@ -216,7 +216,7 @@ def test_no_kind_of_probe_flatters_the_figures(cli, demo, gallery, tmp_path):
     assert (found.accuracy, found.rank5) == pytest.approx((clean.accuracy * 10 / 12, 10 / 12))
     assert (found.map, clean.open_set) == (pytest.approx(clean.map * 10 / 11), None)
     printed = cli("score", gallery, probes).out
-    for note in ("Without a mate", "Failed or without a face", "Without a label", "Open-set rate"):
+    for note in ("with no mate", "failed or have no face", "with no label", "Open-set rate"):
         assert note in printed
     outcome = cli("search", gallery, probes, "--json")
     assert [bool(json.loads(x)["matches"]) for x in outcome.out.splitlines()[-3:]] == [0, 1, 1]
@@ -330,6 +330,7 @@ def test_the_command_lists_wrong_labels_with_and_without_probes(cli, demo, galle
         errors = json.loads(cli("score", *files, "--errors", "--json").out)["errors"]
         expected = {0: "d0", 7: "d1", 20: "d4", 47: "d7"}  # the model takes that 9 for a 7
         assert {x["row"]: x["suggested"] for x in errors[:4]} == expected
+        assert len({x["row"] for x in errors}) == len(errors)
         assert errors[0]["nearest"]["label"] == errors[0]["suggested"]
         assert errors[0]["id"] in cli("score", *files, "--errors").out
     assert "errors" not in json.loads(cli("score", probes, "--json").out)
@@ -354,3 +355,25 @@ def test_the_frames_of_a_video_do_not_vote_for_their_own_label(demo, tmp_path):
 def test_images_given_as_probes_are_sent_to_extract(demo, tmp_path, cli):
     gallery = mxinspect.extract(demo, SAMPLES / "0", "fc7", tmp_path / "g.h5").path
     assert "a file that extract wrote" in cli("score", gallery, SAMPLES).err
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("scale", [1e-300, 1e300])
+def test_a_query_vector_may_have_any_finite_length(gallery, scale):
+    with mxinspect.open_features(gallery) as file:
+        (found,) = file.search(vectors=np.float64(file["fc7"][7]) * scale)
+    assert (found.matches[0].row, found.matches[0].score) == (7, 1)
+
+
+def test_a_query_vector_must_hold_numbers(gallery):
+    with mxinspect.open_features(gallery) as file:
+        with pytest.raises(mxinspect.InputError, match="must be real numbers"):
+            file.search(vectors=["a"] * 64)
+        assert file.search(vectors=np.empty((0, 64))) == []
+
+
+def test_a_probe_without_a_row_or_a_label_is_left_out(demo, tmp_path):
+    known = extract_list(demo, tmp_path / "g.h5", digits(slice(2), [0, 1], str))
+    labelled = [*digits(slice(2, 4), [0, 1], str), (tmp_path / "gone.png", -1)]
+    found = score(known, extract_list(demo, tmp_path / "p.h5", labelled, every=1))
+    assert (found.probes.scored, found.probes.unlabelled) == (4, 1)

@@ -114,7 +114,7 @@ def test_the_manual_s_recipe_groups_the_faces_of_fifty_people(corpus, tmp_path, 
     model, detector = corpus / "trained/mobilefacenet-y1", corpus / "faces/retinaface-v1"
     inputs = corpus / "faces/aligned"
     mxinspect.extract(mxinspect.load(model), inputs, "fc1", "faces.h5", faces=detector, flip=True)
-    page, names = (ROOT / "docs/search.md").read_text("utf-8"), {"mxinspect": mxinspect}
-    exec(page[page.index("from sklearn.cluster") : page.index("assert sorted(people")], names)
+    page, names = (ROOT / "docs/recipes.md").read_text("utf-8"), {"mxinspect": mxinspect}
+    exec(page[page.index("from sklearn.cluster") : page.index("for group in people")], names)
     grouped = [(face[:2], person) for person, faces in names["people"].items() for face in faces]
     assert adjusted_rand_score(*zip(*grouped, strict=True)) > 0.9

@@ -173,7 +173,7 @@ def test_a_released_file_is_searched_once_its_model_is_named(cli):
     assert "--model" in cli(*command).err
     (found,) = lines(outcome := cli(*command, "--model", "model-0000"))
     assert (len(found["matches"]), found["matches"][0]["id"]) == (4, "002.png")
-    assert "6 inputs are left out" in outcome.err
+    assert "leave out 6 pending inputs" in outcome.err
 
 
 def test_duplicates_are_found_and_failed_or_pending_rows_never_match(
@@ -188,7 +188,7 @@ def test_duplicates_are_found_and_failed_or_pending_rows_never_match(
     assert [len(each["matches"]) for each in found] == [6] * 7
     table = cli("search", path, "--all", "--min-score", 1).out.split()[3:]
     assert table == ["000.png", "1.000", "027.png", "027.png", "1.000", "000.png"]
-    assert "its row failed" in cli("search", path, "--id", "001.png").err
+    assert "a row that failed" in cli("search", path, "--id", "001.png").err
     bad, good = lines(cli("search", path, folder / "001.png", SEVEN, "--json"))
     assert (bad["matches"], len(good["matches"])) == ([], 5)
     assert cli("search", path, folder / "001.png").status == 1
@@ -203,13 +203,13 @@ def test_duplicates_are_found_and_failed_or_pending_rows_never_match(
     ("arguments", "message"),
     [
         ([], "images, --id or --all"),
-        (["--id", "7"], "has no row '7'. Its ids are such as '0/002.png'"),
+        (["--id", "7"], "has no row '7'. Its ids look like '0/002.png'"),
         (["--all", "--top", "0"], "at least 1"),
         (["--all", "--min-score", "95"], "from -1 to 1"),
         (["--all", "-l", "fc6"], "holds fc7_output"),
         (["--all", "--sheet", "x.txt"], "must end in"),
         (["--all", "--sheet", SAMPLES / "9/003.png"], "would replace one of the inputs"),
-        ([SEVEN, "--faces", "model-0000"], "made without --faces"),
+        ([SEVEN, "--faces", "model-0000"], "made without face detection"),
     ],
 )
 def test_a_search_that_makes_no_sense_is_refused(cli, stored, arguments, message):
@@ -249,7 +249,7 @@ def test_a_photo_finds_the_faces_of_its_person(cli, corpus, tmp_path):
     assert [x["id"][0] for x in photo["matches"] if x["score"] > 0.4] == ["a"] * 3
     assert (digit["matches"], other["query"], len(other["matches"])) == ([], "b/1.jpg#0", 3)
     outcome = cli("search", path, queries[0], "--faces", corpus / "faces/retinaface-v2")
-    assert "the finding of faces changed" in outcome.err
+    assert "the face detection changed" in outcome.err
 
 
 def test_a_mean_image_that_is_gone_is_named(demo, tmp_path):
