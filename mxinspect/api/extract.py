@@ -1,4 +1,4 @@
-"""`extract`."""
+"""`extract`: computing layers for many inputs, and storing the rows in a file."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,6 @@ from typing import Literal, Unpack
 from mxinspect.api.options import ExtractOptions, parse_options
 from mxinspect.engines.resources import Ray
 from mxinspect.errors import UsageError
-from mxinspect.inputs.file_names import count_skipped
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.sources.part import Part, PartNumber
 from mxinspect.model import Model, view_of
@@ -21,6 +20,7 @@ from mxinspect.running.guard import protect_inputs
 from mxinspect.running.run import list_inputs, open_run
 from mxinspect.running.summary import Summary, check_failures
 from mxinspect.running.to_file import extract_to_file
+from mxinspect.spelling import option
 from mxinspect.store.formats import choose_writer, read_stored_info
 from mxinspect.store.paths import OutputPaths
 from mxinspect.store.resume import ResumeOptions
@@ -47,28 +47,33 @@ def extract(
     ray: str | Ray | None = None,
     **options: Unpack[ExtractOptions],
 ) -> Summary:
-    """Store one row per input for each layer, as HDF5, Parquet, CSV or, for one layer, `.npy`.
+    """Compute layers for many inputs, and store the rows as HDF5, Parquet, CSV or `.npy`.
 
-    Calling it again continues an unfinished output and redoes failed or changed inputs. With
-    `update`, inputs may also have been added, removed or reordered. `prune` is an update that may
-    even drop a whole folder or archive that is gone. Any other existing file is replaced only with
-    `overwrite`. It raises at the end if more than `max_failed` inputs failed, which is a number or
-    a share, and "50%" by default. `strict` means that none may fail.
+    Each input gives one row, or with `faces` or video any number of rows. A `.npy` holds one layer.
 
-    With `shard=(i, n)` or "I/N", it runs only part `i` of `n`, counted from 0. `merge` joins them.
-    `crops` is a folder that gets a PNG of what the network was fed for each row.
+    Call it again to continue an unfinished output, and to recompute failed or changed inputs. Pass
+    `update` if inputs were added, removed or reordered. `prune` is an update that may also drop the
+    rows of a whole missing folder or archive. Any other existing file is replaced only with
+    `overwrite`.
 
-    `root` is where a list's relative paths start. `ray` is a cluster's address, "auto", "local"
-    or a `Ray`. The other keywords are those of `Extractor`; with `faces` or video, an input gives
-    any number of rows.
+    It raises TooManyFailures at the end if more than `max_failed` inputs failed. That is a number
+    or a percentage, and "50%" by default. With `strict`, no input may fail.
+
+    With `shard=(i, n)` or "I/N", it runs only part `i` of `n`, counted from 0. `merge` joins the
+    parts. `crops` is a folder in which the network's input for each row is saved as a PNG. `root`
+    is the folder that the paths in a list are relative to. `ray` is a cluster's address, "auto",
+    "local" or a `Ray`. The other keywords are those of `Extractor`.
     """
     paths = OutputPaths.for_writing(output, overwrite)
     limit = FailureLimit.parse(max_failed, strict)
     which = None if shard is None else PartNumber.parse(shard)
     if dtype not in ("float32", "float16"):
-        raise UsageError(f"Features are stored as float32 or float16, not {dtype}.")
+        raise UsageError(f"{option('--dtype')} must be float32 or float16, not {dtype}.")
     if ray and (options.get("gpus") or options.get("devices")):
-        raise UsageError("Ray assigns the devices: say how many GPUs a worker has with --ray-gpus.")
+        raise UsageError(
+            f"Ray assigns the devices, so you cannot pass {option('--gpus')} or "
+            f"{option('--devices')}. Set the GPUs of each worker with {option('--ray-gpus')}."
+        )
     crops_folder = None if crops is None else Path(crops).expanduser()
     if crops_folder:
         refuse_folder_among_inputs(crops_folder, inputs)
@@ -82,8 +87,7 @@ def extract(
     lists_videos = not earlier or earlier.lists_videos or allowed.update
     if earlier and lists_videos:
         recipe = keep_default_sampling(recipe, cut, earlier)
-    with count_skipped() as skipped:
-        source = list_inputs(cut, recipe, inputs, root, lists_videos)
+    source = list_inputs(cut, recipe, inputs, root, lists_videos)
     own = Part(source, which) if which else source
     with open_run(cut, recipe, resources, source) as run:  # a part plans and calibrates for all
         plan = run.plan
@@ -98,6 +102,6 @@ def extract(
         )
         if pictures:
             pictures.write(paths)
-    summary = replace(summary, skipped=sum(skipped))
+    summary = replace(summary, skipped=source.skipped)
     check_failures(summary, limit)
     return summary

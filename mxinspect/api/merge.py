@@ -1,4 +1,4 @@
-"""`merge`."""
+"""`merge`: joining the parts of a split job into one output."""
 
 import glob
 import os
@@ -39,9 +39,9 @@ def merge(
     """Join the outputs of `extract(shard=...)` into the one that a single run would have written.
 
     `parts` are paths or globs, in any order. They may differ in type from each other and from the
-    output. It raises if they are from different jobs, or if one is missing, doubled or unfinished.
-    An existing file is replaced only with `overwrite`. As `extract` does, it raises at the end if
-    more than `max_failed` of all the inputs failed.
+    output. It raises if they are from different jobs, or if one is missing, repeated or unfinished.
+    An existing file is replaced only with `overwrite`. Like `extract`, it raises TooManyFailures at
+    the end if more than `max_failed` of all the inputs failed.
     """
     paths = OutputPaths.for_writing(output, overwrite)
     limit = FailureLimit.parse(max_failed, strict)

@@ -38,13 +38,14 @@ from mxinspect.cli.run_options import (
     Root,
     Strict,
 )
-from mxinspect.cli.summary import Reporter
+from mxinspect.cli.summary import OUTPUT_HELP, Reporter
 from mxinspect.errors import UsageError
 from mxinspect.notices import log
 
 _INPUT_HELP = (
-    "Folders, images, videos, globs, path lists, manifests, .rec, .bin, tar or zip archives, "
-    "tables or arrays. By default, paths from a pipe, or with no MODEL either, the samples folder."
+    "Folders, images, videos, globs, path lists, manifests, .rec or .bin files, tar or zip "
+    "archives, tables or arrays. With no INPUT, paths are read from a pipe. With no MODEL and no "
+    "pipe, the samples folder beside the model is used."
 )
 
 
@@ -53,29 +54,44 @@ class _RowFlags:
     pool: Pool = None
     flip: Flip = False
     l2: L2 = False
-    flatten: Annotated[bool, option(ROWS, "Make each row a vector.", "--flatten")] = False
+    flatten: Annotated[bool, option(ROWS, "Flatten each row to a vector.", "--flatten")] = False
 
 
 @dataclass
 class _FaceAndVideoFlags:
     faces: Annotated[
-        Text, option(PIECES, "A RetinaFace checkpoint: each face gets a row.", metavar="DETECTOR")
+        Text,
+        option(
+            PIECES,
+            "Detect faces with this RetinaFace model, and store a row for each.",
+            metavar="DETECTOR",
+        ),
     ] = None
     min_score: MinScore = None
     max_faces: MaxFaces = None
     detect_size: DetectSize = None
     detector_preset: DetectorPreset = None
     every: Annotated[
-        float | None, option(PIECES, "How often a video gives a row.", metavar="SECONDS")
+        float | None, option(PIECES, "Sample each video at this interval.", metavar="SECONDS")
     ] = None
     frame_step: FrameStep = None
 
 
 def _parse_ray_flags(
-    ray: Annotated[Text, option("Ray", "HOST:PORT, auto or local.", metavar="ADDRESS")] = None,
-    ray_workers: Annotated[int | None, option("Ray", "How many workers.", metavar="N")] = None,
-    ray_cpus: Annotated[int | None, option("Ray", "CPUs for each worker.", metavar="N")] = None,
-    ray_gpus: Annotated[float, option("Ray", "GPUs for each worker.", metavar="N")] = 0,
+    ray: Annotated[
+        Text, option("Ray", "Run on a Ray cluster: HOST:PORT, auto or local.", metavar="ADDRESS")
+    ] = None,
+    ray_workers: Annotated[
+        int | None,
+        option("Ray", "The number of workers. By default, they fill the cluster.", metavar="N"),
+    ] = None,
+    ray_cpus: Annotated[
+        int | None, option("Ray", "The number of CPUs for each worker.", metavar="N")
+    ] = None,
+    ray_gpus: Annotated[
+        float,
+        option("Ray", "The number of GPUs for each worker, or a fraction of one.", metavar="N"),
+    ] = 0,
 ) -> Keywords:
     if ray is None and (ray_workers or ray_cpus or ray_gpus):
         raise UsageError("--ray-workers, --ray-cpus and --ray-gpus need --ray ADDRESS.")
@@ -84,23 +100,38 @@ def _parse_ray_flags(
 
 @dataclass
 class _OutputFlags:
-    output: Annotated[Path, output_option("HDF5, .npy, .parquet or .csv.")] = Path("features.h5")
-    dtype: Annotated[str, option("Output", "Store float32 or float16.", metavar="NAME")] = "float32"
+    output: Annotated[Path, output_option(OUTPUT_HELP)] = Path("features.h5")
+    dtype: Annotated[
+        str, option("Output", "Store the rows as float32 or float16.", metavar="NAME")
+    ] = "float32"
     update: Annotated[
-        bool, option("Output", "Inputs were added or removed: compute only new ones.", "--update")
+        bool,
+        option("Output", "Add rows for new inputs, and drop those of removed inputs.", "--update"),
     ] = False
     prune: Annotated[
-        bool, option("Output", "Update, even if a whole folder or archive is gone.", "--prune")
+        bool,
+        option(
+            "Output", "Like --update, but even if a whole folder or archive is gone.", "--prune"
+        ),
     ] = False
     overwrite: Overwrite = False
     strict: Strict = False
     max_failed: MaxFailed = None
     crops: Annotated[
         Path | None,
-        option("Output", "Also save what was fed for each row, as a PNG.", metavar="DIR"),
+        option(
+            "Output",
+            "Save the network's input for each row as a PNG in this folder.",
+            metavar="DIR",
+        ),
     ] = None
     shard: Annotated[
-        Text, option("Output", "Run only part I of N, counted from 0, for merge.", metavar="I/N")
+        Text,
+        option(
+            "Output",
+            "Run only part I of N, counted from 0. `merge` joins the parts.",
+            metavar="I/N",
+        ),
     ] = None
 
 
@@ -121,9 +152,8 @@ def extract(
 ) -> None:
     """Compute layers for many inputs, and store one row per input, face or frame.
 
-    Run the same command again to continue an unfinished output, or to redo changed inputs.
-    With no MODEL, it takes the only
-    checkpoint in this folder or in ./models.
+    Run the same command again to continue an unfinished output, or to recompute changed inputs.
+    With no MODEL, it uses the only checkpoint in the current folder or in ./models.
 
     Example: mxinspect extract model-0000 models/samples --layer fc7_output -o features.h5
     """

@@ -9,16 +9,16 @@ from typer import Argument
 import mxinspect
 from mxinspect.cli.options import Overwrite, output_option
 from mxinspect.cli.run_options import MaxFailed, Strict
-from mxinspect.cli.summary import Reporter
+from mxinspect.cli.summary import OUTPUT_HELP, Reporter
 
 
 def merge(
     parts: Annotated[
         list[str],
-        Argument(metavar="FEATURES...", help="The outputs of extract --shard, in any order."),
+        Argument(metavar="FEATURES...", help="The outputs of `extract --shard`, in any order."),
     ],
     *,
-    output: Annotated[Path, output_option("HDF5, .npy, .parquet or .csv.")],
+    output: Annotated[Path, output_option(OUTPUT_HELP)],
     overwrite: Overwrite = False,
     strict: Strict = False,
     max_failed: MaxFailed = None,

@@ -9,6 +9,7 @@ from mxinspect.cli.flags import Group, option
 from mxinspect.cli.output import print_json
 from mxinspect.notices import log
 
+OUTPUT_HELP = "The file to write: .h5, .npy, .parquet or .csv."
 _KEYS = ("rows", "inputs", "computed", "failed", "dropped", "skipped", "without_faces")
 
 
@@ -16,7 +17,9 @@ class _Reporter:
     def __init__(
         self,
         as_json: Annotated[bool, option("Output", "Print a summary as JSON.", "--json")] = False,
-        quiet: Annotated[bool, option("Output", "Print only warnings.", "--quiet", "-q")] = False,
+        quiet: Annotated[
+            bool, option("Output", "Print only warnings and errors.", "--quiet", "-q")
+        ] = False,
     ) -> None:
         self._as_json, self._quiet = as_json, quiet
         if quiet:

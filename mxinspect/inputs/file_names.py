@@ -1,9 +1,7 @@
 """Recognising images, videos and the hidden files of operating systems by name or content."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 
 from mxinspect.notices import log
 from mxinspect.signatures import has_image_signature
@@ -29,7 +27,6 @@ _SYSTEM_FILES = frozenset(
     {"$recycle.bin", "@eadir", "__macosx", "desktop.ini", "ehthumbs.db", "icon\r", "lost+found"}
     | {"system volume information", "thumbs.db"}
 )
-_skipped_counts: ContextVar[list[int]] = ContextVar("skipped_counts")
 
 
 def has_image_suffix(name: str) -> bool:
@@ -50,16 +47,6 @@ def is_video(sample: object) -> bool:
 def is_hidden_or_system_file(name: str) -> bool:
     lower = name.lower()
     return lower.startswith(".") or lower in _SYSTEM_FILES or lower.endswith("zone.identifier")
-
-
-@contextmanager
-def count_skipped() -> Iterator[list[int]]:
-    """Yield a list that collects how many files each folder, archive or glob skips in the block."""
-    token = _skipped_counts.set(counts := list[int]())
-    try:
-        yield counts
-    finally:
-        _skipped_counts.reset(token)
 
 
 class ImageFilter:
@@ -87,7 +74,6 @@ class ImageFilter:
         """Log one warning that names the first few files that `accepts` rejected."""
         if not self.skipped:
             return
-        _skipped_counts.get([]).append(self.skipped)
         more = self.skipped - len(self._examples)
         listed = ", ".join(self._examples) + (f" and {more:,} more" if more else "")
         files = "files that are not images" if self.skipped > 1 else "a file that is not an image"

@@ -1,4 +1,4 @@
-"""`Decoders`: where a Session's threads decode their inputs, which is in processes if need be.
+"""`Decoders`: decoding a Session's inputs in threads, or in processes when that is faster.
 
 An interpreter runs one thread at a time. OpenCV lets the others run while it decodes, but the
 Python around it still limits a process to a few thousand small images a second. So once the
@@ -48,7 +48,7 @@ class Decoders:
             self._processes.popitem()[1].close()
 
     def _stack_and_watch(self, plan: Plan, parts: Sequence[Input], forward: Forward) -> Stacked:
-        """Stack in this thread, and count the time in which it could not run."""
+        """Stack the parts in this thread, and measure how long it waited for other threads."""
         start = _count_idle_seconds()
 
         def forward_unwatched(pixels: Array) -> Arrays:

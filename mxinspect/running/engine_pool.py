@@ -93,9 +93,9 @@ class EnginePool:
         return concatenate(parts)
 
     def log_placement(self, layers: Sequence[str]) -> None:
-        """Say once where these layers are computed, unless that is as usual.
+        """Log the engine, devices and precision once, unless they are the defaults.
 
-        If asked to, it also says where each node is.
+        With `resources.log_placement`, also log them for each layer.
         """
         first = self.engines[0]
         if self._is_announced or not layers:
@@ -136,4 +136,4 @@ class EnginePool:
     def _lower_batch_size_limit(self, engine: Engine, rows: int) -> None:
         if rows < self._most_rows[engine]:
             self._most_rows[engine] = rows
-            log.warning("%s is out of memory; its batch is now %d.", engine.device, rows)
+            log.warning("%s ran out of memory, so its batch size is now %d.", engine.device, rows)

@@ -6,6 +6,8 @@ from fractions import Fraction
 from typing import Self
 
 from mxinspect.errors import InputError, UsageError
+from mxinspect.spelling import option
+from mxinspect.text import format_count
 
 
 @dataclass(frozen=True)
@@ -21,14 +23,18 @@ class FailureLimit:
         if max_failed is None:
             return cls(Fraction(0), is_percentage=False) if strict else cls()
         if strict:
-            raise UsageError("--strict is the same as --max-failed 0. Pass only one of them.")
+            raise UsageError(
+                f"{option('--strict', True)} is the same as {option('--max-failed', 0)}. "
+                "Pass only one of them."
+            )
         text = str(max_failed).strip()
         if re.fullmatch(r"[0-9]+", text):
             return cls(Fraction(text), is_percentage=False)
         if re.fullmatch(r"[0-9]*\.?[0-9]+ ?%", text) and (share := Fraction(text[:-1])) <= 100:
             return cls(share)
         raise UsageError(
-            f"--max-failed takes a number of inputs such as 10, or a share such as 5%, not {text}."
+            f"{option('--max-failed')} takes a number of inputs such as 10, or a percentage such "
+            f"as 5%, not {text}."
         )
 
     def check(self, failed: int, total: int) -> None:
@@ -36,4 +42,4 @@ class FailureLimit:
         if failed > (self.amount * total / 100 if self.is_percentage else self.amount):
             limit = f"{float(self.amount):,.10g}{'%' if self.is_percentage else ''}"
             excess = f", which is more than the limit of {limit}" if self.amount else ""
-            raise InputError(f"{failed:,} of {total:,} inputs failed{excess}.")
+            raise InputError(f"{failed:,} of {format_count(total, 'input')} failed{excess}.")

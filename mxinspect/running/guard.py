@@ -1,4 +1,4 @@
-"""The guard of every command that writes: it replaces no input, and nobody else's file."""
+"""Checks before a command writes, so that it replaces no input and no unrelated file."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +14,7 @@ from mxinspect.inputs.sources.folders import read_head
 from mxinspect.media.mean_image import MeanImage
 from mxinspect.planning.recipe import Recipe
 from mxinspect.seals import is_sealed
+from mxinspect.spelling import option
 from mxinspect.store.paths import IDS_SUFFIX
 
 Readable = Checkpoint | Source | Recipe | Path | None
@@ -36,13 +37,15 @@ def guard_outputs(outputs: Sequence[Path], *read: Readable, overwrite: bool) -> 
             if not path.is_file():
                 continue
             if not overwrite and not is_sealed(path):
-                raise OutputExists(f"{path} exists. Choose another output, or pass --overwrite.")
+                raise OutputExists(
+                    f"{path} exists. Choose another output, or pass {option('--overwrite', True)}."
+                )
             if not os.access(path, os.W_OK):
                 raise OutputError(f"Cannot write {path}: it is read-only.")
 
 
 def protect_inputs(outputs: Iterable[Path], *read: Readable) -> None:
-    """Refuse, even with --overwrite, to write a file that is read, under whatever name."""
+    """Raise if an output is one of the files that the command reads, under any name or link."""
     existing = {identity: path for path in outputs if (identity := identify_file(path))}
     if not existing:
         return

@@ -41,5 +41,7 @@ def explain_not_finite(plan: Plan, piece: Piece, engine: str) -> str:
     for fed in plan.prepare_passes(plan.stack_pieces([piece])):
         if layer := find_first_not_finite(plan.network, fed, engine):
             return f"{found}, which first arises in {layer}. Check the preprocessing."
-    where = f"{plan.precision.name} on this engine"
-    return f"{found} in {where}, but no layer does in plain fp32. `mxinspect verify` compares them."
+    return (
+        f"{found} with this engine in {plan.precision.name}, but not in an unoptimised fp32 run. "
+        "Run `mxinspect verify` to find the layer where they differ."
+    )

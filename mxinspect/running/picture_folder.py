@@ -9,6 +9,7 @@ from mxinspect.errors import UsageError, refuse_url
 from mxinspect.inputs.source import Source
 from mxinspect.running.guard import guard_outputs, identify_file
 from mxinspect.seals import write_sealed
+from mxinspect.spelling import option
 
 _LONGEST_NAME = 200
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"|?*]')
@@ -20,7 +21,7 @@ class PictureFolder:
     def __init__(self, path: Path, flag: str, source: Source, overwrite: bool) -> None:
         refuse_url(path)
         if path.exists() and not path.is_dir():
-            raise UsageError(f"{flag} takes a folder, and {path} is a file.")
+            raise UsageError(f"{option(flag)} takes a folder, and {path} is a file.")
         self.path, self._source, self._overwrite = path, source, overwrite
 
     def save(self, name: Path, content: bytes) -> None:

@@ -33,7 +33,7 @@ class PoolCache:
     ) -> Iterator[EnginePool]:
         """Lend the pool for a network. One that is open already keeps the goal that it has.
 
-        If the cache is closed meanwhile, the block raises that, whatever a closed engine gave it.
+        If the cache is closed during the block, a DeviceError replaces the block's result or error.
         """
         key = network, precision, resources
         with self._lock:

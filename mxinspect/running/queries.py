@@ -18,14 +18,10 @@ from mxinspect.planning.recipe import Recipe
 from mxinspect.planning.tensor_inputs import find_tensor_shapes
 from mxinspect.planning.video_splitters import ClipSplitter
 from mxinspect.running.run import list_inputs, open_run
+from mxinspect.spelling import get_command_flags, option
 from mxinspect.store.face_methods import adopt_earlier_method
 from mxinspect.store.reader import RowReader
 from mxinspect.store.run_info import from_settings
-
-_ALIGNMENT_ADVICE = (
-    "The rows are of aligned faces: pass --faces DETECTOR with a photo, a list with its "
-    "landmarks, or an aligned crop of the model's size."
-)
 
 
 def embed_queries(
@@ -43,7 +39,7 @@ def embed_queries(
     needs_landmarks = isinstance(first, ListedFace) or bool(info.face_alignment and not detector)
     if are_images != (recipe.preprocess is not None):
         kind = "images" if recipe.preprocess else "tensors"
-        raise InputError(f"The rows of {file.path} are of {kind}, so queries must be {kind} too.")
+        raise InputError(f"{file.path} was made from {kind}, so queries must be {kind} too.")
     with open_run(cut, recipe, Resources(), source) as run:
         if needs_landmarks:
             run.plan = run.planner.listed_faces_plan
@@ -52,24 +48,32 @@ def embed_queries(
         elif isinstance(clips := run.plan.splitter, ClipSplitter):  # no option sets its stretch
             sampling = Sampling(**from_settings(Sampling, info.video or {}))
             run.plan = replace(run.plan, splitter=replace(clips, sampling=sampling))
-        # Tensors may differ in shape, as long as their rows do not.
-        ignored = ["precision", "dtype", "inputs_listing"] + (
-            [] if are_images else ["preprocessing"]
-        )
-        ignored += ["face_alignment", "faces"] if needs_landmarks or info.face_alignment else []
+        ignored = ["precision", "dtype", "inputs_listing"]
+        if not are_images:  # tensors may differ in shape, as long as their rows do not
+            ignored.append("preprocessing")
+        if needs_landmarks or info.face_alignment:
+            ignored += ["face_alignment", "faces"]
         today = adopt_earlier_method(describe_run(cut, recipe, run.plan), info)
         if found := info.list_differences(today, ignored):
-            raise OutputError(f"Cannot embed queries as {file.path} was made: {'; '.join(found)}.")
+            raise OutputError(
+                f"Cannot embed the queries with the recipe of {file.path}: {'; '.join(found)}."
+            )
         run.precision = restore_precision(run.plan.precision, info)
         queries = []
         for each, batch in run.compute_by_input():
             queries.append(batch)
             if not batch.owners:
                 cause = batch.failures.get(each.position, "no face")
-                log.warning("Nothing to search with in %r: %s.", each.id, cause)
+                log.warning("Cannot search with %r: %s.", each.id, cause)
     if not any(batch.owners for batch in queries):
-        advice = f" {_ALIGNMENT_ADVICE}" if needs_landmarks else ""
-        raise InputError(f"No query gave a row to search with.{advice}")
+        message = "No query gave a row to search with."
+        if needs_landmarks:
+            message += (
+                " The stored rows are from aligned faces. Pass a photo and a face detector "
+                f"({option('--faces')}), a list with landmarks, or an aligned crop of the "
+                "model's input size."
+            )
+        raise InputError(message)
     return source, queries
 
 
@@ -82,8 +86,10 @@ def _cut_matching_model(file: RowReader, view: View, recipe: Recipe) -> Cut:
         raise CheckpointError(f"{refusal}. {error}") from None
     for name, part in (("symbol_sha256", "graph"), ("params_sha256", "weights")):
         if (found := cut.hashes[name]) != (wanted := file.info.hashes[name]):
+            advice = f"Name the right model with {option('--model')}"
+            if get_command_flags():  # in Python, a Model already has its weights
+                advice += f", or the right weights with {option('--params')}"
             raise CheckpointError(
-                f"{refusal}: the hash of its {part} is {found:.12}, not {wanted:.12}. "
-                "Name the right one with --model, and any other weights with --params."
+                f"{refusal}: the hash of its {part} is {found:.12}, not {wanted:.12}. {advice}."
             )
     return cut

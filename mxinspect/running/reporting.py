@@ -16,8 +16,10 @@ from mxinspect.media.transform import Transform
 from mxinspect.notices import log
 from mxinspect.planning.splitters import Splitter
 from mxinspect.running.progress import RunStatus
+from mxinspect.spelling import option
 
 _WATCHED_SECONDS = 10
+_LEAST_DECODE_SECONDS = 5
 _LARGE_PIXELS = 1_000_000
 
 
@@ -37,9 +39,8 @@ def log_warnings(batches: Iterable[RowBatch]) -> Iterator[RowBatch]:
             yield batch
     finally:
         for warning, count in counts.items():
-            finding, remedy = warning.value
             which = f"{count:,} inputs, such as" if count > 1 else "input"
-            log.warning("%s (%s %r). %s", finding, which, examples[warning], remedy)
+            log.warning("%s (%s %r). %s", warning.finding, which, examples[warning], warning.remedy)
 
 
 def suggest_fast_decode(
@@ -56,11 +57,12 @@ def suggest_fast_decode(
             if time.monotonic() > deadline:
                 break
         (pixels, position), seconds = largest, status.seconds.copy()
-        is_slow = pixels >= _LARGE_PIXELS and seconds["decode"] > seconds.total() / 2
-        if is_slow and _can_decode_smaller(source, position, transform):
+        is_slow = seconds["decode"] > max(seconds.total() / 2, _LEAST_DECODE_SECONDS)
+        if is_slow and pixels >= _LARGE_PIXELS and _can_decode_smaller(source, position, transform):
             log.info(
-                "Most of the time goes to decoding large photos. --fast-decode is much quicker, "
-                "but changes the rows a little, so it needs a new output."
+                "Most of the time is spent decoding large photos. %s is much faster, but it "
+                "changes the rows slightly, so it needs a new output.",
+                option("--fast-decode", True),
             )
     yield from remaining
 

@@ -134,10 +134,8 @@ class Run:
         inputs = self.calibration_inputs
         found = self.split_inputs(plan, inputs, -(-SAMPLE_SIZE // len(inputs))).pieces
         if not (pieces := list(filter(plan.accepts, found))):
-            lack = " and held a face" if plan.splitter.detector else ""
-            raise InputError(
-                f"int8 cannot be calibrated: none of the sampled inputs could be read{lack}."
-            )
+            problem = "has a detectable face" if plan.splitter.detector else "could be read"
+            raise InputError(f"int8 cannot be calibrated: none of the sampled inputs {problem}.")
         return pieces
 
     def split_inputs(self, plan: Plan, inputs: Sequence[Input], parts_per_video: int = 1) -> Split:

@@ -61,7 +61,7 @@ class Session:
         begun: Mapping[int, float] | None = None,
         count: int = 0,
     ) -> Iterator[RowBatch]:
-        """Yield the rows of the inputs in their order. A video in `begun` goes on from there.
+        """Yield the rows of the inputs in their order. A video in `begun` resumes at its time.
 
         `count` is the number of inputs, if that is known.
         """
@@ -203,8 +203,10 @@ class Session:
                 found, usual = (
                     " and ".join(map(str, x)) for x in (first.shapes, plan.piece_shapes)
                 )
-                where = f"Input {first.input_id}: {' and '.join(plan.network.feeds)}"
-                raise InputError(f"{where} is {found}, not {usual}. {error}") from None
+                names = " and ".join(plan.network.feeds)
+                raise InputError(
+                    f"Input {first.input_id}: the shape of {names} is {found}, not {usual}. {error}"
+                ) from None
         with self._pools.lease(plan.network, plan.precision, self.resources, goal) as pool:
             return pool.compute_rows(plan, stack, self.status)
 

@@ -22,7 +22,7 @@ class Summary:
     """The number of inputs that this call worked on, rather than found finished."""
     failed: int
     inputs: int = 0
-    """As many as `rows`, unless they gave a row for each face or frame."""
+    """The number of inputs. It equals `rows`, unless each face or frame has its own row."""
     dropped: int = 0
     """The number of inputs whose rows an update dropped, as they are gone."""
     skipped: int = 0
@@ -44,9 +44,9 @@ def summarise_output(writer: RowWriter, computed: int = 0) -> Summary:
         without_faces = file.count_without_faces()
         for reason, inputs in failures.items():
             names = list_examples(file.read_input_ids(inputs[:3]), len(inputs))
-            log.warning("%d failed (%s): %s", len(inputs), reason, names)
+            log.warning("%s failed (%s): %s", format_count(len(inputs), "input"), reason, names)
     if failures:
-        log.warning("%s Running extract again retries them.", writer.failure_note)
+        log.warning("%s Run extract again to retry the failed inputs.", writer.failure_note)
     failed = sum(map(len, failures.values()))
     return Summary(file.path, rows, computed, failed, writer.count, without_faces=without_faces)
 
@@ -65,6 +65,15 @@ def describe_rows(summary: Summary, writer: RowWriter) -> str:
     """Return a sentence on how many rows the inputs gave, if it is not simply one each."""
     if not writer.details:
         return ""
-    rows, inputs = format_count(summary.rows, "row"), format_count(summary.inputs, "input")
-    faceless = f", of which {summary.without_faces:,} had no face" if summary.without_faces else ""
-    return f" It has {rows} from {inputs}{faceless}."
+    return f" It has {format_rows_and_inputs(summary)}.{describe_faceless_inputs(summary)}"
+
+
+def format_rows_and_inputs(summary: Summary) -> str:
+    """Return the output's counts, as in "6 rows from 4 inputs"."""
+    return f"{format_count(summary.rows, 'row')} from {format_count(summary.inputs, 'input')}"
+
+
+def describe_faceless_inputs(summary: Summary) -> str:
+    """Return a sentence on the inputs that had no face, or "" if there are none."""
+    count = summary.without_faces
+    return f" No face was found in {format_count(count, 'input')}." if count else ""

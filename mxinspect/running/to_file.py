@@ -1,4 +1,4 @@
-"""Storing a run in an output file, which is begun afresh or continued."""
+"""Storing a run in a new output file, or continuing an existing one."""
 
 import time
 from collections.abc import Iterator
@@ -15,7 +15,13 @@ from mxinspect.planning.description import describe_run, restore_precision
 from mxinspect.running.progress import RunStatus, show_progress
 from mxinspect.running.reporting import suggest_fast_decode
 from mxinspect.running.run import Run
-from mxinspect.running.summary import Summary, describe_rows, summarise_output
+from mxinspect.running.summary import (
+    Summary,
+    describe_faceless_inputs,
+    describe_rows,
+    format_rows_and_inputs,
+    summarise_output,
+)
 from mxinspect.store.finishing import finish_output
 from mxinspect.store.formats import read_record
 from mxinspect.store.locking import FileWatch, lock_output
@@ -65,7 +71,7 @@ def extract_to_file(
                 left, begun = file.list_unfinished(), file.begun
             if not left:
                 finish_output(writer)  # a kill may have come just before this
-                state = "is updated" if earlier.is_rewritten else "is already complete"
+                state = "has been updated" if earlier.is_rewritten else "is already complete"
                 summary = summarise(0)
                 log.info("%s %s.%s", path, state, describe_rows(summary, writer))
                 return summary
@@ -77,7 +83,7 @@ def extract_to_file(
 
         batches = run.compute_for_storing(source, left, begun) if left else iter(())
         start = time.perf_counter()
-        # A run that cannot start, or overflows, must cost no existing file.
+        # Compute one batch first, so that a run which fails at once replaces no existing file.
         first = list(islice(batches, 1))
         lock.check()
         if not earlier:
@@ -90,8 +96,7 @@ def extract_to_file(
             batches = stack.enter_context(closing(shown))
         _write_batches(writer, batches, lock, status)
         summary = summarise(len(left))
-        work = _describe_work(writer, summary, time.perf_counter() - start, status)
-        log.info("%s%s", work, describe_rows(summary, writer))
+        log.info("%s", _describe_work(writer, summary, time.perf_counter() - start, status))
     return summary
 
 
@@ -125,7 +130,9 @@ def _write_batches(
     except KeyboardInterrupt:
         with suppress(OutputError), read_record(writer.paths) as file:
             kept = _format_count_of_total(file.count_progress().done, writer)
-            log.warning("Interrupted. %s keeps %s; run it again to continue.", file.path, kept)
+            log.warning(
+                "Interrupted. %s keeps %s. Run the same command again to continue.", file.path, kept
+            )
         raise
 
 
@@ -135,11 +142,16 @@ def _format_count_of_total(count: int, writer: RowWriter) -> str:
 
 def _describe_work(writer: RowWriter, summary: Summary, elapsed: float, status: RunStatus) -> str:
     """Say what a run computed, and if it took long, how fast it was and where its time went."""
-    seconds, count, speed = status.seconds, summary.computed, ""
-    what = format_count(count, writer.unit)
-    what = f"the rows of {what}" if writer.details else what
+    seconds, count, path = status.seconds, summary.computed, summary.path
+    duration = f"in {elapsed:.1f} s"
     if elapsed >= _WORTH_TUNING_SECONDS and count:
         stages = ("decode", "network", "write")
         shares = ", ".join(f"{stage} {seconds[stage] / seconds.total():.0%}" for stage in stages)
-        speed = f" ({count / elapsed:,.1f} a second): {shares}"
-    return f"Wrote {what} to {summary.path} in {elapsed:.1f} s{speed}."
+        duration += f" ({count / elapsed:,.1f} {writer.unit}s a second): {shares}"
+    if not writer.details:
+        return f"Wrote {format_count(count, 'row')} to {path} {duration}."
+    if count < summary.inputs:
+        worked_on = format_count(count, "input")
+        return f"Processed {worked_on} for {path} {duration}.{describe_rows(summary, writer)}"
+    faceless = describe_faceless_inputs(summary)
+    return f"Wrote {format_rows_and_inputs(summary)} to {path} {duration}.{faceless}"

@@ -1,10 +1,11 @@
-"""Finding what a user has added to a record, which a new copy of it would lose or misplace."""
+"""Finding the data that a user added to a record, which a rewrite of the record would lose."""
 
 from pathlib import PurePosixPath
 
 from mxinspect.errors import OutputError, abridge
 from mxinspect.inputs.batches import DETAILS
 from mxinspect.inputs.source import hash_listing
+from mxinspect.spelling import option
 from mxinspect.store.reader import RecordReader
 from mxinspect.store.record import reading
 
@@ -20,11 +21,11 @@ def list_additions(file: RecordReader) -> list[str]:
         found = [f"/{name}" for name in names if name not in ours]
         own = (name for name in names if name in ours)
         found += [f"the attribute {x} of /{name}" for name in own for x in record[name].attrs]
-    return [*found, "other ids or labels"] if has_edited_listing(file) else found
+    return [*found, "edited ids or labels"] if has_edited_listing(file) else found
 
 
 def has_edited_listing(file: RecordReader) -> bool:
-    """Tell whether the ids, the labels or the classes are not those that the run stored."""
+    """Tell whether the ids, labels or classes were edited after the run stored them."""
     with reading(file.paths.record):
         if not (listing := file.record.attrs.get("inputs_listing")):
             return False
@@ -33,10 +34,12 @@ def has_edited_listing(file: RecordReader) -> bool:
 
 
 def refuse_additions(file: RecordReader) -> None:
+    """Raise if a rewrite of the record would lose data that the user has added."""
     if added := list_additions(file):
+        flags = f"{option('--update', True)} and {option('--overwrite', True)}"
         raise OutputError(
             f"{file.paths.record} now has {abridge(added)}, which an update would lose. "
-            "Move that to another file, or drop it with --update --overwrite."
+            f"Move that data to another file, or pass both {flags} to discard it."
         )
 
 

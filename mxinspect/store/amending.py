@@ -26,7 +26,7 @@ _AMENDABLE = (*_LOCATIONS, "inputs_listing", "part", "decoder_revision", "lists_
 
 @dataclass(frozen=True)
 class Amendment:
-    """What a record lacks. It is false if that is nothing."""
+    """The attributes and datasets to add to a record. It is false if there are none."""
 
     attrs: dict[str, Any]
     datasets: Arrays
@@ -59,8 +59,8 @@ class Amendment:
                 file.update(self.datasets)
 
 
-def follow_moves(stored: RunInfo, today: RunInfo) -> RunInfo:
-    """Return `stored` with today's paths of the inputs, and of each model that has a path."""
+def with_current_paths(stored: RunInfo, today: RunInfo) -> RunInfo:
+    """Return `stored` with the current paths of the inputs, and of each model that has a path."""
     has_path = bool(today.model and today.model.get("symbol"))
     return replace(
         stored,
@@ -70,7 +70,7 @@ def follow_moves(stored: RunInfo, today: RunInfo) -> RunInfo:
     )
 
 
-def has_dead_paths(info: RunInfo) -> bool:
+def has_missing_paths(info: RunInfo) -> bool:
     """Tell whether the model, the detector or the inputs are no longer where the output says."""
     model = info.model or {}
     paths = model.get("symbol"), model.get("params"), model.get("mean")

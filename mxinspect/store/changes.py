@@ -1,4 +1,4 @@
-"""`Changes`: which of an output's rows are still valid for today's inputs."""
+"""`Changes`: which of an output's rows are still valid for the current inputs."""
 
 from collections.abc import Sequence
 
@@ -18,10 +18,10 @@ MANY_INPUTS = 5000
 
 
 class Changes:
-    """Compares today's inputs with the stamps in an output, reading only those that look changed.
+    """Compares the current inputs with the stamps in an output.
 
-    Its arrays have an entry for each of today's inputs. Only with `update` is an input found under
-    another name, or dropped because it cannot be read.
+    It reads only the inputs whose size, times or inode have changed. Its arrays have an entry for
+    each current input. With `update`, it also finds renamed inputs and drops unreadable ones.
     """
 
     def __init__(self, file: RecordReader, source: Source, same_list: bool, update: bool) -> None:
@@ -32,7 +32,7 @@ class Changes:
         by_name = np.arange(len(source)) if same_list else file.find_inputs(source.ids)
         self._by_name: Array = np.where(_look_up(has_rows, by_name), by_name, NOT_FOUND)
         self.has_failed: Array = _look_up(file.input_status == Status.FAILED, by_name)
-        """Whether an input that had rows had failed all the same."""
+        """Whether the input failed in the earlier run. A failed video may still have rows."""
         self.stamps = np.column_stack([source.stat_all(), np.full(len(source), NO_CHECKSUM)])
 
         old = self._old if same_list else _look_up(self._old, by_name)
@@ -49,7 +49,7 @@ class Changes:
             is_valid |= self.is_unreadable
             self.stamps[self.is_unreadable] = old[self.is_unreadable]
         self.origins: Array = np.where(is_valid, by_name, NOT_FOUND)
-        """The position of the output's input whose rows it keeps, or NOT_FOUND."""
+        """For each input, its position in the output if its rows are valid, or else NOT_FOUND."""
         if update:
             self._match_moved_inputs(file.input_status == Status.DONE)
 
@@ -57,19 +57,19 @@ class Changes:
         """How many of the output's inputs have rows."""
         has_rows[self.origins[self.origins != NOT_FOUND]] = False
         self.present: Array = self._by_name[is_known & is_readable]
-        """The positions in the output of those that still have their name, and can be read."""
+        """The positions in the output of finished inputs that are still listed and readable."""
         has_rows[self.present] = False
-        if has_rows.any():  # an input that is listed twice is known by its last place
+        if has_rows.any():  # an input that is listed twice is found at its last position
             gone = np.flatnonzero(has_rows)
             has_rows[gone] = has_rows[file.find_inputs(file.read_input_ids(gone))]
         gone = np.flatnonzero(has_rows)
-        is_passed_on = np.zeros(len(gone), bool)
+        is_in_other_part = np.zeros(len(gone), bool)
         if len(gone) and isinstance(source, Part):
-            is_passed_on = source.is_in_other_part(file.read_input_ids(gone))
-        self.passed_on: Array = gone[is_passed_on]
-        """The positions in the output of those that now belong to another part of the job."""
-        self.dropped: Array = gone[~is_passed_on]
-        """The positions in the output of those that are gone."""
+            is_in_other_part = source.is_in_other_part(file.read_input_ids(gone))
+        self.in_other_parts: Array = gone[is_in_other_part]
+        """The positions in the output of finished inputs that now belong to another part."""
+        self.dropped: Array = gone[~is_in_other_part]
+        """The positions in the output of finished inputs that are gone."""
 
     @property
     def kept(self) -> Array:
@@ -90,7 +90,7 @@ class Changes:
     @property
     def keeps_every_row(self) -> bool:
         """Whether all the output's rows stay valid, under the ids that they have."""
-        loses_rows = len(self.dropped) or len(self.passed_on)
+        loses_rows = len(self.dropped) or len(self.in_other_parts)
         return not loses_rows and np.array_equal(self.origins, self._by_name)
 
     def discard_rows(self, positions: Array) -> None:
@@ -114,7 +114,7 @@ class Changes:
     def _read_checksums(self, wanted: Array) -> None:
         positions: Sequence[int] = np.flatnonzero(wanted).data
         if len(positions) > MANY_INPUTS:
-            log.info("Reading %s inputs, to see which have changed.", f"{len(positions):,}")
+            log.info("Reading %s inputs to find out which have changed.", f"{len(positions):,}")
         if len(positions):
             samples = self._source.samples(positions)
             self.stamps[wanted, -1] = np.fromiter(map(checksum, samples), np.int64)

@@ -1,6 +1,7 @@
 """The files that are copies of what a record holds: a table, a file of ids, or a `.npy`.
 
-A missing one is written again. One that differs from the record is never replaced unasked.
+A missing file is written again. A file that differs from the record is kept, unless the user asks
+to overwrite it.
 """
 
 import time
@@ -31,11 +32,12 @@ def list_edited_copies(file: RecordReader) -> list[Path]:
 
 
 def refuse_edited_copies(file: RecordReader) -> None:
+    """Raise if a copy differs from the record, since the run would replace it."""
     if edited := list_edited_copies(file):
         record = file.paths.record.name
         raise OutputError(
-            f"{edited[0]} was edited, or is from another run than {record}. Move it away, and "
-            f"it is written anew from {record}."
+            f"{edited[0]} was edited, or is from another run than {record}. Move it away and "
+            f"run the command again, which will write a new copy from {record}."
         )
 
 

@@ -18,7 +18,7 @@ _BLOCK_BYTES, _BLOCK_ROWS = 8 << 20, 16_384
 def write_copy(
     new: RowWriter, listing: Listing, info: RunInfo, old_table: Array, batches: Iterable[RowBatch]
 ) -> None:
-    """Create the files of an output, which must be drafts, and store these batches in them."""
+    """Create a new output and store these batches in it. Its paths must be temporary ones."""
     new.create_files(listing, info, old_table)
     with new.open():
         for batch in batches:
@@ -59,7 +59,7 @@ def read_batches(
             features={layer: read_rows(old.open_layer(layer), rows) for layer in old.info.layers},
             details={name: stored[name][rows] for name in new.details},
         )
-        # Spans only have to follow each other in a draft, so these count rows and not seconds.
+        # In a copy, spans only need to be consecutive, so these count rows and not seconds.
         if numbers[0]:
             batch.extend_span(places[0], Span(since=numbers[0]))
         if block.stop < bounds[last + 1]:

@@ -1,21 +1,22 @@
 """Using an output whose faces an earlier release found, with a single pass of the detector.
 
-That release gave upright faces exactly the rows that they get today, so its rows and new ones can
-be compared. They are kept, as only a whole new run could tell which inputs it got wrong. The
-`method` in the output's `faces` settings says that it has such rows, and so does every run on it.
+That release gave upright faces exactly the rows that they get now, so old and new rows can be
+compared. The old rows are kept, because only a complete new run could find the wrong ones. The
+`method` in the output's `faces` settings records this, and every run on the output warns about it.
 """
 
 from dataclasses import replace
 from pathlib import Path
 
 from mxinspect.notices import log
+from mxinspect.spelling import option
 from mxinspect.store.run_info import RunInfo, Settings
 
 SINGLE_PASS, MIXED = "single-pass", "mixed"
 
 
 def adopt_earlier_method(today: RunInfo, stored: RunInfo) -> RunInfo:
-    """Return today's RunInfo for comparing with a stored one, which may have an earlier method."""
+    """Return the current RunInfo with the stored output's method, so that they can be compared."""
     if today.faces and (method := _get_earlier_method(stored)):
         return replace(today, faces=today.faces | {"method": method})
     return today
@@ -33,9 +34,10 @@ def warn_of_earlier_method(path: Path, info: RunInfo) -> None:
         log.warning(
             "%s faces in %s were found by an earlier release, which missed close-ups and "
             "misaligned faces that lay sideways or upside down. Those rows are kept. To find "
-            "all faces again, choose another output or pass --overwrite.",
+            "all faces again, choose another output or pass %s.",
             "Old and new face detection are mixed: some" if method == MIXED else "The",
             path,
+            option("--overwrite", True),
         )
 
 

@@ -5,6 +5,7 @@ from mxinspect.store.companions import refuse_edited_copies, restore_npy_copies,
 from mxinspect.store.formats import read_record
 from mxinspect.store.tables import write_table
 from mxinspect.store.writer import RowWriter
+from mxinspect.text import format_count
 
 
 def finish_output(writer: RowWriter) -> None:
@@ -13,8 +14,8 @@ def finish_output(writer: RowWriter) -> None:
     with read_record(paths) as file:
         if pending := file.count_progress().pending:
             raise OutputError(
-                f"{paths.path} still lacks {pending:,} of its inputs, so something changed its "
-                "files during the run. Run the same command again to continue."
+                f"{paths.path} still lacks {format_count(pending, 'input')}, because something "
+                "changed its files during the run. Run the same command again to continue."
             )
         file.check_rows()
         refuse_edited_copies(file)

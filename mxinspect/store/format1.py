@@ -28,6 +28,7 @@ from mxinspect.store.record import (
     write_raw_rows,
 )
 from mxinspect.store.writer import COMMIT_SECONDS, RowWriter
+from mxinspect.text import format_count
 from mxinspect.types import Array, Arrays
 
 
@@ -61,7 +62,7 @@ class Format1Reader(RecordReader):
             raise OutputError(f"{self.path} is missing or damaged.")
         is_same_type = rows.flags.c_contiguous and rows.dtype.name == self.info.dtype
         if not is_same_type or rows.shape[:1] != (count,):
-            raise OutputError(f"{self.path} was altered since its run.")
+            raise OutputError(f"{self.path} was changed after mxinspect wrote it.")
         return rows
 
     def check_rows(self) -> None:
@@ -77,8 +78,8 @@ class Format1Reader(RecordReader):
             differs = is_done & (record["row_checksums"][:] != npy.checksum_array(rows))
         if count := np.count_nonzero(differs & (self.status == Status.DONE)):
             raise OutputError(
-                f"{self.path} was altered since its run, or is from another run than "
-                f"{self.paths.record.name}: {count:,} of its rows differ."
+                f"{self.path} was changed after mxinspect wrote it, or is from another run than "
+                f"{self.paths.record.name}. They differ in {format_count(count, 'row')}."
             )
 
 
@@ -86,7 +87,7 @@ class Format1Writer(RowWriter):
     """Writes rows in place. A thread syncs them twice a second, and only then marks them done."""
 
     version, group, unit = 1, Format1Reader.group, "row"
-    failure_note = "Failed rows hold no values and have status 2."
+    failure_note = "The row of a failed input holds no values, and its status is 2."
 
     @property
     def initial_rows(self) -> int:
@@ -111,7 +112,7 @@ class Format1Writer(RowWriter):
                 layer: find_offset(file.open_layer(layer), (self.count, *shape), self.dtype, path)
                 for layer, shape in self.row_shapes.items()
             }
-        # In place of its features, each batch has the checksums of its rows if it goes to a .npy.
+        # These batches have no features. For a .npy, they hold their rows' checksums instead.
         self._uncommitted: SimpleQueue[RowBatch] = SimpleQueue()
         self._failure: OSError | OutputError | None = None
         with writing(path):

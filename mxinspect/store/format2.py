@@ -35,7 +35,7 @@ _ROW_DATASETS = {"features", "ids", "labels", "status", "input", *DETAILS}
 
 
 class Format2Reader(RecordReader):
-    """Reads the rows in the record, with those of any shards laid over them."""
+    """Reads the rows in the record together with the newer rows in its shards."""
 
     group = "inputs/"
 
@@ -47,7 +47,7 @@ class Format2Reader(RecordReader):
 
     @cached_property
     def overlay(self) -> ShardOverlay:
-        """What the record and the shards say together."""
+        """The combined rows and statuses of the record and the shards."""
         status = self.read_input_codes("status", max(Status))
         reasons = self.read_input_codes("reason", max(Reason))
         with reading(self.paths.record):
@@ -121,7 +121,7 @@ class Format2Writer(RowWriter):
     """Appends shards, which hold rows together with their inputs' statuses and stamps."""
 
     version, group, unit = 2, Format2Reader.group, "input"
-    failure_note = "Failed inputs have /inputs/status 2."
+    failure_note = "A failed input has the status 2 in the dataset /inputs/status."
 
     @property
     def initial_rows(self) -> int:
@@ -189,7 +189,7 @@ class Format2Writer(RowWriter):
         return Format2Reader(self.paths, record.open_record(self.paths.record))
 
     def _copy_record(self, old: Format2Reader, paths: OutputPaths) -> None:
-        """Write a record that holds all of the old one's rows by itself, and any `.npy`."""
+        """Write a new record with all the rows of the old record and its shards, and any `.npy`."""
         ids = _RowIds(old)
         columns = {"input": old.owners, "status": old.status}
         if (labels := old.labels) is not None:
@@ -218,7 +218,7 @@ class Format2Writer(RowWriter):
 
 
 def _set_shard_seed(new: h5py.File) -> None:
-    """Make the shards of any other record, or of this one's predecessor, fail their checks."""
+    """Give a record a new checksum seed, so that it accepts only the shards written for it."""
     new.attrs["shard_seed"] = secrets.randbits(32)
 
 

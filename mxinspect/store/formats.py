@@ -40,14 +40,16 @@ def read_record(paths: OutputPaths) -> RecordReader:
     """Open an output through its record."""
     if (paths.is_npy or paths.shards.exists()) and paths.replacement.exists():
         # Of its several files, some may be new and some old.
-        unfinished = f"An update of {paths.path} is unfinished."
-        raise Unavailable(f"{unfinished} If it was cut off, run it again.")
+        raise Unavailable(
+            f"An update of {paths.path} is unfinished. If it was interrupted, run it again."
+        )
     watch = FileWatch([paths.record])
     with ExitStack() as on_error, reading(paths.record):
         record = on_error.enter_context(open_record(paths.record))
         if not (reader := _READERS.get(record.attrs["format_version"])):
             raise OutputError(
-                f"{paths.record} was written by a newer mxinspect, in a newer format."
+                f"{paths.record} was written by a newer mxinspect, in a format that this "
+                "version cannot read."
             )
         file = on_error.enter_context(reader(paths, record))
         if not watch.list_replaced():
@@ -72,22 +74,28 @@ def open_output(path: Path) -> RowReader:
 
 
 def open_checked_record(paths: OutputPaths) -> RecordReader:
-    """Open an output through its record, once it is certain that its rows are the record's."""
+    """Open an output through its record, after checking that its files belong together."""
     path, record = paths.path, paths.record
     if not record.exists() and not paths.replacement.exists():
-        lack = f"has no {record.name} beside it, with its recipe"
-        raise OutputError(f"{path} {lack if path.exists() else 'does not exist'}.")
+        if not path.exists():
+            raise OutputError(f"{path} does not exist.")
+        raise OutputError(
+            f"{path} has no {record.name} beside it. `mxinspect extract` writes that file, "
+            "which holds the ids and the recipe."
+        )
     with ExitStack() as on_error:
         file = on_error.enter_context(read_record(paths))
         file.check_rows()
         for edited in list_edited_copies(file):
-            log.warning("%s was edited, or is from another run. Reading %s.", edited, record.name)
+            log.warning(
+                "%s was edited, or is from another run. Reading %s instead.", edited, record.name
+            )
         on_error.pop_all()
     return file
 
 
 def _should_read_parquet(paths: OutputPaths) -> bool:
-    """Tell whether to read the table itself, rather than a record that has gone on without it."""
+    """Tell whether to read the table itself, which is right unless its record is newer."""
     if not paths.path.exists():
         return not paths.record.exists()
     with suppress(OutputError), open_record(paths.record) as record:  # the table needs no record

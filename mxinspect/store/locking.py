@@ -1,4 +1,4 @@
-"""Keeping other runs off an output, and noticing if its files are deleted during a run."""
+"""Locking an output against other runs, and noticing if its files are deleted during a run."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +12,7 @@ from mxinspect.notices import log
 
 
 class FileWatch:
-    """Remembers which files have these names. They must be open, so that no inode is reused."""
+    """Detects files that are deleted or replaced. They must be open, so that no inode is reused."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self._inodes = {path: _find_inode(path) for path in paths}
@@ -32,9 +32,9 @@ class FileWatch:
 
 @contextmanager
 def lock_output(path: Path) -> Iterator[FileWatch]:
-    """Keep other runs off an output, and yield a watch on the lock.
+    """Lock an output against other runs, and yield a FileWatch on the lock file.
 
-    The lock is a file of its own, so readers are not kept off.
+    The lock is a separate file, so it does not block readers.
     """
     name = path.with_name(f".{path.name}.lock")
     lock = FileLock(name, timeout=0)
@@ -43,12 +43,17 @@ def lock_output(path: Path) -> Iterator[FileWatch]:
         try:
             lock.acquire()
         except Timeout:
-            raise OutputError(f"Another run is writing {path}.") from None
+            raise OutputError(
+                f"Another run is writing {path}. Wait for it to end, or choose another output."
+            ) from None
         except OSError as error:
             # FileLock copes only with ENOSYS. NFS and Lustre without locks give other errors.
             if not is_lock_unsupported(error):
                 raise
-            log.warning("%s has no file locks: keep other runs off this output.", name.parent)
+            log.warning(
+                "%s has no file locks. Make sure that no other run writes to this output.",
+                name.parent,
+            )
     watch = FileWatch([name] if lock.is_locked else [])
     try:
         yield watch

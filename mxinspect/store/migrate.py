@@ -29,9 +29,9 @@ _NOT_RUN_INFO = ("inputs_fingerprint", "inputs_witnesses", "shard_seed")
 _ADDED_TO_IMAGES = {"fast_decode": False, "native": False, "mean_sha256": None}
 """The fields of Transform that the first release lacked, with the values that it implied."""
 _ADDED_TO_CLIPS = {"frame_step": 1, "slow_frames": 0}
-"""The fields of Sampling that 86ae135 lacked. Its clips were of consecutive frames."""
+"""The fields of Sampling that earlier releases lacked. Their clips had consecutive frames."""
 _ADDED_TO_FACES = {"method": SINGLE_PASS}
-"""The settings of face detection that 86ae135 lacked."""
+"""The settings of face detection that earlier releases lacked."""
 _WITNESS_BYTES = 1 << 20
 
 
@@ -63,10 +63,10 @@ def infer_listing(file: "RecordReader", source: Source, listing: str) -> None:
 
 
 def infer_stamps(file: "RecordReader", source: Source) -> int:
-    """Give a reader of the first release's file the stamps that its finished inputs have today.
+    """Set `file.stamps` for an output of the first release, from the inputs as they are now.
 
-    An input that a witness shows to have changed gets none, and so is computed again. It returns
-    the number of inputs that are trusted in this way, and changes nothing on the disk.
+    An input whose stored checksum differs gets no stamp, and so is computed again. Return the
+    number of inputs whose rows are kept without proof. Nothing on the disk is changed.
     """
     if "stamps" in file.input_datasets:
         return 0
@@ -99,8 +99,8 @@ def infer_stamps(file: "RecordReader", source: Source) -> int:
 
 
 def is_table_from_before_interruption(paths: OutputPaths) -> bool:
-    """Tell whether a table was last written before the run that an earlier release left unfinished.
+    """Tell whether a table is older than its record, which an earlier release left unfinished.
 
-    Those releases checked the table as a run began, and then forgot its checksum.
+    Those releases erased the table's checksum at the start of a run, so only the times can tell.
     """
     return paths.path.stat().st_mtime_ns <= paths.record.stat().st_mtime_ns

@@ -20,7 +20,7 @@ _LINE_BREAKS = {ord(c): ascii(c)[1:-1] for c in "\n\r\v\f\x1c\x1d\x1e\x85\u2028\
 
 
 def write_nan_array(path: Path, shape: Shape, dtype: np.dtype[Any]) -> None:
-    """Write an array of NaN, so that an unfinished row cannot pass for an embedding."""
+    """Write an array of NaN, so that an unfinished row cannot be mistaken for an embedding."""
     nans = np.full(_FILL_VALUES, np.nan, dtype)
     with path.open("wb") as file:
         _write_header(file, shape, dtype)
@@ -56,7 +56,7 @@ def has_same_ids(path: Path, record: h5py.File) -> bool:
 
 
 def is_known_unchanged(paths: OutputPaths, record: h5py.File, path: Path) -> bool:
-    """Tell, without reading it, whether the array or the ids are as a run last checked them."""
+    """Tell from its size, times and inode whether a file is unchanged since it was checked."""
     if "companion_stats" not in record:
         return False
     stored = record["companion_stats"][paths.created[1:].index(path)]
@@ -64,7 +64,7 @@ def is_known_unchanged(paths: OutputPaths, record: h5py.File, path: Path) -> boo
 
 
 def map_array(path: Path) -> Array | None:
-    """Return the array of a `.npy` unread, or None if the file is missing or damaged."""
+    """Return a memory map of a `.npy`, or None if the file is missing or damaged."""
     try:
         rows: Array = np.lib.format.open_memmap(path, mode="r")
     except Exception:  # NumPy parses the header as Python, which can raise nearly anything
@@ -87,7 +87,7 @@ def checksum_array(rows: Array) -> Array:
 
 
 def _walk_blocks(rows: Array) -> Iterator[slice]:
-    """Yield the blocks of a mapped array, whose pages would otherwise all count as our memory."""
+    """Yield the blocks of a mapped array, and release the memory of each one after its use."""
     for block in split_into_row_blocks(rows):
         yield block
         if isinstance(rows.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):  # not on Windows

@@ -12,7 +12,7 @@ from mxinspect.types import Array
 
 
 def find_outdated_inputs(file: RecordReader, source: Source, changes: Changes) -> Array:
-    """Return the positions of unchanged inputs that have to be computed again all the same."""
+    """Return the positions of unchanged inputs whose rows this release may compute differently."""
     kept = changes.kept[~changes.is_unreadable[changes.kept]]
     if file.info.decoder_revision >= DECODER_REVISION or not len(kept):
         return np.empty(0, np.int64)

@@ -13,7 +13,7 @@ _SETTINGS = {
     "face_alignment": "Alignment",
     "video": "Video",
     "preprocessing": "Preprocessing",
-    "postprocessing": "Afterwards",
+    "postprocessing": "Postprocessing",
 }
 _RECIPE = ("model", *_SETTINGS, "origins", "int8_cosine", "precision")
 
@@ -71,7 +71,8 @@ class Overview:
         yield "Features", f"format {self.format_version}, by mxinspect {self.mxinspect_version}"
         if self.shard:
             yield "Part", f"{self.shard} of a job, counted from 0"
-        yield "Rows", f"{self.rows:,}" + (f", in {self.classes:,} classes" if self.classes else "")
+        classes = f", in {self.classes:,} {'class' if self.classes == 1 else 'classes'}"
+        yield "Rows", f"{self.rows:,}{classes if self.classes else ''}"
         faceless = f" ({self.without_faces:,} without a face)" if "faces" in recipe else ""
         done = f"{self.done:,} done{faceless}"
         yield "Inputs", f"{done}, {self.failed:,} failed, {self.pending:,} pending"
@@ -83,7 +84,7 @@ class Overview:
         yield "Hashes", "graph {symbol_sha256:.12}, weights {params_sha256:.12}".format(**recipe)
         for name, heading in _SETTINGS.items():
             if name in recipe:
-                yield heading, _format_settings(recipe[name]) or "nothing"
+                yield heading, _format_settings(recipe[name]) or "none"
         yield "Precision", recipe["precision"]
 
 

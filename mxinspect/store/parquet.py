@@ -28,7 +28,10 @@ def import_pyarrow() -> tuple[Any, Any]:
         import pyarrow
         import pyarrow.parquet
     except ImportError as error:
-        raise OutputError(f"Parquet needs pyarrow ({error}); {install_hint('parquet')}.") from None
+        raise OutputError(
+            f"Parquet needs pyarrow, which cannot be imported ({error}). "
+            f"To use Parquet, {install_hint('parquet')}."
+        ) from None
     return pyarrow, pyarrow.parquet
 
 
@@ -79,13 +82,16 @@ class ParquetReader(RowReader):
         try:
             self._file = parquet.ParquetFile(path)
         except (OSError, ValueError, self._arrow.ArrowException):
-            fault = "is not a whole Parquet file" if path.exists() else "does not exist"
+            fault = "is not a complete Parquet file" if path.exists() else "does not exist"
             raise OutputError(f"{path} {fault}.") from None
         with ExitStack() as on_error, reading(path):
             on_error.enter_context(self)
             schema = self._file.schema_arrow
             if _KEY not in (schema.metadata or ()):
-                raise OutputError(f"{path} has no recipe: mxinspect did not write it, or not last.")
+                raise OutputError(
+                    f"{path} has no recipe in its metadata. Either mxinspect did not write it, "
+                    "or another program has saved it since."
+                )
             about, self._columns = json.loads(schema.metadata[_KEY]), schema.names
             self.info, self._progress = read_run_info(about["attrs"]), Progress(*about["progress"])
             self._without_faces: int | None = about.get("without_faces")
@@ -164,7 +170,7 @@ class ParquetReader(RowReader):
 
     def _read_arrow(self, name: str, group: int | None = None) -> Any:
         if name not in self._columns:
-            raise OutputError(f"{self.path} has lost its column {name}.")
+            raise OutputError(f"{self.path} no longer has the column {name}.")
         try:
             groups = range(self._file.num_row_groups) if group is None else [group]
             column = self._file.read_row_groups(groups, [name])[name]

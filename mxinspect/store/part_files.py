@@ -16,6 +16,7 @@ from mxinspect.store.formats import open_checked_record, read_record
 from mxinspect.store.paths import OutputPaths, find_owner, may_be_output
 from mxinspect.store.reader import RecordReader
 from mxinspect.store.run_info import PartInfo, RunInfo
+from mxinspect.text import format_count
 from mxinspect.types import Shape
 
 _SHOWN = 20
@@ -34,7 +35,7 @@ class PartFile:
     rows: int
     pending: int
     version: list[tuple[int, ...]]
-    """What `_read_version` gave before any of this was read."""
+    """The result of `_read_version` before the part was read, to detect later changes."""
 
     @classmethod
     def read(cls, paths: OutputPaths) -> "PartFile":
@@ -43,19 +44,24 @@ class PartFile:
         version = _read_version(paths)
         if path.exists() and not paths.record.exists():
             raise OutputError(
-                f"{path} has no {paths.record.name} beside it, which extract writes and merge "
-                "needs."
+                f"{path} has no {paths.record.name} beside it. `mxinspect extract` writes that "
+                "file, and a merge needs it."
             )
         if path.exists() and not may_be_output(path):
-            raise OutputError(f"{path} is not a feature file, or is cut off. Name only the parts.")
+            raise OutputError(
+                f"{path} is not a feature file, or is truncated. Name only the parts."
+            )
         with open_checked_record(paths) as file:
             if not (part := file.info.part):
                 raise OutputError(
-                    f"{path} is not a part of a job: merge joins only what extract --shard wrote."
+                    f"{path} is not a part of a job. Only the outputs of "
+                    "`mxinspect extract --shard` can be merged."
                 )
             file.check_record()
             if has_edited_listing(file):
-                raise OutputError(f"The ids or labels of {paths.record} were edited since its run.")
+                raise OutputError(
+                    f"The ids or labels of {paths.record} were edited after mxinspect wrote them."
+                )
             shapes = {x: tuple(file.open_layer(x).shape[1:]) for x in file.info.layers}
             counts = len(file.input_status), len(file.owners), file.count_progress().pending
             return cls(paths, file.info, part, shapes, *counts, version)
@@ -70,7 +76,9 @@ class PartFile:
 
     def _refuse_changes(self) -> None:
         if _read_version(self.paths) != self.version:
-            raise OutputError(f"{self} changed during the merge. Merge when its run has ended.")
+            raise OutputError(
+                f"{self} changed during the merge. Wait for its run to end, and merge again."
+            )
 
     def __str__(self) -> str:
         return f"{self.paths.path} (part {self.part['number']}/{self.part['parts']})"
@@ -79,7 +87,7 @@ class PartFile:
 def read_parts(names: Iterable[Path]) -> list[PartFile]:
     """Return the parts in their order, or raise unless they are all of one job, and finished.
 
-    A companion file, as a glob may catch one, stands for its output unless that is named too.
+    A glob may also match companion files, such as `x.run.h5`. Each is replaced by its output.
     """
     owners = [(path, find_owner(path)) for path in names]
     outputs = [path for path, owner in owners if path == owner]
@@ -91,7 +99,7 @@ def read_parts(names: Iterable[Path]) -> list[PartFile]:
     for other in parts[1:]:
         _refuse_other_job(parts[0], other)
     if faults := [*_describe_missing(parts), *_describe_doubled(parts), *_describe_pending(parts)]:
-        raise OutputError("\n".join(["The parts do not make a whole job.", *faults]))
+        raise OutputError("\n".join(["The parts do not make a complete job.", *faults]))
     return parts
 
 
@@ -113,18 +121,18 @@ def _refuse_other_job(first: PartFile, other: PartFile) -> None:
         how = "with other ids or labels" if one["inputs"] == two["inputs"] else counts
         raise OutputError(
             f"{both} are from different lists of inputs, {how}. Every part must list the same "
-            "paths in the same order. Once they do, or if inputs were added, removed or renamed "
-            "during the job, run extract on each part again, with --update."
+            "paths in the same order. Make sure of that, and then run "
+            "`mxinspect extract --update` for each part."
         )
     if one["first_checksum"] != two["first_checksum"]:
         raise OutputError(
-            f"{both} are from different inputs: they have the same names, but the first has other "
-            "content. If it was edited during the job, run extract on each part again."
+            f"{both} are from different inputs: they have the same names, but the first input has "
+            "other content. If it was edited during the job, extract each part again."
         )
     if not _is_calibrated_alike(first.info, other.info):
         raise OutputError(
-            f"{both} have different int8 calibrations, as when inputs change during the job. "
-            "Run extract on each part again, with --overwrite."
+            f"{both} have different int8 calibrations, which happens if inputs change during the "
+            "job. Run `mxinspect extract --overwrite` for each part."
         )
 
 
@@ -164,6 +172,8 @@ def _describe_doubled(parts: Sequence[PartFile]) -> list[str]:
 
 
 def _describe_pending(parts: Sequence[PartFile]) -> list[str]:
-    lacking = [f"{x} lacks {x.pending:,} of {x.inputs:,} inputs" for x in parts if x.pending]
-    advice = "Run extract on each again."
+    lacking = [
+        f"{x} lacks {x.pending:,} of {format_count(x.inputs, 'input')}" for x in parts if x.pending
+    ]
+    advice = "Run `mxinspect extract` again for each unfinished part."
     return [f"Unfinished: {abridge(lacking, _SHOWN)}. {advice}"] if lacking else []

@@ -2,6 +2,7 @@
 
 from mxinspect.inputs.checksums import checksum
 from mxinspect.inputs.sources.part import Part, PartNumber
+from mxinspect.spelling import option
 from mxinspect.store.formats import read_stored_info
 from mxinspect.store.paths import OutputPaths
 from mxinspect.store.run_info import PartInfo, RunInfo
@@ -29,9 +30,10 @@ def find_other_part(paths: OutputPaths, info: RunInfo) -> str | None:
     if not stored or (found := get_part_number(stored)) == wanted:
         return None
     if not wanted:
-        conflict = f"is part {found} of a job. Pass --shard {found}, join the parts with merge"
+        shard = option("--shard", str(found))
+        conflict = f"is part {found} of a job. Pass {shard} to continue that part"
     elif not found:
         conflict = f"is a whole job, not part {wanted}. Choose another output"
     else:
         conflict = f"is part {found}, not part {wanted}. Give each part an output of its own"
-    return f"{paths.path} {conflict}, or replace it with --overwrite."
+    return f"{paths.path} {conflict}, or replace the file with {option('--overwrite', True)}."

@@ -22,7 +22,9 @@ _OTHER_FORMATS = FORMAT_SUFFIXES - {".h5", ".hdf5", *_TYPES}
 
 @dataclass(frozen=True)
 class OutputPaths:
-    """Every output has an HDF5 file, its record, with the ids, the statuses and the RunInfo.
+    """The paths of an output's files.
+
+    Every output has an HDF5 file, called its record, with the ids, the statuses and the RunInfo.
 
     For HDF5 that is the output itself. A `.npy` has it beside the array and a text file of ids.
     A table is converted from a record that holds the rows too.
@@ -41,7 +43,7 @@ class OutputPaths:
 
     @classmethod
     def for_writing(cls, output: PathLike, overwrite: bool) -> "OutputPaths":
-        """Check the name of an output, and return its paths. A link stands for its target."""
+        """Check the name of an output, and return its paths. A symbolic link is followed."""
         refuse_url(output)
         path = Path(output).expanduser()
         if path.is_dir() or os.fspath(output).endswith(("/", os.sep)):
@@ -50,11 +52,14 @@ class OutputPaths:
         is_misnamed = path.suffix.lower() in _OTHER_FORMATS and (overwrite or not _holds_hdf5(path))
         if is_special or is_misnamed:
             raise UsageError(
-                f"Features go to HDF5, .npy, Parquet or CSV, which {path} would not be."
+                f"Cannot write features to {path}. The output must be a regular file, such as "
+                "one whose name ends in .h5, .npy, .parquet or .csv."
             )
         path = Path(os.path.realpath(path)) if path.is_symlink() else path
-        if (owner := find_owner(path)) != path and owner.is_file():  # which would not follow it
-            raise UsageError(f"{path} is a part of the output {owner}. Name that instead.")
+        if (owner := find_owner(path)) != path and owner.is_file():  # the owner would go stale
+            raise UsageError(
+                f"{path} is a companion file of the output {owner}. Name {owner} instead."
+            )
         if overwrite:
             return cls(path, _TYPES.get(path.suffix.lower(), "hdf5"))
         return cls.for_reading(path)
@@ -62,7 +67,7 @@ class OutputPaths:
     def check_layers(self, layers: Sized) -> None:
         """Raise if this type of file cannot hold so many layers."""
         if self.is_npy and len(layers) > 1:
-            raise UsageError("A .npy file holds one layer. Write several to an .h5 file.")
+            raise UsageError("A .npy file holds one layer. For several layers, use an .h5 file.")
 
     @property
     def is_npy(self) -> bool:
@@ -109,7 +114,9 @@ def find_owner(path: Path) -> Path:
     """Return the output that a record, a file of ids or shards belong to, or else the path."""
     for suffix in (_RECORD_SUFFIX, IDS_SUFFIX, _SHARDS_SUFFIX):
         stem = path.name.removesuffix(suffix)
-        for name in (stem, f"{stem}.npy") if stem not in ("", path.name) else ():
+        if stem in ("", path.name):
+            continue
+        for name in (stem, f"{stem}.npy"):
             other = OutputPaths.for_reading(path.parent / name)
             # A table does not exist until its run has ended, but any HDF5 may be called x.run.h5.
             signs = [other.path, other.ids] if other.is_npy else other.files

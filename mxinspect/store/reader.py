@@ -15,9 +15,10 @@ from mxinspect.inputs.batches import strip_row_number
 from mxinspect.inputs.labels import find_class_numbers
 from mxinspect.inputs.stamps import NO_STAMP, STAMP
 from mxinspect.inputs.types import Reason
+from mxinspect.spelling import option
 from mxinspect.store.migrate import read_run_info
 from mxinspect.store.paths import OutputPaths
-from mxinspect.store.record import Status, read_rows, reading, split_into_blocks
+from mxinspect.store.record import Status, describe_damage, read_rows, reading, split_into_blocks
 from mxinspect.store.run_info import RunInfo
 from mxinspect.types import Array, Arrays
 
@@ -63,7 +64,7 @@ class RowReader(ABC):
 
     @abstractmethod
     def open_layer(self, layer: str) -> Any:
-        """Return a layer's rows unread: an HDF5 dataset, or something that is sliced like one."""
+        """Return a layer's rows as an HDF5 dataset, or as another lazy object with slicing."""
 
     @abstractmethod
     def count_progress(self) -> Progress: ...
@@ -80,7 +81,11 @@ class RowReader(ABC):
         layers = self.info.layers
         matching = [name for name in layers if layer in (None, name, name.removesuffix("_output"))]
         if len(matching) != 1:
-            raise LayerError(f"{self.path} holds {abridge(layers)}. Choose one with --layer.")
+            problem = "has several layers" if matching else f"has no layer {layer}"
+            raise LayerError(
+                f"{self.path} {problem}. It holds {abridge(layers)}. "
+                f"Choose one with {option('--layer', argument='layer')}."
+            )
         return matching[0]
 
     def to_input_id(self, row_id: str) -> str:
@@ -99,7 +104,7 @@ class RowReader(ABC):
 
 
 class RecordReader(RowReader):
-    """Reads an output through its record, which also says what became of each input."""
+    """Reads an output through its record, which also has the status of each input."""
 
     group: ClassVar[str]
     """The prefix of the datasets that have an entry for each input."""
@@ -170,15 +175,15 @@ class RecordReader(RowReader):
             self.require(self.input_labels is None or self.input_labels.dtype.kind in "biuf")
 
     def check_rows(self) -> None:
-        """Raise if the rows lie outside the record, and are not the ones that it describes."""
+        """Raise if the rows are in a separate `.npy` file that does not match the record."""
 
     def require(self, condition: object) -> None:
-        """Raise that the record is damaged, unless the condition holds."""
+        """Raise an error that says the record is damaged, unless the condition is true."""
         if not condition:
-            raise OutputError(f"{self.paths.record} is damaged, or was altered since its run.")
+            raise OutputError(describe_damage(self.paths.record))
 
     def open_stored_layer(self, layer: str, count: int) -> h5py.Dataset:
-        """Return a layer's dataset, once it is certain that it has `count` readable rows."""
+        """Return a layer's dataset, after checking that it has `count` readable rows."""
         with reading(self.paths.record):
             rows = self.record[f"features/{layer}"]
             self.require(len(rows) == count and rows.dtype.kind == "f")

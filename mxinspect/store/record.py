@@ -21,6 +21,7 @@ from mxinspect.errors import MxinspectError, OutputError
 from mxinspect.files import reserve_disk_space, write_all, writing
 from mxinspect.inputs.hdf5_access import open_hdf5
 from mxinspect.inputs.stamps import NO_STAT, STAMP, Stamp
+from mxinspect.spelling import option
 from mxinspect.types import Array, Shape
 
 ADVICE = " Finished rows are kept: run the same command again to continue."
@@ -41,28 +42,33 @@ class Status(IntEnum):
 
 
 class Unavailable(OutputError):
-    """An output cannot be read just now, which is no reason to replace it."""
+    """An output cannot be read at the moment. It may be intact, so it must not be replaced."""
 
 
 class ForeignFile(OutputError):
     """An HDF5 file was written by another program."""
 
 
+def describe_damage(path: Path) -> str:
+    """Return the message for a file of an output whose content is not as expected."""
+    return f"{path} is damaged, or was changed after mxinspect wrote it."
+
+
 def open_record(path: Path) -> h5py.File:
-    """Open a record for reading, or say why it is none."""
+    """Open a record for reading. Raise an OutputError if the file is not a readable record."""
     try:
         file = open_hdf5(path)
     except FileNotFoundError:
         raise OutputError(f"{path} does not exist.") from None
     except (BlockingIOError, PermissionError):
         raise Unavailable(
-            f"{path} is unreadable, or open in a program that must close it."
+            f"{path} is unreadable. Check its permissions, and close any program that has it open."
         ) from None
     except OSError as error:
         if error.errno not in (None, 0, errno.EINVAL) and not path.is_dir():
             # This is the system's fault, not the file's.
             raise Unavailable(f"Cannot read {path}: {os.strerror(error.errno or 0)}.") from None
-        raise OutputError(f"{path} is not a whole mxinspect output file.") from None
+        raise OutputError(f"{path} is not a complete mxinspect output file.") from None
     with ExitStack() as on_error, reading(path):
         on_error.enter_context(file)
         if not {"format_version", "mxinspect_version"} <= file.attrs.keys():
@@ -81,12 +87,12 @@ def reading(path: Path) -> Iterator[None]:
     except (OSError, *_DAMAGE) as error:
         if isinstance(error, OSError) and error.errno not in (None, 0, errno.EINVAL):
             raise Unavailable(f"Cannot read {path}: {os.strerror(error.errno or 0)}.") from None
-        raise OutputError(f"{path} is damaged, or was altered since its run.") from error
+        raise OutputError(describe_damage(path)) from error
 
 
 @contextmanager
 def create_record(draft: Path, most_bytes: int) -> Iterator[h5py.File]:
-    """Open a new HDF5 file, once it is certain that the disk has room for it."""
+    """Open a new HDF5 file, after checking that the disk has room for it."""
     # HDF5 does not survive a failed write: it crashes the process as it closes the file.
     reserve_disk_space(draft, most_bytes)
     try:
@@ -193,7 +199,10 @@ def find_offset(dataset: Any, shape: Shape, dtype: Any, path: Path) -> int:
     """Return where a dataset's raw bytes start. Raises if a tool has repacked or edited it."""
     offset = dataset.offset if isinstance(dataset, np.memmap) else dataset.id.get_offset()
     if dataset.shape != shape or dataset.dtype != dtype or (offset is None and dataset.size):
-        raise OutputError(f"{path} was altered since its run. Start afresh with --overwrite.")
+        raise OutputError(
+            f"{path} was changed after mxinspect wrote it, so its run cannot be continued. "
+            f"To start again, pass {option('--overwrite', True)}."
+        )
     return offset or 0
 
 

@@ -57,7 +57,7 @@ def find_read_only(paths: OutputPaths) -> Path | None:
 
 
 def refuse_read_only(paths: OutputPaths) -> None:
-    """Raise if a file of the output may not be written. Renaming would replace it all the same."""
+    """Raise if a file of the output may not be written. A rename would ignore its mode."""
     if path := find_read_only(paths):
         raise OutputError(f"{path} is read-only. Make it writable, or choose another output.")
 

@@ -1,4 +1,4 @@
-"""Taking up an existing output: checking that it is this run's, and updating it."""
+"""Continuing an existing output: checking that it matches this run, and updating it."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -11,13 +11,14 @@ from mxinspect.errors import OutputError
 from mxinspect.files import writing
 from mxinspect.inputs.source import Source
 from mxinspect.notices import log
+from mxinspect.spelling import option
 from mxinspect.store import face_methods, migrate
 from mxinspect.store.additions import list_additions, refuse_additions
-from mxinspect.store.amending import Amendment, follow_moves, has_dead_paths
+from mxinspect.store.amending import Amendment, has_missing_paths, with_current_paths
 from mxinspect.store.changes import Changes
 from mxinspect.store.companions import list_edited_copies, refuse_edited_copies
 from mxinspect.store.formats import read_record
-from mxinspect.store.losses import refuse_dropping, refuse_other_dataset
+from mxinspect.store.losses import advise_on_other_run, refuse_dropping, refuse_other_dataset
 from mxinspect.store.outdated import find_outdated_inputs
 from mxinspect.store.paths import OutputPaths
 from mxinspect.store.reader import RecordReader
@@ -53,10 +54,14 @@ class Resumed(NamedTuple):
     is_rewritten: bool
 
 
+class _OtherInputList(OutputError):
+    """An output differs from this run only in its list of inputs, so an update would work."""
+
+
 def resume_output(
     writer: RowWriter, source: Source, info: RunInfo, options: ResumeOptions
 ) -> Resumed | None:
-    """Bring an existing output in line with today's inputs, or return None to start afresh."""
+    """Update an existing output for the current inputs. Return None if a new one is needed."""
     paths = writer.paths
     if not any(map(Path.exists, paths.files)):
         return None
@@ -67,8 +72,8 @@ def resume_output(
         raise
     except OutputError as error:
         if not options.overwrite:
-            advice = "Choose another output, or replace it with --overwrite."
-            raise OutputError(f"{error} {advice}") from None
+            update_if = "inputs were added or removed" if isinstance(error, _OtherInputList) else ""
+            raise OutputError(f"{error} {advise_on_other_run(update_if)}") from None
         opened = None
     if not opened:
         refuse_read_only(paths)
@@ -78,10 +83,10 @@ def resume_output(
         update = _Update(file, writer, source, info, options)
     if update.apply() and trusted:
         log.warning(
-            "%s has no record of the content of %s inputs, as in files from earlier releases. "
-            "Their rows are kept unchecked, and from now on a change is noticed.",
+            "%s has no record of the content of %s, because an earlier release wrote it. "
+            "The stored rows are kept without a check. Later changes will be detected.",
             paths.path,
-            f"{trusted:,}",
+            format_count(trusted, "input"),
         )
     update.report()
     return Resumed(file.info, len(update.changes.dropped), update.is_rewritten)
@@ -93,9 +98,9 @@ def list_examples(ids: list[str], count: int) -> str:
 
 
 class _Update:
-    """All that has to change in an output before its run goes on.
+    """The changes that an output needs before its run can continue.
 
-    Making one changes nothing, and raises if the options do not allow these changes.
+    The constructor writes nothing. It raises if the options do not allow these changes.
     """
 
     def __init__(
@@ -133,15 +138,16 @@ class _Update:
         self._will_change = self.is_rewritten or has_work
 
         self._info = replace(_refresh_info(file.info, info, changes), faces=faces)
-        if options.update or self.is_rewritten or has_dead_paths(file.info):
-            self._info = follow_moves(self._info, info)
-        self._must_follow = options.update and follow_moves(file.info, info) != file.info
-        self._doomed = list_edited_copies(file) if options.overwrite else []
-        if self._will_change or self._must_follow or self._doomed:
+        if options.update or self.is_rewritten or has_missing_paths(file.info):
+            self._info = with_current_paths(self._info, info)
+        self._must_store_paths = options.update and with_current_paths(file.info, info) != file.info
+        self._to_delete = list_edited_copies(file) if options.overwrite else []
+        if self._will_change or self._must_store_paths or self._to_delete:
             refuse_read_only(paths)
         if paths.is_table and self._will_change:
-            is_true = changes.keeps_every_row and _has_same_labels(file, source, changes)
-            self._doomed += [paths.path] if adds_video or not is_true else []
+            is_valid = changes.keeps_every_row and _has_same_labels(file, source, changes)
+            if adds_video or not is_valid:
+                self._to_delete.append(paths.path)
         self._old_table = describe_old_table(paths)
         self._amendment = None
         if self.is_rewritten:
@@ -155,7 +161,7 @@ class _Update:
         has_new_recipe = paths.file_type == "parquet" and self._amendment
         if paths.is_table and (self._will_change or has_new_recipe):
             mark_table_outdated(writer, self._old_table)
-        for path in self._doomed:
+        for path in self._to_delete:
             with writing(path):
                 path.unlink(missing_ok=True)
         if self.is_rewritten:
@@ -166,9 +172,9 @@ class _Update:
             if self._amendment:
                 self._amendment.apply(paths.record)
         except OutputError as error:
-            if self._must_follow:
+            if self._must_store_paths:
                 raise
-            log.warning("%s Its rows are kept, but some changes may go unnoticed.", error)
+            log.warning("%s The rows are kept, but changes to the inputs may go unnoticed.", error)
             return False
         return bool(self._amendment)
 
@@ -180,16 +186,18 @@ class _Update:
         if len(changed := np.setdiff1d(changes.stale, np.append(unreadable, self._outdated))):
             log.warning("%s changed, and will be computed again: %s", *self._describe(changed))
         if len(self._outdated):
-            why = "may give other rows than in the release that computed them"
-            count, names = self._describe(self._outdated)
-            log.warning("%s %s, and will be computed again: %s", count, why, names)
+            log.warning(
+                "This release may give different rows for %s, which will be computed again: %s",
+                *self._describe(self._outdated),
+            )
         if count_dropped := len(changes.dropped):
             names = list_examples(self._dropped_ids, count_dropped)
             log.warning("Dropped the rows of %s: %s", format_count(count_dropped, "input"), names)
         if self._options.update:
-            log.info("Updating %s: %s kept.", path, format_count(len(changes.kept), "input"))
+            kept = format_count(len(changes.kept), "input")
+            log.info("Updating %s, and keeping the rows of %s.", path, kept)
         elif len(unreadable):
-            kept = "Their rows are kept, unless you pass --update."
+            kept = f"The stored rows are kept. To drop them, pass {option('--update', True)}."
             log.warning("%s can no longer be read: %s. %s", *self._describe(unreadable), kept)
 
     def _describe(self, positions: Array) -> tuple[str, str]:
@@ -204,7 +212,9 @@ def _open_matching_output(
     """Open an output that this run can continue, and count the inputs that it keeps unchecked."""
     if not paths.record.exists():
         found = next(filter(Path.exists, paths.files))
-        raise OutputError(f"{found} was not written by mxinspect, or lost its .run.h5.")
+        raise OutputError(
+            f"{found} was not written by mxinspect, or {paths.record.name} is missing."
+        )
     with ExitStack() as on_error:
         file = on_error.enter_context(read_record(paths))
         migrate.infer_listing(file, source, info.inputs_listing)
@@ -222,10 +232,10 @@ def _open_matching_output(
 
 def _refuse_other_run(file: RecordReader, info: RunInfo, ignored: list[str], update: bool) -> None:
     info = face_methods.adopt_earlier_method(info, file.info)
-    but_for_list = file.info.list_differences(info, [*ignored, "inputs_listing"])
-    if differences := but_for_list if update else file.info.list_differences(info, ignored):
-        advice = "" if but_for_list else " To compute only what is new, pass --update."
-        raise OutputError(f"{file.path} is from another run: {'; '.join(differences)}.{advice}")
+    besides_list = file.info.list_differences(info, [*ignored, "inputs_listing"])
+    if differences := besides_list if update else file.info.list_differences(info, ignored):
+        kind = OutputError if besides_list else _OtherInputList
+        raise kind(f"{file.path} is from another run: {'; '.join(differences)}.")
 
 
 def _refresh_info(stored: RunInfo, today: RunInfo, changes: Changes) -> RunInfo:

@@ -31,7 +31,7 @@ class PartInfo(TypedDict):
     inputs: int
     inputs_listing: str
     first_checksum: int
-    """That of the job's first input, since two arrays or sets of frames can have the same ids."""
+    """The checksum of the job's first input. Different arrays or frames can have the same ids."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +100,9 @@ class RunInfo:
             if before == after or name in ignored:
                 continue
             if before is None or after is None:
-                found.append(f"it was made {'with' if before else 'without'} {_FLAGS[name]}")
+                found.append(
+                    f"it was made {'with' if before else 'without'} {_OPTIONAL_STEPS[name]}"
+                )
             elif isinstance(before, dict):
                 changes = [(key, before.get(key), after.get(key)) for key in before | after]
                 listed = (f"{key} from {old} to {now}" for key, old, now in changes if old != now)
@@ -119,18 +121,18 @@ IDENTIFYING = {
     "inputs_listing": "the list of inputs",
     "preprocessing": "the preprocessing",
     "postprocessing": "the postprocessing",
-    "faces": "the finding of faces",
-    "face_alignment": "the alignment of faces",
-    "video": "the sampling of video",
+    "faces": "the face detection",
+    "face_alignment": "the face alignment",
+    "video": "the video sampling",
     "precision": "the precision",
     "dtype": "the stored type",
 }
 """The fields that tell one run from another, and what a message calls each."""
 
-_FLAGS = {
-    "faces": "--faces",
+_OPTIONAL_STEPS = {
+    "faces": "face detection",
     "face_alignment": "aligning faces on listed landmarks",
-    "video": "--every",
+    "video": "video sampling",
 }
 _ATTRIBUTES = [each.name for each in fields(RunInfo) if each.name != "others"]
 # These are stored as they are, and the other attributes as JSON.

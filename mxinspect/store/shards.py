@@ -192,7 +192,7 @@ class ShardOverlay:
 
 
 def _follows_without_gap(entries: Array) -> Array:
-    """Tell which entries begin their input, or go on exactly where its last such entry stopped.
+    """Tell which entries start an input, or continue it exactly where it last stopped.
 
     Others can only come from two runs that wrote at once, and would double or skip some rows.
     """

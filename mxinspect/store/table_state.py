@@ -1,4 +1,4 @@
-"""What a record knows of its Parquet or CSV table.
+"""Finding out whether a Parquet or CSV table is up to date with its record.
 
 `/table` is the stamp of the table that is up to date, or zeros while there is none. `/old_table`
 has the checksum and mode of the table before that one, which a run may therefore replace.

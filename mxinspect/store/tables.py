@@ -35,7 +35,10 @@ def check_table(writer: RowWriter) -> None:
     if writer.paths.file_type == "parquet":
         import_pyarrow()
     if writer.paths.is_table and (clashes := _OWN_COLUMNS & writer.row_shapes.keys()):
-        raise UsageError(f"A table has its own column {min(clashes)}. Write that layer to HDF5.")
+        raise UsageError(
+            f"The layer {min(clashes)} has the same name as a standard column of the table. "
+            "Write that layer to an .h5 file."
+        )
 
 
 def mark_table_outdated(writer: RowWriter, old_table: Array) -> None:

@@ -18,7 +18,7 @@ from mxinspect.types import Array
 
 
 def needs_rewrite(writer: RowWriter, changes: Changes) -> bool:
-    """Tell whether rows must move. Only format 1 can drop a row where it lies."""
+    """Tell whether the output must be copied. Only format 1 can drop a row in place."""
     if len(changes.stale) and not isinstance(writer, Format1Writer):
         return True
     return bool((changes.origins[changes.kept] != changes.kept).any())
@@ -39,7 +39,7 @@ def amend_in_place(writer: RowWriter, changes: Changes) -> None:
 def rewrite_output(
     writer: RowWriter, source: Source, info: RunInfo, changes: Changes, old_table: Array
 ) -> None:
-    """Replace the output with one for today's inputs that has all the valid rows."""
+    """Replace the output with one for the current inputs that has all the valid rows."""
     with (
         replace_output(writer.paths) as staged,
         closing(_read_valid_rows(writer, changes)) as batches,

@@ -17,6 +17,7 @@ from mxinspect.errors import OutputError, UsageError
 from mxinspect.inputs.batches import RowBatch
 from mxinspect.inputs.stamps import NO_STAT, STAMP
 from mxinspect.inputs.types import Reason
+from mxinspect.spelling import has_option, option
 from mxinspect.store import npy, record
 from mxinspect.store.paths import OutputPaths
 from mxinspect.store.record import HEADER_BYTES, StatusWriter
@@ -56,7 +57,7 @@ class RowWriter(ABC):
     group: ClassVar[str]
     """The prefix of the datasets that have an entry for each input."""
     unit: ClassVar[str]
-    """What messages call each thing that the run counts."""
+    """The noun that progress messages count: "row" or "input"."""
     failure_note: ClassVar[str]
     """Tells users how the file shows a failed input."""
 
@@ -87,7 +88,7 @@ class RowWriter(ABC):
         """Store a batch's rows, and then the status of its inputs."""
 
     def finish(self) -> None:
-        """Move any rows that are kept aside into the output. No input may be half done."""
+        """Move any rows from the shards into the output. No input may be half finished."""
 
     @property
     def row_bytes(self) -> int:
@@ -109,8 +110,10 @@ class RowWriter(ABC):
                 with np.errstate(over="raise", under="ignore"):
                     stored[layer] = np.ascontiguousarray(features, self.dtype)
             except FloatingPointError:
-                advice = "Start afresh in float32, or with --l2."
-                raise OutputError(f"{layer} has values too large for float16. {advice}") from None
+                raise OutputError(
+                    f"{layer} has values too large for float16. Start a new output with "
+                    f"{option('--dtype', 'float32')} or {option('--l2', True)}."
+                ) from None
         return stored
 
     def check_free_space(self, listing: Listing, copied_rows: int = 0) -> None:
@@ -122,9 +125,13 @@ class RowWriter(ABC):
         needed += record.count_text_bytes(listing.ids) * (2 if paths.is_npy else 1)
         needed += self.count * (record.BYTES_PER_ID + STAMP.itemsize) + _count_label_bytes(listing)
         if needed > (free := shutil.disk_usage(paths.path.parent).free):
+            advice = "Write to another disk"
+            if has_option("--pool"):
+                smaller = f"{option('--pool', 'avg')} or {option('--dtype', 'float16')}"
+                advice += f", or extract smaller rows with {smaller}"
             raise OutputError(
-                f"{paths.path} needs {decimal(needed)}, and its disk has {decimal(free)} "
-                "free. Write elsewhere, or shrink the rows with --pool avg or --dtype float16."
+                f"{paths.path} needs {decimal(needed)}, and its disk has {decimal(free)} free. "
+                f"{advice}."
             )
 
     def create(self, listing: Listing, info: RunInfo) -> None:
@@ -170,7 +177,7 @@ class RowWriter(ABC):
 
 
 def make_companion_datasets(paths: OutputPaths, old_table: Array) -> Arrays:
-    """Return the datasets by which a new record knows the other files of its output."""
+    """Return the datasets in which a new record tracks the other files of its output."""
     if paths.is_table:
         return {"table": np.zeros(1, STAMP), "old_table": old_table}
     return {"companion_stats": np.zeros((2, len(NO_STAT)), "<i8")} if paths.is_npy else {}
@@ -189,5 +196,5 @@ def _refuse_nested_names(layers: Collection[str]) -> None:
             if other != layer:
                 raise UsageError(
                     f"One HDF5 file cannot hold both {other} and {layer}, since a slash in a "
-                    "name makes a folder there. Extract them to separate files."
+                    "name makes an HDF5 group. Extract them to separate files."
                 )

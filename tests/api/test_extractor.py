@@ -128,7 +128,7 @@ def test_inputs_of_several_shapes_keep_their_order(total, tmp_path):
 
 def test_an_input_whose_row_would_differ_in_shape_is_named():
     model = model_of(apply("relu", "relu", variable("data")))
-    message = r"Input 1: data is \(3,\), not \(2,\)\. Its row would differ in shape"
+    message = r"Input 1: the shape of data is \(3,\), not \(2,\)\. Its row would differ in shape"
     with (
         mxinspect.Extractor(model, "relu") as extractor,
         pytest.raises(mxinspect.MxinspectError, match=message),

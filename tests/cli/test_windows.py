@@ -51,7 +51,7 @@ def test_a_reader_takes_no_lock(tmp_path, monkeypatch):
 
 def test_a_refusal_to_write_points_to_other_programs(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "sys", WINDOWS)
-    with pytest.raises(OutputError, match="another program has it open"), files.writing(tmp_path):
+    with pytest.raises(OutputError, match="program has the file open"), files.writing(tmp_path):
         raise PermissionError(errno.EACCES, "in use")
 
 

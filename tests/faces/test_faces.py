@@ -122,9 +122,9 @@ def test_an_interrupted_run_is_continued(extract, monkeypatch, name):
     ("options", "message"),
     [
         ({"min_score": 0.5}, "min_score from 0.8 to 0.5"),
-        ({"faces": detector(0.2)}, "finding of faces changed"),
+        ({"faces": detector(0.2)}, "face detection changed"),
         ({"faces": None}, "made with --faces"),
-        ({"every": 1}, "made without --every"),
+        ({"every": 1}, "made without video sampling"),
     ],
 )
 def test_other_settings_do_not_continue_it(extract, options, message):

@@ -114,7 +114,7 @@ def test_a_run_names_the_flag_if_it_would_help(
     monkeypatch.setattr("mxinspect.running.session.RunStatus", lambda *_: watch)
     caplog.set_level("INFO", "mxinspect")
     mxinspect.extract(demo, [photo(28, 28), photo(*data)], "fc7", tmp_path / "f.h5", **options)
-    assert caplog.text.count("--fast-decode") == is_told
+    assert caplog.text.count("fast_decode=True") == is_told
 
 
 def test_faces_are_still_cut_from_the_whole_photo(corpus, caplog):

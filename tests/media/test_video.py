@@ -120,7 +120,7 @@ def test_a_torn_video_keeps_its_first_rows_and_is_redone_once_mended(extract, tm
     torn = extract(path)
     assert (torn["inputs/status"], torn["inputs/reason"]) == (2, Reason.TRUNCATED)
     assert np.array_equal(torn[ROWS], whole[ROWS][:3])
-    with pytest.raises(mxinspect.MxinspectError, match="1 of 1 inputs failed"):
+    with pytest.raises(mxinspect.MxinspectError, match="1 of 1 input failed"):
         extract(path, strict=True)
     path.write_bytes(data)
     assert np.array_equal(extract(path)[ROWS], whole[ROWS])

@@ -198,7 +198,7 @@ def test_a_sample_among_many_classes_keeps_classes_together(demo, tmp_path):
     sample = read_sample(tmp_path / "f.h5", "fc7", 60)
     assert (len(sample.rows), sample.total) == (60, 600)
     assert set(np.unique(sample.labels, return_counts=True)[1]) == {3}
-    with pytest.raises(mxinspect.MxinspectError, match="Choose one with --layer"):
+    with pytest.raises(mxinspect.MxinspectError, match="Choose one with `layer`"):
         read_sample(tmp_path / "f.h5", None, 60)
 
 

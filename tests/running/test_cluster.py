@@ -97,6 +97,13 @@ def test_the_output_equals_a_local_run(address, cli, tmp_path, expected):
         assert file["stamps"]["checksum"].all()
 
 
+def test_a_worker_words_its_errors_for_the_command_line(address, cli, tmp_path):
+    options = "--ray", address, "--ray-workers", 1, "--engine", "onnxruntime", "--precision", "fp16"
+    error = cli("extract", "model", SAMPLES, "-l", "fc7", "-o", tmp_path / "f.h5", *options).err
+    assert "On a Ray worker" in error
+    assert "For fp16, use --engine torch" in error
+
+
 def test_a_killed_worker_loses_and_repeats_no_row(
     address, extract, tmp_path, expected, monkeypatch, caplog
 ):
@@ -160,7 +167,7 @@ def test_a_broken_image_still_fails_only_its_own_row(address, demo, paths, tmp_p
 
 @pytest.mark.parametrize("wanted", [{"workers": 3}, {"cpus": 2}, {"gpus": 1}])
 def test_resources_that_the_cluster_lacks_are_an_error(address, extract, wanted):
-    with pytest.raises(mxinspect.MxinspectError, match=r"no room.*1 CPUs with 0 GPUs"):
+    with pytest.raises(mxinspect.MxinspectError, match=r"no room.*1 CPU and 0 GPUs"):
         extract(ray=mxinspect.Ray(address, **wanted))
 
 

@@ -122,7 +122,7 @@ def test_overflow_is_not_hidden_by_openvino():
     weights = {"a": np.full((2, 1, 1, 1), 3e38, "f"), "b": np.float32([1, -1]).reshape(1, 2, 1, 1)}
     model, tensors = model_of(apply("relu", "out", mixed), **weights), np.full((1, 2, 4, 4), 9.0)
     assert np.isnan(mxinspect.Extractor(model, "out").embed(tensors)["out"]).all()
-    with pytest.raises(mxinspect.UnsupportedError, match="a has values so large"):
+    with pytest.raises(mxinspect.UnsupportedError, match="values of a are so large"):
         mxinspect.Extractor(model, "out", engine="openvino").embed(tensors)
 
 

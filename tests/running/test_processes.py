@@ -19,6 +19,8 @@ from mxinspect.engines import placement
 from mxinspect.engines.onnx_engine import OnnxEngine
 from mxinspect.errors import DeviceError, DeviceMemoryError
 from mxinspect.running.remote import processes
+from mxinspect.running.remote.child_process import ChildProcess
+from mxinspect.spelling import option, running_command
 from tests.support import ROOT, SAMPLES, assert_close, read_output, stop_after
 
 PATIENCE = 60  # seconds; reached only when a test fails
@@ -80,6 +82,16 @@ def extract(demo, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.parametrize(("flags", "text"), [(None, "pool='avg'"), ({"--pool"}, "--pool avg")])
+def test_a_child_process_names_options_as_its_parent_does(flags, text):
+    with running_command(flags):
+        child = ChildProcess("A child")
+    try:
+        assert child.call(option, "--pool", "avg") == text
+    finally:
+        child.kill()
+
+
 def test_an_interrupted_run_ends_with_the_rows_of_one_process(
     extract, demo, tmp_path, monkeypatch, caplog
 ):
@@ -94,7 +106,7 @@ def test_an_interrupted_run_ends_with_the_rows_of_one_process(
     assert summary.failed == 1
     for ours, plain in zip(*(read_output(tmp_path / n) for n in ("f.h5", "plain.h5")), strict=True):
         assert_close(ours, plain, 1e-5)
-    assert "cuda:1 is out of memory; its batch is now 4." in caplog.messages
+    assert "cuda:1 ran out of memory, so its batch size is now 4." in caplog.messages
     with h5py.File(tmp_path / "f.h5") as file:
         assert file.attrs["devices"] == '["cuda:0", "cuda:1"]'
         assert file["stamps"]["checksum"].all()

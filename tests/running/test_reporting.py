@@ -17,3 +17,8 @@ def test_a_video_counts_once_wherever_its_frames_give_a_warning(caplog):
         )
     )
     assert "(2 inputs, such as '0.mp4')" in caplog.text
+
+
+def test_a_warning_names_the_option_that_helps(caplog):
+    list(log_warnings([RowBatch({0: "a.mp4"}, warnings={0: InputWarning.NEEDS_EVERY})]))
+    assert caplog.messages[0].endswith("pass every=1.")

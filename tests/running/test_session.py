@@ -84,7 +84,9 @@ def test_out_of_memory_halves_the_batch_and_goes_on(workers, caplog):
     workers.cue = cue
     assert workers.embed(21, devices=1, batch_size=8) == list(range(21))
     notices = [message for message in caplog.messages if "out of memory" in message]
-    assert notices == [f"cpu is out of memory; its batch is now {size}." for size in (4, 2)]
+    assert notices == [
+        f"cpu ran out of memory, so its batch size is now {size}." for size in (4, 2)
+    ]
 
 
 def test_out_of_memory_on_a_single_row_is_an_error(workers):

@@ -60,7 +60,7 @@ def test_quiet_leaves_only_warnings(cli, folder, tmp_path, monkeypatch):
     quiet = cli("extract", MODEL, folder, "-o", tmp_path / "f.h5", "--quiet")
     assert (quiet.status, quiet.out) == (0, "")
     starts = [line.split()[0] for line in quiet.err.splitlines()]
-    assert starts == ["Guessed", "Skipped", "1", "Failed"]
+    assert starts == ["Guessed", "Skipped", "1", "The"]
     assert "inputs/s" in cli("extract", MODEL, folder, "-o", tmp_path / "g.h5").err
 
 
@@ -85,10 +85,14 @@ def test_inputs_without_a_face_are_counted(cli, tmp_path, suffix):
     model = toys.saved(toys.embedder(), tmp_path / "model")
     detector = toys.saved(toys.detector(), tmp_path / "detector")
     command = "extract", model, album, "-l", "pre_fc1", "--faces", detector, "-o", output, "--json"
-    for _ in range(2):
+    for work in (
+        r"Wrote 6 rows from 6 inputs to \S+ in [\d.]+ s\.",
+        r"Processed 1 input for \S+ in [\d.]+ s\. It has 6 rows from 6 inputs\.",
+    ):
         outcome = cli(*command)
         assert json.loads(outcome.out)["without_faces"] == 2
-        assert outcome.err.endswith("It has 6 rows from 6 inputs, of which 2 had no face.\n")
+        last = outcome.err.splitlines()[-1]
+        assert re.fullmatch(rf"{work} No face was found in 2 inputs\.", last)
     assert "5 done (2 without a face), 1 failed" in cli("info", output).out
     assert json.loads(cli("info", output, "--json").out)["without_faces"] == 2
     with mxinspect.open_features(output) as file:

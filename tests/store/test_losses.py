@@ -25,7 +25,7 @@ def empty(share):
 
 def assert_needs_prune(run, inputs, named, dropped=3):
     before = (path := named[0].parent / "f.h5").read_bytes()
-    with pytest.raises(MxinspectError, match=f"{named[1]}.*--prune"):
+    with pytest.raises(MxinspectError, match=f"{named[1]}.*prune=True"):
         run(inputs, update=True)
     assert path.read_bytes() == before
     summary = run(inputs, prune=True)

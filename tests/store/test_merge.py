@@ -60,7 +60,8 @@ def test_missing_doubled_and_unfinished_parts_are_all_named(run, folder, tmp_pat
     assert refusal([first, copy, tmp_path / "cut*"], tmp_path).splitlines()[1:] == [
         "Missing: 1/5, 2/5, 4/5.",
         "Given more than once: 0/5 (first.h5 and copy.h5).",
-        "Unfinished: cut.csv (part 3/5) lacks 1 of 2 inputs. Run extract on each again.",
+        "Unfinished: cut.csv (part 3/5) lacks 1 of 2 inputs. "
+        "Run `mxinspect extract` again for each unfinished part.",
     ]
     assert "(first.h5 and first.h5)" in refusal([first, first], tmp_path)
     assert "video.csv (part 0/1) lacks 9 of 10" in refusal(tmp_path / "video*", tmp_path)
@@ -73,7 +74,7 @@ def test_missing_doubled_and_unfinished_parts_are_all_named(run, folder, tmp_pat
     [
         ({"l2": True}, "different recipes: the postprocessing changed (l2 from False to True)"),
         ({"dtype": "float16"}, "the stored type changed (from float32 to float16)"),
-        ({"every": 1}, "it was made without --every"),
+        ({"every": 1}, "it was made without video sampling"),
         ({"shard": "2/4"}, "different numbers of parts"),
     ],
 )
@@ -98,7 +99,7 @@ def test_parts_of_different_lists_are_refused_until_all_are_run_again(run, folde
 def test_two_arrays_of_one_length_are_not_mixed(run, tmp_path):
     arrays = np.array(DIGITS[:4]), np.array(DIGITS[4:8])
     parts = [run(arrays[x], f"part{x}.h5", shard=(x, 2)).path for x in range(2)]
-    assert "the same names, but the first has other content" in refusal(parts, tmp_path)
+    assert "the same names, but the first input has other content" in refusal(parts, tmp_path)
 
 
 def test_each_machine_may_have_its_own_copy_of_the_inputs(run, folder, parts, tmp_path):
@@ -119,7 +120,7 @@ def test_files_that_are_not_parts_are_named(run, folder, parts, tmp_path):
     for name, message in {
         "part0.log": "part0.log is not a feature file",
         "photos": "photos is a folder",
-        "cut.h5": "cut.h5 is not a whole mxinspect output file",
+        "cut.h5": "cut.h5 is not a complete mxinspect output file",
         "other.h5": "other.h5 was not written by mxinspect",
         "whole.h5": "whole.h5 is not a part of a job",
         "lone.csv": "lone.csv has no lone.csv.run.h5 beside it",
@@ -135,7 +136,7 @@ def test_files_that_are_not_parts_are_named(run, folder, parts, tmp_path):
 def test_an_edited_part_is_refused(run, folder, parts, tmp_path):
     array = run(folder, "array.npy", shard="2/3").path
     np.save(array, np.load(array) * 2)
-    assert "array.npy was altered since its run" in refusal([*parts[:2], array], tmp_path)
+    assert "array.npy was changed after" in refusal([*parts[:2], array], tmp_path)
     with h5py.File(parts[1], "r+") as file:
         file["labels"][0] = 1
     assert "labels of part1.h5 were edited" in refusal(parts, tmp_path)
@@ -163,7 +164,7 @@ def test_no_part_is_ever_replaced(run, folder, tmp_path):
     (tmp_path / "link.npy").hardlink_to(parts[0])
     before = {path: path.read_bytes() for path in tmp_path.glob("*.*")}
     for name in ("part0.npy", "part1.run.h5", "link.npy", "part1.NPY"):
-        with pytest.raises(UsageError, match=r"one of the inputs|a part of the output"):
+        with pytest.raises(UsageError, match=r"one of the inputs|a companion file of the output"):
             merge(parts, tmp_path / name, overwrite=True)
     assert {path: path.read_bytes() for path in tmp_path.glob("*.*")} == before
 
@@ -174,7 +175,7 @@ def test_an_existing_file_needs_overwrite_and_keeps_its_mode(run, folder, parts,
     output = tmp_path / f"all{suffix}"
     output.write_text("mine")
     output.chmod(0o600)
-    assert "pass --overwrite" in refusal(parts, tmp_path, name=output.name)
+    assert "pass overwrite=True" in refusal(parts, tmp_path, name=output.name)
     with lock_output(output), pytest.raises(OutputError, match="Another run"):
         merge(parts, output, overwrite=True)
     assert output.read_text() == "mine"

@@ -109,5 +109,5 @@ def test_a_released_array_is_checked_from_its_first_rerun_on(tmp_path, monkeypat
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/fixtures/86ae135", tmp_path / "released"))
     mxinspect.extract(mxinspect.load("model"), "photos", "fc", path := "finished/images.npy")
     np.save(path, np.load(path)[::-1].copy())
-    with pytest.raises(mxinspect.MxinspectError, match="rows differ"):
+    with pytest.raises(mxinspect.MxinspectError, match="They differ in"):
         mxinspect.open_features(path)

@@ -154,7 +154,7 @@ def test_no_stale_row_passes_for_current(rows, tmp_path, monkeypatch, caplog, na
                 assert_complete()
                 continue
             assert name != "f.h5"
-            assert "Move it away" in advice or "--overwrite" in advice
+            assert "Move it away" in advice or "overwrite=True" in advice
 
         shutil.rmtree(out)
         shutil.copytree(chance.choice(late), out)  # the next round begins with an interrupted run

@@ -138,7 +138,7 @@ def test_an_output_that_would_mislead_or_destroy_is_refused(tmp_path, monkeypatc
     assert {path.name for path in tmp_path.iterdir()} == {"models", "pipe"}
 
 
-@pytest.mark.parametrize("fault", ["damaged", "altered"])
+@pytest.mark.parametrize("fault", ["damaged", "changed"])
 def test_a_spoiled_npy_is_not_called_complete(demo, tmp_path, fault):
     path = tmp_path / "rows.npy"
     mxinspect.extract(demo, SAMPLES, LAYER, path)
@@ -177,7 +177,7 @@ def test_a_repacked_file_is_not_written_into(demo, output, monkeypatch):
     with h5py.File(output, "r+") as file:
         rows = file["features"].pop(LAYER)[:]
         file["features"].create_dataset(LAYER, data=rows, compression="gzip")
-    with pytest.raises(mxinspect.MxinspectError, match="was altered"):
+    with pytest.raises(mxinspect.MxinspectError, match="was changed after"):
         mxinspect.extract(demo, SAMPLES, LAYER, output)
 
 
@@ -190,7 +190,7 @@ def test_failed_images_keep_their_rows_and_are_retried(extract, output, tmp_path
     outcome = extract(inputs=folder)
     rows, status = read_output(output)
     assert outcome.status == 0
-    assert f"1 failed (not an image): '1/{broken.name}'" in outcome.err
+    assert f"1 input failed (not an image): '1/{broken.name}'" in outcome.err
     assert np.flatnonzero(status == 2).tolist() == [17]
     assert np.isnan(rows[17]).all()
     assert_close(np.delete(rows, 17, 0), np.delete(expected, 17, 0))
@@ -207,7 +207,7 @@ def test_the_status_is_1_if_every_input_fails(extract, tmp_path):
     (tmp_path / "a.png").write_text("no")
     outcome = extract(inputs=tmp_path / "a.png")
     assert outcome.status == 1
-    assert "1 of 1 inputs failed" in outcome.err
+    assert "1 of 1 input failed" in outcome.err
 
 
 def test_npy_output_has_ids_beside_it_and_resumes(demo, tmp_path, monkeypatch, expected):

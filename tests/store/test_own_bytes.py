@@ -38,7 +38,7 @@ def test_an_array_that_was_saved_again_is_not_trusted(run, folder, tmp_path, mon
     np.save(path, np.load(path) / 2)
     before = read_all(tmp_path)
     for use in (lambda: run(folder, path, update=True), lambda: mxinspect.open_features(path)):
-        with pytest.raises(MxinspectError, match=f"{10 if finished else 4} of its rows differ"):
+        with pytest.raises(MxinspectError, match=f"differ in {10 if finished else 4} rows"):
             use()
     assert read_all(tmp_path) == before
 
@@ -95,7 +95,7 @@ def test_a_csv_from_a_released_update_that_was_cut_off(tmp_path, monkeypatch, is
 ADDITIONS = {
     "/features/pca": lambda file: file.create_dataset("features/pca", (10, 2), "f"),
     "attribute note of /ids": lambda file: file["ids"].attrs.create("note", 1),
-    "other ids or labels": lambda file: file["labels"].write_direct(np.zeros(10, int)),
+    "edited ids or labels": lambda file: file["labels"].write_direct(np.zeros(10, int)),
 }
 
 
@@ -164,7 +164,7 @@ def test_an_output_without_an_extension_is_updated(run, folder):
 
 def test_the_record_of_a_table_is_not_an_output_of_its_own(run, folder):
     run(folder, "f.csv")
-    with pytest.raises(MxinspectError, match="is a part of the output"):
+    with pytest.raises(MxinspectError, match="is a companion file of the output"):
         run(folder, "f.csv.run.h5", update=True)
 
 
@@ -200,7 +200,7 @@ def test_a_file_that_is_deleted_during_the_run_fails_it(
 def test_a_run_whose_rows_did_not_reach_the_disk_fails(run, folder, tmp_path, monkeypatch):
     write, shards = Format2Writer.write, tmp_path / "f.h5.shards"
     monkeypatch.setattr(Format2Writer, "write", lambda *x: write(*x) or os.truncate(shards, 0))
-    with pytest.raises(MxinspectError, match="still lacks 10 of its inputs"):
+    with pytest.raises(MxinspectError, match="still lacks 10 inputs"):
         run(folder, every=1)
 
 
@@ -254,6 +254,6 @@ def test_a_damaged_output_gives_a_message(run, folder, name, options):
 def test_overwrite_replaces_an_output_with_damaged_attributes(run, folder):
     path = run(folder).path
     path.write_bytes(path.read_bytes().replace(b"format_version\0\0", bytes(16)))
-    with pytest.raises(MxinspectError, match="--overwrite"):
+    with pytest.raises(MxinspectError, match="overwrite=True"):
         run(folder)
     assert run(folder, update=True, overwrite=True).computed == 10

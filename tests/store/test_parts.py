@@ -66,7 +66,7 @@ def test_an_empty_part_can_be_read_and_updated(run, cli, folder, suffix, options
     [
         ("0/2", "1/2", "is part 0/2, not part 1/2. Give each part an output of its own"),
         ("0/2", "0/3", "is part 0/2, not part 0/3"),
-        ("0/1", None, "is part 0/1 of a job. Pass --shard 0/1"),
+        ("0/1", None, "is part 0/1 of a job. Pass shard='0/1'"),
         (None, "0/1", "is a whole job, not part 0/1"),
     ],
 )
@@ -85,7 +85,7 @@ def test_an_update_keeps_the_rows_that_stay_in_the_part(run, folder, tmp_path):
     parts = run_parts(run, folder, 3, ".csv")
     for digit in range(6):
         put(folder / f"b/x{digit}.bmp", 20 + digit)
-    with pytest.raises(OutputError, match="--update"):
+    with pytest.raises(OutputError, match="update=True"):
         run(folder, parts[1].name, shard="1/3")
     updated = [run(folder, f"part{x}.csv", shard=(x, 3), update=True) for x in range(3)]
     assert [(x.computed, x.dropped) for x in updated] == [(2, 0), (4, 0), (6, 0)]
@@ -105,7 +105,7 @@ def test_a_part_keeps_its_rows_if_most_of_the_job_is_gone(run, tmp_path):
     run(folder, shard="1/5")
     for digit in range(4, 10):
         shutil.rmtree(folder / str(digit))
-    with pytest.raises(OutputError, match=r"had 100 inputs, and now has 40.*--prune"):
+    with pytest.raises(OutputError, match=r"had 100 inputs, and now has 40.*prune=True"):
         run(folder, shard="1/5", update=True)
     assert run(folder, shard="1/5", prune=True).rows == 8
 

@@ -28,8 +28,8 @@ def test_a_video_fails_until_every_is_added_which_recomputes_no_photo(
     put_film(folder / video)
     summary = run(inputs := f"{folder}{pattern}", name)
     assert (summary.rows, summary.failed) == (11, 1)
-    assert "1 failed (video among images)" in caplog.text
-    assert "--every" in caplog.text
+    assert "1 input failed (video among images)" in caplog.text
+    assert "every=1" in caplog.text
     summary = run(inputs, name, every=1)
     assert (summary.rows, summary.computed, summary.failed) == (12, 1, 0)
     assert_as_fresh(run, summary, inputs, every=1)

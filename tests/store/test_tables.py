@@ -152,7 +152,7 @@ def test_a_parquet_file_may_be_filtered_and_sorted(demo, tmp_path):
 def test_a_table_of_no_rows_has_its_columns(demo, table, tmp_path):
     need_module("av")
     (tmp_path / "a.mp4").write_text("no video")
-    with pytest.raises(mxinspect.MxinspectError, match="1 of 1 inputs failed"):
+    with pytest.raises(mxinspect.MxinspectError, match="1 of 1 input failed"):
         mxinspect.extract(demo, tmp_path / "a.mp4", "fc7", table, every=1)
     assert load("pandas", table)["id"] == []
     with mxinspect.open_features(table) as file:
@@ -180,7 +180,7 @@ def test_overwriting_hdf5_that_is_named_csv_gives_csv(demo, tmp_path, monkeypatc
         mxinspect.extract(demo, SAMPLES, "fc7", path, overwrite=True, batch_size=8)
     assert mxinspect.extract(demo, SAMPLES, "fc7", path).computed == 92
     assert len(load("pandas", path)["id"]) == 100
-    with pytest.raises(mxinspect.UsageError, match="would not be"):
+    with pytest.raises(mxinspect.UsageError, match="must be a regular file"):
         mxinspect.extract(
             demo, SAMPLES, "fc7", shutil.copy(old, tmp_path / "a.png"), overwrite=True
         )

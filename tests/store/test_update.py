@@ -132,7 +132,7 @@ def test_an_update_that_would_lose_most_rows_needs_overwrite(run, folder, tmp_pa
         path.unlink()
         if loss.endswith("names"):
             put(path if loss == "same names" else path.with_stem(f"x{digit}"), digit)
-    with pytest.raises(mxinspect.MxinspectError, match=r"--overwrite|--prune"):
+    with pytest.raises(mxinspect.MxinspectError, match=r"overwrite=True|prune=True"):
         run(inputs, update=True)
     assert (tmp_path / "f.h5").read_bytes() == before
     summary = run(inputs, update=True, overwrite=True, max_failed=6)
@@ -222,7 +222,9 @@ def test_a_tiny_folder_may_have_all_its_photos_replaced(run, tmp_path, files):
 
     run(fill(0))
     if files > 1:
-        with pytest.raises(mxinspect.MxinspectError, match="replaced or reordered, pass --update"):
+        with pytest.raises(
+            mxinspect.MxinspectError, match="replaced or reordered, pass update=True"
+        ):
             run(fill(50))
     summary = run(fill(50), update=files > 1)
     assert summary.computed == files
@@ -235,3 +237,15 @@ def test_an_update_keeps_the_attributes_that_a_user_added(run, folder):
     put(folder / "a/new.bmp", 50)
     with h5py.File(run(folder, update=True).path) as file:
         assert file.attrs["notes"].tolist() == [1, 2]
+
+
+def test_another_list_of_inputs_gets_one_piece_of_advice(run, folder):
+    path = run(folder).path
+    put(folder / "a/new.bmp", 20)
+    with pytest.raises(mxinspect.OutputError) as raised:
+        run(folder)
+    assert str(raised.value) == (
+        f"{path} is from another run: the list of inputs changed. If inputs were added or removed, "
+        "pass update=True. Otherwise, choose another output, or replace this one with "
+        "overwrite=True."
+    )

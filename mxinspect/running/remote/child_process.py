@@ -18,6 +18,7 @@ from typing import IO, Any, NamedTuple
 
 from mxinspect.errors import DeviceError, MxinspectError
 from mxinspect.files import write_all
+from mxinspect.spelling import get_command_flags, running_command
 
 _GREETING = b"mxinspect is listening\n"
 _LAUNCH = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _serve; _serve()"
@@ -42,7 +43,8 @@ class _Crash(NamedTuple):
 class ChildProcess:
     """A new Python process that runs one call at a time. Error messages call it `name`.
 
-    It inherits the open `files`, and gets `environment` on top of this process's variables.
+    It inherits the open `files`, and gets `environment` on top of this process's variables. Its
+    messages name flags or Python arguments, as this process's do when it is created.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class ChildProcess:
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self._name, self._has_greeted = name, False
+        self._command_flags = get_command_flags()
         self._caller = ThreadPoolExecutor(1)
 
     def submit(self, function: Callable[..., Any], *arguments: object) -> Future[Any]:
@@ -90,6 +93,7 @@ class ChildProcess:
         try:
             if not self._has_greeted:  # a site's own start-up code may print first
                 self._has_greeted = any(line.endswith(_GREETING) for line in process.stdout)
+                _send(process.stdin, self._command_flags)
             _send(process.stdin, message)
             return pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
@@ -126,7 +130,8 @@ def _serve() -> None:
 
 
 def _answer_calls() -> None:
-    with suppress(OSError):
+    """In the child: run the parent's calls. The first message holds its command's flags."""
+    with suppress(OSError), running_command(_inbox.get()):
         while True:
             function, arguments = _inbox.get()
             try:

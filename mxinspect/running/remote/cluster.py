@@ -20,6 +20,8 @@ from mxinspect.planning.plan import Plan
 from mxinspect.running.remote.dispatch import ATTEMPTS, WAIT_SECONDS, Connection, Transport
 from mxinspect.running.remote.ray_connection import connect_to_ray, import_ray
 from mxinspect.running.remote.worker import InputRange, Report, Worker
+from mxinspect.spelling import get_command_flags, running_command
+from mxinspect.text import format_count
 from mxinspect.version import __version__
 
 ray = import_ray()
@@ -45,12 +47,21 @@ def fit_workers(wanted: Ray, nodes: Sequence[tuple[float, float]]) -> tuple[int,
         (c for c in choices if count_workers_for_cpus(c) >= max(count, 1)), default=1
     )
     if count_workers_for_cpus(cpus) < (wanted.workers or 1):
-        have = abridge(f"{c:g} CPUs with {g:g} GPUs" for c, g in nodes)
+        have = abridge(_describe_hardware(*node) for node in nodes)
         raise DeviceError(
-            f"The cluster has no room for {wanted.workers or 1} workers with {cpus} CPUs and "
-            f"{wanted.gpus:g} GPUs each. Its nodes have {have}."
+            f"The cluster has no room for {_describe_workers(wanted.workers or 1, cpus, wanted)}. "
+            f"Its nodes have {have}."
         )
     return wanted.workers or count_workers_for_cpus(cpus), cpus
+
+
+def _describe_hardware(cpus: float, gpus: float) -> str:
+    return f"{cpus:g} CPU{'' if cpus == 1 else 's'} and {gpus:g} GPU{'' if gpus == 1 else 's'}"
+
+
+def _describe_workers(count: int, cpus: int, wanted: Ray) -> str:
+    hardware, each = _describe_hardware(cpus, wanted.gpus), "" if count == 1 else " each"
+    return f"{format_count(count, 'Ray worker')} with {hardware}{each}"
 
 
 class Cluster(Transport):
@@ -67,10 +78,11 @@ class Cluster(Transport):
         self._connection.enter_context(connect_to_ray(wanted.address))
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         count, cpus = fit_workers(wanted, [(n.get("CPU", 0), n.get("GPU", 0)) for n in nodes])
+        # Outputs store this text, so its wording must stay the same.
         self.devices = (f"{count} Ray workers with {cpus} CPUs and {wanted.gpus:g} GPUs each",)
-        log.info("Starting %s.", *self.devices)
+        log.info("Starting %s.", _describe_workers(count, cpus, wanted))
         job = self._plan, self._source, replace(self._resources, cpus=cpus), self._source.paths()
-        self._job = [ray.put(each) for each in job]
+        self._job = [ray.put(each) for each in (*job, get_command_flags())]
         self._actor_class = ray.remote(num_cpus=cpus, num_gpus=wanted.gpus)(WorkerActor)
         self._replacements_left = ATTEMPTS * count
         return [self._start_worker() for _ in range(count)]
@@ -94,15 +106,17 @@ class Cluster(Transport):
         """Raise if a worker could not open an input that this machine can, as with a lost mount."""
         unopened = (Reason.MISSING, Reason.UNREADABLE)
         positions = [position for position, why in batch.failures.items() if why in unopened]
-        for each in self._source.inputs(positions) if positions else ():
+        if not positions:
+            return
+        for each in self._source.inputs(positions):
             if checksum(each.sample) != NO_CHECKSUM:
                 raise _make_unreadable_error(each.id)
 
     def check_waiting(self) -> None:
         if not any(self._placed[worker].done() for worker in self._actors):
             raise DeviceError(
-                f"Ray placed no worker in {WAIT_SECONDS} seconds: the cluster's resources "
-                "are taken or gone. Finished rows are kept."
+                f"Ray placed no worker in {WAIT_SECONDS} seconds, because the cluster's resources "
+                "are in use or gone. Finished rows are kept."
             )
 
     def close(self) -> None:
@@ -129,10 +143,12 @@ class WorkerActor:
         """Open the engines. The job is fetched late, as another version may fail to unpickle it."""
         if version != __version__:
             raise DeviceError(
-                f"It has mxinspect {__version__} and this machine has {version}. "
+                f"The worker has mxinspect {__version__} and this machine has {version}. "
                 "Install the same version on every node."
             )
-        plan, source, resources, paths = ray.get(job)
+        plan, source, resources, paths, command_flags = ray.get(job)
+        self._spelling = ExitStack()  # never closed: it lasts as long as the actor's process
+        self._spelling.enter_context(running_command(command_flags))
         if missing := [path for path in paths if not path.exists()]:
             raise _make_unreadable_error(missing[0])
         devices = build_resources("all" if has_gpus else None, engine=resources.engine).devices
@@ -145,4 +161,6 @@ class WorkerActor:
 
 
 def _make_unreadable_error(path: object) -> InputError:
-    return InputError(f"A Ray worker cannot read {path}. Every node needs the inputs at one path.")
+    return InputError(
+        f"A Ray worker cannot read {path}. The inputs must be at the same path on every node."
+    )

@@ -15,7 +15,7 @@ from mxinspect.running.progress import RunStatus
 from mxinspect.running.remote.worker import InputRange, Report
 
 ATTEMPTS = 4
-"""How often a range is tried, if the workers that compute it are lost."""
+"""How many times a range is tried, if the workers that compute it are lost."""
 
 _RANGES_PER_WORKER = 2  # one is computed while the rows of the other travel
 _RANGE_SECONDS, _RANGE_BYTES = 0.25, 64 << 20

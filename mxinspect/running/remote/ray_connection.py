@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from mxinspect.errors import DeviceError, UsageError, install_hint
+from mxinspect.spelling import option
 
 _CONNECT_SECONDS = 5
 _LOCAL_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -22,7 +23,7 @@ def import_ray() -> Any:
     try:
         return import_module("ray")
     except ImportError:
-        raise DeviceError(f"Ray is not installed; {install_hint('ray')}.") from None
+        raise DeviceError(f"Ray is not installed. To use it, {install_hint('ray')}.") from None
 
 
 @contextmanager
@@ -60,8 +61,8 @@ def confine_ray_to_loopback() -> Iterator[None]:
         originals = constants.ENABLE_RAY_CLUSTER, node.start_api_server
     except (AttributeError, ImportError):
         raise DeviceError(
-            f"--ray local cannot keep Ray {ray.__version__} off the network. Leave out --ray, "
-            "or start a cluster yourself and pass --ray auto."
+            f"{option('--ray', 'local')} cannot keep Ray {ray.__version__} off the network. Run "
+            f"without Ray, or start a cluster yourself and pass {option('--ray', 'auto')}."
         ) from None
     environment = {name: os.environ[name] for name in _LOCAL_ENVIRONMENT if name in os.environ}
     os.environ.update(_LOCAL_ENVIRONMENT)
@@ -99,4 +100,4 @@ def _parse_address(address: str) -> tuple[str, int]:
             return parts.hostname, parts.port
     except ValueError:
         pass
-    raise UsageError(f"--ray takes auto, local or HOST:PORT, not {address}.")
+    raise UsageError(f"{option('--ray')} takes auto, local or HOST:PORT, not {address}.")
