@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checkpoint.constants import store_constants
+from mxinspect.checkpoint.locate import expand_home
 from mxinspect.checkpoint.view import View
-from mxinspect.errors import CheckpointError, LayerError, UsageError, did_you_mean
+from mxinspect.errors import CheckpointError, LayerError, OutputError, UsageError, did_you_mean
 from mxinspect.exports.replacing import apply_update, read_base_checkpoint, replace_in_memory
 from mxinspect.findings.shape.model_inputs import Origin, find_inputs, warn_of_inferred_shapes
 from mxinspect.graph.graph import Graph
@@ -29,10 +31,8 @@ if TYPE_CHECKING:
 class Model:
     """A checkpoint, or a cut of one, with the methods of an MXNet Symbol. Get one from `load`.
 
-    A Model never changes, and cutting one copies no weights. Pickling or deep-copying it does.
+    A Model is immutable. Its cuts share its weights, whereas a pickle or a deep copy has its own.
     """
-
-    __match_args__ = ("_view",)
 
     def __init__(self, checkpoint: Checkpoint, graph: Graph | None = None) -> None:
         self._view = View(checkpoint, graph.heads if graph else None)
@@ -112,9 +112,9 @@ class Model:
     def with_params(self, arrays: Mapping[str, Any]) -> Model:
         """Return a Model in which these arrays replace those of the same names.
 
-        They may be NumPy's, MXNet's or PyTorch's, and may be the `state_dict` of `to_torch` or of
-        exported source. They are copied, and this Model stays as it is. The CheckpointError for
-        wrong names or shapes lists them all.
+        `arrays` maps names to NumPy, MXNet or PyTorch arrays. It may be the `state_dict` of
+        `to_torch` or of exported source. The arrays are copied, and this Model is not changed.
+        Raise a CheckpointError that lists all wrong names and shapes, if there are any.
         """
         if not (isinstance(arrays, Mapping) and all(isinstance(name, str) for name in arrays)):
             raise UsageError('Pass the arrays by name, as in with_params({"fc8_bias": array}).')
@@ -124,10 +124,11 @@ class Model:
         return Model(new, new.graph.cut(heads) if heads else None)
 
     def start_from(self, layers: str | Sequence[str], shape: ShapeOption = None) -> Model:
-        """Return the Model that follows one or more layers, and takes their values as inputs.
+        """Return the part of the Model after some layers, which takes their values as inputs.
 
-        The inputs have the layers' full names. `shape` is that of this model's input, from which
-        theirs follow. If a connection bypasses the layers, the LayerError names the missing ones.
+        The new inputs have the layers' full names. Their shapes are inferred from `shape`, the
+        shape of this model's input. If a connection bypasses the layers, raise a LayerError that
+        names the other layers that are needed.
         """
         from mxinspect.planning.starting import start_from  # slow to import
 
@@ -143,7 +144,7 @@ class Model:
         return found
 
     def layers(self, shape: ShapeOption = None, *, match: str | None = None) -> list[Layer]:
-        """Return the rows of `mxinspect layers`, or those whose name or operator fits a glob."""
+        """Return the rows of `mxinspect layers`, or those whose name or operator matches."""
         return list_layers(self._view, shape, match)
 
     def blocks(self, shape: ShapeOption = None) -> list[Block]:
@@ -188,10 +189,9 @@ class _NoSuchOutput(LayerError, IndexError):
 
 def view_of(model: Model) -> View:
     """Return the View inside a Model, which is what the rest of the package works on."""
-    match model:
-        case Model(view):
-            return view
-    raise UsageError(f"Pass a Model, such as mxinspect.load({model!r:.80}).")
+    if not isinstance(model, Model):
+        raise UsageError(f"Pass a Model, such as mxinspect.load({model!r:.80}).")
+    return model._view  # noqa: SLF001 (a public attribute would become part of the API)
 
 
 def load(
@@ -205,29 +205,59 @@ def load(
     """Open a checkpoint. Each weight is read only when it is needed.
 
     `model` is a prefix (`model-0000`, `model`, `model,0`), either file, a folder or an archive.
-    `params` names a weights file that follows no convention. The arrays of a `.safetensors` or
+    `params` names a weights file with any other name. The arrays of a `.safetensors` or
     `.npz` file replace the model's own, as in `with_params`. Weights from Gluon's zoos need no
     symbol: their network is recognised, or named by `network`.
 
     `constants` gives numbers or a `.npy` file, by name, for inputs that are the same for every
     sample. They then count as weights.
     """
-    path = Path(params) if params else None
-    checkpoint = read_base_checkpoint(os.fspath(model), epoch, path)
-    if network is not None or not checkpoint.graph.heads:
-        from mxinspect.architectures.recognise import recognise_network  # most models never need it
+    path = expand_home(params) if params else None
+    with explain_feature_files(model, path):
+        checkpoint = read_base_checkpoint(os.fspath(model), epoch, path)
+        if network is not None or not checkpoint.graph.heads:
+            from mxinspect.architectures.recognise import recognise_network  # seldom needed
 
-        checkpoint = recognise_network(checkpoint, network)
-    if mismatch := checkpoint.mismatch:
-        apply_update(checkpoint, path)  # which lists the wrong names, if it has a graph for them
-        raise CheckpointError(mismatch)
+            checkpoint = recognise_network(checkpoint, network)
+        if mismatch := checkpoint.mismatch:
+            apply_update(checkpoint, path)  # its error lists the wrong names, if there is a graph
+            raise CheckpointError(mismatch)
     if constants:
-        checkpoint = store_constants(checkpoint, constants, _list_firm_shapes(checkpoint))
+        checkpoint = store_constants(checkpoint, constants, _list_reliable_shapes(checkpoint))
     return Model(apply_update(checkpoint, path))
 
 
-def _list_firm_shapes(checkpoint: Checkpoint) -> dict[str, Shape]:
-    """Return the input shapes that are no guess, or that are too small to be an image's."""
+@contextmanager
+def explain_feature_files(*names: PathLike | None) -> Iterator[None]:
+    """Replace a CheckpointError by a clearer one if one of these files was written by `extract`."""
+    try:
+        yield
+    except CheckpointError:
+        for name in filter(None, names):
+            if _is_feature_file(expand_home(name)):
+                raise CheckpointError(
+                    f"{name} is a feature file that mxinspect wrote, not a model or its weights. "
+                    f"`mxinspect info {name}` shows what it holds and which model made it."
+                ) from None
+        raise
+
+
+def _is_feature_file(path: Path) -> bool:
+    from mxinspect.store.paths import OutputPaths, may_be_output
+
+    if not (os.path.isfile(path) and may_be_output(path)):  # noqa: PTH113 (it never raises)
+        return False
+    from mxinspect.store.record import open_record  # h5py is slow to import
+
+    try:
+        open_record(OutputPaths.for_reading(path).record).close()
+    except OutputError:
+        return False
+    return True
+
+
+def _list_reliable_shapes(checkpoint: Checkpoint) -> dict[str, Shape]:
+    """Return the input shapes that were not guessed, or that have too few axes for an image."""
     return {
         found.name: found.shape
         for found in find_inputs(checkpoint)

@@ -18,11 +18,12 @@ from mxinspect.graph.node import Node
 from mxinspect.graph.roles import Role, find_roles
 from mxinspect.graph.states import find_states
 from mxinspect.ndarrays.stored import Stored, StoredArrays
+from mxinspect.spelling import has_option, option
 from mxinspect.types import Array, Shape
 
-_EXPORT = (
-    "build the network in Gluon, load these weights, call net.hybridize(), run one batch, "
-    'then call net.export("model")'
+GLUON_EXPORT_STEPS = (
+    "load the weights into the network in Gluon, call net.hybridize(), run one batch, "
+    'and call net.export("model")'
 )
 
 
@@ -85,7 +86,7 @@ class Checkpoint:
         return Checkpoint, tuple(values.values())
 
     def select_arrays(self, match: str | None = None) -> StoredArrays:
-        """Return the stored arrays whose names fit a glob, in the order of the graph.
+        """Return the stored arrays whose names match a glob, in the order of the graph.
 
         An argument that has the name of an auxiliary state is called `arg:NAME`.
         """
@@ -122,28 +123,39 @@ class Checkpoint:
     @property
     def mismatch(self) -> str | None:
         """A message on why the graph and weights do not form a model, or None if they do."""
-        stored, path = list(self.weights), self.params_path
-        if not self.graph.heads and self.is_safetensors:
-            return (
-                f"{path} has weights but no graph. To run them, name the MXNet checkpoint that "
-                "they come from as the model, and this file with --params."
-            )
         if not self.graph.heads:
-            return (
-                f"{path} has weights but no graph. If there is a symbol file, name that as the "
-                f"model and these with --params. If they are a Gluon network's, {_EXPORT}. "
-                "To get just the arrays, use `mxinspect params` with -o."
-            )
+            return self._describe_missing_graph()
+        stored, path = list(self.weights), self.params_path
         wanted = self.list_variables(Role.WEIGHT)
         if not stored or not wanted or any(name in self.weights for name in wanted):
             return None
-        names = f"it has {abridge(stored, 2)}, where {self.symbol_path} needs {abridge(wanted, 2)}"
+        names = f"it has {abridge(stored, 2)}, but {self.symbol_path} needs {abridge(wanted, 2)}"
         if any("." in name for name in stored):
             return (
-                f"{path} was written by Gluon's save_parameters, whose names no graph uses: "
-                f"{names}. To get a matching pair, {_EXPORT}."
+                f"{path} was written by Gluon's save_parameters, so its names do not match the "
+                f"graph: {names}. To get files that match, {GLUON_EXPORT_STEPS}."
             )
-        return f"{path} holds another model's weights: {names}. Name the right file with --params."
+        advice = (
+            f" Name the right file with {option('--params')}." if has_option("--params") else ""
+        )
+        return f"{path} holds another model's weights: {names}.{advice}"
+
+    def _describe_missing_graph(self) -> str:
+        path = self.params_path
+        if has_option("--params"):
+            pairing = f"pass it as the model, and pass this file with {option('--params')}"
+        else:
+            pairing = "join them first with `mxinspect export MODEL --params FILE -o PREFIX`"
+        if self.is_safetensors:
+            return (
+                f"{path} is a safetensors file, which has weights but no graph. If you have the "
+                f"MXNet checkpoint that they come from, {pairing}."
+            )
+        return (
+            f"{path} has weights but no graph. If you have its symbol file, {pairing}. If it is "
+            f"from a Gluon network, {GLUON_EXPORT_STEPS}. To list or save only the arrays, use "
+            "`mxinspect params`."
+        )
 
 
 def read_checkpoint(model: str, epoch: int | None = None, params: Path | None = None) -> Checkpoint:
@@ -154,20 +166,22 @@ def read_checkpoint(model: str, epoch: int | None = None, params: Path | None = 
     graph = read_symbol(files.symbol) if files.symbol else Graph(())
     stored = read_params(files.params) if files.params else {}
     arguments, auxiliary = split_args_and_aux(stored, graph)
-    variables = [node.name for node in graph.variables]
+    sidecar_shapes, hyperparameters = {}, {}
+    if files.sidecar and files.symbol:
+        sidecar_shapes = read_sidecar(files.sidecar, [node.name for node in graph.variables])
+    elif files.sidecar:
+        hyperparameters = read_hyperparameters(files.sidecar)
     return Checkpoint(
         graph,
         StoredArrays(arguments, files.params),
         StoredArrays(auxiliary, files.params),
-        read_sidecar(files.sidecar, variables) if files.sidecar and files.symbol else {},
+        sidecar_shapes,
         files.symbol.path if files.symbol else None,
         files.params.path if files.params else None,
         files.sidecar.path if files.sidecar else None,
         read_synset(files.synset, files.is_alone) if files.synset else None,
         has_prefixes=any(key.startswith(("arg:", "aux:")) for key in stored),
-        hyperparameters=read_hyperparameters(files.sidecar)
-        if files.sidecar and not files.symbol
-        else {},
+        hyperparameters=hyperparameters,
     )
 
 

@@ -1,4 +1,4 @@
-"""Turning an input that never changes into a stored array, so that nobody has to feed it."""
+"""Converting an input that never changes into a stored array, so that it need not be fed."""
 
 import math
 import os
@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.checkpoint.locate import expand_home
 from mxinspect.errors import UsageError, abridge
 from mxinspect.graph.node import Node
 from mxinspect.graph.roles import Role
 from mxinspect.ndarrays.stored import Stored, StoredArrays
+from mxinspect.spelling import option
 from mxinspect.types import Array, Shape
 
 
@@ -25,11 +27,13 @@ def store_constants(
     if unknown := [name for name in constants if name not in inputs]:
         raise UsageError(f"The model has no input {unknown[0]}. It has {abridge(inputs)}.")
     if constants.keys() >= set(inputs):
-        raise UsageError("--constant names every input, which leaves none for your data.")
+        raise UsageError(
+            f"{option('--constant')} names every input of the model, so none is left for your data."
+        )
     paths = {name: Path(x) for name, x in constants.items() if is_array_file(x)}
     values = {**constants, **{name: _read_constant(name, path) for name, path in paths.items()}}
     arrays = {name: _shape_constant(name, x, shapes.get(name)) for name, x in values.items()}
-    # A stored array with a name such as data1 would be taken for a batch that training left.
+    # Rename them, because a stored array named like an input (data1) is still treated as an input.
     names = {name: f"{name}_constant" for name in arrays}
 
     def rename_input(node: Node) -> Node:
@@ -53,16 +57,19 @@ def is_array_file(value: object) -> bool:
 
 def _read_constant(name: str, path: Path) -> Any:
     try:
-        return np.load(path.expanduser(), allow_pickle=False)
-    except (OSError, ValueError, EOFError, RuntimeError):
-        raise UsageError(f"The constant {name} names {path}, not a readable .npy file.") from None
+        return np.load(expand_home(path), allow_pickle=False)
+    except (OSError, ValueError, EOFError):
+        raise UsageError(
+            f"Cannot read the constant {name}: {path} is not a readable .npy file."
+        ) from None
 
 
 def _shape_constant(name: str, values: Any, shape: Shape | None) -> Array:
     """Return values as one row of a batch. An array of several axes has its batch axis already."""
     try:
-        array = np.array(values, np.float32)
-    except (TypeError, ValueError):
+        with np.errstate(over="ignore"):  # a number that is too large is refused below
+            array = np.array(values, np.float32)
+    except (TypeError, ValueError, OverflowError):
         raise UsageError(f"The constant {name} must be numbers, not {values!r:.80}.") from None
     if not (array.size and np.isfinite(array).all()):
         raise UsageError(f"The constant {name} must be one or more finite numbers.")

@@ -14,7 +14,13 @@ MAX_JSON_DEPTH = 100
 _DEPTH_CHANGES = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 
+def starts_like_json(content: memoryview) -> bool:
+    """Return whether a file starts with a bracket or only white space, in UTF-8 or UTF-16."""
+    return bytes(content[:4096]).lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n")[:1] in (b"{", b"[", b"")
+
+
 def parse_json(content: str | bytes | memoryview) -> Any:
+    """Return a JSON object or list. Raise CheckpointError if it is damaged or too large."""
     expect(
         len(content) <= MAX_JSON_BYTES,
         f"it is larger than the limit for JSON, {MAX_JSON_BYTES // 2**20} MiB",
@@ -42,6 +48,7 @@ def _decode_text(data: bytes) -> str:
     try:
         return data.decode(json.detect_encoding(data))  # just what json.loads would do
     except UnicodeDecodeError as error:
+        expect(starts_like_json(memoryview(data)), "it is not JSON")
         problem = f"it is truncated, or not in UTF-8 or UTF-16 (see byte {error.start:,})"
         raise CheckpointError(problem) from None
 

@@ -7,14 +7,24 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mxinspect.checkpoint.documents import starts_like_json
 from mxinspect.checkpoint.sidecars import HYPERPARAMETERS
 from mxinspect.errors import CheckpointError, UsageError, abridge, did_you_mean
 from mxinspect.ndarrays.contents import File, reading
 from mxinspect.notices import log
-from mxinspect.signatures import NDARRAYS, has_safetensors_signature
+from mxinspect.signatures import (
+    NDARRAYS,
+    PARQUET,
+    ZIP,
+    has_image_signature,
+    has_safetensors_signature,
+)
+from mxinspect.spelling import has_option, option
+from mxinspect.types import PathLike
 
 _SYMBOL = "-symbol.json"
-_WEIGHTS = (".params", ".nd", ".npz", ".npy")
+_MXNET_WEIGHTS = (".params", ".nd")
+_WEIGHTS = (*_MXNET_WEIGHTS, ".npz", ".npy")
 _ARCHIVES = (".tar.gz", ".tgz", ".tar", ".tar.bz2", ".tar.xz", ".zip", ".mar", ".model")
 _SAGEMAKER, _SAGEMAKER_CHECKPOINT = "model_algo-1", "model_best.params"
 _SYNSETS = ("synset.txt", "synset_words.txt")
@@ -35,19 +45,25 @@ class ModelFiles:
     """Whether the folder holds no other model that the synset might belong to."""
 
 
+def expand_home(name: PathLike) -> Path:
+    """Return a path with a leading `~` expanded. Unlike pathlib, accept an unknown user."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
 def locate_model(model: str, epoch: int | None = None, params: Path | None = None) -> ModelFiles:
+    """Return the files of the model that a prefix, a file, a folder or an archive names."""
     if params and not os.path.isfile(params):  # noqa: PTH113 (pathlib raises on odd names)
         raise CheckpointError(f"There is no weights file {params}.")
     if not model:
         raise UsageError("The model's name is empty.")
-    request = _ModelFinder(epoch, File(params) if params else None)
-    path = Path(os.path.expanduser(model))  # noqa: PTH111 (pathlib raises on an unknown user)
+    finder = _ModelFinder(epoch, File(params) if params else None)
+    path = expand_home(model)
     is_bare = len(path.parts) == 1 and not model.startswith(".")
     try:
         if model.endswith(("/", os.sep)) and path.is_dir():
-            return request.find_in_folder(path)
+            return finder.find_in_folder(path)
         for candidate in [path, "models" / path] if is_bare else [path]:
-            if files := request.find_by_name(candidate):
+            if files := finder.find_by_name(candidate):
                 return files
         raise CheckpointError(_describe_missing_model(model, path, is_bare))
     except OSError as error:
@@ -83,17 +99,21 @@ class _ModelFinder:
         prefix, epoch = path.parent / numbered[1], int(numbered[2] or numbered[3])
         if numbered[3] or Path(f"{prefix}{_SYMBOL}").is_file():
             if self.epoch not in (None, epoch):
-                raise UsageError(f"{path} names epoch {epoch}, but {self.epoch} was asked for.")
+                raise UsageError(f"{path} names epoch {epoch}, but you asked for {self.epoch}.")
             return replace(self, epoch=epoch).find_by_exact_path(prefix)
         weights = Path(f"{path}.params")
         return self._find_from_file(weights) if weights.is_file() else None
 
     def find_in_folder(self, path: Path) -> ModelFiles:
         files = _list_model_files(path).values()
-        archives = [file for file in files if file.name.endswith(_ARCHIVES)]
+        archives = [file for file in files if _is_archive_in_folder(file)]
         if len(archives) == 1 and not any(f.name.endswith((_SYMBOL, *_WEIGHTS)) for f in files):
             return self._find_from_file(archives[0].path)
-        return self._find_only_model(list(files), path)
+        others = [file for file in files if file not in archives]
+        if len(archives) > 1 and not (_list_symbols(others) or _list_weights(others)):
+            names = abridge(str(file.path) for file in archives)
+            raise CheckpointError(f"{path} holds several archives. Name one of {names}.")
+        return self._find_only_model(others, path)
 
     def find_by_exact_path(self, path: Path) -> ModelFiles | None:
         symbol = Path(f"{path}{_SYMBOL}")
@@ -118,6 +138,8 @@ class _ModelFinder:
         from mxinspect.checkpoint.unpacking import is_archive, unpack_model_files  # slow to import
 
         if not (is_archive(content) or path.name.endswith(_ARCHIVES)):
+            if not starts_like_json(content):
+                raise CheckpointError(_describe_other_file(path, bytes(content[:512])))
             return self.find_from_symbol(file, folder)
         files = self._find_only_model(unpack_model_files(file), path)
         beside = folder.get(f"{path.name.partition('.')[0]}-shapes.json")
@@ -138,19 +160,16 @@ class _ModelFinder:
         )
 
     def _find_only_model(self, files: list[File], place: Path) -> ModelFiles:
-        symbols = [file for file in files if file.name.endswith(_SYMBOL)]
-        symbols = symbols or [file for file in files if _looks_like_symbol(file)]
-        weights = [file for file in files if file.name.endswith(_WEIGHTS[:2])]
-        weights = weights or [f for f in files if _has_no_extension(f) and _looks_like_weights(f)]
+        symbols, weights = _list_symbols(files), _list_weights(files)
         if not symbols and not self.params:
             weights = _prefer_sagemaker_model(files, weights)
         candidates = symbols or weights
         if not candidates:
-            raise CheckpointError(f"{place} holds no MXNet model: no symbol and no .params file.")
+            raise CheckpointError(
+                f"{place} holds no MXNet model: it has no symbol file and no .params file."
+            )
         if len(candidates) > 1:
-            names = abridge(file.member or str(file.path) for file in candidates)
-            advice = "Unpack it and name one of" if candidates[0].member else "Name one of"
-            raise CheckpointError(f"{place} holds several models. {advice} {names}.")
+            raise CheckpointError(_describe_several_models(place, candidates))
         if not symbols:
             others = {
                 file.name: file
@@ -163,7 +182,8 @@ class _ModelFinder:
         folder = {file.name: file for file in files if posixpath.dirname(file.member) == home}
         found = self.find_from_symbol(symbols[0], folder)
         if found.params is None and len(weights) == 1:
-            log.warning("Guessed the weights %s; --params overrides it.", weights[0])
+            advice = f" Override it with {option('--params')}." if has_option("--params") else ""
+            log.warning("Using %s as the weights, which is a guess.%s", weights[0], advice)
             return replace(found, params=weights[0])
         return found
 
@@ -184,10 +204,53 @@ class _ModelFinder:
         if self.epoch is None:
             return epochs[max(epochs)] if epochs else folder.get(f"{prefix}.params")
         if self.epoch not in epochs:
-            ranges = _format_ranges(epochs)
-            others = f"It has {ranges}" if epochs else f"No {prefix}-NNNN.params is there"
+            others = f"It has these epochs: {_format_ranges(epochs)}"
+            if not epochs:
+                others = f"There is no {prefix}-NNNN.params beside it"
             raise CheckpointError(f"{symbol} has no weights for epoch {self.epoch}. {others}.")
         return epochs[self.epoch]
+
+
+def _list_symbols(files: list[File]) -> list[File]:
+    """Return the symbol files, judged by their names or else by their content."""
+    named = [file for file in files if file.name.endswith(_SYMBOL)]
+    return named or [file for file in files if _looks_like_symbol(file)]
+
+
+def _list_weights(files: list[File]) -> list[File]:
+    """Return the parameter files, judged by their names or else by their content."""
+    named = [file for file in files if file.name.endswith(_MXNET_WEIGHTS)]
+    return named or [f for f in files if _has_no_extension(f) and _looks_like_weights(f)]
+
+
+def _is_archive_in_folder(file: File) -> bool:
+    """Return whether a file is an archive. SageMaker's model is a zip with no extension."""
+    is_sagemaker_zip = file.name == _SAGEMAKER and bytes(file.content()[:4]) in ZIP
+    return is_sagemaker_zip or file.name.endswith(_ARCHIVES)
+
+
+def _describe_several_models(place: Path, models: list[File]) -> str:
+    if not models[0].member:
+        names = [str(file.path) for file in models]
+        return f"{place} holds several models. Name one of {abridge(names)}."
+    # A model in an inner archive has no path of its own once the outer one is unpacked.
+    names = sorted({file.outer_member or file.member for file in models})
+    choice = f"one of {abridge(names)}" if len(names) > 1 else names[0]
+    return f"{place} holds several models. Unpack it and name {choice}."
+
+
+def _describe_other_file(path: Path, head: bytes) -> str:
+    """Return the message for a file that is no symbol, no parameter file and no archive."""
+    if has_image_signature(head):
+        finding = "is an image, not a model"
+    elif head.startswith(PARQUET):
+        finding = "is a Parquet table, not a model"
+    elif path.suffix.lower() in (".csv", ".tsv"):
+        finding = "is a table, not a model"
+    else:
+        finding = "is not an MXNet model"
+    advice = "Name a symbol file, a .params file, or their folder or archive."
+    return f"Cannot read {path}: it {finding}. {advice}"
 
 
 def _prefer_sagemaker_model(files: list[File], weights: list[File]) -> list[File]:
@@ -195,14 +258,17 @@ def _prefer_sagemaker_model(files: list[File], weights: list[File]) -> list[File
     models = [file for file in files if file.name == _SAGEMAKER and _looks_like_weights(file)]
     if len(models) != 1 or [file.name for file in weights] != [_SAGEMAKER_CHECKPOINT]:
         return weights
-    log.warning("Taking %s. For %s, name that file, unpacked.", models[0], _SAGEMAKER_CHECKPOINT)
+    unpack = "unpack the archive and " if models[0].member else ""
+    log.warning("Using %s. To use %s, %sname that file.", models[0], _SAGEMAKER_CHECKPOINT, unpack)
     return models
 
 
 def _attach_synset(files: ModelFiles, prefix: str, folder: _Folder) -> ModelFiles:
     if own := folder.get(f"{prefix}-synset.txt"):
         return replace(files, synset=own)
-    kinds = (_SYMBOL,) if files.symbol and not files.symbol.member else (*_WEIGHTS[:2], *_ARCHIVES)
+    kinds = (
+        (_SYMBOL,) if files.symbol and not files.symbol.member else (*_MXNET_WEIGHTS, *_ARCHIVES)
+    )
     is_alone = sum(name.endswith(kinds) for name in folder) <= 1
     shared = next((folder[name] for name in _SYNSETS if name in folder), None)
     return replace(files, synset=shared, is_alone=is_alone)
@@ -243,9 +309,11 @@ def _list_prefixes(folder: Path) -> list[str]:
 
 def _describe_missing_model(model: str, path: Path, is_bare: bool) -> str:
     nearby = _list_prefixes(path.parent) + (_list_prefixes(Path("models")) if is_bare else [])
-    advice = did_you_mean(str(path), nearby) or (f" Found {abridge(nearby)}." if nearby else "")
+    advice = did_you_mean(str(path), nearby) or (
+        f" These models exist: {abridge(nearby)}." if nearby else ""
+    )
     where = " here or in ./models" if is_bare else ""
-    return f"There is no model {model}: no such file, folder or *{_SYMBOL}{where}.{advice}"
+    return f"There is no model {model}: no file, folder or prefix{where} has that name.{advice}"
 
 
 def _format_ranges(epochs: Iterable[int]) -> str:

@@ -31,7 +31,7 @@ def read_synset(file: File, is_certain: bool) -> Synset | None:
             expect(len(content) <= MAX_SYNSET_BYTES, "it is too large for a list of classes")
             return Synset(str(file), bytes(content), is_certain)
     except CheckpointError as error:
-        log.warning("%s Going on without its names.", error)
+        log.warning("%s Its class names are ignored.", error)
         return None
 
 
@@ -50,7 +50,7 @@ def read_sidecar(file: File, variables: Collection[str]) -> dict[str, Shape]:
             expect(not shapes or len(unknown) < len(shapes), f"the model has no {abridge(unknown)}")
             return shapes
     except CheckpointError as error:
-        log.warning("%s Going on without its shapes.", error)
+        log.warning("%s Its shapes are ignored.", error)
         return {}
 
 
@@ -60,7 +60,7 @@ def read_hyperparameters(file: File) -> dict[str, Any]:
         with reading(file) as content:
             document = parse_json(content)
     except CheckpointError as error:
-        log.warning("%s Going on without its settings.", error)
+        log.warning("%s Its settings are ignored.", error)
         return {}
     return document if isinstance(document, dict) else {}
 

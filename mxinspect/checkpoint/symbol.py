@@ -20,6 +20,7 @@ from mxinspect.ndarrays.contents import File, expect, reading
 from mxinspect.notices import log
 from mxinspect.ops.attributes import MAX_COUNT
 from mxinspect.ops.base import REGISTRY, Operator, Unknown
+from mxinspect.text import format_count
 
 # The JSON formats of other tools, by a top-level key that identifies each.
 _OTHER_FORMATS = {
@@ -222,7 +223,10 @@ def _build_node(
         operator = create_operator(record.op, attrs, len(inputs), output_count, record.subgraphs)
         upgrade_inputs(name, op, operator, attrs, inputs, version)
         wanted = len(operator.inputs)
-        expect(len(inputs) == wanted, f"{op} takes {wanted} inputs here, not {len(inputs)}")
+        expect(
+            len(inputs) == wanted,
+            f"{op} takes {format_count(wanted, 'input')} here, not {len(inputs)}",
+        )
     except CheckpointError as error:
         if version <= CURRENT_VERSION:
             raise

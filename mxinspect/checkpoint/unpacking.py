@@ -48,7 +48,12 @@ def unpack_model_files(archive: File) -> list[File]:
             members, room = _unpack_archive(content, room)
         has_weights = any(name.endswith(".params") for name in members)
         for name, data in members.items():
-            file = File(archive.path, posixpath.join(outer.member, name), data)
+            file = File(
+                archive.path,
+                posixpath.join(outer.member, name),
+                data,
+                outer.outer_member or outer.member,
+            )
             if name.endswith(_MODEL_FILES) or not is_archive(data):
                 files.append(file)
             elif name.endswith(_INNER_ARCHIVES) or not has_weights:

@@ -1,4 +1,4 @@
-"""`View`: the plain record behind a Model."""
+"""`View`: a checkpoint with chosen outputs, which is the data inside a Model."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -9,7 +9,7 @@ from mxinspect.types import Array
 
 
 def fits_dtype(array: Array, dtype: DTypeLike) -> bool:
-    """Tell whether converting to `dtype` would at most round floats.
+    """Return whether converting to `dtype` would at most round floats.
 
     NumPy also drops fractions, wraps integers around and overflows to infinity, all silently.
     """

@@ -25,8 +25,8 @@ _WRONG_FORMATS = {
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|meta|script|\?xml)": (
         "it is a saved web page. Download the file itself, through the page's raw or download link"
     ),
-    rb"\x89HDF": "it is an HDF5 file, such as Keras writes, not an MXNet file",
-    rb"\x80[\x02-\x05]": "it is a Python pickle, such as PyTorch writes, not an MXNet file",
+    rb"\x89HDF": "it is an HDF5 file, not an MXNet file",
+    rb"\x80[\x02-\x05]": "it is a Python pickle (perhaps from PyTorch), not an MXNet file",
     rb"(?s)\x08[\x03-\x0f][\x12\x3a]": "it looks like an ONNX model, not an MXNet file",
     rb"\x0a\x23\xd7\xce": "it is a RecordIO data file, not a model",
     rb"Rar!|7z\xbc\xaf": "it is a RAR or 7z archive. Unpack it first",
@@ -45,6 +45,8 @@ class File:
     """For a member of an archive, this is the archive's path."""
     member: str = ""
     unpacked: memoryview | None = None
+    outer_member: str = ""
+    """For a member of a nested archive, the member of the outermost archive that holds it."""
 
     @property
     def name(self) -> str:

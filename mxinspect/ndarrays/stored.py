@@ -21,7 +21,10 @@ MAX_EXPANDED_BYTES = 16 * 2**30
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """One array of a file, read on first use. Sparse becomes dense, and bfloat16 float32."""
+    """One array of a file, read on first use.
+
+    A sparse array is converted to a dense one, and bfloat16 is converted to float32.
+    """
 
     shape: Shape
     dtype: str

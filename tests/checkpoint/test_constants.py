@@ -83,3 +83,10 @@ def test_the_file_of_a_constant_is_never_replaced(tmp_path):
     model = mxinspect.load(save_model(tmp_path), constants={"data1": path})
     with pytest.raises(mxinspect.UsageError, match="would replace one of the inputs"):
         mxinspect.params(model, match="fc_weight", output=path, overwrite=True)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("value", [1e50, 10**400], ids=["float", "integer"])
+def test_a_constant_that_overflows_is_refused_without_a_warning(tmp_path, value):
+    with pytest.raises(mxinspect.UsageError, match="The constant data1 must be"):
+        mxinspect.load(save_model(tmp_path), constants={"data1": value})

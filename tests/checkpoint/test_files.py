@@ -178,7 +178,7 @@ def test_the_only_checkpoint_must_be_alone(folder):
 
 def test_a_missing_epoch_lists_those_that_exist(folder):
     write_files(folder, {f"model-{epoch:04}.params": b"" for epoch in (1, 2, 7)})
-    with pytest.raises(CheckpointError, match=r"epoch 5\. It has 0 to 2, 7"):
+    with pytest.raises(CheckpointError, match=r"epoch 5\. It has these epochs: 0 to 2, 7"):
         mxinspect.load("model-0005")
 
 
@@ -248,7 +248,7 @@ BAD_FILES = {
         "node conv1_1: Convolution: kernel": making.symbol(
             making.conv("conv1_1", "x", 1, "3 3")
         ).encode(),
-        "takes 1 inputs here, not 2": making.symbol(("a", "relu", "x y", {})).encode(),
+        "takes 1 input here, not 2": making.symbol(("a", "relu", "x y", {})).encode(),
         "num_args=.*expected a count": making.symbol(
             ("a", "Concat", "x", {"num_args": 10**12})
         ).encode(),
@@ -294,7 +294,7 @@ def test_oversized_json_is_refused_unread(folder):
     [
         ("data", "1,1,28,28", "model-shapes.json: it must list inputs"),
         ("image", [1, 1, 28, 28], "model-shapes.json: the model has no image"),
-        ("data", [1, 3, 224, 224], "the sidecar's (1, 3, 224, 224), which does not fit"),
+        ("data", [1, 3, 224, 224], "(1, 3, 224, 224) from the sidecar file, because it does not"),
     ],
 )
 def test_a_bad_sidecar_is_reported_and_done_without(demo, folder, caplog, name, shape, message):

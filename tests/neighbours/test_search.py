@@ -165,7 +165,7 @@ def test_rows_from_a_gpu_are_searched_without_one(stored, tmp_path):
 
 def test_info_still_tells_what_another_program_s_hdf5_is(cli, tmp_path):
     h5py.File(tmp_path / "net.h5", "w").close()
-    assert "such as Keras writes" in cli("info", tmp_path / "net.h5").err
+    assert "it is an HDF5 file, not an MXNet file" in cli("info", tmp_path / "net.h5").err
 
 
 def test_a_released_file_is_searched_once_its_model_is_named(cli):
