@@ -151,3 +151,14 @@ def test_shapes_that_an_input_rejects_at_once_do_not_walk_the_other_inputs(monke
     monkeypatch.setattr("mxinspect.findings.shape.solver.infer_shapes", infer_and_count)
     model.layers()
     assert sum(walks) < 10 < len(walks)
+
+
+def test_lengths_that_are_broadcast_for_attention_have_one_value_for_each_row():
+    words = apply("Embedding", "e", variable("data"), variable("w"), input_dim=9, output_dim=4)
+    steps = apply("_contrib_arange_like", "steps", words, axis=1)
+    zeros = apply("Reshape", "row", apply("zeros_like", "zeros", steps), shape=(1, -1))
+    column = apply("Reshape", "column", variable("lengths"), shape=(-1, 1))
+    lengths = apply("Cast", "whole", apply("broadcast_add", "each", column, zeros), dtype="int32")
+    attention = apply("softmax", "attention", words, lengths, use_length=True)
+    model = model_of(dense("fc", attention, 3), w=noise(9, 4), fc_weight=noise(3, 4 * 20))
+    assert {x.name: x.shape for x in model.info().inputs} == {"data": (1, 20), "lengths": (1,)}

@@ -1,7 +1,8 @@
 """A model's inputs, and where the shape of each comes from."""
 
+import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
@@ -22,6 +23,7 @@ from mxinspect.graph.node import Node
 from mxinspect.graph.roles import Role
 from mxinspect.notices import log
 from mxinspect.ops.shapes import UNKNOWN, Partial, as_shape, format_shape, is_known, replace_axis
+from mxinspect.spelling import has_option, option
 from mxinspect.types import Shape, ShapeOption
 
 _IMAGE_CHANNELS = (1, 3)
@@ -39,6 +41,13 @@ class Origin(StrEnum):
     """The weights or the graph reject very different sizes, though close ones may also fit."""
     GUESSED = "guessed"
     UNKNOWN = "unknown"
+
+
+_SOURCES = {
+    Origin.SIDECAR: "the sidecar file",
+    Origin.DECLARED: "the graph's __shape__ attribute",
+    Origin.STORED: "a batch stored with the weights",
+}
 
 
 @dataclass(frozen=True)
@@ -103,14 +112,19 @@ def warn_of_inferred_shapes(inputs: Iterable[ModelInput]) -> None:
     """Log the input shapes that the files did not state, and how to override them."""
     data = [found for found in inputs if found.role is Role.DATA]
     for found in data:
-        flag = f"--shape {found.name}=..." if len(data) > 1 else "--shape"
-        described = f"{found.name} = {format_shape(found.shape)}"
+        described = f"The input shape {found.name} = {format_shape(found.shape)}"
         if found.origin is Origin.UNKNOWN:
-            log.warning("The shape of %s is unknown; %s sets it.", found.name, flag)
+            message, verb = f"The shape of {found.name} is unknown.", "set"
         elif found.origin is Origin.GUESSED:
-            log.warning("Guessed %s; %s overrides it.", described, flag)
+            message, verb = f"{described} is a guess.", "override"
         elif found.origin is Origin.SOLVED:
-            log.warning("Chose %s, which fits the model; %s overrides it.", described, flag)
+            message, verb = f"{described} was inferred from the model.", "override"
+        else:
+            continue
+        setting = option("--shape", {found.name: ...} if len(data) > 1 else None)
+        log.warning(
+            "%s%s", message, f" Use {setting} to {verb} it." if has_option("--shape") else ""
+        )
 
 
 def _validate_given_shapes(shape: ShapeOption, names: list[str]) -> dict[str, Shape]:
@@ -142,42 +156,99 @@ def _find_input_shape(
             return shape, source
 
     if stem:
-        hint = replace_axis(stated, axis, UNKNOWN) if stated and axis < len(stated) else None
-        side = guess_family_side(checkpoint)
-        candidates = solver.propose_shapes(name, stem, side, axis)
-        tried, is_channels_first_image = [], stem.spatial_rank == 2 and not stem.has_channels_last
-        for shape in candidates if batches else _apply_known_sizes(hint, candidates):
-            if solver.accepts(name, shape):
-                if batches:
-                    log.warning(
-                        "Ignoring the %s's %s, which does not fit.", source, format_shape(stated)
-                    )
-                if solver.matches_output_resize(stem, shape):
-                    return shape, Origin.SOLVED
-                if not solver.has_fixed_size(name, shape, axis):
-                    if is_channels_first_image and not hint:
-                        single = propose_single_result_sizes(checkpoint, name, shape)
-                        shape = next((x for x in single if solver.accepts(name, x)), shape)
-                    return shape, Origin.GUESSED
-                if not hint and side not in shape[-2:]:
-                    shape = solver.refine_image_size(name, stem, shape)
-                return shape, Origin.SOLVED
-            tried.append(shape)
-        if is_channels_first_image and tried and len(tried[0]) == 4 and not stated:
-            for shape in propose_dense_sizes(checkpoint, name, tried[0]):
-                if solver.accepts(name, shape):
-                    return shape, Origin.GUESSED
-        # Take the nearest miss, so that one bad weight does not hide the layers before it.
-        misfits = {x: solver.count_mismatches(name, x) for x in tried[:24] if not batches}
-        if misfits and min(misfits.values()) < float("inf"):
-            return min(misfits, key=misfits.__getitem__), Origin.GUESSED
+        search = _ShapeSearch(checkpoint, solver, name, stem, axis, stated)
+        found = search.find_fitting_shape(keeps_stated_sizes=not batches)
+        if found and batches:
+            log.warning(
+                "Ignoring the shape %s from %s, because it does not fit the model.",
+                format_shape(stated),
+                _SOURCES[source],
+            )
+        if not (found or batches):
+            found = search.find_nearest_miss()
+        if found:
+            return found
     if batches:
         return batches[0], source
+    return _infer_from_other_inputs(checkpoint, solver, variable)
+
+
+@dataclass
+class _ShapeSearch:
+    """A search for the shape of an input that feeds a layer with weights."""
+
+    checkpoint: Checkpoint
+    solver: ShapeSolver
+    name: str
+    stem: Stem
+    batch_axis: int
+    stated: Partial
+    """The shape in the model's files, if any. It is incomplete or does not fit."""
+    _rejected: list[Shape] = field(default_factory=list)
+
+    def find_fitting_shape(self, keeps_stated_sizes: bool) -> tuple[Shape, Origin] | None:
+        """Return the most likely shape that the model accepts, or None if none that is tried is."""
+        side = guess_family_side(self.checkpoint)
+        candidates = self.solver.propose_shapes(self.name, self.stem, side, self.batch_axis)
+        for shape in _apply_known_sizes(self._hint if keeps_stated_sizes else None, candidates):
+            if self.solver.accepts(self.name, shape):
+                return self._refine_shape(shape, side)
+            self._rejected.append(shape)
+        first = self._rejected[0] if self._rejected else ()
+        if self._is_nchw and len(first) == 4 and not self.stated:
+            for shape in propose_dense_sizes(self.checkpoint, self.name, first):
+                if self.solver.accepts(self.name, shape):
+                    return shape, Origin.GUESSED
+        return None
+
+    def find_nearest_miss(self) -> tuple[Shape, Origin] | None:
+        """Return the rejected shape that contradicts the fewest weights.
+
+        With it, one bad weight does not hide the shapes of the layers before it.
+        """
+        counts = {x: self.solver.count_mismatches(self.name, x) for x in self._rejected[:24]}
+        if not counts or min(counts.values()) == math.inf:
+            return None
+        return min(counts, key=counts.__getitem__), Origin.GUESSED
+
+    def _refine_shape(self, shape: Shape, family_side: int | None) -> tuple[Shape, Origin]:
+        """Return a shape that fits, or a more likely one, and whether the model requires it."""
+        solver, name = self.solver, self.name
+        if solver.matches_output_resize(self.stem, shape):
+            return shape, Origin.SOLVED
+        if not solver.has_fixed_size(name, shape, self.batch_axis):
+            if self._is_nchw and not self._hint:
+                single = propose_single_result_sizes(self.checkpoint, name, shape)
+                shape = next((x for x in single if solver.accepts(name, x)), shape)
+            return shape, Origin.GUESSED
+        if not self._hint and family_side not in shape[-2:]:
+            shape = solver.refine_image_size(name, self.stem, shape)
+        return shape, Origin.SOLVED
+
+    @property
+    def _hint(self) -> Partial:
+        """The stated shape with its batch size left open, or None."""
+        if self.stated and self.batch_axis < len(self.stated):
+            return replace_axis(self.stated, self.batch_axis, UNKNOWN)
+        return None
+
+    @property
+    def _is_nchw(self) -> bool:
+        return self.stem.spatial_rank == 2 and not self.stem.has_channels_last
+
+
+def _infer_from_other_inputs(
+    checkpoint: Checkpoint, solver: ShapeSolver, variable: Node
+) -> tuple[Shape | None, Origin]:
+    """Return the shape of a further input, such as lengths or a mask.
+
+    It has either one value for each row, or the same shape as the first input.
+    """
     others = [shape for shape in solver.chosen.values() if shape]
-    if others and checkpoint.roles[name] is Role.DATA and len(solver.chosen) <= _MOST_SEARCHES:
-        # A further input, such as lengths or a mask, has a value per row or is like the first.
+    is_data = checkpoint.roles[variable.name] is Role.DATA
+    if others and is_data and len(solver.chosen) <= _MOST_SEARCHES:
         for shape in (others[0][:1], others[0]):
-            if solver.determines_outputs(name, shape):
+            if solver.determines_outputs(variable.name, shape):
                 is_lengths = len(shape) == 1 and holds_lengths(checkpoint.graph, variable)
                 return shape, Origin.SOLVED if is_lengths else Origin.GUESSED
     return None, Origin.UNKNOWN

@@ -74,9 +74,9 @@ class ShapeSolver:
         for shape in self.chosen.values():
             if shape and len(shape) > axis and (first := shape[axis]) in batches[1:]:
                 batches = [first]
-        customary = [*self._propose_output_size(stem), *self._propose_common_shapes(stem, side)]
+        usual = [*self._propose_output_size(stem), *self._propose_common_shapes(stem, side)]
         for rows in batches:
-            yield from (insert_axis(row, axis, rows) for row in dict.fromkeys(customary))
+            yield from (insert_axis(row, axis, rows) for row in dict.fromkeys(usual))
         if self._weights and (stem.spatial_rank or stem.is_embedding_lookup):
             for rows in batches:
                 shape_at = partial(_make_batch_shape, stem, axis, rows)

@@ -9,8 +9,9 @@ from typing import Literal
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.inference import read_declared_shape
-from mxinspect.graph.node import Node
+from mxinspect.graph.node import Entry, Node
 from mxinspect.ops.base import SameShape
+from mxinspect.ops.reshape import Reshaping
 from mxinspect.types import Shape
 
 ImageLayout = Literal["NCHW", "NHWC"]
@@ -83,12 +84,26 @@ def find_stem(checkpoint: Checkpoint, variable: Node) -> Stem | None:
 def holds_lengths(graph: Graph, variable: Node) -> bool:
     """Return whether an input gives the length of each sequence in a batch."""
     sources = {variable}
-    for node, _ in _walk_forwards(graph, variable, lambda node: len(node.inputs) == 1):
+    for node, _ in _walk_forwards(graph, variable, _passes_lengths_on):
         if any(entry.node in sources for entry in node.inputs_named(_LENGTHS).values()):
             return True
-        if len(node.inputs) == 1:
+        if _passes_lengths_on(node):
             sources.add(node)
     return False
+
+
+def _passes_lengths_on(node: Node) -> bool:
+    """Return whether a node has one input, or only broadcasts it by adding zeros, as BERT does."""
+    if node.op == "broadcast_add":
+        return any(map(_holds_zeros, node.inputs))
+    return len(node.inputs) == 1
+
+
+def _holds_zeros(entry: Entry) -> bool:
+    node = entry.node
+    while isinstance(node.operator, Reshaping):
+        node = node.inputs[0].node
+    return node.op == "zeros_like"
 
 
 def find_batch_axis(graph: Graph, variable: Node) -> int:
