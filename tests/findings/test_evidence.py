@@ -265,4 +265,4 @@ def test_an_output_continues_as_it_began_when_the_defaults_have_moved(demo, tmp_
     assert mxinspect.extract(demo, inputs, None, output).computed == 5
     assert_close(read_output(output, "fc6_output")[0], expected)
     assert "Keeping the layer fc6_output" in caplog.text
-    assert "The evidence now says otherwise: grey, 0–255" in caplog.text
+    assert "would get different preprocessing: grey, 0–255" in caplog.text

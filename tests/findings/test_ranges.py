@@ -168,7 +168,7 @@ def test_what_needs_no_range_does_not_stop(cli, tmp_path):
 
 def test_one_value_flag_settles_the_range_with_nothing_of_gluons_custom(tmp_path):
     model = mxinspect.load(save_classifier(tmp_path, prefix="hybridsequential0_", channels=3))
-    with pytest.raises(UsageError, match="--preset 0-1 --bgr"):
+    with pytest.raises(UsageError, match=r"preset='0-1', preprocess=Preprocess\(bgr=True\)"):
         mxinspect.Extractor(model, "fc", preprocess=mxinspect.Preprocess(bgr=True)).embed(SAMPLES)
     found = mxinspect.Extractor(model, "fc", preprocess=mxinspect.Preprocess(std=255)).preprocess
     assert (found.mean, found.std) == (0, 255)
@@ -189,7 +189,7 @@ def test_a_factor_in_the_graph_settles_the_range_only_if_it_is_255(tmp_path, sca
 def test_a_layer_that_cannot_be_tried_is_named(tmp_path):
     path = save_classifier(tmp_path, first=lambda x: apply("LeakyReLU", "odd", x, novel=1))
     found = mxinspect.load(path).info().preprocessing
-    assert "could not be tried: Cannot compute odd (LeakyReLU)" in found.summary
+    assert "to measure the range: Cannot compute odd (LeakyReLU)" in found.summary
     assert found.candidates
 
 
@@ -207,7 +207,7 @@ def test_an_output_that_began_with_a_guessed_range_goes_on(tmp_path, caplog):
         file["status"][5:], file["features/fc_output"][5:] = 0, np.nan
     assert mxinspect.extract(model, SAMPLES / "0", "fc", output).computed == 5
     assert_close(read_output(output, "fc_output")[0], expected)
-    assert "That range was a guess" in caplog.text
+    assert "pixel range was a guess" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,14 @@ import mxinspect
 from mxinspect import Preprocess
 from mxinspect.errors import ShapeError, UsageError
 from mxinspect.findings.pixels.preprocessing import choose_preprocessing
-from mxinspect.findings.pixels.presets import PRESETS
+from mxinspect.findings.pixels.presets import PRESETS, Preset
 from mxinspect.findings.shape.model_inputs import find_inputs
 from mxinspect.inputs.types import BadSample
 from mxinspect.media.preprocess import INTERPOLATIONS
 from mxinspect.media.resizing import decode_and_fit
 from mxinspect.media.transform import Transform
 from mxinspect.model import view_of
+from mxinspect.spelling import running_command
 from tests.inputs.files import encoded, picture
 from tests.support import assert_close
 
@@ -192,26 +193,48 @@ def test_one_line_says_what_was_applied_and_warns_of_a_guess(plain, caplog):
         (
             "INFO",
             "Images: RGB, minus 123.68 116.779 103.939, short side to 256, centre 224×224, "
-            "bilinear. That is the preset old-vgg.",
+            "bilinear. This is the preset old-vgg.",
         ),
         (
             "WARNING",
-            "Images: grey, 0–255, stretched to 20×30, bilinear, EXIF ignored. The range is a "
-            "guess, with no evidence in the checkpoint (--preset, or --mean, --std and --scale, "
-            "set it).",
+            "Images: grey, 0–255, stretched to 20×30, bilinear, EXIF ignored. The pixel range is "
+            "a guess, because the checkpoint does not show it. Use `preset` to override this.",
         ),
     ]
 
 
+@pytest.mark.parametrize(
+    ("preset", "crop", "warns"),
+    [
+        ("gluon", None, True),
+        ("gluon", "none", False),
+        ("gluon", "center", False),
+        (None, None, False),
+    ],
+)
+def test_a_preset_that_crops_a_detectors_images_warns(tmp_path, caplog, preset, crop, warns):
+    detector = chain(tmp_path, ("_contrib_MultiBoxPrior", "anchors", {}))
+    chosen(detector, (1, 3, 224, 224), preset, crop=crop)
+    assert ("crops the centre of each image" in caplog.text) == warns
+
+
+def test_a_range_is_spelled_for_its_reader():
+    preset = Preset(mean=(1, 2, 3.5), std=(255.0,), bgr=True)
+    with running_command(frozenset()):
+        assert preset.format_options() == "--preset raw --mean 1,2,3.5 --std 255 --bgr"
+    arguments = "preset='raw', preprocess=Preprocess(mean=(1, 2, 3.5), std=255, bgr=True)"
+    assert preset.format_options() == arguments
+
+
 def test_a_guessed_size_names_its_flag(corpus, caplog):
     chosen(trained(corpus, "insightface-gender-age"), preset="insightface")
-    assert "That is the preset insightface. The size is a guess (--size)." in caplog.text
+    assert "insightface. The size is a guess. Use `Preprocess.size` to override" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("shape", "preset", "error", "message"),
     [
-        ((1, 1, 9, 9), "old-vgg", UsageError, "grey images, so --mean must be one number"),
+        ((1, 1, 9, 9), "old-vgg", UsageError, "grey images, so `Preprocess.mean` must be one"),
         ((1, 15, 9, 9), None, ShapeError, r"\(1, 15, 9, 9\), which is not that of grey or RGB"),
         ((1, 784), None, ShapeError, "not that of grey or RGB images"),
     ],

@@ -140,7 +140,7 @@ def test_a_class_file_of_the_wrong_length(folder, caplog):
         best_name(folder / "model")
     shutil.copy(folder / "model-symbol.json", folder / "other-symbol.json")
     assert best_name(folder / "model") is None
-    assert "another model's" in caplog.text
+    assert "may belong to another model" in caplog.text
 
 
 def test_names_stay_text(cli, tmp_path):

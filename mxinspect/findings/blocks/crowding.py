@@ -12,7 +12,7 @@ from mxinspect.findings.blocks.runs import fold_runs
 FEW_PARTS, _MANY_PARTS, _MOST_PARTS = 12, 24, 32
 
 
-def thin_out(graph: PartGraph, parts: list[Part]) -> list[Part]:
+def merge_crowded_parts(graph: PartGraph, parts: list[Part]) -> list[Part]:
     """Merge the parts of a crowded level: first the small ones, and larger ones only if needed."""
     if len(parts) > _MANY_PARTS:
         parts = fold_runs(graph, parts, lambda body: graph.merge("block", body))

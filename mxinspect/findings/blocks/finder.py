@@ -11,7 +11,7 @@ from mxinspect.findings.blocks.chains import (
     rejoin_tapped_stages,
     split_chains,
 )
-from mxinspect.findings.blocks.crowding import FEW_PARTS, thin_out
+from mxinspect.findings.blocks.crowding import FEW_PARTS, merge_crowded_parts
 from mxinspect.findings.blocks.forks import add_feeders, find_fork_and_join
 from mxinspect.findings.blocks.grouping import GroupBuilder
 from mxinspect.findings.blocks.names import Names, index_weighted_layers
@@ -65,4 +65,4 @@ def _arrange(
     if is_root or sum(map(len, chains)) > FEW_PARTS:
         chains = [fold_stages(graph, chain) for chain in chains]
     level = graph.sort(part for chain in chains for part in chain)
-    return thin_out(graph, rejoin_tapped_stages(graph, level) if is_root else level)
+    return merge_crowded_parts(graph, rejoin_tapped_stages(graph, level) if is_root else level)

@@ -54,6 +54,9 @@ class PartGraph:
     """The parts of a graph, and how they are connected. At first, each node is a part.
 
     The *main path* leaves out weights, labels and side inputs, and what is computed from only them.
+    A *fork* is a result that several branches read, and a *join* is where those branches meet.
+    A *tap* is an inner result of a block that a later part also reads. A *run* is a series of equal
+    blocks, each of which feeds the next.
     """
 
     def __init__(self, graph: Graph, shapes: Mapping[Entry, Shape]) -> None:

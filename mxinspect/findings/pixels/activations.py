@@ -2,7 +2,7 @@
 
 Training brings logits, and the inputs of tanh and sigmoid, to a size of a few units. Pixels that
 are 255 times too large or too small show in that size. Ranges that differ by a factor of 2 or 4
-do not, so this ranks the conventions but never settles on one.
+do not, so this ranks the conventions but never chooses one.
 """
 
 import math

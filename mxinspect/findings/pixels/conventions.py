@@ -74,8 +74,8 @@ class ScoredPreset:
 class PresetMatch:
     best: ScoredPreset
     order_is_known: bool
-    rivals: tuple[Preset, ...]
-    """The conventions with other ranges that fit nearly as well, the likeliest first."""
+    alternatives: tuple[Preset, ...]
+    """The conventions with other ranges that fit nearly as well, the most likely first."""
 
 
 def match_preset(pixels: TrainingPixels, expected: Preset | None, side: int) -> PresetMatch | None:
@@ -108,8 +108,8 @@ def match_preset(pixels: TrainingPixels, expected: Preset | None, side: int) -> 
         if best.preset.bgr and not is_known:
             best = other_order
     close = (each.preset for each in candidates if best.score - each.score < _CLEAR)
-    rivals = dict.fromkeys(preset.with_channel_order(best.preset.bgr) for preset in close)
-    others = (preset for preset in rivals if not preset.is_similar(best.preset, _SAME_RANGE))
+    alternatives = dict.fromkeys(preset.with_channel_order(best.preset.bgr) for preset in close)
+    others = (preset for preset in alternatives if not preset.is_similar(best.preset, _SAME_RANGE))
     return PresetMatch(best, is_known, tuple(others))
 
 

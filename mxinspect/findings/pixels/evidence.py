@@ -10,8 +10,8 @@ import numpy as np
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checkpoint.view import View
 from mxinspect.findings.pixels.conventions import PresetMatch, contradicts_training, match_preset
-from mxinspect.findings.pixels.customs import is_recognised
 from mxinspect.findings.pixels.graph_normalisation import describe_normalisation, find_normalisers
+from mxinspect.findings.pixels.known_families import is_recognised
 from mxinspect.findings.pixels.measuring import Measurements, measure_input
 from mxinspect.findings.pixels.presets import (
     FAMILY_PRESETS,
@@ -26,12 +26,11 @@ from mxinspect.findings.shape.model_inputs import ModelInput
 from mxinspect.media.preprocess import Preprocess, as_tuple
 from mxinspect.media.transform import Transform
 from mxinspect.notices import log
+from mxinspect.spelling import has_option, option
 from mxinspect.types import Array
 
 RECORD_ATTRIBUTE = "__preprocess__"
 """`export` sets this on a cut's input, because the layers that held the evidence may be gone."""
-
-_OVERRIDE_HINT = "--preset, or --mean, --std and --scale, set it"
 
 
 class Basis(StrEnum):
@@ -44,7 +43,7 @@ class Basis(StrEnum):
     FAMILY = "family"
     DEFAULT = "default"
     UNKNOWN = "unknown"
-    """Nothing settles the range of a trained model, so a run needs flags."""
+    """The range of a trained model could not be inferred, so the user must give it."""
 
 
 _GUESSES = (Basis.FAMILY, Basis.DEFAULT)
@@ -57,9 +56,10 @@ class Evidence:
 
     preset: Preset
     """The preprocessing to apply."""
-    customary: Preset
+    family_preset: Preset
     """The preprocessing that the model's family alone would suggest."""
     reason: str
+    """The evidence for the range, in sentences. It names no option, since `export` stores it."""
     values: Basis
     order: Basis
     geometry: Basis
@@ -68,7 +68,7 @@ class Evidence:
     pixels: TrainingPixels | None = None
     match: PresetMatch | None = None
     candidates: tuple[Preset, ...] = ()
-    """If the range is unknown, the conventions to choose from, the likeliest first."""
+    """If the range is unknown, the conventions to choose from, the most likely first."""
     better_side: int | None = None
     """An image size that fits the weights clearly better than the guessed one."""
 
@@ -77,15 +77,18 @@ class Evidence:
         mean = tuple(steps.get_mean_array().mean(axis=(1, 2)).tolist())
         fed = Preset(mean=mean, std=steps.std, scale=steps.scale, bgr=steps.bgr)
         if steps.normalises and self.normalisation and self.preset.is_similar(Preset()):
-            return (
-                f"The graph itself computes {self.normalisation}, so images are normalised twice. "
-                "--preset raw, without --mean, --std or --scale, leaves it to the graph."
+            warning = (
+                f"The graph itself computes {self.normalisation}, so images are normalised twice."
             )
+            if not has_option("--preset"):  # the settings came from a feature file
+                return warning
+            raw = option("--preset", "raw")
+            return f"{warning} To avoid this, use {raw} with no mean, std or scale."
         if self.pixels and self.match and contradicts_training(self.pixels, self.match, fed):
-            advice = "The likeliest is" if self.candidates else "With no flags it gets"
+            source = "most likely" if self.candidates else "inferred"
             return (
-                f"The flags contradict the checkpoint, so the rows are likely wrong. {self.reason} "
-                f"{advice} {self.preset}."
+                "The chosen preprocessing contradicts the checkpoint, so the rows are likely "
+                f"wrong. {self.reason} The {source} preprocessing is: {self.preset}."
             )
         return None
 
@@ -111,7 +114,8 @@ class Evidence:
             return None
         return (
             f"The arrays run from {least:.3g} to {most:.3g} and are fed as they are, but the model "
-            f"expects about {low:.3g} to {high:.3g}. {self.reason} uint8 is preprocessed."
+            f"expects about {low:.3g} to {high:.3g}. {self.reason} To have them preprocessed as "
+            "images, pass uint8 arrays."
         )
 
     def to_json(self) -> str:
@@ -126,21 +130,25 @@ def infer_preprocessing(checkpoint: Checkpoint, image: ModelInput, size: Transfo
     if not (image.shape and image.layout):
         image = replace(image, shape=size.input_shape("NCHW"), layout="NCHW")
     measured = measure_input(checkpoint, image)
-    has_custom = found.values is Basis.FAMILY and size.channels == 3 and is_recognised(checkpoint)
-    expected = found.preset if has_custom else None
+    has_family_preset = (
+        found.values is Basis.FAMILY and size.channels == 3 and is_recognised(checkpoint)
+    )
+    expected = found.preset if has_family_preset else None
     for basis, pixels in ((Basis.GRAPH, measured.graph), (Basis.WEIGHTS, measured.weights)):
         if pixels and (match := match_preset(pixels, expected, measured.side)):
             found = _apply_preset_match(found, basis, pixels, match)
             expected = found.preset
 
     common = list_common_presets(size.channels, measured.side)
-    if found.values is Basis.WEIGHTS and found.match and found.match.rivals:
-        close = [found.preset, *found.match.rivals]
+    if found.values is Basis.WEIGHTS and found.match and found.match.alternatives:
+        close = [found.preset, *found.match.alternatives]
         others = [x for x in common if not any(x.is_similar(each) for each in close)]
         found = _mark_range_unknown(found, close + others, found.reason)
     elif found.values in _GUESSES:
-        found = _judge_guess(found, checkpoint, measured, common, has_custom)
-    elif find_family(checkpoint) is Family.GLUON and not found.preset.is_similar(found.customary):
+        found = _keep_or_reject_guess(found, checkpoint, measured, common, has_family_preset)
+    elif find_family(checkpoint) is Family.GLUON and not found.preset.is_similar(
+        found.family_preset
+    ):
         # The central crop belongs to ImageNet's preprocessing, which this model does not follow.
         found = replace(found, preset=replace(found.preset, crops=False))
     reason = f"{found.reason} {measured.error}".strip()
@@ -148,14 +156,17 @@ def infer_preprocessing(checkpoint: Checkpoint, image: ModelInput, size: Transfo
     return _apply_export_record(found, checkpoint, image.name, list(common))
 
 
-def _judge_guess(
+def _keep_or_reject_guess(
     found: Evidence,
     checkpoint: Checkpoint,
     measured: Measurements,
     odds: dict[Preset, float],
-    has_custom: bool,
+    has_family_preset: bool,
 ) -> Evidence:
-    """Keep a guessed range only where it can do no harm, or where a recognised family has it."""
+    """Return the evidence with its guessed range, or with the range marked as unknown.
+
+    A guess is kept only if it can do no harm, or if it comes from a recognised family.
+    """
     if any(node.op == "InstanceNorm" for node in find_normalisers(checkpoint)):
         reason = "The graph standardises each image itself, so the range does not matter."
         return replace(found, reason=reason, values=Basis.GRAPH)
@@ -164,9 +175,9 @@ def _judge_guess(
         return replace(found, reason=found.reason + remark)
     scores = {x: measured.scores.get(x, 0) + math.log(odds[x]) for x in odds}
     own = max((scores[x] for x in odds if x.is_similar(found.preset)), default=-math.inf)
-    if has_custom and not measured.weights and own > max(scores.values()) - _RULED_OUT:
+    if has_family_preset and not measured.weights and own > max(scores.values()) - _RULED_OUT:
         return found
-    note = measured.note or "Its BatchNorm statistics fit no usual range."
+    note = measured.note or "The model's BatchNorm statistics match no common range."
     ranked = sorted(odds, key=scores.__getitem__, reverse=True)
     return _mark_range_unknown(found, ranked, "" if measured.error else note)
 
@@ -177,7 +188,7 @@ def _mark_range_unknown(found: Evidence, candidates: list[Preset], reason: str) 
     return replace(
         found,
         preset=candidates[0],
-        customary=Preset(),
+        family_preset=Preset(),
         reason=reason,
         values=Basis.UNKNOWN,
         order=found.order if found.match else Basis.DEFAULT,
@@ -196,10 +207,10 @@ def _infer_from_family(checkpoint: Checkpoint, size: Transform) -> Evidence:
     fits = size.channels != 4 and len(preset.mean) <= size.channels
     if family is Family.UNKNOWN or not fits or (takes_raw and not preset.is_similar(Preset())):
         preset, basis = Preset(), Basis.DEFAULT
-        reason = f"The range is a guess, with no evidence in the checkpoint ({_OVERRIDE_HINT})."
+        reason = "The pixel range is a guess, because the checkpoint does not show it."
     else:
         basis = Basis.FAMILY
-        reason = f"The range is a guess from the custom of {family} models ({_OVERRIDE_HINT})."
+        reason = f"The pixel range is a guess, based on what {family} models usually take."
     if infer_task(View(checkpoint)).task.needs_whole_image:
         preset = replace(preset, crops=False)
     return Evidence(preset, preset, reason, basis, basis, basis, normalisation)
@@ -211,14 +222,20 @@ def _apply_preset_match(
     """Return the evidence, updated with the convention that best explains the training pixels."""
     best = match.best
     if basis is Basis.GRAPH:
-        reason = f"The graph normalises them itself: {found.normalisation}."
+        reason = f"The graph normalises the pixels itself: {found.normalisation}."
     elif any(best.preset.mean) and abs(sum(pixels.mean)) < pixels.spread:
-        reason = f"The weights were trained on values about 0 with a spread of {pixels.spread:.2g}."
+        reason = (
+            "The pixel range was inferred from the weights: the training images had a mean near 0 "
+            f"and a standard deviation of about {pixels.spread:.2g}."
+        )
     else:
         levels = ", ".join(f"{x:.0f}" if pixels.spread > 10 else f"{x:.2f}" for x in pixels.mean)
-        reason = f"The weights were trained on a mean pixel of {levels}."
+        reason = (
+            "The pixel range was inferred from the weights: the training images had a mean pixel "
+            f"of {levels}."
+        )
     if found.values is Basis.GRAPH and best.preset.is_similar(found.preset):
-        match = replace(match, rivals=())  # the graph and the weights agree
+        match = replace(match, alternatives=())  # the graph and the weights agree
     # An aligned face is not cropped again. Only the weights can show that the images were faces.
     crops = found.preset.crops and not (best.kind == "faces" and basis is Basis.WEIGHTS)
     order = best.preset.bgr if match.order_is_known else found.preset.bgr
@@ -249,7 +266,9 @@ def _apply_export_record(
         preset = Preset(crops=crops, scale=float(stored["scale"]), bgr=bgr, **numbers)
         bases = Basis(stored["values"]), Basis(stored["order"])
         values, order = (basis if basis in _GUESSES else Basis.RECORDED for basis in bases)
-        reason = f"The export recorded that. {stored['reason']}"
+        reason = f"These settings were recorded when the model was exported. {stored['reason']}"
+        if values in _GUESSES:  # the stored reason of an earlier release names flags
+            reason = "The pixel range is a guess, which was recorded when the model was exported."
     except (KeyError, TypeError, ValueError):
         log.warning("Ignoring the damaged %s of %s.", RECORD_ATTRIBUTE, name)
         return found

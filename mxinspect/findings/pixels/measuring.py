@@ -1,4 +1,4 @@
-"""Everything that running a checkpoint's layers on generated images shows about one input."""
+"""Measuring what one input expects, by running a checkpoint's layers on generated images."""
 
 import math
 from dataclasses import dataclass, field
@@ -10,8 +10,8 @@ from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import CheckpointError, DeviceError, ShapeError, UnsupportedError
 from mxinspect.findings.pixels.activations import score_by_activations
 from mxinspect.findings.pixels.conventions import match_preset
-from mxinspect.findings.pixels.customs import is_recognised
 from mxinspect.findings.pixels.graph_normalisation import find_normalisers
+from mxinspect.findings.pixels.known_families import is_recognised
 from mxinspect.findings.pixels.presets import FAMILY_PRESETS, PRESETS, Preset, list_common_presets
 from mxinspect.findings.pixels.probing import LayerProbe, get_axis_sizes, list_image_layers
 from mxinspect.findings.pixels.statistics import BatchNormProbe, TrainingPixels, find_trained_norms
@@ -60,7 +60,7 @@ def measure_input(checkpoint: Checkpoint, image: ModelInput) -> Measurements:
         try:
             _take_measurements(checkpoint, image_as_found, found)
         except (CheckpointError, DeviceError, ShapeError, UnsupportedError) as error:
-            found.error = f"Its layers could not be tried: {error}"
+            found.error = f"The model could not be run to measure the range: {error}"
         known[image] = found
     return known[image]
 
@@ -74,28 +74,28 @@ def _take_measurements(checkpoint: Checkpoint, image: ModelInput, found: Measure
         probe = BatchNormProbe(checkpoint, image, norms)
         found.weights = probe.fit_pixels(presets)
         if not found.weights:
-            found.note = "Its BatchNorm statistics fit no usual images."
+            found.note = "The model's BatchNorm statistics do not match typical images."
             misfits = {preset: probe.compute_preset_misfit(preset) for preset in presets}
             found.scores = {x: -_MISFIT_POWER * math.log(misfits[x]) for x in presets}
         elif _has_doubtful_size(checkpoint, image, found.weights):
             found.better_side = find_better_side(checkpoint, image, found.weights)
     else:
-        found.note = "It has no BatchNorm statistics to measure the range by."
+        found.note = "The model has no BatchNorm statistics that would show the range."
         if found.is_trained and not found.graph:
             found.scores = score_by_activations(checkpoint, image, presets)
 
 
 def _has_doubtful_size(checkpoint: Checkpoint, image: ModelInput, pixels: TrainingPixels) -> bool:
-    """Return whether nothing but its popularity speaks for an image size of 224."""
+    """Return whether the image size was guessed to be 224 only because that size is common."""
     is_usual = (image.sizes.get("H"), image.sizes.get("W")) == _USUAL_SIZE
     if not is_usual or image.origin is not Origin.GUESSED:
         return False
     if not is_recognised(checkpoint):
         return True
     # A zoo's network that was trained on another range may have had another size too.
-    custom = PRESETS[FAMILY_PRESETS[find_family(checkpoint)]]
+    usual = PRESETS[FAMILY_PRESETS[find_family(checkpoint)]]
     match = match_preset(pixels, None, _USUAL_SIZE[0])
-    return match is not None and not match.best.preset.is_similar(custom)
+    return match is not None and not match.best.preset.is_similar(usual)
 
 
 def _find_default_input(checkpoint: Checkpoint, image: ModelInput) -> ModelInput:

@@ -21,6 +21,7 @@ class Moments(NamedTuple):
     deviation: Array
 
 
+@np.errstate(invalid="ignore")  # casting a signalling NaN would warn
 def read_stored_moments(checkpoint: Checkpoint, node: Node) -> Moments | None:
     """Return a BatchNorm's running statistics.
 

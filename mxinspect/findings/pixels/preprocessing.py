@@ -6,14 +6,17 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.checkpoint.view import View
 from mxinspect.errors import ShapeError, UsageError
 from mxinspect.findings.pixels.evidence import Basis, infer_preprocessing
 from mxinspect.findings.pixels.presets import Preset, adapt_preset_to_size
+from mxinspect.findings.role.task import infer_task
 from mxinspect.findings.shape.model_inputs import ModelInput, Origin
 from mxinspect.media.mean_image import MeanImage
 from mxinspect.media.preprocess import Preprocess, as_tuple
 from mxinspect.media.transform import Transform
 from mxinspect.notices import log
+from mxinspect.spelling import has_option, option
 
 FIELDS = tuple(each.name for each in fields(Preprocess))
 _VALUES, _GEOMETRY = ("mean", "std", "scale"), ("resize", "crop")
@@ -31,7 +34,7 @@ class Preprocessing(Preprocess):
     summary: str = ""
     """What is applied and why, in words."""
     candidates: tuple[str, ...] = ()
-    """The flags that select each possible range, the likeliest first."""
+    """The flags that select each possible range, the most likely first."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,9 @@ class PreprocessingChoice:
     reasons: list[str]
     warnings: list[str]
     candidates: tuple[Preset, ...] = ()
-    """The possible ranges if nothing settles one. The transform's values must then not be used."""
+    """The possible ranges if the range is unknown. The transform's values must not be used then."""
+    guessed_flags: tuple[str, ...] = ()
+    """The flags that override the settings which were guessed."""
 
     @property
     def is_guess(self) -> bool:
@@ -61,11 +66,11 @@ class PreprocessingChoice:
     def require_range(self) -> None:
         """Raise an error that lists the candidates, if the range of the pixels is unknown."""
         if self.candidates:
-            lines = (f"\n  {x.format_flags()}  ({x})" for x in self.candidates)
+            lines = (f"\n  {x.format_options()}  ({x})" for x in self.candidates)
             raise UsageError(
                 "The checkpoint does not show which range of pixel values it takes, and a wrong "
-                f"range gives wrong results. {self.reasons[0]} Pass the flags that match the "
-                f"model's training code. The likeliest come first:{''.join(lines)}"
+                f"range gives wrong results. {self.reasons[0]} Pass the options that match the "
+                f"model's training code. The most likely come first:{''.join(lines)}"
             )
 
     def with_stored_settings(self, earlier: Mapping[str, Any]) -> "PreprocessingChoice":
@@ -74,19 +79,29 @@ class PreprocessingChoice:
         settings, size = replace(self.transform.as_preprocess(), **kept), self.transform
         sides = settings.size if isinstance(settings.size, tuple) else (size.height, size.width)
         size = Transform(height=sides[0], width=sides[1], channels=size.channels)
-        begun = _build_transform(Preset(), settings, size)
+        stored = _build_transform(Preset(), settings, size)
+        reasons = ["These are the settings that the existing output was started with."]
         if self.candidates and kept.keys() >= set(_VALUES):
             origins = self.origins | dict.fromkeys(_VALUES, Basis.DEFAULT)
-            warning = f"That range was a guess. {self._describe_candidates()} Add --overwrite too."
-            return PreprocessingChoice(begun, origins, ["The output began that way."], [warning])
-        if self.candidates or begun == self.transform:
+            warning = "The output's pixel range was a guess."
+            if has_option("--preset"):
+                warning += f" {self._describe_candidates()}"
+                warning += _advise_overwriting("with one of them")
+            return PreprocessingChoice(stored, origins, reasons, [warning])
+        if self.candidates or stored == self.transform:
             return self
-        warning = f"The evidence now says otherwise: {self} --overwrite computes all rows so."
-        return PreprocessingChoice(begun, self.origins, ["The output began that way."], [warning])
+        warning = (
+            "The existing output keeps its preprocessing, but a new output would get different "
+            f"preprocessing: {self}"
+            f"{_advise_overwriting('with it')}"
+        )
+        return PreprocessingChoice(stored, self.origins, reasons, [warning])
 
     def log_summary(self) -> None:
         """Log the chosen preprocessing, as a warning if it is a guess."""
-        (log.warning if self.is_guess else log.info)("Images: %s", self)
+        options = [option(flag) for flag in self.guessed_flags if has_option(flag)]
+        advice = f" Use {' or '.join(options)} to override this." if options else ""
+        (log.warning if self.is_guess else log.info)("Images: %s%s", self, advice)
         for warning in self.warnings:
             log.warning("%s", warning)
 
@@ -98,8 +113,14 @@ class PreprocessingChoice:
         return " ".join([f"{steps}.", why, self._describe_candidates(), *others])
 
     def _describe_candidates(self) -> str:
-        flags = "; ".join(preset.format_flags() for preset in self.candidates)
-        return f"The candidates, the likeliest first: {flags}."
+        options = "; ".join(preset.format_options() for preset in self.candidates)
+        return f"These are the candidates, the most likely first: {options}."
+
+
+def _advise_overwriting(how: str) -> str:
+    if not has_option("--overwrite"):
+        return ""
+    return f" To recompute all rows {how}, add {option('--overwrite', True)}."
 
 
 def choose_preprocessing(
@@ -111,7 +132,7 @@ def choose_preprocessing(
     """Choose the preprocessing of an image input.
 
     In order of priority, the sources are: flags, an export's record, the weights, the graph and the
-    model's family. If none settles the range, the choice has candidates.
+    model's family. If none of them shows the range, the choice has candidates.
     """
     flags = flags or Preprocess()
     size = find_input_size(image, flags)
@@ -126,15 +147,18 @@ def choose_preprocessing(
 
     base, reasons = evidence.preset, [evidence.reason]
     if preset:
-        base, reasons = adapt_preset_to_size(preset, size), [f"That is the preset {preset}."]
+        base, reasons = adapt_preset_to_size(preset, size), [f"This is the preset {preset}."]
         given |= {*_VALUES, *_GEOMETRY, "bgr"}
     elif given.intersection(_VALUES):
         # Mixing a flag with the rest of an inferred convention would give one that nobody intended.
         is_per_channel = any(isinstance(x, tuple | MeanImage) for x in (flags.mean, flags.std))
         if is_per_channel:
             origins["bgr"] = Basis.FLAGS
-        order = evidence.customary.bgr if is_per_channel else base.bgr
-        base, reasons = replace(evidence.customary.with_channel_order(order), crops=base.crops), []
+        order = evidence.family_preset.bgr if is_per_channel else base.bgr
+        base, reasons = (
+            replace(evidence.family_preset.with_channel_order(order), crops=base.crops),
+            [],
+        )
         given.update(_VALUES)
     if given.intersection(_GEOMETRY) or flags.is_native:
         given.update(_GEOMETRY)
@@ -143,34 +167,62 @@ def choose_preprocessing(
         origins["size"] = Basis.FLAGS
 
     transform = _build_transform(base, flags, size)
+    guessed_flags = ["--preset"] if origins["mean"] in (Basis.FAMILY, Basis.DEFAULT) else []
     if transform.channels == 3 and origins["bgr"] == Basis.DEFAULT:
-        reasons.append("Nothing shows whether it takes RGB or BGR (--bgr).")
-    if is_resized:
-        reasons.append("The size is a guess that fits the weights better than 224 (--size).")
-    elif origins["size"] == Origin.GUESSED:
-        reasons.append("The size is a guess (--size).")
-    elif origins["size"] == Origin.SOLVED:
-        reasons.append("The size fits the model, as near ones may (--size).")
+        reasons.append("The channel order is a guess: the model may take BGR.")
+        guessed_flags.append("--bgr")
+    if size_reason := _describe_size(origins["size"], bool(is_resized)):
+        reasons.append(size_reason)
+        guessed_flags.append("--size")
+
+    warnings = []
     sets_values = given.intersection([*_VALUES, "bgr"])
-    warning = evidence.find_transform_warning(transform) if sets_values else None
+    if sets_values and (contradiction := evidence.find_transform_warning(transform)):
+        warnings.append(contradiction)
+    preset_crops = transform.resize and flags.crop is None and flags.resize is None
+    if preset and preset_crops and infer_task(View(checkpoint)).task.needs_whole_image:
+        warnings.append(_describe_unwanted_crop(preset))
     candidates = () if given.intersection(_VALUES) else evidence.candidates
     if flags.bgr is not None:
         candidates = tuple(preset.with_channel_order(transform.bgr) for preset in candidates)
     return PreprocessingChoice(
-        transform, origins, reasons, [warning] if warning else [], candidates
+        transform, origins, reasons, warnings, candidates, tuple(guessed_flags)
     )
+
+
+def _describe_unwanted_crop(preset: str) -> str:
+    warning = f"The preset {preset} crops the centre of each image, so its edges are left out."
+    if not has_option("--crop"):
+        return warning
+    return f"{warning} To use the whole image, add {option('--crop', 'none')}."
+
+
+def _describe_size(origin: str, is_resized: bool) -> str:
+    """Return a sentence on an image size that was inferred or guessed, or "" for any other."""
+    if is_resized:
+        return "The size is a guess: it fits the weights better than the usual 224×224."
+    if origin == Origin.GUESSED:
+        return "The size is a guess."
+    if origin == Origin.SOLVED:
+        return "The size was inferred from the model, but similar sizes may also fit."
+    return ""
 
 
 def find_input_size(image: ModelInput, overrides: Preprocess) -> Transform:
     """Return a Transform that holds only the size and channel count that the network takes."""
     if not image.shape and overrides.size is None:
-        raise ShapeError(f"The image size of {image.name} is unknown. Pass --shape 1,3,224,224.")
+        raise ShapeError(
+            f"The image size of {image.name} is unknown. Pass its shape, such as "
+            f"{option('--shape', (1, 3, 224, 224))}."
+        )
     found = image.sizes
     channels = found.get("C", 3)
     if image.shape and (not image.layout or channels not in (1, 3, 4)):
+        example = option("--shape", (1, 1, 28, 28))
+        other = f", or an image shape such as {example}" if has_option("--shape") else ""
         raise ShapeError(
             f"{image.name} has the shape {image.shape}, which is not that of grey or RGB images. "
-            "Pass float arrays of that shape, or an image shape such as --shape 1,1,28,28."
+            f"Pass float arrays of that shape{other}."
         )
     usual = found.get("H", _USUAL_SIDE), found.get("W", _USUAL_SIDE)
     sides = usual if overrides.is_native else as_tuple(overrides.size or usual)
@@ -191,7 +243,8 @@ def _build_transform(preset: Preset, overrides: Preprocess, size: Transform) -> 
         if len(numbers) not in (1, size.channels):
             taken = "grey images" if size.channels == 1 else f"{size.channels} channels"
             others = f" or {size.channels}" if size.channels > 1 else ""
-            raise UsageError(f"The model takes {taken}, so --{key} must be one number{others}.")
+            name = option(f"--{key}")
+            raise UsageError(f"The model takes {taken}, so {name} must be one number{others}.")
 
     resize = overrides.resize
     crops = overrides.crop == "center" or (preset.crops and not overrides.crop)

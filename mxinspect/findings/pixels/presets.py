@@ -7,6 +7,7 @@ import numpy as np
 from mxinspect.findings.role.family import Family
 from mxinspect.media.preprocess import as_tuple
 from mxinspect.media.transform import Transform
+from mxinspect.spelling import format_flag, get_command_flags
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,13 +34,34 @@ class Preset:
 
     def format_flags(self) -> str:
         """Return the flags that select these values and this order of the channels."""
-        plain = replace(self, crops=False, bgr=False)
-        name = next((name for name, preset in PRESETS.items() if preset == plain), None)
-        flags = [f"--preset {name or 'raw'}"]
-        for key, neutral in {"mean": 0, "std": 1, "scale": 1}.items():
-            if not name and set(numbers := as_tuple(getattr(self, key))) != {neutral}:
-                flags.append(f"--{key} {','.join(f'{number:.9g}' for number in numbers)}")
+        name, overrides = self._split_into_options()
+        flags = [format_flag("--preset", name)]
+        flags += [format_flag(f"--{key}", numbers) for key, numbers in overrides.items()]
         return " ".join([*flags, "--bgr"] if self.bgr else flags)
+
+    def format_options(self) -> str:
+        """Return `format_flags()` on the command line, and the same as arguments in Python."""
+        if get_command_flags() is not None:
+            return self.format_flags()
+        name, overrides = self._split_into_options()
+        fields = [
+            f"{key}={numbers[0]}" if len(numbers) == 1 else f"{key}=({', '.join(numbers)})"
+            for key, numbers in overrides.items()
+        ]
+        fields += ["bgr=True"] if self.bgr else []
+        preprocess = f", preprocess=Preprocess({', '.join(fields)})" if fields else ""
+        return f"preset={name!r}{preprocess}"
+
+    def _split_into_options(self) -> tuple[str, dict[str, list[str]]]:
+        """Return the name of a preset, and the numbers that must override it to give this one."""
+        plain = replace(self, crops=False, bgr=False)
+        if name := next((name for name, preset in PRESETS.items() if preset == plain), None):
+            return name, {}
+        return "raw", {
+            key: [f"{number:.9g}" for number in numbers]
+            for key, neutral in {"mean": 0, "std": 1, "scale": 1}.items()
+            if set(numbers := as_tuple(getattr(self, key))) != {neutral}
+        }
 
     def is_similar(self, other: "Preset", levels: float = 10) -> bool:
         """Return whether two presets scale pixels alike, and shift them alike within `levels`."""

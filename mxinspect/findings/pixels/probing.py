@@ -32,6 +32,8 @@ class LayerProbe:
     image: ModelInput
     heads: Sequence[Entry]
     shape: Shape
+    graph: Graph
+    shapes: Mapping[Entry, Shape]
 
     @classmethod
     def bind(
@@ -48,24 +50,16 @@ class LayerProbe:
         """
         sizes = get_axis_sizes(image) | {"H": size[0], "W": size[1]}
         wanted = sizes | {"N": count, "T": min(sizes.get("T", 1), _FRAMES)}
+        graph = checkpoint.graph.cut(heads)
+
+        def bind_to(shape: Shape) -> "LayerProbe":
+            shapes = infer_shapes(graph, {**checkpoint.shapes, image.name: shape})
+            return cls(checkpoint, image, heads, shape, graph, shapes)
+
         try:
-            shape = tuple(wanted[axis] for axis in sizes)
-            return cls(checkpoint, image, heads, shape).check_shapes()
+            return bind_to(tuple(wanted[axis] for axis in sizes))
         except ShapeError:
-            return cls(checkpoint, image, heads, tuple(sizes.values())).check_shapes()
-
-    @cached_property
-    def graph(self) -> Graph:
-        return self.checkpoint.graph.cut(self.heads)
-
-    @cached_property
-    def shapes(self) -> Mapping[Entry, Shape]:
-        return infer_shapes(self.graph, {**self.checkpoint.shapes, self.image.name: self.shape})
-
-    def check_shapes(self) -> "LayerProbe":
-        """Return this probe, or raise ShapeError if its input shape does not fit the layers."""
-        _ = self.shapes
-        return self
+            return bind_to(tuple(sizes.values()))
 
     @property
     def cost(self) -> float:
@@ -106,7 +100,7 @@ class LayerProbe:
 def _silence_dead_channels(checkpoint: Checkpoint, graph: Graph) -> Arrays:
     """Return variances with which the channels that were constant in training stay constant.
 
-    A generated image may wake such a channel, whose tiny variance would then amplify it.
+    A generated image may activate such a channel, whose tiny variance would then amplify it.
     """
     variances = {}
     for node in graph.computed:

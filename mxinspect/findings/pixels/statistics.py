@@ -41,8 +41,9 @@ _EXPOSURES = ((115, 58), (40, 70), (210, 60))
 # The least errors that are expected of a channel's mean and of its log deviation.
 _NOISE_FLOORS = np.array([[0.003], [0.05]])
 _INDEPENDENT_CHANNELS = 16  # the errors of a wider layer's channels are related
-_LOOK_DEVIATIONS = np.array([0.4, 0.7])  # how far sharpness and colour vary between training sets
-_SETBACK = 1.5  # a step that multiplies the misfit by more has gone astray
+# How far sharpness and colour vary between training sets.
+_APPEARANCE_DEVIATIONS = np.array([0.4, 0.7])
+_LARGEST_INCREASE = 1.5  # a step that multiplies the misfit by more is rejected
 _WORST_MISFIT = 0.75  # trained models give 0.05 to 0.35
 _LEAST_CORRELATION = 0.4
 
@@ -57,7 +58,7 @@ class TrainingPixels:
     """The standard deviation, to within about a third."""
     error: float = 0
     """The standard error of the differences between the channels' means."""
-    look: tuple[float, ...] = ()
+    appearance: tuple[float, ...] = ()
     """The sharpness and the colour, as `ProbeImages.make` takes them."""
     is_digit_sized: bool = False
     """Whether the model takes small grey images, as those trained on MNIST do."""
@@ -96,7 +97,7 @@ class BatchNormProbe:
         wanted = _IMAGES if all(shares is not None for shares in self._shares) else 4 * _IMAGES
         count = min(wanted, 2 * int(_LARGEST_PASS / 2 / max(self._probe.cost, 1)))
         if count < max(2, self._probe.shape[0] // 8):
-            raise UnsupportedError("those before the first BatchNorm would take too long.")
+            raise UnsupportedError("the layers before the first BatchNorm would take too long.")
         if count < self._probe.shape[0]:
             self._probe = LayerProbe.bind(checkpoint, image, self._probe.heads, count, size)
         self._images = ProbeImages(count, self._channels, size, min(zooms))
@@ -125,9 +126,8 @@ class BatchNormProbe:
                 return None
             step, covariance = _solve_step(errors, slopes, guess[-2:])
             moved = guess + nudges * step / max(1, _NUDGE * np.abs(step).max())
-            if _compute_mean_misfit(
-                after := self._measure(moved)
-            ) > _SETBACK * _compute_mean_misfit(pairs):
+            after = self._measure(moved)
+            if _compute_mean_misfit(after) > _LARGEST_INCREASE * _compute_mean_misfit(pairs):
                 break
             guess, pairs = moved, after
             if np.abs(step[:-2]).max() < 2:
@@ -139,8 +139,10 @@ class BatchNormProbe:
         contrast = nudges * np.append(np.linspace(1, -1, channels), [0, 0, 0])
         *mean, log_spread, sharpness, colour = guess.tolist()
         error = math.sqrt(abs(contrast @ covariance @ contrast))
-        look = sharpness, colour
-        return TrainingPixels(tuple(mean), math.exp(log_spread), error, look, self._is_digit_sized)
+        appearance = sharpness, colour
+        return TrainingPixels(
+            tuple(mean), math.exp(log_spread), error, appearance, self._is_digit_sized
+        )
 
     def _list_guesses(self, preset: Preset) -> list[Array]:
         """Return the guess for each exposure under a convention."""
@@ -214,7 +216,7 @@ def _compute_mean_misfit(pairs: _Pairs) -> float:
     return combine_misfits(compute_misfit(*pair) for pair in pairs)
 
 
-def _solve_step(errors: list[Array], slopes: Array, look: Array) -> tuple[Array, Array]:
+def _solve_step(errors: list[Array], slopes: Array, appearance: Array) -> tuple[Array, Array]:
     """Return the step, in nudges, that best removes the errors, and its covariance.
 
     Each layer's means and deviations count by how well they can be fitted. So the means behind a
@@ -222,13 +224,15 @@ def _solve_step(errors: list[Array], slopes: Array, look: Array) -> tuple[Array,
     """
     edges = np.cumsum([layer.shape[1] for layer in errors])[:-1]
     flat, step = np.hstack(errors), np.zeros(slopes.shape[-1])
-    prior = np.eye(len(step))[-2:] * _NUDGE / _LOOK_DEVIATIONS[:, None]
+    prior = np.eye(len(step))[-2:] * _NUDGE / _APPEARANCE_DEVIATIONS[:, None]
     for _ in range(_REWEIGHTINGS):
         left = np.split(flat + slopes @ step, edges, axis=1)
         weights = np.hstack([_weigh_errors(layer) for layer in left])
         system = np.vstack([*(slopes * weights[..., None]), prior])
         covariance = np.linalg.pinv(system.T @ system)
-        step = -covariance @ system.T @ np.append(flat * weights, look / _LOOK_DEVIATIONS)
+        step = (
+            -covariance @ system.T @ np.append(flat * weights, appearance / _APPEARANCE_DEVIATIONS)
+        )
     return step, covariance
 
 

@@ -69,7 +69,7 @@ def find_better_side(
             probe = LayerProbe.bind(checkpoint, image, heads, count, (side, side))
         except ShapeError:  # the network's kernels need a larger image
             return _Misfit(np.inf, np.inf)
-        variation = ProbeImages(count, len(pixels.mean), (side, side)).make(*pixels.look)
+        variation = ProbeImages(count, len(pixels.mean), (side, side)).make(*pixels.appearance)
         values = probe.run(np.reshape(pixels.mean, (-1, 1, 1)) + pixels.spread * variation)
         errors = [
             np.median(np.abs(compare_moments(measure_moments(node, x), stored)), axis=1)

@@ -1,4 +1,4 @@
-"""Telling weights that were only initialised from trained ones."""
+"""Deciding whether a model's weights were trained, or only initialised."""
 
 import math
 

@@ -1,13 +1,15 @@
 """The names of a model's classes."""
 
 import re
-from pathlib import Path
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
+from mxinspect.checkpoint.locate import expand_home
 from mxinspect.checkpoint.sidecars import MAX_SYNSET_BYTES, Synset
 from mxinspect.errors import InputError
 from mxinspect.inputs.tables.encodings import detect_encoding
 from mxinspect.notices import log
+from mxinspect.spelling import option
+from mxinspect.text import format_count
 from mxinspect.types import PathLike
 
 _WORDNET_ID = re.compile(r"n[0-9]{8}\s+")
@@ -18,7 +20,7 @@ def read_class_names(
     checkpoint: Checkpoint, file: PathLike | None = None, count: int | None = None
 ) -> list[str] | None:
     """Return the class names from `file` or the model's synset, checking that there are `count`."""
-    synset = checkpoint.synset if file is None else _read_class_file(Path(file))
+    synset = _find_synset(checkpoint, file)
     if synset is None:
         return None
     names = _parse_names(synset)
@@ -26,7 +28,10 @@ def read_class_names(
         return names[1:]
     if count is None or len(names) == count:
         return names
-    _report_misfit(synset, f"{len(names):,} lines, but the model has {count:,} classes.")
+    classes = "1 class" if count == 1 else f"{count:,} classes"
+    _report_wrong_length(
+        synset, f"{format_count(len(names), 'line')}, but the model has {classes}."
+    )
     return None
 
 
@@ -35,7 +40,7 @@ def read_alphabet(checkpoint: Checkpoint, file: PathLike | None, count: int) -> 
 
     The file has a symbol on each line, or all of them on one line. A space is a symbol too.
     """
-    synset = checkpoint.synset if file is None else _read_class_file(Path(file))
+    synset = _find_synset(checkpoint, file)
     if synset is None:
         return None
     lines = _LINE_END.split(_decode_text(synset).rstrip("\r\n"))
@@ -47,9 +52,8 @@ def read_alphabet(checkpoint: Checkpoint, file: PathLike | None, count: int) -> 
     symbols = list(lines[0]) if len(lines) == 1 else [x.strip() or x[:1] for x in lines]
     if len(symbols) in (count - 1, count):
         return [" " if symbol == "<space>" else symbol for symbol in symbols]
-    _report_misfit(
-        synset, f"{len(symbols):,} symbols, but the model has {count - 1:,} and a blank."
-    )
+    found = format_count(len(symbols), "symbol")
+    _report_wrong_length(synset, f"{found}, but the model has {count - 1:,} and a blank.")
     return None
 
 
@@ -70,18 +74,23 @@ def _parse_names(synset: Synset) -> list[str]:
     return names
 
 
-def _report_misfit(synset: Synset, counts: str) -> None:
+def _report_wrong_length(synset: Synset, counts: str) -> None:
     """Raise for a file of the wrong length, or only warn if it may belong to another model."""
-    misfit = f"{synset.name} has {counts}"
+    problem = f"{synset.name} has {counts}"
+    advice = f"Use {option('--classes')} to name a file that has one class on each line."
     if synset.is_certain:
-        raise InputError(f"{misfit} Give --classes a file with a name on each line.")
-    log.warning("%s Taking it for another model's; --classes names the right file.", misfit)
+        raise InputError(f"{problem} {advice}")
+    log.warning("%s It is ignored, because it may belong to another model. %s", problem, advice)
 
 
-def _read_class_file(path: Path) -> Synset:
+def _find_synset(checkpoint: Checkpoint, file: PathLike | None) -> Synset | None:
+    """Return the file of class names that the user gave, or else the model's own."""
+    if file is None:
+        return checkpoint.synset
+    path = expand_home(file)
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_SYNSET_BYTES + 1)
+        with path.open("rb") as opened:
+            content = opened.read(MAX_SYNSET_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(content) > MAX_SYNSET_BYTES:

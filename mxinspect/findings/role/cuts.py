@@ -29,7 +29,7 @@ _PREPARING = PASS_THROUGH_OPS | {"Pad", "_contrib_quantize_v2"}
 
 @dataclass(frozen=True)
 class SuggestedCut:
-    """A layer to pass to `--layer`, and what it holds."""
+    """A layer that is worth extracting, and what it holds."""
 
     layer: str
     meaning: str

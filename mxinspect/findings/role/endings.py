@@ -1,4 +1,4 @@
-"""`Ending`: how the last layers of one output are built. It needs no shapes."""
+"""Describing the last layers before one output of a model."""
 
 import re
 from dataclasses import dataclass
@@ -62,6 +62,8 @@ _SQUASHING_OPS = {
 
 @dataclass(frozen=True, eq=False)
 class Ending:
+    """The last layers before one output. Their properties are found without input shapes."""
+
     checkpoint: Checkpoint
     entry: Entry
 
@@ -107,6 +109,7 @@ class Ending:
         return int(size or (stored[-1 if "dot" in layer.op else 0] if stored else 0))
 
     @cached_property
+    @np.errstate(all="ignore")  # damaged biases may hold NaN or overflow
     def bias_balance(self) -> float | None:
         """The sum of the scorer's biases, divided by their length as a vector."""
         named = self.scorer.inputs_named(["bias"]) if self.scorer else {}

@@ -18,6 +18,7 @@ from mxinspect.findings.role.zoo_attributes import (
     MEANING_ATTRIBUTE,
     find_zoo_network,
 )
+from mxinspect.text import format_count
 
 _SOFTMAXES = (Squashing.SOFTMAX, Squashing.LOG_SOFTMAX)
 _GENDER_AGE_WIDTH = 202
@@ -55,7 +56,7 @@ class Meaning(StrEnum):
 
 
 class TaskOrigin(StrEnum):
-    """Where a finding comes from, the firmest first. Only the first two are not guesses."""
+    """The source of a finding, the most reliable first. All but the first two are guesses."""
 
     GRAPH = "graph"
     SIDECAR = "sidecar"
@@ -152,7 +153,7 @@ def _guess_embedding(ending: Ending, family: Family) -> Output | None:
     if ending.squashing or width % _NARROWEST_EMBEDDING:
         return None
     if is_insightface:
-        reason = "it ends as insightface's recognition models do"
+        reason = "its last layers are like those of insightface's recognition models"
         return Output(ending, Meaning.EMBEDDING, TaskOrigin.FAMILY, reason)
     if ending.top.op == "BatchNorm":
         return Output(ending, Meaning.EMBEDDING, TaskOrigin.LAYERS, "it ends in BatchNorm")
@@ -169,16 +170,16 @@ def _guess_vector(ending: Ending, family: Family) -> Output:
     if _was_trained_with_softmax(ending):
         return _describe_by_biases(ending, Meaning.CLASSES)
     if ending.is_linear and width in IMAGENET_CLASSES:
-        reason = f"ImageNet has {width:,} classes too"
+        reason = f"it gives {width:,} values, the number of ImageNet's classes"
         return Output(ending, Meaning.CLASSES, TaskOrigin.FAMILY, reason)
     if width in _LANDMARK_WIDTHS:
         reason = f"it has an x and a y for each of the usual {width // 2} landmarks"
         return Output(ending, Meaning.VALUES, TaskOrigin.LAYERS, reason)
     if width >= 4 and (ending.bias_balance or 0) > _SAME_SIGN_SHARE * math.sqrt(width):
-        reason = "its last biases are positive, as those of coordinates are"
+        reason = "its last biases are positive, which is typical of coordinates"
         return Output(ending, Meaning.VALUES, TaskOrigin.WEIGHTS, reason)
     if ending.is_linear and (network := find_zoo_network(ending.checkpoint.graph)):
-        return Output(ending, Meaning.CLASSES, TaskOrigin.FAMILY, f"{network} is built as one")
+        return Output(ending, Meaning.CLASSES, TaskOrigin.FAMILY, f"{network} is a classifier")
     if family is Family.MTCNN:
         return Output(ending, Meaning.VALUES, TaskOrigin.FAMILY, "it is built as a stage of MTCNN")
     if squashing is Squashing.TANH:
@@ -193,7 +194,7 @@ def _was_trained_with_softmax(ending: Ending) -> bool:
 
 
 def _describe_by_biases(ending: Ending, meaning: Meaning) -> Output:
-    reason = "its last biases sum to zero, as training with softmax leaves them"
+    reason = "its last biases sum to zero, which is typical of training with softmax"
     return Output(ending, meaning, TaskOrigin.WEIGHTS, reason)
 
 
@@ -211,7 +212,7 @@ def _describe_steps(ending: Ending) -> Output:
 
 
 def _describe_maps(ending: Ending) -> Output:
-    """Tell masks, images, heat maps and other maps apart."""
+    """Return the meaning of a spatial output: a mask, an image, heat maps or other maps."""
     width, stride, top = ending.width, ending.stride, ending.top
     # A head that feeds later layers is an intermediate result, such as an hourglass's heat maps.
     is_cut = ending.entry not in ending.checkpoint.graph.heads
@@ -223,7 +224,7 @@ def _describe_maps(ending: Ending) -> Output:
         origin = TaskOrigin.GRAPH if is_known else TaskOrigin.LAYERS
         return Output(ending, Meaning.SEGMENTATION, origin, f"it applies {squashing} to each pixel")
     if _is_like_an_image(ending):
-        reason = f"it ends in {width} channel{'s' * (width > 1)} at the image's resolution or above"
+        reason = f"it ends in {format_count(width, 'channel')} at the image's resolution or above"
         return Output(ending, Meaning.IMAGE, TaskOrigin.LAYERS, reason)
     if _was_trained_with_softmax(ending):
         return _describe_by_biases(ending, Meaning.SEGMENTATION)
@@ -235,7 +236,9 @@ def _describe_maps(ending: Ending) -> Output:
     if has_scores and stride <= _COARSEST_HEAT_MAP and 1 < width <= _MOST_HEAT_MAPS:
         reason = "it ends in a few maps that are coarser than the image"
         return Output(ending, Meaning.HEAT_MAPS, TaskOrigin.LAYERS, reason)
-    return Output(ending, Meaning.MAPS, TaskOrigin.LAYERS, "it ends in a convolution's maps")
+    return Output(
+        ending, Meaning.MAPS, TaskOrigin.LAYERS, "it ends in the feature maps of a convolution"
+    )
 
 
 def _is_like_an_image(ending: Ending) -> bool:

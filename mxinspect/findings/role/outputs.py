@@ -1,4 +1,4 @@
-"""Telling a model's real outputs from the heads that only training needs."""
+"""Separating a model's real outputs from the heads that only training needs."""
 
 from mxinspect.checkpoint.view import View
 from mxinspect.findings.role.final_layers import (

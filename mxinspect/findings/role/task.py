@@ -100,7 +100,7 @@ def infer_task(view: View) -> TaskFinding:
 
 
 def _drop_auxiliary_maps(outputs: list[Output]) -> list[Output]:
-    """Keep the deepest of several alike masks or heat maps. The others only help training."""
+    """Of several masks or heat maps of one width, keep the deepest. The others are for training."""
     are_maps = all(x.meaning in (Meaning.SEGMENTATION, Meaning.HEAT_MAPS) for x in outputs)
     if not are_maps or len({output.ending.width for output in outputs}) > 1:
         return outputs

@@ -1,4 +1,4 @@
-"""Whether a model is known well enough for its family's preprocessing to be assumed."""
+"""Deciding whether a model can be assumed to use its family's preprocessing."""
 
 import re
 
