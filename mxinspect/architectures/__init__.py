@@ -1,1 +1,1 @@
-"""Graphs for the weights of Gluon's model zoos, which come with none."""
+"""Building graphs for the weights of Gluon's model zoos, which are published without one."""

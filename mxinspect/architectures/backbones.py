@@ -1,7 +1,7 @@
 """Finding a known backbone under a head that cannot be built.
 
 Weights show neither strides nor dilation, and segmentation and re-identification networks change
-both. So a backbone counts only under a head that is known to leave them alone.
+both. A backbone is therefore accepted only under a head that is known not to change them.
 """
 
 import os
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from mxinspect.architectures.blocks import Architecture, Block, Map
 from mxinspect.architectures.catalogue import Fit, find_fits
 from mxinspect.architectures.keys import Keys, detect_key_style
-from mxinspect.architectures.sketch import INPUT, Leeway, Misfit, Sketch, Step
+from mxinspect.architectures.sketch import INPUT, MismatchError, Sketch, Step, Tolerance
 from mxinspect.types import Shape
 
 Shapes = Mapping[str, Shape]
@@ -86,10 +86,10 @@ def _match_starts(
     """Yield each network's layers, up to its classifier or the first layer that the file lacks."""
     zoo_keys = detect_key_style({key: keys.shapes[stored] for key, stored in naming.items()})
     for architecture in candidates:
-        trial = Sketch(zoo_keys, Leeway.NONE)
-        with suppress(Misfit):
+        trial = Sketch(zoo_keys, Tolerance.NONE)
+        with suppress(MismatchError):
             architecture.build(Block(trial), Map(INPUT, trial.channels))
-        sketch = Sketch(keys, Leeway.NONE, channels=trial.channels)
+        sketch = Sketch(keys, Tolerance.NONE, channels=trial.channels)
         for step in trial.steps:
             if trial.classifier.intersection(step.inputs):
                 break
@@ -99,8 +99,8 @@ def _match_starts(
 
 
 def _list_later_arrays(fit: Fit, head: _Head | None) -> dict[str, Shape] | None:
-    """Return the published arrays that come after the fit, or None if it is no whole backbone."""
-    published = next(find_fits([fit.architecture], detect_key_style({}), Leeway.ANY)).sketch
+    """Return the published arrays that come after the fit, or None if the fit is partial."""
+    published = next(find_fits([fit.architecture], detect_key_style({}), Tolerance.ANY)).sketch
     built = [step.name for step in fit.sketch.steps]
     if built != [step.name for step in published.steps[: len(built)]]:  # a stage is deeper
         return None

@@ -95,7 +95,7 @@ class Block:
     def allow_unused_weights(self) -> None:
         """Let the file hold a layer here that the network does not read."""
         keys = (f"{self._path}.weight", f"{self._path}.bias")
-        self.sketch.spare += [key for key in keys if key in self.sketch.keys.shapes]
+        self.sketch.optional_keys += [key for key in keys if key in self.sketch.keys.shapes]
 
     def conv(
         self,

@@ -22,7 +22,7 @@ from mxinspect.architectures.families import (
     yolo,
 )
 from mxinspect.architectures.keys import Keys
-from mxinspect.architectures.sketch import INPUT, Leeway, Misfit, Sketch
+from mxinspect.architectures.sketch import INPUT, MismatchError, Sketch, Tolerance
 from mxinspect.errors import UsageError, did_you_mean
 
 _FAMILIES = (
@@ -72,13 +72,15 @@ def find_by_name(name: str) -> list[Architecture]:
     return [each for each in ARCHITECTURES if name in (each.name, *each.aliases)]
 
 
-def find_fits(architectures: Iterable[Architecture], keys: Keys, leeway: Leeway) -> Iterator[Fit]:
-    """Yield the architectures that a file fits, with no array left over unless leeway is ANY."""
+def find_fits(
+    architectures: Iterable[Architecture], keys: Keys, tolerance: Tolerance
+) -> Iterator[Fit]:
+    """Yield the architectures that a file fits, with no array left over unless tolerance is ANY."""
     for architecture in architectures:
-        sketch = Sketch(keys, leeway)
+        sketch = Sketch(keys, tolerance)
         try:
             architecture.build(Block(sketch), Map(INPUT, sketch.channels))
-        except Misfit:
+        except MismatchError:
             continue
-        if leeway is Leeway.ANY or not sketch.unused_keys:
+        if tolerance is Tolerance.ANY or not sketch.unused_keys:
             yield Fit(architecture, sketch)

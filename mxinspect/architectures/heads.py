@@ -10,8 +10,8 @@ from mxinspect.types import Shape
 _USUAL_CLASSES = 20
 _OVERLAP, _LOWEST_SCORE, _MOST_CANDIDATES, _MOST_BOXES = 0.45, 0.01, 400, 100
 SUPPRESSION = (
-    f"Suppression is the zoo's too: an IoU of {_OVERLAP}, among the {_MOST_CANDIDATES} best boxes, "
-    f"of which {_MOST_BOXES} are kept."
+    f"Non-maximum suppression uses the zoo's IoU of {_OVERLAP}, and keeps {_MOST_BOXES} of the "
+    f"{_MOST_CANDIDATES} best boxes."
 )
 
 
@@ -30,7 +30,7 @@ def add_output(net: Block, x: Map, meaning: Meaning) -> Map:
 def require_array(
     block: Block, older_name: str, usual: Shape, free: Container[int] = ()
 ) -> tuple[Map, Shape]:
-    """Return a stored array that is no layer's, and its shape, whose `free` axes are the file's."""
+    """Return an array that belongs to no layer, and its shape. The file sets the `free` axes."""
     sketch = block.sketch
     key = sketch.keys.get_key(block.get_layer_address(older_name))
     shape = tuple(

@@ -42,7 +42,7 @@ class Keys(Protocol):
         """Return the text that comes before `weight` or `gamma` in a layer's keys."""
 
     def get_key(self, array: Address) -> str:
-        """Return the key of an array that is no layer's. Its `series` is its whole older name."""
+        """Return the key of an array outside any layer. `series` is its whole older name."""
 
     def has_block(self, block: Address) -> bool:
         """Return whether the file has the block whose first layer has this address."""

@@ -7,15 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from mxinspect.architectures.blocks import Architecture
 from mxinspect.architectures.catalogue import CLASSIFIERS, find_fits
 from mxinspect.architectures.keys import Keys, detect_key_style
-from mxinspect.architectures.sketch import Leeway, Sketch
+from mxinspect.architectures.sketch import Sketch, Tolerance
+from mxinspect.checkpoint.checkpoint import GLUON_EXPORT_STEPS
 from mxinspect.errors import abridge
 from mxinspect.types import Shape
 
-_EXPORT = """To run it, load the weights into the network in Gluon, and export that:
-    net.hybridize()
-    net(mx.nd.zeros((1, 3, 224, 224)))  # or its own input size
-    net.export("model")"""
-_UNCERTAIN = "Such a network may have changed the backbone's strides, which weights do not show"
+_UNCERTAIN = "The backbone cannot be built alone, because its strides may have been changed"
 _NEAR = 0.8
 """The share of a network's arrays that a file must have to count as a near match."""
 
@@ -28,7 +25,7 @@ def describe_nearest_network(
     Return None if no candidate is near, unless the user named the network.
     """
     architecture, sketch = min(
-        find_fits(candidates, keys, Leeway.ANY),
+        find_fits(candidates, keys, Tolerance.ANY),
         key=lambda fit: (len(fit.sketch.faults) + len(fit.sketch.unused_keys), fit.sketch.distance),
     )
     name, differences = architecture.name, _describe_differences(sketch)
@@ -44,12 +41,12 @@ def describe_nearest_network(
         )
     else:
         return None
-    return f"{finding}. {_EXPORT}"
+    return f"{finding}. To get a graph, {GLUON_EXPORT_STEPS}."
 
 
 def _describe_differences(sketch: Sketch) -> str:
     faults = abridge((f"{where} {what}" for where, what in sketch.faults.items()), 3)
-    unused = sketch.unused_keys and f"{abridge(sketch.unused_keys, 3)} would be left unused"
+    unused = f"{abridge(sketch.unused_keys, 3)} would be left unused" if sketch.unused_keys else ""
     return "; ".join(part for part in (faults, unused) if part)
 
 
@@ -59,7 +56,7 @@ def _guess_backbones(shapes: Mapping[str, Shape]) -> str:
     A wrapper renames and renumbers its backbone's layers, so only shapes are compared.
     """
     stored, scores = _count_shapes(shapes.items()), dict[str, int]()
-    for architecture, sketch in find_fits(CLASSIFIERS, detect_key_style({}), Leeway.ANY):
+    for architecture, sketch in find_fits(CLASSIFIERS, detect_key_style({}), Tolerance.ANY):
         body = [
             (key, shape) for key, shape in sketch.wanted.items() if key not in sketch.classifier
         ]

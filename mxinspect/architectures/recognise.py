@@ -12,7 +12,7 @@ from mxinspect.architectures.catalogue import (
 )
 from mxinspect.architectures.keys import detect_key_style
 from mxinspect.architectures.misses import describe_nearest_network
-from mxinspect.architectures.sketch import Leeway
+from mxinspect.architectures.sketch import Tolerance
 from mxinspect.architectures.training import (
     ImageSize,
     choose_psp_grid,
@@ -24,6 +24,7 @@ from mxinspect.errors import CheckpointError, UsageError, abridge
 from mxinspect.findings.role.family import FAMILY_ATTRIBUTE, Family
 from mxinspect.findings.role.zoo_attributes import NETWORK_ATTRIBUTE
 from mxinspect.notices import log
+from mxinspect.spelling import option
 
 
 def recognise_network(checkpoint: Checkpoint, network: str | None = None) -> Checkpoint:
@@ -34,13 +35,14 @@ def recognise_network(checkpoint: Checkpoint, network: str | None = None) -> Che
     candidates = list_candidates(checkpoint.shapes) if network is None else find_by_name(network)
     if network is not None and not checkpoint.mismatch:
         raise UsageError(
-            f"{checkpoint.symbol_path} has its own graph. --network is for weights that have none."
+            f"{checkpoint.symbol_path} has its own graph. Remove {option('--network')}, which is "
+            "only for weights that have no graph."
         )
     keys, path = detect_key_style(checkpoint.shapes), checkpoint.params_path
-    found = list(find_fits(candidates, keys, Leeway.NONE))
-    found = found or list(find_fits(candidates, keys, Leeway.SIZES))
+    found = list(find_fits(candidates, keys, Tolerance.NONE))
+    found = found or list(find_fits(candidates, keys, Tolerance.SIZES))
     if not found and network is None and checkpoint.is_safetensors:
-        return checkpoint  # Gluon writes none, so it is no near miss
+        return checkpoint  # Gluon does not write this format, so advice on Gluon is useless
     if not found and (classifiers := [each for each in candidates if each in CLASSIFIERS]):
         found = find_backbones(classifiers, keys)
     if not found:
@@ -51,15 +53,15 @@ def recognise_network(checkpoint: Checkpoint, network: str | None = None) -> Che
     found.sort(key=lambda fit: fit.sketch.distance)
     if network is None:
         found = choose_psp_grid(checkpoint, found)
-    rivals = [
+    distinct = [
         fit.architecture.name
         for place, fit in enumerate(found)
         if all(fit.sketch.steps != nearer.sketch.steps for nearer in found[:place])
     ]
-    if len(rivals) > 1:
+    if len(distinct) > 1:
         raise CheckpointError(
-            f"{path} fits {' and '.join(rivals)} alike, and they compute different things. "
-            "Say which it is with --network."
+            f"{path} fits {' and '.join(distinct)} equally well, but these networks give different "
+            f"results. Choose one with {option('--network')}."
         )
     size = find_image_size(checkpoint, found[0])
     _log_recognised_network(found[0], size, is_given=network is not None)
@@ -87,22 +89,21 @@ def _log_recognised_network(fit: Fit, size: ImageSize, is_given: bool) -> None:
     other = " and ".join(what for what, distance in distances if distance)
     variant = f"{name}, with other {other}" if other else name
     dataset = "CIFAR-10" if name.startswith("cifar") else "ImageNet"
-    log.warning(
-        "%s. %s %dx%d RGB images, standardised as for %s. Weights do not show "
-        "strides, dilation or BatchNorm's epsilon, so these are the zoo's.%s",
-        f"Built {variant}" if is_given else f"Recognised {variant} (--network overrides it)",
-        f"Going by {size.source}, it takes" if size.source else "The zoo feeds it",
-        size.height,
-        size.width,
-        dataset,
-        f" {fit.architecture.remark}".rstrip(),
-    )
-    if sketch.spare:
-        log.warning("%s stores %s, and does not read them.", name, " and ".join(sketch.spare))
+    override = f"override it with {option('--network')}"
+    sentences = [
+        f"Built {variant}." if is_given else f"Recognised {variant} ({override}).",
+        f"According to {size.source}, it takes" if size.source else "In the model zoo, it takes",
+        f"{size.height}x{size.width} RGB images, normalised as for {dataset}.",
+        "Its strides, dilation and BatchNorm epsilon are assumed to be the same as in the zoo.",
+        fit.architecture.remark,
+    ]
+    log.warning("%s", " ".join(filter(None, sentences)))
+    if unread := " and ".join(sketch.optional_keys):
+        log.warning("The file holds %s, which %s does not use.", unread, name)
     if left_out := sketch.unused_keys:
         log.warning(
-            "Only the backbone is built, because the weights do not show what the rest computes. "
-            "That includes the pooling, which is taken to be an average. "
-            "Left out: %s. `params` names them all.",
+            "Only the backbone is built, because the weights do not show what the head computes. "
+            "Its pooling is assumed to be an average. "
+            "These arrays are left out: %s. `mxinspect params --json` lists them all.",
             abridge(left_out),
         )

@@ -16,7 +16,7 @@ from mxinspect.types import Shape
 INPUT = "data"
 
 
-class Leeway(IntEnum):
+class Tolerance(IntEnum):
     """How much a file may differ from the published network before the match is abandoned."""
 
     NONE = 0
@@ -27,7 +27,7 @@ class Leeway(IntEnum):
     """In anything. This serves only to list the differences."""
 
 
-class Misfit(Exception):
+class MismatchError(Exception):
     """Raised when the file does not hold the network that is being tried."""
 
 
@@ -43,16 +43,16 @@ class Sketch:
     """The layers of one candidate network, and how the file's arrays differ from them."""
 
     keys: Keys
-    leeway: Leeway
+    tolerance: Tolerance
     steps: list[Step] = field(default_factory=list)
     channels: int = 3
     wanted: dict[str, Shape] = field(default_factory=dict)
     """The arrays that the steps read."""
     classifier: set[str] = field(default_factory=set)
-    spare: list[str] = field(default_factory=list)
-    """Arrays that the network stores and never reads."""
+    optional_keys: list[str] = field(default_factory=list)
+    """The file's arrays that the published network also stores, but never reads."""
     faults: dict[str, str] = field(default_factory=dict)
-    """What is wrong, by the key or layer where it shows."""
+    """A description of each difference from the file, by key or layer."""
     other_depths: float = 0.0
     other_widths: float = 0.0
     ranks: Counter[str] = field(default_factory=Counter)
@@ -79,20 +79,21 @@ class Sketch:
         return shape[axis] if len(shape) > axis and shape[axis] else usual
 
     def measure_deviation(self, found: int, usual: int) -> float:
-        """Return the log distance of a size from the published one, if the leeway allows any."""
-        if found != usual and self.leeway < Leeway.SIZES:
-            raise Misfit
+        """Return the log distance of a size from the published one, if the tolerance allows any."""
+        if found != usual and self.tolerance < Tolerance.SIZES:
+            raise MismatchError
         return abs(math.log(found / usual))
 
     def add_fault(self, where: str, what: str) -> None:
-        """Record a difference from the file, or raise Misfit unless the leeway is ANY."""
-        if self.leeway < Leeway.ANY:
-            raise Misfit
+        """Record a difference from the file, or raise MismatchError unless the tolerance is ANY."""
+        if self.tolerance < Tolerance.ANY:
+            raise MismatchError
         self.faults[where] = what
 
     @property
     def unused_keys(self) -> list[str]:
-        return [key for key in self.keys.shapes if key not in self.wanted and key not in self.spare]
+        known = {*self.wanted, *self.optional_keys}
+        return [key for key in self.keys.shapes if key not in known]
 
     @property
     def distance(self) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""What a model's files show of how its network was trained, which its shapes do not."""
+"""Finding training settings that shapes do not show, from file names and side files."""
 
 import re
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from mxinspect.errors import CheckpointError
 from mxinspect.findings.role.classes import count_class_names
 from mxinspect.findings.role.detectors import read_anchor_side
 from mxinspect.notices import log
+from mxinspect.spelling import has_option, option
 from mxinspect.types import Shape
 
 _DOWNLOAD = re.compile(r"(.+)-([0-9a-f]{8})\.(?:params|zip)")
@@ -40,11 +41,12 @@ def choose_psp_grid(checkpoint: Checkpoint, found: list[Fit]) -> list[Fit]:
         return older
     path, name = checkpoint.params_path, older[0].architecture.name
     if "algorithm" in checkpoint.hyperparameters or (path and path.name.startswith("model_algo-")):
+        newer = name.removesuffix(segmenters.GRID4)
         raise CheckpointError(
-            f"{path} is a PSPNet from SageMaker, which does not record its GluonCV release. The "
-            "finest grid had 4 cells a side until February 2019 and 6 since, with the same shapes. "
-            f"Give --network {name} for 4, or --network {name.removesuffix(segmenters.GRID4)} for "
-            "6. If the job is newer than that, see which of them gives its endpoint's masks."
+            f"{path} is a PSPNet from SageMaker, and the weights do not show the size of its "
+            f"finest pooling grid. Pass {option('--network', name)} for 4×4, which GluonCV used "
+            f"until February 2019, or {option('--network', newer)} for 6×6. For a later training "
+            "job, try both, and keep the one that gives the same masks as your SageMaker endpoint."
         )
     return [fit for fit in found if fit not in older]
 
@@ -59,7 +61,7 @@ def find_image_size(checkpoint: Checkpoint, fit: Fit) -> ImageSize:
         if (side := read_anchor_side(checkpoint, anchors[-1])) and side != architecture.size:
             return ImageSize(side, side, "its anchors")
     if pose_size := _POSE_SIZES.get(_parse_download_name(checkpoint)[1]):
-        return ImageSize(*pose_size, "the download's name")
+        return ImageSize(*pose_size, "the file's name")
     return ImageSize(architecture.size, architecture.width or architecture.size)
 
 
@@ -81,9 +83,8 @@ def find_class_names(checkpoint: Checkpoint, fit: Fit, network: str | None) -> S
     dataset, names = list_published_classes(name)
     if len(names) != sketch.classes:
         return own
-    log.warning(
-        "The class names are those of %s, as in %s; --classes overrides them.", dataset, name
-    )
+    advice = f" Override them with {option('--classes')}." if has_option("--classes") else ""
+    log.warning("Using the class names of %s, as %s does.%s", dataset, name, advice)
     return Synset(f"the list of {dataset}", "\n".join(names).encode())
 
 
@@ -100,7 +101,7 @@ def _read_crop_size(checkpoint: Checkpoint, fit: Fit) -> Shape | None:
     try:
         for key, value in found.items():
             if re.sub(r"[-\s\"']", "", str(settings.get(key, value))).lower() != value:
-                raise CheckpointError(f"its {key} is not that of these weights, {value}")
+                raise CheckpointError(f"its {key} is not {value}, which the weights show")
         shape = parse_image_shape(settings)
     except CheckpointError as error:
         log.warning("Ignoring %s: %s.", HYPERPARAMETERS, error)

@@ -28,14 +28,16 @@ def layers(
         Text,
         option(
             "Output",
-            "Only layers whose name or operator matches, such as 'stage4*'.",
+            "List only the layers whose name or operator matches this glob, such as 'stage4*'.",
             metavar="GLOB",
         ),
     ] = None,
     blocks: Annotated[
         bool,
         option(
-            "Output", "List stages and repeated blocks. --match opens some by name.", "--blocks"
+            "Output",
+            "List stages and repeated blocks instead of layers. Add --match to see inside a block.",
+            "--blocks",
         ),
     ] = False,
     as_json: Json = False,
@@ -61,18 +63,20 @@ def _print_blocks(blocks: Sequence[Block], match: str | None, as_json: bool) -> 
     if as_json:
         print_json({"blocks": blocks})
     else:
-        rows = format_block_rows(blocks, is_open=match is not None)
+        rows = format_block_rows(blocks, expand=match is not None)
         print_table(BLOCK_COLUMNS, rows, right=(1, 3, 4))
 
 
 def info(
-    model: Annotated[str, Argument(metavar="MODEL", help=f"{MODEL_HELP} Or a feature file.")],
+    model: Annotated[
+        str, Argument(metavar="MODEL", help=f"{MODEL_HELP} It may also be a feature file.")
+    ],
     *,
     load: Loader,
     shape: Shapes,
     as_json: Json = False,
 ) -> None:
-    """Say what a model takes in and where to cut it, or what a feature file holds.
+    """Show a model's inputs, preprocessing and embedding layer, or describe a feature file.
 
     Example: mxinspect info model-0000
     """
@@ -104,7 +108,10 @@ def _read_feature_overview(path: Path) -> "mxinspect.Overview | None":
 def arguments(
     model: LoadedModel,
     *,
-    aux: Annotated[bool, option("Output", "List the auxiliary states instead.", "--aux")] = False,
+    aux: Annotated[
+        bool,
+        option("Output", "List the auxiliary states, such as BatchNorm's means, instead.", "--aux"),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """List the inputs, labels and weights, as MXNet's list_arguments does.
@@ -134,11 +141,16 @@ def attrs(
     model: LoadedModel,
     *,
     node: Annotated[
-        str | None, Argument(metavar="[NODE]", help="One layer or variable.", show_default=False)
+        str | None,
+        Argument(metavar="[NODE]", help="Show only this layer or variable.", show_default=False),
     ] = None,
     defaults: Annotated[
         bool,
-        option("Output", "Add the defaults in force, such as eps and fix_gamma.", "--defaults"),
+        option(
+            "Output",
+            "Also show attributes that have their default values, such as eps.",
+            "--defaults",
+        ),
     ] = False,
     as_json: Json = False,
 ) -> None:

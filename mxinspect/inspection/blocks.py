@@ -42,7 +42,7 @@ class Block:
 
 
 def list_blocks(view: View, shape: ShapeOption) -> list[Block]:
-    """Return a model's outermost blocks, which hold all its layers between them."""
+    """Return a model's outermost blocks, which together hold all its layers."""
     inputs = find_inputs(view.checkpoint, shape)
     warn_of_inferred_shapes(inputs)
     graph, shapes = view.graph, infer_layer_shapes(view, inputs)
@@ -80,15 +80,17 @@ def select_blocks(blocks: Sequence[Block], pattern: str) -> list[Block]:
     raise LayerError(f"No block matches {pattern}. `mxinspect layers --blocks` lists them.")
 
 
-def format_block_rows(
-    blocks: Sequence[Block], is_open: bool, level: int = 0
-) -> Iterator[list[str]]:
-    """Yield indented rows. Runs and the lowest levels stay closed, unless `is_open` opens one."""
+def format_block_rows(blocks: Sequence[Block], expand: bool, level: int = 0) -> Iterator[list[str]]:
+    """Yield an indented row for each block, and for the larger blocks inside it.
+
+    The parts of a repeated or small block are not listed, unless `expand` is set. That applies
+    only to `blocks` themselves, not to the blocks inside them.
+    """
     for block in blocks:
         repeats = f"x{block.repeats}" if block.repeats > 1 else ""
         numbers = format_shape_and_costs(block.shape, block.parameters, block.multiply_adds)
         yield ["  " * level + block.name, repeats, *numbers, block.last]
-        if is_open or (block.repeats == 1 and _count_levels(block) > (2 if level else 1)):
+        if expand or (block.repeats == 1 and _count_levels(block) > (2 if level else 1)):
             yield from format_block_rows(block.blocks, False, level + 1)
 
 

@@ -20,8 +20,8 @@ _COMMUTATIVE = "elemwise_add", "elemwise_mul", "broadcast_add", "broadcast_mul",
 _SLIDING = "Convolution", "Deconvolution", "Pooling"
 _NEUTRAL = {"stride": 1, "dilate": 1, "pad": 0, "adj": 0}
 _MATCHED_BY_STRUCTURE = (
-    "The models name their layers differently, so these were matched by structure. "
-    "The names are those of the first model."
+    "The models name their layers differently, so the layers were matched by structure. "
+    "The names shown are those of the first model."
 )
 
 
@@ -125,14 +125,16 @@ def _has_weights(checkpoint: Checkpoint) -> bool:
 
 
 def _rename(name: str, old_name: str | None, taken: Collection[str]) -> str:
-    """Return the first model's name for something of the second, or else mark a clash with '."""
+    """Return `old_name` if there is one, or else `name`, with ' added if that is taken."""
     return old_name or (f"{name}'" if name in taken else name)
 
 
 def _find_renamed_nodes(matching: Matching) -> dict[Node, Node]:
     """If the models name their layers differently, return the old node for each new one."""
+    if not matching.is_by_structure:
+        return {}
     found = {}
-    for before, after in matching.pairs.items() if matching.is_by_structure else ():
+    for before, after in matching.pairs.items():
         found[after] = before
         for first, second in zip(before.inputs, after.inputs, strict=False):
             if first.node.is_variable and second.node.is_variable:

@@ -1,4 +1,4 @@
-"""Adding up how far a layer's values in one model, or one file, are from those in another."""
+"""Measuring the difference between a layer's values in two models or two files."""
 
 import math
 from dataclasses import dataclass

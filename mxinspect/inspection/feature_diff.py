@@ -11,6 +11,7 @@ from mxinspect.inspection.diff import ActivationChange, AnswerChange, Diff
 from mxinspect.inspection.distance import Distance
 from mxinspect.store.reader import RowReader
 from mxinspect.store.record import Status, read_rows
+from mxinspect.text import format_count
 from mxinspect.types import Array
 
 _BLOCK_VALUES = 2**20
@@ -23,8 +24,8 @@ def compare_feature_files(old: RowReader, new: RowReader) -> Diff:
     if not (shared := [key for key in before if key in after]):
         examples = " and ".join(repr(next(iter(x), ("",))[0]) for x in (before, after))
         raise OutputError(
-            f"{old.path} and {new.path} have no id of a finished row in common, so no rows can be "
-            f"compared. Their first ids are {examples}."
+            f"{old.path} and {new.path} cannot be compared, because their finished rows have no "
+            f"id in common. Their first ids are {examples}."
         )
     places = [np.array([rows[key] for key in shared]) for rows in (before, after)]
     activations, changed = [], dict[str, float]()
@@ -67,8 +68,8 @@ def _match_layers(old: RowReader, new: RowReader) -> dict[str, str]:
         )
         if sizes[0] != sizes[1]:
             raise LayerError(
-                f"The rows cannot be compared: {name} has {sizes[0]:,} values in {old.path}, and "
-                f"{other} has {sizes[1]:,} in {new.path}."
+                f"The rows cannot be compared: {name} has {format_count(sizes[0], 'value')} in "
+                f"{old.path}, and {other} has {sizes[1]:,} in {new.path}."
             )
     return pairs
 

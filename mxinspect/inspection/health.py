@@ -16,11 +16,13 @@ from mxinspect.findings.shape.model_inputs import find_inputs
 from mxinspect.graph.roles import Role
 from mxinspect.notices import log
 from mxinspect.ops.shapes import format_shape
+from mxinspect.spelling import option
+from mxinspect.text import format_count
 from mxinspect.types import Array, Shape, ShapeOption
 
 _CHUNK = 2**18
 # Trained weights stay below about 1e4, and variances below about 1e6.
-_ABSURD = 1e10
+_HUGE_WEIGHT, _HUGE_VARIANCE = 1e10, 1e20
 _ABNORMAL = {"nan": "NaN", "infinity": "infinite", "denormal": "denormal, which slows a CPU down"}
 
 
@@ -58,10 +60,11 @@ class Weights:
 def check_weights(
     checkpoint: Checkpoint, shape: ShapeOption = None, match: str | None = None
 ) -> Weights:
-    """Return the statistics and problems of every stored array, or of those that fit a glob."""
+    """Return the statistics and problems of every stored array, or of those that match a glob."""
     if checkpoint.params_path is None and not checkpoint.weights:
         raise CheckpointError(
-            f"There is no .params file for {checkpoint.symbol_path}. Name one with --params."
+            f"There is no .params file for {checkpoint.symbol_path}. "
+            f"Name one with {option('--params')}."
         )
     reports: list[ArrayReport] = []
     problems: list[Problem] = []
@@ -140,16 +143,22 @@ def _find_value_problems(
     name, size, extremes = report.name, math.prod(report.shape), (report.min, report.max)
     for kind, what in _ABNORMAL.items():
         if counts[kind]:
-            yield Problem(name, kind, f"{counts[kind]:,} of {size:,} values are {what}")
+            share = f"{counts[kind]:,} of {format_count(size, 'value')}"
+            yield Problem(name, kind, f"{share} {'is' if counts[kind] == 1 else 'are'} {what}")
     if extremes == (0, 0) and not counts.total():
         yield Problem(name, "all_zero", "every value is zero")
     largest = max(report.min or 0, report.max or 0, key=abs)
-    if "float" in report.dtype and abs(largest) > _ABSURD ** (2 if "moving_var" in uses else 1):
-        yield Problem(name, "huge", f"it holds {largest:.3g}, far more than training gives")
+    limit = _HUGE_VARIANCE if "moving_var" in uses else _HUGE_WEIGHT
+    if "float" in report.dtype and abs(largest) > limit:
+        yield Problem(
+            name, "huge", f"it holds {largest:.3g}, which is too large for a trained weight"
+        )
     if "moving_var" in uses and report.min is not None and report.min < 0:
         yield Problem(name, "negative_variance", f"a variance is negative ({report.min:.3g})")
     if "gamma" in uses and extremes != (1, 1):
-        yield Problem(name, "ignored_gamma", "it is not all ones, but fix_gamma replaces it by 1")
+        yield Problem(
+            name, "ignored_gamma", "its values are ignored, because fix_gamma replaces them by 1"
+        )
 
 
 def _find_graph_mismatches(checkpoint: Checkpoint, shape: ShapeOption) -> Iterator[Problem]:

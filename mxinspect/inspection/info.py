@@ -26,10 +26,10 @@ from mxinspect.types import ShapeOption
 _WRAPPERS = PASS_THROUGH_OPS | {"MakeLoss"}
 _ORIGINS = {
     Origin.GIVEN: "as given",
-    Origin.SIDECAR: "from the sidecar",
-    Origin.DECLARED: "from __shape__",
-    Origin.STORED: "from a batch among the weights",
-    Origin.SOLVED: "solved",
+    Origin.SIDECAR: "from the sidecar file",
+    Origin.DECLARED: "declared in the graph",
+    Origin.STORED: "from a batch stored with the weights",
+    Origin.SOLVED: "inferred from the model",
     Origin.GUESSED: "a guess",
     Origin.UNKNOWN: "shape unknown",
 }
@@ -44,11 +44,13 @@ class Coverage:
     runs_embedding: bool
 
     def __str__(self) -> str:
-        runs = "runs" if self.installed else "would run"
-        lacking = f"lacks {abridge(self.unsupported, 3)}"
-        partly = f"{runs} to the embedding; {lacking}" if self.runs_embedding else lacking
-        verdict = partly if self.unsupported else f"{runs} every layer"
-        return verdict if self.installed else f"not installed; {verdict}"
+        """Return the words that follow the engine's name in a sentence."""
+        verdict = "supports every layer"
+        if self.unsupported:
+            verdict = f"does not support {abridge(self.unsupported, 3)}"
+            if self.runs_embedding:
+                verdict += ", but supports the layers up to the embedding"
+        return verdict if self.installed else f"(not installed) {verdict}"
 
 
 @dataclass(frozen=True)
@@ -72,12 +74,12 @@ class Info:
     network: str | None = None
     """The name of the Gluon zoo network, if the graph was built from one."""
     task_origin: str = "default"
-    """graph or sidecar if the task is known. weights, family, layers or default for a guess."""
+    """The source of the task. Any value other than "graph" and "sidecar" means a guess."""
     task_is_guess: bool = True
     task_summary: str = ""
     """The task and the evidence for it, in words."""
     output_meanings: dict[str, str] = field(default_factory=dict)
-    """What each output holds, where that can be told."""
+    """What each output holds, if that is known."""
     cuts: list[SuggestedCut] = field(default_factory=list)
     """The layers that are worth extracting. The embedding, if there is one, comes first."""
 
@@ -92,9 +94,11 @@ class Info:
         def describe_layer(name: str, meaning: str | None) -> str:
             return ", ".join(filter(None, [f"{name} {format_shape(shapes.get(name))}", meaning]))
 
-        embedding = "no layer stands out"
+        embedding = "none found"
         if self.embedding:
-            embedding = describe_layer(self.embedding, self.embedding_pool and "averaged")
+            embedding = describe_layer(
+                self.embedding, self.embedding_pool and "averaged over its positions"
+            )
         cuts = [
             cut for cut in self.cuts if cut.layer != self.embedding or self.task == Task.DETECTOR
         ]
@@ -111,11 +115,12 @@ class Info:
             ("Embedding", embedding),
             *(("Cut", describe_layer(cut.layer, cut.meaning)) for cut in cuts),
             ("Size", str(self.totals)),
-            *((engine, str(support)) for engine, support in self.engines.items()),
+            *(("Engine", f"{engine} {support}") for engine, support in self.engines.items()),
         ]
 
 
 def summarise_model(view: View, shape: ShapeOption = None) -> Info:
+    """Return everything that `mxinspect info` reports about a model."""
     checkpoint, graph = view.checkpoint, view.graph
     inputs, finding = find_inputs(checkpoint, shape), infer_task(view)
     image = next((found for found in inputs if found.layout and found.shape), None)

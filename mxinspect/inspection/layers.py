@@ -1,7 +1,7 @@
 """The rows of `mxinspect layers`."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -25,6 +25,8 @@ from mxinspect.notices import log
 from mxinspect.ops.base import Operator, Unknown
 from mxinspect.ops.control import ControlFlow
 from mxinspect.ops.shapes import format_shape, is_known
+from mxinspect.spelling import option
+from mxinspect.text import format_count
 from mxinspect.types import Shape, ShapeOption
 
 COLUMNS = ("Layer", "Operator", "Output", "Params", "MACs", "Field")
@@ -68,10 +70,15 @@ class Totals:
         return cls(len(rows), parameters, _sum_if_known(row.multiply_adds for row in rows))
 
     def __str__(self) -> str:
-        parameters, multiply_adds = (
-            "?" if n is None else f"{n:,}" for n in (self.parameters, self.multiply_adds)
+        counts = {
+            "layer": self.layers,
+            "parameter": self.parameters,
+            "multiply-add": self.multiply_adds,
+        }
+        return ", ".join(
+            f"? {noun}s" if count is None else format_count(count, noun)
+            for noun, count in counts.items()
         )
-        return f"{self.layers:,} layers, {parameters} parameters, {multiply_adds} multiply-adds"
 
 
 def list_layers(view: View, shape: ShapeOption, match: str | None) -> list[Layer]:
@@ -82,18 +89,27 @@ def list_layers(view: View, shape: ShapeOption, match: str | None) -> list[Layer
     if match is None:
         return rows
     # Match case first, or else 'conv*' would match every Convolution, whatever its name.
-    for fold in str, str.casefold:
-        if matching := [row for row in rows if _matches_pattern(row, match, fold)]:
-            return matching
+    if matching := _select_layers(rows, match) or _select_layers(rows, match, ignore_case=True):
+        return matching
     part = f"*{match.strip('*')}*"
-    would_help = any(_matches_pattern(row, part, str.casefold) for row in rows)
-    advice = f" For part of a name, try '{part}'." if would_help else ""
+    would_help = _select_layers(rows, part, ignore_case=True)
+    advice = f" To match part of a name, try '{part}'." if would_help else ""
     raise LayerError(f"No layer matches {match}.{advice}")
 
 
-def _matches_pattern(layer: Layer, pattern: str, fold: Callable[[str], str]) -> bool:
-    texts = layer.name, layer.name.removesuffix("_output"), layer.operator
-    return any(fnmatchcase(fold(text), fold(pattern)) for text in texts)
+def _select_layers(layers: list[Layer], pattern: str, ignore_case: bool = False) -> list[Layer]:
+    """Return the layers whose name, with or without `_output`, or whose operator matches a glob."""
+
+    def matches(text: str) -> bool:
+        if ignore_case:
+            return fnmatchcase(text.casefold(), pattern.casefold())
+        return fnmatchcase(text, pattern)
+
+    return [
+        layer
+        for layer in layers
+        if any(map(matches, (layer.name, layer.name.removesuffix("_output"), layer.operator)))
+    ]
 
 
 def describe_layers(view: View, inputs: Sequence[ModelInput]) -> list[Layer]:
@@ -181,14 +197,15 @@ def infer_layer_shapes(view: View, inputs: Sequence[ModelInput]) -> dict[Entry, 
                 shapes = infer_shapes(view.graph, {**checkpoint.shapes, **stated})
                 log.warning(
                     "The guessed shape of %s does not fit the model, so the shapes that depend "
-                    "on it are shown as ?. Pass --shape to see them.",
+                    "on it are shown as ?. Pass %s to see them.",
                     abridge(guessed),
+                    option("--shape"),
                 )
                 return shapes
         data = [found for found in inputs if found.role is Role.DATA]
         used = ", ".join(f"{found.name} = {format_shape(found.shape)}" for found in data)
         is_given = any(found.origin is Origin.GIVEN for found in data)
-        advice = f"Check {used}" if is_given else f"If {used} is wrong, pass --shape"
+        advice = f"Check {used}" if is_given else f"If {used} is wrong, pass {option('--shape')}"
         if checkpoint.params_path:
             advice += (
                 f". If it is right, {checkpoint.params_path} may hold another model's weights: "

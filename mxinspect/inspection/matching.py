@@ -1,4 +1,4 @@
-"""Finding which layer of one model stands for which layer of another.
+"""Finding which layer of one model corresponds to which layer of another.
 
 Layers with weights are matched by name or, if the two models name them differently, by their size,
 values and place. The other layers often have automatic names, so they are matched by what they
@@ -32,7 +32,7 @@ class Matching(NamedTuple):
 
 
 class _Outline:
-    """The layers of a model that have weights, and where they stand."""
+    """The layers of a model that have weights, and their positions in the graph."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.layers = [node for node in checkpoint.graph.nodes if node.operator]
@@ -98,10 +98,12 @@ def match_arrays(old: Checkpoint, new: Checkpoint) -> dict[str, str]:
     def describe(checkpoint: Checkpoint, name: str) -> Hashable:
         return checkpoint.shapes[name], re.split("[._]", name)[-1]
 
+    if not old.shapes.keys().isdisjoint(new.shapes):
+        return {}
     found, alike, read_new = {}, defaultdict(list), cache(partial(_read_start, new))
     for name in new.shapes:
         alike[describe(new, name)].append(name)
-    for name in old.shapes if old.shapes.keys().isdisjoint(new.shapes) else ():
+    for name in old.shapes:
         if candidates := alike[describe(old, name)]:
             start = _read_start(old, name)
             scores = [_measure_relation(start, read_new(other)) for other in candidates]
@@ -133,6 +135,7 @@ def _match_by_structure(first: _Outline, second: _Outline) -> dict[Node, Node]:
     return {node: pairs[node] for node in first.weighted if node in pairs}
 
 
+@np.errstate(invalid="ignore")  # casting a signalling NaN would warn
 def _read_start(checkpoint: Checkpoint, name: str) -> Array | None:
     stored = checkpoint.weights
     return stored[name].ravel()[:_VALUES_COMPARED].astype(float) if name in stored else None

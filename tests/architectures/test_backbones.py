@@ -9,7 +9,7 @@ import pytest
 import mxinspect
 from mxinspect.architectures.catalogue import CLASSIFIERS, find_fits
 from mxinspect.architectures.keys import detect_key_style
-from mxinspect.architectures.sketch import Leeway
+from mxinspect.architectures.sketch import Tolerance
 from mxinspect.errors import CheckpointError
 from scripts import check_zoo
 from tests.architectures.test_recognise import published, recognised, without
@@ -96,7 +96,7 @@ def test_the_backbone_of_an_rcnn_with_a_pyramid(mx, nn, tmp_path):
 
 @pytest.mark.parametrize("holder", ["", "model.base."])
 def test_every_classifier_is_found_under_a_dense_head(holder):
-    fits = list(find_fits(CLASSIFIERS, detect_key_style({}), Leeway.ANY))
+    fits = list(find_fits(CLASSIFIERS, detect_key_style({}), Tolerance.ANY))
     for architecture, sketch in fits[bool(holder) :: 7]:
         shapes = {holder + k: s for k, s in sketch.wanted.items() if k not in sketch.classifier}
         width = sketch.wanted[min(sketch.classifier, key=lambda key: "bias" in key)][1]
@@ -153,7 +153,7 @@ def test_the_commands_name_what_is_left_out_and_take_the_rest_for_an_embedding(c
     path = tmp_path / "tuned.params"
     path.write_bytes(params_bytes({key: np.full(s, 0.01, np.float32) for key, s in shapes.items()}))
     outcome = cli("extract", path, SAMPLES / "0", "-o", tmp_path / "f.h5")
-    assert "Left out: output.1.weight, output.1.bias" in outcome.err
+    assert "left out: output.1.weight, output.1.bias" in outcome.err
     assert read_output(tmp_path / "f.h5", "features.5_output")[0].shape[:2] == (10, 64)
     assert cli("search", tmp_path / "f.h5", SAMPLES / "7/027.png").status == 0
     assert "output.1.weight" in cli("params", path).out

@@ -53,17 +53,20 @@ def test_a_sagemaker_archive_gives_masks_at_its_crop_size(cli, job, tmp_path):
         assert np.array_equal(found.segmentation.mask, np.full((48, 48), best))
     outcome = cli("info", archive, "--json")
     assert json.loads(outcome.out)["task"] == "segmentation"  # three maps are no image
-    assert "For model_best.params, name that file" in outcome.err
+    assert "To use model_best.params, unpack the archive and name that file" in outcome.err
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (json.dumps(SETTINGS | {"algorithm": "psp"}), "its algorithm is not that of these weights"),
+        (
+            json.dumps(SETTINGS | {"algorithm": "psp"}),
+            "its algorithm is not fcn, which the weights show",
+        ),
         (json.dumps(SETTINGS | {"backbone": ["\x1b[2J"]}), "its backbone is not"),
         (json.dumps(SETTINGS | {"num_classes": 4}), "its num_classes is not"),
         (json.dumps(SETTINGS | {"crop_size": "-8"}), "its image size must be"),
-        ('{"crop_size": ', "Going on without its settings"),
+        ('{"crop_size": ', "Its settings are ignored"),
     ],
 )
 def test_settings_that_do_not_describe_the_weights_are_ignored(job, caplog, text, message):
@@ -95,7 +98,7 @@ def test_an_ssd_takes_the_size_that_its_anchors_are_for(tmp_path, caplog):
     shapes, key = published("ssd_300_mobilenet0.25"), "anchor_generators.5.anchors"
     path = write(tmp_path / "ssd.params", shapes, **{key: np.full(shapes[key], 256, np.float32)})
     assert mxinspect.load(path).info().inputs[0].shape == (1, 3, 512, 512)
-    assert "Going by its anchors, it takes 512x512" in caplog.text
+    assert "According to its anchors, it takes 512x512" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -127,7 +130,7 @@ def test_a_download_shows_its_psps_grid(tmp_path, caplog, file, network):
     model = mxinspect.load(write(tmp_path / file, narrow("psp_resnet50", 150)))
     assert model.info().network == network
     assert ("add _grid4" in caplog.text) == (network == "psp_resnet50")
-    assert ("those of ADE20K" in caplog.text) == ("ade" in file)
+    assert ("class names of ADE20K" in caplog.text) == ("ade" in file)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +148,7 @@ def test_sagemakers_psp_needs_its_grid_named(cli, job):
         write(job / name, narrow("psp_resnet50", 3))
     (job / "hyperparams.json").write_text(json.dumps(SETTINGS | {"algorithm": "psp"}))
     for network in ("psp_resnet50", "psp_resnet50_grid4"):
-        with pytest.raises(CheckpointError, match=f"--network {network} for"):
+        with pytest.raises(CheckpointError, match=f"network='{network}' for"):
             mxinspect.load(job / "model_best.params")
         info = mxinspect.load(job, network=network).info()
         assert (info.network, info.inputs[0].shape) == (network, (1, 3, 48, 48))

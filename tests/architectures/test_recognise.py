@@ -16,7 +16,7 @@ from mxinspect.architectures.catalogue import (
 )
 from mxinspect.architectures.keys import PrefixedKeys, detect_key_style
 from mxinspect.architectures.recognise import recognise_network
-from mxinspect.architectures.sketch import Leeway
+from mxinspect.architectures.sketch import Tolerance
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import CheckpointError, UsageError
 from mxinspect.findings.role.zoo_attributes import find_zoo_network
@@ -28,7 +28,7 @@ from tests.support import ROOT, SAMPLES, assert_close, read_output
 def published(name, older=False):
     """The keys and shapes of a network, which test_against_gluon.py holds to Gluon's."""
     keys = PrefixedKeys({}) if older else detect_key_style({})
-    return next(find_fits(find_by_name(name), keys, Leeway.ANY)).sketch.wanted
+    return next(find_fits(find_by_name(name), keys, Tolerance.ANY)).sketch.wanted
 
 
 def recognised(shapes, network=None):
@@ -50,7 +50,7 @@ def weights(tmp_path):
 
 def test_no_two_networks_have_the_same_dotted_keys_and_shapes_but_for_psps_grid():
     networks = [each for each in ARCHITECTURES if not each.name.endswith("_grid4")]
-    sketches = [fit.sketch for fit in find_fits(networks, detect_key_style({}), Leeway.ANY)]
+    sketches = [fit.sketch for fit in find_fits(networks, detect_key_style({}), Tolerance.ANY)]
     assert len({frozenset(sketch.wanted.items()) for sketch in sketches}) == len(networks)
     assert all(len({step.name for step in each.steps}) == len(each.steps) for each in sketches)
 
@@ -68,7 +68,7 @@ def test_the_commands_take_bare_weights_and_say_what_they_are(cli, weights, tmp_
     (archive := tmp_path / "a.zip").write_bytes(zip_bytes({"x.params": weights.read_bytes()}))
     info = cli("info", archive, "--json")
     assert json.loads(info.out)["network"] == "cifar_resnet20_v1"
-    assert re.match(r"Recognised cifar_resnet20_v1 \(--network.*32x32.*dilation", info.err)
+    assert re.match(r"Recognised cifar_resnet20_v1 \(.*--network.*32x32.*dilation", info.err)
     assert json.loads(cli("info", "model-0000", "--json").out)["network"] is None
 
     assert cli("extract", weights, SAMPLES / "0", "-o", tmp_path / "f.h5").status == 0
@@ -97,7 +97,7 @@ def test_a_network_must_exist_and_be_needed(weights):
 def test_older_keys_that_fit_two_networks_are_not_guessed_at(pair):
     names = [f"resnet50_{version}" for version in pair]
     shapes = published(names[0], older=True)
-    with pytest.raises(CheckpointError, match=f"fits {names[0]} and {names[1]} alike.*--network"):
+    with pytest.raises(CheckpointError, match=f"fits {names[0]} and {names[1]} equally.*`network`"):
         recognised(shapes)
     assert [recognised(shapes, name) for name in names] == names
 
@@ -135,7 +135,7 @@ def test_a_detector_is_told_its_backbone_and_how_to_export():
 def test_googlenets_second_classifier_is_not_dropped_in_silence(caplog):
     shapes = published("googlenet") | {"head.2.weight": (5, 1024), "head.2.bias": (5,)}
     assert recognised(shapes) == "googlenet"
-    assert "stores output.weight and output.bias, and does not read them" in caplog.text
+    assert "holds output.weight and output.bias, which googlenet does not use" in caplog.text
 
 
 def test_real_weights_give_the_rows_of_their_export(corpus, cli, tmp_path):

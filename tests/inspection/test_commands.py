@@ -41,7 +41,8 @@ def report(cli):
 def test_layers_counts_and_solves_an_uncommon_size(cli, tmp_path):
     outcome = cli("layers", save(tmp_path, SMALL, **WEIGHTS))
     assert (
-        outcome.err == "Chose data = (1, 3, 72, 72), which fits the model; --shape overrides it.\n"
+        outcome.err == "The input shape data = (1, 3, 72, 72) was inferred from the model. "
+        "Use --shape to override it.\n"
     )
     assert outcome.out.splitlines() == [
         "Layer        Operator               Output     Params   MACs  Field",
@@ -98,7 +99,8 @@ def test_match_prefers_the_exact_case():
 
 
 @pytest.mark.parametrize(
-    ("pattern", "advice"), [("onvol*", " For part of a name, try '*onvol*'."), ("*nothing*", "")]
+    ("pattern", "advice"),
+    [("onvol*", " To match part of a name, try '*onvol*'."), ("*nothing*", "")],
 )
 def test_match_suggests_only_a_pattern_that_would_find_something(demo, pattern, advice):
     with pytest.raises(mxinspect.MxinspectError) as refusal:
@@ -133,7 +135,10 @@ def test_info_describes_the_demo(report):
 
 def test_a_fully_convolutional_size_is_called_a_guess(cli, tmp_path):
     outcome = cli("info", save(tmp_path, symbol(conv("a", "data", 2)), a_weight=(2, 1, 3, 3)))
-    assert outcome.err == "Guessed data = (1, 1, 224, 224); --shape overrides it.\n"
+    assert (
+        outcome.err
+        == "The input shape data = (1, 1, 224, 224) is a guess. Use --shape to override it.\n"
+    )
 
 
 @pytest.mark.parametrize(("target", "rows"), [((0, -1), 1), ((50, -1), 50)])
@@ -261,3 +266,11 @@ def test_diff_finds_what_changed_and_nothing_else(cli, report, tmp_path):
     ]
     assert "eps: 0.001 -> 2e-05" in cli("diff", old, new).out
     assert cli("diff", new, new).out == "Layers: none differ\nWeights: none differ, 7 identical\n"
+
+
+def test_several_unused_arrays_share_one_warning(cli, tmp_path):
+    spare = {f"head_{n}": np.ones(2, np.float32) for n in range(7)}
+    prefix = save(tmp_path, symbol(("a", "relu", "data", {})), **spare)
+    (warning,) = [x for x in cli("params", prefix).out.splitlines() if x.startswith("Warning")]
+    assert "7 arrays are stored, but the graph does not use them: head_0," in warning
+    assert len(json.loads(cli("params", prefix, "--json").out)["warnings"]) == 7

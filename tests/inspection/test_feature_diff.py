@@ -44,7 +44,7 @@ def test_files_that_cannot_be_compared_say_why(demo, photos):
     for other, reason in (
         ("wider.h5", "64 values in one.h5, and fc6_output has 128"),
         ("several.h5", "no layer in common"),
-        ("others.h5", "no id of a finished row in common"),
+        ("others.h5", "finished rows have no id in common"),
         (demo, "only with another feature file"),
     ):
         with pytest.raises(mxinspect.MxinspectError, match=reason):

@@ -13,7 +13,7 @@ DEPTHS = {
     152: (3, 8, 36, 3),
 }
 STRIDES, DILATIONS = (1, 2, 2, 2), (1, 1, 1, 1)
-"""Those of each stage of a classifier."""
+"""The stride and the dilation of each stage of a classifier."""
 
 
 class Slot(NamedTuple):

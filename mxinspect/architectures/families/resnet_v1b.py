@@ -54,7 +54,7 @@ class Backbone(NamedTuple):
         strides: Sequence[int] = STRIDES,
         dilations: Sequence[int] = DILATIONS,
     ) -> list[Map]:
-        """Add the layers to the blocks that stand for PARTS, and return each stage's output."""
+        """Add the layers to one block for each of PARTS, and return each stage's output."""
         first, norm, relu, pool, *stages = islice(parts, len(PARTS))
         if stem := self.stem:
             x = first.conv_bn_act(first.conv_bn_act(x, stem, 3, 2), stem, 3)

@@ -20,7 +20,7 @@ from mxinspect.findings.role.meanings import Meaning
 
 _Head = Callable[[Block, Map], Map]
 GRID4 = "_grid4"
-"""Ends the name of a PSPNet of GluonCV 0.3, whose finest grid has 4 cells a side and not 6."""
+"""Ends the name of a PSPNet of GluonCV 0.3, whose finest grid has 4×4 cells and not 6×6."""
 _STEM_OF_0_3 = Address("", "conv", 0, "resnetv1b#_")
 
 # The data sets of each head's published networks, by backbone.
@@ -109,8 +109,8 @@ _HEADS: dict[str, _Head] = {
 }
 _DILATED = "Its backbone is dilated to a stride of 8."
 _GRID6 = (
-    f" Its finest grid has 6 cells a side. If GluonCV 0.3 trained it, add {GRID4} to its name in "
-    "--network."
+    f" Its finest grid has 6×6 cells. If it was trained with GluonCV 0.3, add {GRID4} to the "
+    "network's name."
 )
 NETWORKS = [
     Architecture(
@@ -127,7 +127,7 @@ NETWORKS = [
         f"psp_{backbone}{GRID4}",
         partial(build_segmenter, add_head=partial(_add_psp_head, finest=4), backbone=backbone),
         480,
-        remark=f"{_DILATED} Its finest grid has 4 cells a side, as in GluonCV 0.3.",
+        remark=f"{_DILATED} Its finest grid has 4×4 cells, as in GluonCV 0.3.",
     )
     for backbone in _PUBLISHED["psp"]
 ]
