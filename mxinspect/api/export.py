@@ -25,6 +25,7 @@ from mxinspect.planning.recipe import Recipe
 from mxinspect.planning.starting import start_from
 from mxinspect.program.opsets import OPSETS
 from mxinspect.program.program import OPSET
+from mxinspect.spelling import option
 from mxinspect.types import Layers, PathLike, ShapeOption
 
 _OTHER_FORMATS = FORMAT_SUFFIXES - {".json", ".onnx", ".params", ".py"}
@@ -52,16 +53,14 @@ def export(
 ) -> list[Path]:
     """Write the model cut at `layers`, or whole, check it, and return the files written.
 
-    An `output` that ends in `.py` gets PyTorch source, with its weights beside it. `.onnx` gets
-    ONNX, which with `raw_images` takes uint8 RGB images of any size. `dynamic` frees the network's
-    height and width, or in ONNX the length of a sequence. `classes` is a file of names, and the
-    other keywords are those of `Extractor`.
+    The suffix of `output` chooses the format. `.py` is PyTorch source, with its weights in a
+    `.safetensors` file. `.onnx` is ONNX. Any other name is the prefix of an MXNet checkpoint.
 
-    Any other `output` is the prefix of an MXNet checkpoint that holds only the weights it needs.
-
+    With `raw_images`, the ONNX file takes uint8 RGB images of any size. `dynamic` makes the height
+    and width dynamic, or in ONNX the length of a sequence. `classes` is a file of class names.
     `start` names the layers whose values the export takes as inputs, as in `Model.start_from`.
     With `dtype="float16"`, ONNX and a checkpoint store their weights in half the space.
-    `opset` is the version of ONNX's operators, from 11 to 18, which is the default.
+    `opset` is the ONNX opset, from 11 to 18 (the default). Other keywords are as in `Extractor`.
     """
     refuse_url(output)
     path, view = Path(output).expanduser(), view_of(model)
@@ -71,7 +70,10 @@ def export(
         layers = [view.graph.labels[entry] for entry in find_result_layers(view)]
     check_choice("dtype", dtype, ("float32", "float16"))
     if (is_halved := dtype == "float16") and suffix == ".py":
-        raise UsageError("--dtype is for ONNX and MXNet checkpoints. In PyTorch, call net.half().")
+        raise UsageError(
+            f"{option('--dtype')} applies only to ONNX and MXNet checkpoints. For float16 in "
+            "PyTorch, export without it and call net.half()."
+        )
     _check_opset(opset, suffix)
     is_chosen = bool(layers)
     if start:
@@ -82,9 +84,15 @@ def export(
         layers = shape = None
     cut = Cut(view, layers, shape)
     if suffix in _OTHER_FORMATS:
-        raise UsageError(f"export writes .py, .onnx or an MXNet checkpoint, not {path.suffix}.")
+        raise UsageError(
+            f"export cannot write a {path.suffix} file. The output must be a .py file, an .onnx "
+            "file or the prefix of an MXNet checkpoint."
+        )
     if isinstance(preprocess, bool):
-        raise UsageError("preprocess is a mxinspect.Preprocess. --preprocess is raw_images=True.")
+        raise UsageError(
+            "`preprocess` must be a mxinspect.Preprocess, not a bool. To include the "
+            "preprocessing in an ONNX file, pass raw_images=True."
+        )
     flags = preprocess or Preprocess()
     recipe = Recipe(shape=shape, preset=preset, preprocess=flags, pool=pool, flip=flip, l2=l2)
     keeps_size = raw_images and needs_native_size(cut, recipe)
@@ -103,9 +111,10 @@ def export(
             return write(spec, path, dynamic or flags.is_native, overwrite)
 
     if any((raw_images, dynamic, preset, pool, flip, l2, classes, flags != Preprocess())):
+        allowed = ", ".join(map(option, ("--layer", "--from", "--shape", "--dtype")))
         raise UsageError(
-            "An MXNet checkpoint takes only --layer, --from, --shape and --dtype. "
-            "Write .onnx or .py."
+            f"An MXNet checkpoint can be exported only with these options: {allowed}. To use the "
+            "others, write an .onnx or .py file."
         )
     name = path.name.removesuffix("-symbol.json").removesuffix(".params").removesuffix("-0000")
     with limit_cpus(threads):
@@ -114,17 +123,24 @@ def export(
 
 def _check_opset(opset: int | None, suffix: str) -> None:
     if opset is not None and suffix != ".onnx":
-        raise UsageError("--opset is for ONNX. Write a file that ends in .onnx.")
+        raise UsageError(
+            f"{option('--opset')} applies only to ONNX. Leave it out, or write an .onnx file."
+        )
     if opset is not None and opset not in OPSETS:
-        raise UsageError(f"--opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset!r}.")
+        raise UsageError(
+            f"{option('--opset')} must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset!r}."
+        )
 
 
 def _load_source_exporter(raw_images: bool) -> Callable[[ExportSpec, Path, bool, bool], list[Path]]:
     if raw_images:
-        raise UsageError("--preprocess is for ONNX. A .py file has preprocess() without it.")
+        raise UsageError(
+            f"{option('--preprocess')} applies only to ONNX. Leave it out: PyTorch source "
+            "includes a preprocess() function by default."
+        )
     if not all(map(find_spec, ("torch", "safetensors", "ruff"))):
         hint = install_hint("torch")
-        raise OutputError(f"Writing source needs torch, safetensors and ruff; {hint}.")
+        raise OutputError(f"Writing PyTorch source needs torch, safetensors and ruff; {hint}.")
     from mxinspect.exports.torch_files import export_source
 
     return export_source

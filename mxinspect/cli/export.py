@@ -19,18 +19,18 @@ from mxinspect.cli.options import (
 from mxinspect.cli.output import print_lines
 from mxinspect.cli.run_options import ImageFlags, Threads
 
-_RAW_HELP = "ONNX that takes uint8 RGB images of any size, and prepares them itself."
-_DYNAMIC_HELP = "Free the height and width, or in ONNX a sequence's length."
-_FROM_HELP = "Take this layer's value as the input. Repeat for several."
+_RAW_HELP = "Include the preprocessing in the ONNX file, so that it takes uint8 RGB images."
+_DYNAMIC_HELP = "Accept other image sizes or, in ONNX, other sequence lengths."
+_FROM_HELP = "Use this layer's value as the input of the export. Repeat for several layers."
+_DTYPE_HELP = "The type in which an ONNX file or an MXNet checkpoint stores its weights."
+_OUTPUT_HELP = "The file to write: NAME.py, NAME.onnx, or the prefix of an MXNet checkpoint."
 
 
 @dataclass
 class _ExportFlags:
     raw_images: Annotated[bool, option("Output", _RAW_HELP, "--preprocess")] = False
     dynamic: Annotated[bool, option("Output", _DYNAMIC_HELP, "--dynamic")] = False
-    dtype: Annotated[
-        str, option("Output", "How ONNX or a checkpoint stores weights.", metavar="float32|float16")
-    ] = "float32"
+    dtype: Annotated[str, option("Output", _DTYPE_HELP, metavar="float32|float16")] = "float32"
     opset: Annotated[
         int | None, option("Output", "The ONNX opset, from 11 to 18. Default: 18.", metavar="N")
     ] = None
@@ -44,7 +44,7 @@ class _ExportFlags:
 def export(
     model: LoadedModel,
     *,
-    output: Annotated[Path, output_option("NAME.py, NAME.onnx, or a checkpoint's prefix.")],
+    output: Annotated[Path, output_option(_OUTPUT_HELP)],
     layer: LayerNames = None,
     start: Annotated[
         list[str] | None, option("Model", _FROM_HELP, "--from", metavar="LAYER")

@@ -18,6 +18,8 @@ from mxinspect.ndarrays.contents import File
 from mxinspect.ndarrays.stored import StoredArrays
 from mxinspect.notices import log
 from mxinspect.running.guard import guard_outputs
+from mxinspect.spelling import option
+from mxinspect.text import format_count
 from mxinspect.types import Array
 
 _SUFFIXES = (".safetensors", ".npz", ".npy", ".params")
@@ -27,11 +29,13 @@ def write_arrays(checkpoint: Checkpoint, match: str | None, path: Path, overwrit
     """Write the arrays whose names fit a glob, or all of them, and check the file."""
     suffix, arrays = path.suffix.lower(), checkpoint.select_arrays(match)
     if suffix not in _SUFFIXES:
-        raise UsageError(f"params writes {', '.join(_SUFFIXES)}, and {path} ends in none of them.")
+        raise UsageError(
+            f"The output must end in one of {', '.join(_SUFFIXES)}, but {path} does not."
+        )
     if suffix == ".npy" and len(arrays) != 1:
         raise UsageError(
-            f"A .npy file holds one array, not {len(arrays)}. "
-            f"Choose one of {abridge(arrays)} with --match, or write .npz."
+            f"A .npy file holds one array, not {len(arrays)}. Choose one of {abridge(arrays)} "
+            f"with {option('--match')}, or write an .npz file."
         )
     guard_outputs([path], checkpoint, overwrite=overwrite)
     prefixes = {name: _choose_prefix(checkpoint, name) for name in arrays}
@@ -46,8 +50,11 @@ def write_arrays(checkpoint: Checkpoint, match: str | None, path: Path, overwrit
     with write_together([path]) as folder:
         writers[suffix](folder / path.name)
         if lost := _find_lost_arrays(folder / path.name, by_key):
-            raise OutputError(f"{path} was not written: {suffix} cannot hold {abridge(lost)}.")
-    log.info("Wrote %d of %d arrays to %s.", len(arrays), len(checkpoint.select_arrays()), path)
+            raise OutputError(
+                f"{path} was not written: a {suffix} file cannot hold {abridge(lost)}."
+            )
+    total = format_count(len(checkpoint.select_arrays()), "array")
+    log.info("Wrote %s of %s to %s.", f"{len(arrays):,}", total, path)
 
 
 def save_tensors(path: Path, arrays: Mapping[str, Array], metadata: dict[str, str]) -> None:

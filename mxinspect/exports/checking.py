@@ -18,6 +18,7 @@ from mxinspect.media.resizing import decode_and_fit
 from mxinspect.media.transform import Transform
 from mxinspect.notices import log
 from mxinspect.similarity import finite_values, relative_error
+from mxinspect.text import format_count
 from mxinspect.types import Array, Arrays, Shape
 
 Trial = tuple[Arrays, Sequence[Array]]
@@ -39,12 +40,12 @@ def make_inputs(spec: ExportSpec) -> Iterator[Arrays]:
         axes, moves = spec.image_sizes.as_axes(name, spec.height_axis), [_LARGER]
     search, rows = SizeSearch(network, axes), None if network.fixed_rows else _ROWS
     trials = [search.usual]
-    trials += [tuple(map(_move_along, axes, search.usual, cycle(steps))) for steps in moves]
+    trials += [tuple(map(_step_size, axes, search.usual, cycle(steps))) for steps in moves]
     for sizes in trials:
         yield _make_random_inputs(spec, search.get_input_shapes(sizes, rows))
 
 
-def _move_along(axis: FreeAxis, size: int, steps: int) -> int:
+def _step_size(axis: FreeAxis, size: int, steps: int) -> int:
     """Return the size that comes `steps` after `size`, wrapping around at the upper limit."""
     index = bisect_left(axis.sizes[: size + 1], size) + steps
     return axis.sizes[max(index, 0) % len(axis.sizes)]
@@ -73,7 +74,7 @@ def check_outputs(
         sized = network.with_shapes({name: array.shape for name, array in fed.items()})
         error, _ = _find_largest_error(results, compute_expected(path, sized, fed))
         if error > _TOLERANCE:
-            note = " It magnifies rounding, so both sides ran on the same kernels."
+            note = " This network magnifies rounding errors, so both sides ran on the same kernels."
             error = compare_outputs(path, results, same_kernels(sized, fed))
         worst = max(worst, error)
     log_check_result(path, worst, note)
@@ -85,8 +86,8 @@ def compute_expected(path: Path, network: Network, fed: Arrays) -> Arrays:
     for name, values in expected.items():
         if values.size and not np.isfinite(values).any():
             raise OutputError(
-                f"{path} was not written: on test inputs, all of {name} is NaN or infinite. "
-                f"That first arises in {find_first_not_finite(network, fed) or name}."
+                f"{path} was not written: on test inputs, every value of {name} is NaN or "
+                f"infinite. The first such layer is {find_first_not_finite(network, fed) or name}."
             )
     return expected
 
@@ -95,12 +96,19 @@ def compare_outputs(path: Path, results: Sequence[Array], expected: Arrays) -> f
     """Return the largest relative error of an export's results, or raise if it is too large."""
     error, layer = _find_largest_error(results, expected)
     if error > _TOLERANCE:
-        raise build_mismatch_error(path, f"its {layer} differs from our engine's by {error:.2g}")
+        raise build_mismatch_error(
+            path, f"its {layer} differs from mxinspect's result by {error:.2g}"
+        )
     return error
 
 
 def log_check_result(path: Path, error: float, note: str = "") -> None:
-    log.info("Checked %s against our engine: the largest error is %.1e.%s", path.name, error, note)
+    log.info(
+        "Checked %s against mxinspect's engine: the largest error is %.1e.%s",
+        path.name,
+        error,
+        note,
+    )
 
 
 def check_resizing(path: Path, transform: Transform, pixels_of: Callable[[Array], Array]) -> None:
@@ -114,13 +122,17 @@ def check_resizing(path: Path, transform: Transform, pixels_of: Callable[[Array]
         ours, theirs = decode_and_fit(image, transform)[0], pixels_of(image)
         worst = max(worst, np.abs(theirs - ours).max() if ours.shape == theirs.shape else np.inf)
     if not round(min(worst, 256)) <= _PIXEL_TOLERANCE:
-        evidence = f"its preprocessing differs from ours by {worst:.3g} levels of 255"
+        evidence = f"its preprocessing differs from mxinspect's by {worst:.3g} pixel levels of 255"
         raise build_mismatch_error(path, evidence)
-    log.info("Its preprocessing is within %.0f levels of OpenCV's.", worst)
+    if levels := round(worst):
+        difference = format_count(levels, "pixel level")
+        log.info("Its preprocessing differs from OpenCV's by at most %s of 255.", difference)
+    else:
+        log.info("Its preprocessing is identical to OpenCV's.")
 
 
 def build_mismatch_error(path: Path, evidence: str) -> OutputError:
-    return OutputError(f"{path} was not written: {evidence}. That is a fault in mxinspect.")
+    return OutputError(f"{path} was not written: {evidence}. This is a bug in mxinspect.")
 
 
 def _find_largest_error(results: Sequence[Array], expected: Arrays) -> tuple[float, str]:

@@ -28,6 +28,7 @@ from mxinspect.ops.indexing import Take
 from mxinspect.program.builder import Builder, Value
 from mxinspect.program.passes.rewriting import insert_after_input
 from mxinspect.program.program import Program
+from mxinspect.spelling import option
 from mxinspect.types import Shape
 
 _NAMES = {1: ("length",), 2: ("height", "width"), 3: ("frames", "height", "width")}
@@ -42,7 +43,7 @@ class DynamicProgram(NamedTuple):
 
 
 def free_input_axes(network: Network, height_axis: int | None) -> DynamicProgram:
-    """Return a Program for all the sizes that the network takes, or raise why there is none.
+    """Return one Program for all sizes that the network takes, or raise an error if none exists.
 
     With a `height_axis`, the only input is an image.
     """
@@ -61,8 +62,9 @@ def free_input_axes(network: Network, height_axis: int | None) -> DynamicProgram
         program, found = SizeSearch(network, axes).find_widest()
     except (ShapeError, UnsupportedError) as error:
         raise UnsupportedError(
-            f"--dynamic cannot free the {abridge(x.name for x in axes)}. {error} "
-            "Export each size with --shape, or cut earlier with --layer."
+            f"The {abridge(x.name for x in axes)} cannot be made dynamic. {error} Export each "
+            f"size separately with {option('--shape')}, or choose an earlier layer with "
+            f"{option('--layer')}."
         ) from None
     if not any(is_wide(x.sizes) for x in found):  # a Reshape only made more rows of it
         raise _build_fixed_size_error(network, height_axis)
@@ -84,14 +86,16 @@ def check_resize_fits(spec: ExportSpec) -> None:
         return
     if (step := max(axis.sizes.step for axis in spec.free_axes)) > 1:
         raise UsageError(
-            f"--resize keeps proportions, but the network's sizes go in steps of {step}. "
-            "Drop --resize and feed such sizes, or drop --dynamic and pass a --size."
+            f"{option('--resize')} keeps an image's proportions, but the network takes only sizes "
+            f"in steps of {step}. Leave out {option('--resize')} and feed images of such sizes, "
+            f"or pass {option('--size')} instead of {option('--dynamic')}."
         )
     (feed,) = spec.network.feeds.values()
     if not fits_once_resized(spec, feed.shape[1:3]):
         raise UsageError(
             f"The network does not take an image of {feed.shape[1]}×{feed.shape[2]} once its "
-            f"short side is {short}. Change --resize, or the proportions of --shape."
+            f"short side is resized to {short}. Change {option('--resize')}, or the proportions "
+            f"of {option('--shape')}."
         )
 
 
@@ -130,7 +134,7 @@ def _find_free_axes(network: Network) -> Iterator[FreeAxis]:
 
 
 def _name_axes(axes: Sequence[FreeAxis]) -> list[FreeAxis]:
-    """Name each axis by how many its first input has, and by that input if there are several."""
+    """Name each axis, such as `length` or `height`. With several inputs, add the input's name."""
     counts, named = Counter(axis.places[0][0] for axis in axes), list[FreeAxis]()
     for axis in axes:
         owner, position = axis.places[0]
@@ -144,17 +148,20 @@ def _build_fixed_size_error(network: Network, height_axis: int | None) -> ShapeE
     """Return an error that names the layer which refuses another size on the longest axis."""
     names, sizes = abridge(network.names), _list_places(network)
     if not sizes:
-        return ShapeError(f"--dynamic has nothing to free: {names} takes no axis but the batch.")
+        return ShapeError(
+            f"No axis can be made dynamic, because the inputs of {names} have only a batch axis. "
+            f"Leave out {option('--dynamic')}."
+        )
     place = max(sizes, key=sizes.__getitem__)
     if height_axis is not None:
         place = place[0], height_axis
     places = tuple(x for x in sizes if sizes[x] == sizes[place])
     search = SizeSearch(network, [FreeAxis("", places)])
     others = 2 * sizes[place], 3 * sizes[place] // 2 + 1
-    causes = (f" At {x}: {misfit}" for x in others if (misfit := search.find_misfit((x,))))
+    causes = (f" At size {x}: {misfit}" for x in others if (misfit := search.find_misfit((x,))))
     return ShapeError(
-        f"{names} takes {'inputs' if height_axis is None else 'images'} of one size. "
-        f"Choose an earlier layer, or drop --dynamic.{next(causes, '')}"
+        f"{names} takes {'inputs' if height_axis is None else 'images'} of one size only."
+        f"{next(causes, '')} Choose an earlier layer, or leave out {option('--dynamic')}."
     )
 
 
@@ -169,8 +176,8 @@ def _apply_limits(network: Network, axis: FreeAxis) -> tuple[FreeAxis, str]:
             continue
         if stop <= search.usual[0]:
             raise ShapeError(
-                f"A {axis.name} of {search.usual[0]} runs past the table of positions in {node}. "
-                f"Pass a --shape with less than {stop}."
+                f"A {axis.name} of {search.usual[0]} exceeds the table of positions in {node}. "
+                f"Pass {option('--shape')} with a {axis.name} below {stop}."
             )
         axis = replace(axis, sizes=range(axis.sizes.start, stop, axis.sizes.step))
         cause = f"The table of positions in {node} limits the {axis.name}."

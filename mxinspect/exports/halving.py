@@ -15,6 +15,7 @@ from mxinspect.graph.node import Entry, Node
 from mxinspect.notices import log
 from mxinspect.program.program import Program, Step
 from mxinspect.similarity import cosine, finite_values, relative_error
+from mxinspect.text import format_count
 from mxinspect.types import Array, Arrays
 
 _ROUNDING = 1e-3  # float16 rounds by half of this, within its range
@@ -39,18 +40,22 @@ def halve_weights(graph: Graph, weights: Arrays) -> Arrays:
     floats = {name: x for name, x in weights.items() if x.dtype == np.float32 and name not in kept}
     halves = {name: half for name, x in floats.items() if (half := _halve(x)) is not None}
     if unfit := [name for name in floats if name not in halves]:
-        log.warning("Keeping %s in float32, as float16 cannot hold the values.", abridge(unfit))
+        log.warning(
+            "Keeping %s in float32, because float16 cannot hold the values.", abridge(unfit)
+        )
     total, saved = (sum(x.nbytes for x in each.values()) for each in (weights, halves))
     share = 100 * (1 - saved / total) if total else 100
     log.info(
-        "Storing %d arrays as float16: the weights take %.0f%% of their size.", len(halves), share
+        "Storing %s as float16. The weights take %.0f%% of their original size.",
+        format_count(len(halves), "array"),
+        share,
     )
     return halves
 
 
 @np.errstate(all="ignore")
 def _halve(array: Array) -> Array | None:
-    """Return it as float16, or None if it would overflow, vanish, or change whole numbers."""
+    """Return an array as float16, or None if it would overflow, underflow or change integers."""
     half, finite = array.astype(np.float16), np.isfinite(array)
     limit = 0 if (array == np.round(array)).all() else _ROUNDING
     return half if relative_error(half[finite], array[finite]) <= limit else None
@@ -77,13 +82,13 @@ def report_rounding(path: Path, exact: Network, halves: Arrays, fed: Arrays) -> 
         errors.append((relative_error(*values), cosine(*values), name))
     error, similarity, name = max(errors)
     message = (
-        f"On seeded input, float16 gives an error of {error:.1e} against float32 in {name} "
+        f"On random input, float16 gives an error of {error:.1e} against float32 in {name} "
         f"(cosine {similarity:.6f})."
     )
     if error <= _TOLERANCE:
         log.info("%s", message)
     else:
-        log.warning("%s That is large: check it on your data.", message)
+        log.warning("%s This error is large, so check the export on your own data.", message)
 
 
 def add_casts_to_graph(graph: Graph, names: Collection[str]) -> Graph:

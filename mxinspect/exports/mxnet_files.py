@@ -103,7 +103,9 @@ def _check_checkpoint(
     """Compare a written checkpoint's weights with the source's, and its outputs if it can run."""
     for name, array in weights.items():
         if name not in written.weights or written.weights[name].tobytes() != array.tobytes():
-            raise checking.build_mismatch_error(path, f"its {name} differs from the source's")
+            raise checking.build_mismatch_error(
+                path, f"its {name} differs from the original model's"
+            )
     check_weights_are_usable(cut.graph, weights)
     try:
         network = round_network(replace(cut.bind(), pinned=True), halves)
@@ -112,7 +114,11 @@ def _check_checkpoint(
     except OutputError:
         raise
     except MxinspectError as error:  # the checkpoint is still useful in MXNet
-        log.info("Checked the weights of %s, but cannot run it: %s", path.name, error)
+        log.info(
+            "Checked the weights of %s, but not its outputs, because mxinspect cannot run it: %s",
+            path.name,
+            error,
+        )
         return
     graph = detach_loss_labels(written.graph)
     arrays = {name: written.weights[name].astype(x.dtype) for name, x in network.weights.items()}

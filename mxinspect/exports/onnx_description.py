@@ -1,4 +1,4 @@
-"""What an ONNX export says about itself: the names of its axes, its description and metadata."""
+"""Setting the axis names, the description and the metadata of an ONNX export."""
 
 import json
 from collections.abc import Iterator
@@ -32,9 +32,15 @@ def describe_model(
 
     about, transform = "", spec.transform
     if transform and spec.takes_pixels:
-        about = f"It takes uint8 RGB images, NHWC, and prepares them itself: {transform}."
+        about = (
+            "The model takes uint8 RGB images (NHWC), and applies this preprocessing itself: "
+            f"{transform}."
+        )
     elif transform:
-        about = f"It takes images, {spec.layout}, that are prepared so: {transform}."
+        about = (
+            f"The model takes images ({spec.layout}) that have been preprocessed as follows: "
+            f"{transform}."
+        )
     if about or sizes:
         model.doc_string = f"{about} {sizes}".strip()
     metadata = spec.metadata() | {"preprocessing_included": json.dumps(spec.takes_pixels)}

@@ -50,12 +50,18 @@ def find_face_outputs(spec: ExportSpec) -> FaceOutputs | None:
     if not (spec.takes_pixels and gives_face_maps(spec.cut, spec.recipe)):
         return None
     if any(network.shapes[network.outputs[x]][1] != OUTPUTS[x][0] for x in maps):
-        log.warning("These are not RetinaFace's usual anchors, so the export gives no boxes.")
+        log.warning(
+            "This detector does not have RetinaFace's usual anchors, so the export returns only "
+            "the raw maps and no boxes."
+        )
         return None
     if len(maps) < len(OUTPUTS):
         return FaceOutputs(None)
     if not (scale := retinaface.find_landmark_scale(_run_on_grey(network))):
-        log.warning("The landmarks do not fit the boxes, as if untrained, so they are left out.")
+        log.warning(
+            "The detector's landmarks do not fit its boxes, so the export leaves them out. It "
+            "may have been trained without landmarks."
+        )
     return FaceOutputs(scale)
 
 

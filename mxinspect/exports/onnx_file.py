@@ -43,6 +43,7 @@ _ALIGNMENT = 1 << 16  # lets a runtime map each array into memory
 def export_onnx(
     spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: bool, opset: int
 ) -> list[Path]:
+    """Write an ONNX file, check it, and return the paths."""
     network, program, sizes = spec.network, spec.network.program, ""
     if is_dynamic:
         program, axes, sizes = free_input_axes(network, spec.height_axis)
@@ -54,12 +55,19 @@ def export_onnx(
         program = prepend_resizing(program, spec.transform)
     if faces := find_face_outputs(spec):
         program = append_faces(program, spec, faces)
-        log.info("After the raw maps it gives %s, in the image's pixels.", abridge(faces.meanings))
+        log.info(
+            "After the raw maps, the export returns %s. Coordinates are in pixels of the input "
+            "image.",
+            abridge(faces.meanings),
+        )
     program = fold_quantised_weights(program, network.graph)
     program = convert_to_opset(use_plain_steps(expand_sigmoid(program)), opset)
     program = add_casts_to_program(program, spec.halves)
     if network.fixed_rows:
-        log.warning("The graph fixes its batch at %d, so the export does too.", network.fixed_rows)
+        log.warning(
+            "The graph has a fixed batch size of %d, so the export has that batch size too.",
+            network.fixed_rows,
+        )
     large = {name: x for name, x in program.constants.items() if x.nbytes > INLINE_BYTES}
     data_path = path.with_name(f"{path.name}.data")
     is_split = sum(array.nbytes for array in large.values()) > _ONE_FILE_BYTES

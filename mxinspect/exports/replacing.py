@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,31 +11,24 @@ import numpy as np
 from mxinspect.checkpoint.checkpoint import Checkpoint, read_checkpoint, split_args_and_aux
 from mxinspect.checkpoint.gates import join_gates
 from mxinspect.checkpoint.params import read_params
-from mxinspect.errors import (
-    CheckpointError,
-    ShapeError,
-    abridge,
-    did_you_mean,
-    install_hint,
-)
-from mxinspect.exports.source.names import make_identifier, shorten_gluon_names
+from mxinspect.errors import CheckpointError, InputError, ShapeError, abridge, did_you_mean
+from mxinspect.exports.torch_names import is_replaceable, rename_torch_weights
 from mxinspect.findings.shape.misshapen import describe_misfit, find_misshapen_weights
 from mxinspect.findings.shape.model_inputs import find_inputs
 from mxinspect.graph.roles import Role
+from mxinspect.inputs.sources.memory import as_array
 from mxinspect.ndarrays.casting import fits_dtype
 from mxinspect.ndarrays.contents import File
 from mxinspect.ndarrays.stored import Stored, StoredArrays
 from mxinspect.notices import log
-from mxinspect.planning.starting import get_whole_graph
 from mxinspect.types import Array, Arrays
 
 _PREFIXES = ("arg:", "aux:")
-_TORCH_WRAPPERS = ("module.", "_orig_mod.")  # of DataParallel and torch.compile
 _MOST_HINTS = 20  # each takes a search through all the names
 
 
 def is_update(params: Path | None) -> bool:
-    """Return whether a `--params` file may be applied over the model's own weights."""
+    """Return whether a `--params` file may replace only some of the model's weights."""
     return params is not None and params.suffix.lower() in (".safetensors", ".npz")
 
 
@@ -70,19 +62,19 @@ def apply_update(checkpoint: Checkpoint, path: Path | None) -> Checkpoint:
     needed = _list_needed_weights(checkpoint)
     if all(key.startswith(_PREFIXES) for key in stored) and needed and records.keys() >= {*needed}:
         # This is a whole MXNet checkpoint, which may hold more than the graph uses.
-        records = {name: x for name, x in records.items() if _is_replaceable(checkpoint, name)}
+        records = {name: x for name, x in records.items() if is_replaceable(checkpoint, name)}
     if not records:
         raise CheckpointError(f"{path} holds no arrays.")
     old = checkpoint.weights.records
     updated = _replace_arrays(checkpoint, dict(StoredArrays(records, file)), str(path))
     if lacking := [x for x in needed if x in old and updated.weights.records[x] is old[x]]:
         log.warning(
-            "Taking %s from %s, as %s lacks them.",
+            "Taking %s from %s, because %s has no such array.",
             abridge(lacking, 3),
             checkpoint.params_path,
             path,
         )
-    updated = _guard_preprocessing(checkpoint, updated)
+    updated = _mark_range_conflicts(checkpoint, updated)
     return replace(updated, params_path=path, base_path=checkpoint.params_path)
 
 
@@ -95,10 +87,10 @@ def replace_in_memory(checkpoint: Checkpoint, given: Mapping[str, Any]) -> Check
             raise CheckpointError(f"{name} is given twice, with different prefixes.")
         arrays[name] = _copy_to_numpy(key, value)
     updated = _replace_arrays(checkpoint, arrays, "these arrays")
-    return replace(_guard_preprocessing(checkpoint, updated), is_edited=True)
+    return replace(_mark_range_conflicts(checkpoint, updated), is_edited=True)
 
 
-def _guard_preprocessing(original: Checkpoint, updated: Checkpoint) -> Checkpoint:
+def _mark_range_conflicts(original: Checkpoint, updated: Checkpoint) -> Checkpoint:
     """Return `updated`, marked as needing flags if its statistics suggest another pixel range."""
     old, new = original.weights, updated.weights
     if all(np.array_equal(old[name], new[name]) for name in original.aux_params):
@@ -113,17 +105,17 @@ def _replace_arrays(checkpoint: Checkpoint, arrays: Arrays, source: str) -> Chec
 
     Raise a CheckpointError that lists every array with a wrong name, shape or values.
     """
-    arrays, problems = _rename_torch_weights(checkpoint, arrays)
+    arrays, problems = rename_torch_weights(checkpoint, arrays)
     old, new = checkpoint.weights.records, dict[str, Stored]()
     for name, array in arrays.items():
         dtype = old[name].dtype if name in old and old[name].dtype != "bfloat16" else "float32"
-        if not _is_replaceable(checkpoint, name):
+        if not is_replaceable(checkpoint, name):
             hint = did_you_mean(name, old) if len(problems) < _MOST_HINTS else ""
             problems.append(f"{name} is not a weight of the model.{hint}")
         elif name in old and array.shape != old[name].shape:
             problems.append(describe_misfit(name, array.shape, old[name].shape))
         elif not fits_dtype(array, dtype):
-            problems.append(f"{name} has values that do not fit the model's type for it.")
+            problems.append(f"{name} has values that do not fit its type, {dtype}.")
         else:
             new[name] = Stored.of(array.astype(dtype, copy=False))
     updated = checkpoint.with_records({**old, **new})
@@ -137,10 +129,6 @@ def _replace_arrays(checkpoint: Checkpoint, arrays: Arrays, source: str) -> Chec
 def _refuse_problems(source: str, problems: Collection[str]) -> None:
     if problems:
         raise CheckpointError("\n  ".join([f"The model cannot take {source}:", *problems]))
-
-
-def _is_replaceable(checkpoint: Checkpoint, name: str) -> bool:
-    return name in checkpoint.weights or checkpoint.roles.get(name) is Role.WEIGHT
 
 
 def _list_needed_weights(checkpoint: Checkpoint) -> list[str]:
@@ -160,8 +148,8 @@ def _check_without_base(checkpoint: Checkpoint) -> None:
     if missing and (unknown := [x for x in checkpoint.weights if x not in checkpoint.roles]):
         problems += [f"{name} is not a weight of the model." for name in unknown]
         problems.append(
-            f"It lacks {abridge(missing)}. A file with PyTorch's names "
-            "needs the model's own .params file as well."
+            f"The file lacks {abridge(missing)}. If it has PyTorch's names, the model's own "
+            ".params file is needed as well."
         )
     _refuse_problems(str(checkpoint.params_path), problems)
 
@@ -179,47 +167,7 @@ def _copy_to_numpy(name: str, value: Any) -> Array:
     if hasattr(value, "detach") and hasattr(value, "cpu"):  # PyTorch's
         is_bfloat16 = str(value.dtype) == "torch.bfloat16"  # which NumPy lacks
         value = (value.float() if is_bfloat16 else value).detach().cpu().numpy()
-    with suppress(TypeError, ValueError):
-        array = np.array(value.asnumpy() if hasattr(value, "asnumpy") else value)
-        if array.dtype.kind in "biuf":
-            return array
-    raise CheckpointError(f"{name} must be an array of numbers, not {value!r:.80}.")
-
-
-def _rename_torch_weights(checkpoint: Checkpoint, given: Arrays) -> tuple[Arrays, list[str]]:
-    """Return the arrays of `to_torch` or exported source under MXNet's names, and any problems."""
-    arrays = dict(given)
-    for wrapper in _TORCH_WRAPPERS * 2:  # in either order
-        if all(x.startswith(wrapper) and not _is_replaceable(checkpoint, x) for x in arrays):
-            arrays = {name.removeprefix(wrapper): array for name, array in arrays.items()}
-
-    # `to_torch` adds underscores to any part of a name that torch would refuse.
-    for key in [x for x in arrays if "_." in f"{x}." and not _is_replaceable(checkpoint, x)]:
-        names = [x for x in checkpoint.weights if _strip_underscores(x) == _strip_underscores(key)]
-        if len(names) == 1 and names[0] not in arrays:
-            arrays[names[0]] = arrays.pop(key)
-
-    unknown = [name for name in arrays if not _is_replaceable(checkpoint, name)]
-    if not unknown or not checkpoint.graph.heads or not _may_be_source(checkpoint, unknown):
-        return arrays, []
-    if not find_spec("torch"):
-        raise CheckpointError(
-            f"The model has no weight {abridge(unknown)}. If these are the names in exported "
-            f"PyTorch source, reading them needs torch; {install_hint('torch')}."
-        )
-    from mxinspect.exports.source.restoring import restore_weights
-
-    return restore_weights(checkpoint, arrays)
-
-
-def _may_be_source(checkpoint: Checkpoint, keys: Collection[str]) -> bool:
-    """Return whether any key is like those of exported source: a module's, or a lone tensor's."""
-    short = shorten_gluon_names(get_whole_graph(checkpoint))
-    lone = {
-        make_identifier(x) for name in checkpoint.weights for x in (name, short.get(name, name))
-    }
-    return any("." in key or "_constant" in key or key in lone for key in keys)
-
-
-def _strip_underscores(name: str) -> list[str]:
-    return [part.rstrip("_") for part in name.split(".")]
+    try:
+        return as_array(value).copy()
+    except InputError:
+        raise CheckpointError(f"{name} must be an array of numbers, not {value!r:.80}.") from None

@@ -25,6 +25,7 @@ from mxinspect.planning.description import describe_transform
 from mxinspect.planning.planner import bind_network
 from mxinspect.planning.recipe import Recipe
 from mxinspect.running.guard import Readable
+from mxinspect.spelling import option
 from mxinspect.types import Arrays
 from mxinspect.version import __version__
 
@@ -79,8 +80,9 @@ class ExportSpec:
         """Raise an error if only OpenCV can resize as the preprocessing asks."""
         if self.transform and self.transform.interpolation not in _PORTABLE_INTERPOLATIONS:
             raise UnsupportedError(
-                f"Only OpenCV has the interpolation {self.transform.interpolation}. "
-                f"An export can resize with {', '.join(_PORTABLE_INTERPOLATIONS)}."
+                f"An export cannot resize with {self.transform.interpolation} interpolation, "
+                f"which only OpenCV has. Set {option('--interpolation')} to one of "
+                f"{', '.join(_PORTABLE_INTERPOLATIONS)}."
             )
 
 
@@ -90,7 +92,7 @@ def gives_face_maps(cut: Cut, recipe: Recipe) -> bool:
 
 
 def needs_native_size(cut: Cut, recipe: Recipe) -> bool:
-    """Return whether a face detector would miss faces, as photos shrink to a size we guessed."""
+    """Return whether a face detector would miss faces if photos were shrunk to its guessed size."""
     flags = recipe.preprocess or Preprocess()
     is_guessed = all(found.origin is Origin.GUESSED for found in cut.required)
     return gives_face_maps(cut, recipe) and is_guessed and flags.size is None and not flags.crop
@@ -100,7 +102,10 @@ def with_native_size(cut: Cut, recipe: Recipe, takes_pixels: bool) -> Recipe:
     """Return a Recipe that keeps images at their own size, for a `--dynamic` export."""
     flags = recipe.preprocess or Preprocess()
     if flags.size is not None and not flags.is_native and takes_pixels:
-        raise UsageError("With --preprocess, --dynamic keeps each image's size. Drop --size.")
+        raise UsageError(
+            f"With {option('--preprocess', True)} and {option('--dynamic', True)}, the export "
+            f"keeps each image at its own size. Leave out {option('--size')}."
+        )
     if flags.size is None and cut.image_shape and cut.image_shape.channels in (1, 3, 4):
         return replace(recipe, preprocess=replace(flags, size="native"))
     return recipe
@@ -111,18 +116,22 @@ def require_free_sizes(network: Network, height_axis: int | None) -> ImageSizes:
     names = abridge(network.names)
     if height_axis is None:
         raise UsageError(
-            f"In source, --dynamic frees the size of images, which {names} does not take alone. "
-            "Write .onnx to free other axes."
+            f"In PyTorch source, {option('--dynamic')} applies only to a model whose only input "
+            f"is an image, which is not true of {names}. To make other axes dynamic, write an "
+            ".onnx file."
         )
     elastic = ElasticNetwork.of(network, height_axis)
     sizes = elastic.find_widest_sizes()
     if sizes and any(map(is_wide, (sizes.heights, sizes.widths))):
         return sizes
     if not elastic.takes_other_sizes:
-        raise ShapeError(f"{names} takes images of one size. Choose an earlier layer.")
+        raise ShapeError(
+            f"{names} takes images of one size only. Choose an earlier layer, or leave out "
+            f"{option('--dynamic')}."
+        )
     raise UnsupportedError(
-        f"{names} is computed in another way at each size. "
-        "Drop --dynamic, and export each size with --shape."
+        f"{names} needs different operations for each input size. Leave out "
+        f"{option('--dynamic')}, and export each size separately with {option('--shape')}."
     )
 
 
@@ -133,14 +142,15 @@ def make_export_spec(
     for node in cut.graph.computed:
         if node.operator and not node.operator.is_lowered:
             raise UnsupportedError(
-                f"{node} has no ONNX form, nor one in torch. Cut before it with --layer."
+                f"{node} cannot be converted to ONNX or PyTorch. Choose an earlier layer with "
+                f"{option('--layer')}."
             )
     flags = recipe.preprocess or Preprocess()
     wants_images = takes_pixels or recipe.flip or recipe.preset or flags != Preprocess()
     if wants_images and not cut.takes_images:
         raise UsageError(
             f"{abridge(cut.outputs)} takes {abridge(x.name for x in cut.required) or 'no input'}, "
-            "not one image. Preprocessing and flipping apply to images."
+            "not a single image. The options for preprocessing and flipping apply only to images."
         )
     choice = None
     if not cut.takes_images:
@@ -154,7 +164,9 @@ def make_export_spec(
         transform = choice.transform if choice else None
         if recipe.flip and transform and transform.mean_image:
             raise UsageError(
-                "--flip would mirror the mean image too. Write ONNX with --preprocess."
+                f"{option('--flip')} would mirror the mean image too, which gives wrong results. "
+                f"Write an .onnx file with {option('--preprocess', True)}, which flips the image "
+                "before it subtracts the mean."
             )
         shapes = None
         if transform and (flags.size is not None or image.shape):
@@ -197,7 +209,8 @@ def _choose_preprocessing(cut: Cut, recipe: Recipe, is_needed: bool) -> Preproce
     except ShapeError:
         if is_needed:
             raise
-        return None  # an input of 15 channels, for example, has an image's layout but is none
+        # An input of 15 channels, for example, has an image's layout but is not an image.
+        return None
     choice.log_summary()
     return choice
 

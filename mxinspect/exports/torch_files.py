@@ -37,7 +37,10 @@ def export_source(spec: ExportSpec, path: Path, is_dynamic: bool, overwrite: boo
     guard_outputs(paths, *spec.sources, overwrite=overwrite)
     spec.check_interpolation()
     if not spec.network.feeds:
-        raise LayerError(f"{abridge(spec.network.names)} uses no input, so it is no network.")
+        raise LayerError(
+            f"{abridge(spec.network.names)} does not depend on any input, so it cannot be "
+            "exported as a network."
+        )
     if reason := spec.network.unsupported_reason:  # ask now, as marking changes the layers' names
         raise reason
 

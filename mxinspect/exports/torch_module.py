@@ -29,7 +29,7 @@ def to_torch(view: View, shape: ShapeOption = None) -> torch.nn.Module:
     for found in cut.inputs:
         if found.origin is not Origin.GIVEN:
             assumed = f"{found.name} has the shape {found.shape} ({found.origin})"
-            log.warning("Assuming that %s; to_torch(shape=...) overrides it.", assumed)
+            log.warning("Assuming that %s. Override it with to_torch(shape=...).", assumed)
     if network.unsupported_reason:
         raise network.unsupported_reason
     return MxnetModule(network, find_row_axes(network))

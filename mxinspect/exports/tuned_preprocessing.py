@@ -1,7 +1,7 @@
 """Noticing that new weights would change the preprocessing that is inferred for a model.
 
-The range of the pixels is inferred from BatchNorm's statistics. Fine-tuning on unusual images moves
-those just as another range would, so the new weights alone cannot show which happened.
+The pixel range is inferred from BatchNorm's statistics. Fine-tuning on unusual images changes them
+in the same way as another range would, so the new weights alone cannot show which happened.
 """
 
 from dataclasses import replace

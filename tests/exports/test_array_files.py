@@ -132,7 +132,7 @@ def test_absurd_magnitudes_draw_a_warning(demo):
     ("flags", "words"),
     [
         (["-o", "w.npy"], "holds one array, not 36"),
-        (["-o", "w.h5"], "params writes .safetensors"),
+        (["-o", "w.h5"], "must end in one of .safetensors"),
         (["-o", "w.npz", "--match", "fc8_wieght"], "Did you mean fc8_weight"),
     ],
 )

@@ -83,7 +83,7 @@ def test_a_sequence_is_as_long_as_its_positions_allow(tmp_path, lookup, first, o
 
 
 def test_a_shape_past_the_positions_is_refused(tmp_path):
-    with pytest.raises(MxinspectError, match="21 runs past the table of positions in position"):
+    with pytest.raises(MxinspectError, match="21 exceeds the table of positions in position"):
         export(encoder(), tmp_path, shapes_at(21))
 
 
@@ -114,8 +114,14 @@ def test_a_backward_sequence_may_have_one_step(tmp_path):
     ("build", "message"),
     [
         (lambda x: dense("fc", x, 2), "takes inputs of one size.* at fc "),
-        (lambda x: apply("Reshape", "rows", x, shape=(-1, 6)), "one size.* At 10: .* at rows "),
-        (lambda x: apply("_contrib_div_sqrt_dim", "root", x), "free the length. The layer root "),
+        (
+            lambda x: apply("Reshape", "rows", x, shape=(-1, 6)),
+            "one size.* At size 10: .* at rows ",
+        ),
+        (
+            lambda x: apply("_contrib_div_sqrt_dim", "root", x),
+            "length cannot be made dynamic. The layer root ",
+        ),
     ],
 )
 def test_what_cannot_be_freed_is_refused_with_its_layer(tmp_path, build, message):
@@ -159,9 +165,11 @@ def test_resizing_must_give_sizes_within_the_limits(tmp_path):
         table = apply("_ones", "table", shape=(1, 1, 200, 200))
         return net.add("broadcast_add", x, net.add("slice_like", table, x, axes=(2, 3)))
 
-    with pytest.raises(MxinspectError, match=r"go in steps of 2\. Drop --resize"):
+    with pytest.raises(MxinspectError, match=r"in steps of 2\. Leave out `Preprocess.resize`"):
         export_resizing(built(with_offsets), tmp_path, 64)
-    with pytest.raises(MxinspectError, match=r"short side is 201\. Change --resize"):
+    with pytest.raises(
+        MxinspectError, match=r"short side is resized to 201\. Change `Preprocess.resize`"
+    ):
         export_resizing(built(build), tmp_path, 201)
     _, session = export_resizing(built(build), tmp_path, 200)
     (result,) = session.run(None, {"data": np.zeros((1, 9, 9, 3), np.uint8)})

@@ -115,7 +115,7 @@ def test_a_cut_checkpoint_gets_the_preprocessing_of_its_source(corpus, tmp_path,
 
 
 def test_an_operator_with_no_onnx_form_is_named(corpus, tmp_path):
-    with pytest.raises(mxinspect.MxinspectError, match=r"CTCLoss.* has no ONNX form"):
+    with pytest.raises(mxinspect.MxinspectError, match=r"CTCLoss.* cannot be converted to ONNX"):
         mxinspect.export(
             mxinspect.load(corpus / "trained/cnocr-densenet-gru"), tmp_path / "n.onnx", "makeloss0"
         )
@@ -138,7 +138,7 @@ def test_an_opset_comes_with_the_ir_version_of_its_time(demo, tmp_path, opset, i
 def test_a_layer_that_needs_a_newer_opset_is_named(tmp_path):
     model = model_of(apply("BilinearSampler", "warp", variable("data"), variable("grid")))
     shape = {"data": (1, 3, 4, 4), "grid": (1, 2, 4, 4)}
-    with pytest.raises(mxinspect.MxinspectError, match=r"layer warp .* --opset 16 or later"):
+    with pytest.raises(mxinspect.MxinspectError, match=r"layer warp .* opset=16 or later"):
         mxinspect.export(model, tmp_path / "net.onnx", shape=shape, opset=11)
     assert not list(tmp_path.iterdir())
     assert mxinspect.export(model, tmp_path / "net.onnx", shape=shape, opset=16)

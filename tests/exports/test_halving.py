@@ -74,7 +74,7 @@ def test_a_large_error_is_a_warning_and_infinity_an_error(tmp_path, caplog):
     gap = apply("elemwise_sub", "gap", dense("a", data, 1), dense("b", data, 1))
     model = model_of(apply("reciprocal", "inverse", gap), a_weight=close, b_weight=close.round())
     mxinspect.export(model, tmp_path / "gap", "gap", shape=(1, 1), dtype="float16")
-    assert "That is large" in caplog.text
+    assert "This error is large" in caplog.text
     with pytest.raises(mxinspect.OutputError, match="NaN or infinite"):
         mxinspect.export(model, tmp_path / "net", shape=(1, 1), dtype="float16")
     assert not [*tmp_path.glob("net*")]

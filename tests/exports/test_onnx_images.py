@@ -147,15 +147,15 @@ def test_size_sets_the_input_without_adding_preprocessing(demo, tmp_path):
     ("arguments", "message"),
     [
         ("net.onnx --dynamic", "takes images of one size"),
-        ("net.onnx -l pool1 --dynamic --preprocess --size 30", "Drop --size"),
-        ("net.onnx --preprocess --interpolation area", "Only OpenCV has"),
+        ("net.onnx -l pool1 --dynamic --preprocess --size 30", "Leave out --size"),
+        ("net.onnx --preprocess --interpolation area", "which only OpenCV has"),
         ("net.onnx --opset 10", "--opset must be from 11 to 18, not 10"),
         ("net.onnx --opset 19", "--opset must be from 11 to 18, not 19"),
-        ("net.py --opset 11", "--opset is for ONNX"),
-        ("cut --opset 18", "--opset is for ONNX"),
-        ("net.py --preprocess", "is for ONNX"),
-        ("cut --l2", "takes only --layer, --from"),
-        ("net.pt", "writes .py, .onnx or"),
+        ("net.py --opset 11", "--opset applies only to ONNX"),
+        ("cut --opset 18", "--opset applies only to ONNX"),
+        ("net.py --preprocess", "--preprocess applies only to ONNX"),
+        ("cut --l2", "only with these options: --layer, --from"),
+        ("net.pt", "cannot write a .pt file"),
     ],
 )
 def test_what_cannot_be_exported_is_refused(cli, tmp_path, arguments, message):

@@ -239,9 +239,9 @@ def test_changes_that_the_graph_cannot_hold_are_all_refused(torch, tmp_path):
     with pytest.raises(mxinspect.CheckpointError) as raised:
         model.with_params(state)
     for words in (
-        "bn.weight has changed",
-        "groups.bias has changed",
-        "prelu.weight is (5)",
+        "bn.weight was changed",
+        "groups.bias was changed",
+        "prelu.weight has the shape (5)",
         "head.weight is not",
     ):
         assert words in str(raised.value)

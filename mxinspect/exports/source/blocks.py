@@ -38,7 +38,7 @@ class Block:
     wiring: Hashable
     children: list["Block"]
     names: dict["Node | Block", str] = field(default_factory=dict)
-    """What its class calls each child, and each layer that lies in none."""
+    """The attribute name of each child, and of each layer that is not in a child."""
 
     @property
     def is_unit(self) -> bool:
@@ -187,7 +187,7 @@ def _get_role(child: Block) -> str:
 
 
 def _find_own_names(block: Block) -> Mapping[Node | Block, str]:
-    """Return the words that tell a block's weighted parts apart, if the author chose them."""
+    """Return the names that the model's author gave to a block's weighted parts, if any."""
     words = {}
     for part in block.parts:
         nodes = [part] if isinstance(part, Node) else part.group.nodes

@@ -58,12 +58,12 @@ def _describe_source(spec: ExportSpec) -> Iterator[str]:
     checkpoint = spec.cut.checkpoint
     paths = checkpoint.symbol_path, checkpoint.base_path, checkpoint.params_path
     if names := dict.fromkeys(_quote(path.name) for path in paths if path):
-        yield f"Source: {', '.join(names)}{', and later changes' if checkpoint.is_edited else ''}."
+        yield f"Source: {', '.join(names)}{', with later changes' if checkpoint.is_edited else ''}."
 
 
 def _describe_outputs(spec: ExportSpec, row_axes: Sequence[int] | None) -> Iterator[str]:
     network, recipe = spec.network, spec.recipe
-    steps = {"pooled": recipe.pool, "plus that of the mirrored image": recipe.flip}
+    steps = {"pooled": recipe.pool, "summed with the mirrored image's output": recipe.flip}
     added = [text for text, is_on in (steps | {"L2-normalised": recipe.l2}).items() if is_on]
     meanings = _find_meanings(spec)
     for index, (name, entry) in enumerate(network.outputs.items()):
@@ -72,10 +72,10 @@ def _describe_outputs(spec: ExportSpec, row_axes: Sequence[int] | None) -> Itera
     if spec.image_sizes and (axis := spec.height_axis) is not None:
         (feed,) = network.feeds.values()
         height, width = feed.shape[axis : axis + 2]
-        types = (spec.image_sizes.program or network.program).types
-        values = (spec.image_sizes.program or network.program).outputs.values()
-        if any(types[x].shape.count(None) > (not network.fixed_rows) for x in values):
-            yield f"Those are the outputs' sizes for an input of {height} x {width}."
+        program = spec.image_sizes.program or network.program
+        batch_axes = 0 if network.fixed_rows else 1
+        if any(program.types[x].shape.count(None) > batch_axes for x in program.outputs.values()):
+            yield f"These are the outputs' sizes for an input of {height} x {width}."
 
 
 def _describe_shape(spec: ExportSpec, entry: Entry, row_axis: int | None) -> str:
@@ -98,7 +98,7 @@ def _describe_shape(spec: ExportSpec, entry: Entry, row_axis: int | None) -> str
 def _find_meanings(spec: ExportSpec) -> dict[str, list[str]]:
     """Return the words for the meaning of each output whose meaning is known."""
     checkpoint, outputs = spec.cut.checkpoint, spec.cut.outputs
-    # An output from which another one is computed is judged alone: it is no detector's result.
+    # An output from which another one is computed is judged alone, not as a detector's result.
     inner = find_inner_heads(list(outputs.values()))
     last = tuple(x for x in outputs.values() if x not in inner)
     task = infer_task(View(checkpoint, last or tuple(outputs.values())))
@@ -115,7 +115,9 @@ def _find_meanings(spec: ExportSpec) -> dict[str, list[str]]:
 
 def _quote(text: str) -> str:
     """Return untrusted text for a docstring: quoted, escaped, and with no space to wrap it at."""
-    return ascii(text).replace('"', r"\x22").replace(" ", "\0")
+    # Python 3.13 cannot compile a docstring with a lone surrogate, as in a name that is not UTF-8.
+    encodable = text.encode(errors="backslashreplace").decode()
+    return ascii(encodable).replace('"', r"\x22").replace(" ", "\0")
 
 
 def _wrap_lines(lines: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ _SELECTING = ("Gather", "Slice")
 
 
 def find_id_inputs(scope: Scope) -> dict[str, bool]:
-    """Return the float inputs that embeddings look up, each with whether more is computed from it.
+    """Return the float inputs that embeddings look up, and whether each has other uses too.
 
     An input of which only some columns are looked up may have real numbers in the others.
     """

@@ -96,7 +96,7 @@ def collect_state(paths: Mapping[Member, str]) -> dict[str, Stored]:
 
 
 def write_definitions(paths: Mapping[Member, str], can_train: bool) -> Iterable[str]:
-    """Yield the lines of `__init__`. If the network `can_train`, they freeze what must not."""
+    """Yield the lines of `__init__`. If `can_train`, they freeze the untrainable weights."""
     first_paths = dict[Hashable, str]()
     for member, name in paths.items():
         if isinstance(member, Module):

@@ -10,6 +10,8 @@ from mxinspect.graph.graph import Graph
 
 LONGEST_NAME = 60
 _DIGITS = "0123456789"
+# TorchScript can save a module that has one of the last two names, but cannot load it again.
+_KEYWORDS = (*keyword.kwlist, "Ellipsis", "NoneType")
 
 
 def make_identifier(text: str) -> str:
@@ -25,7 +27,7 @@ class Names:
     """Gives out each identifier once."""
 
     def __init__(self, reserved: Iterable[str]) -> None:
-        self._taken = {*keyword.kwlist, *reserved}
+        self._taken = {*_KEYWORDS, *reserved}
         self._repeats = Counter[str]()
 
     def take(self, text: str) -> str:

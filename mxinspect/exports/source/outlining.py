@@ -87,7 +87,7 @@ class Outliner:
     def _outline_blocks(
         self, statements: Sequence[Statement], path: BlockPath
     ) -> Iterator[list[Call] | None]:
-        """Yield the runs of each block that lies directly in `path`, or None if it is unfit."""
+        """Yield the calls of each block directly in `path`, or None if it must stay inline."""
         blocks = defaultdict[str, dict[int, list[Statement]]](dict)
         for statement in statements:
             place = self._get_place(statement)

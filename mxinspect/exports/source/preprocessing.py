@@ -37,15 +37,17 @@ _READER = '''def read_pixels(images: Any) -> Tensor:
     """Return an image or a batch as uint8, N x {channels} x H x W."""
     if hasattr(images, "convert"):  # Pillow's
         if images.mode in ("I", "F"):
-            raise ValueError(f"An image of mode {{images.mode}} has no known range. Make it 8-bit.")
+            raise ValueError(f"An image of mode {{images.mode}} must be converted to 8 bits first.")
         if images.mode.startswith("I;16"):
             images = images.convert("I").point(lambda value: value / 256)
+        if images.mode == "P":  # Pillow warns if a transparent palette goes straight to RGB
+            images = images.convert("RGBA")
         pixels = torch.frombuffer(bytearray(images.convert("{mode}").tobytes()), dtype=torch.uint8)
         images = pixels.reshape(images.height, images.width, {channels})
     x = torch.as_tensor(images.copy() if hasattr(images, "strides") else images)
     x = x[..., None] if x.ndim == 2 else x
     if x.dtype != torch.uint8 or x.ndim < 3 or x.shape[-1] not in {allowed}:
-        raise ValueError(f"Images are uint8, channels last, not {{x.dtype}} {{x.shape}}.")
+        raise ValueError(f"Images must be uint8, channels last, not {{x.dtype}} {{x.shape}}.")
     x = x.reshape(-1, *x.shape[-3:]).permute(0, 3, 1, 2)
     return x.expand(-1, {channels}, -1, -1)'''
 _GUESSES = (Basis.FAMILY, Basis.DEFAULT, Origin.GUESSED, Origin.SOLVED)
@@ -76,8 +78,9 @@ def describe_choice(choice: PreprocessingChoice) -> Iterator[str]:
     """Yield sentences that give the preprocessing, and the parts of it that were only assumed."""
     if choice.candidates:
         yield (
-            "There is no preprocess(), since the checkpoint does not show the range of its pixels. "
-            "To get one, export again with --preset, or with --mean, --std and --scale."
+            "There is no preprocess(), because the pixel range cannot be inferred from the "
+            "checkpoint. To get one, export again with `mxinspect export MODEL --preset NAME` or "
+            "`mxinspect export MODEL --mean ... --std ... --scale ...`."
         )
         return
     transform = choice.transform
@@ -90,7 +93,10 @@ def describe_choice(choice: PreprocessingChoice) -> Iterator[str]:
         x for key, x in _SETTINGS.items() if choice.origins[key] in _GUESSES and not unused.get(key)
     ]
     if guessed:
-        yield f"Only assumed, so compare with the training code: {', '.join(guessed)}."
+        yield (
+            "These settings were assumed, so check them against the training code: "
+            f"{', '.join(guessed)}."
+        )
 
 
 def _describe_transform(transform: Transform) -> str:

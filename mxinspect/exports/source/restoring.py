@@ -1,8 +1,8 @@
 """Turning the `state_dict` of exported source back into MXNet's arrays.
 
-A `state_dict` does not say how it was made. So the model is translated again, with each value of
-its weights replaced by a serial number, which shows where the export puts that value. Translating
-the restored weights must then give the `state_dict` again.
+A `state_dict` does not record how it was made. To find out, the model is translated again with each
+value of its weights replaced by a serial number, which shows where the export puts that value. As a
+check, translating the restored weights must give the same `state_dict`.
 """
 
 from collections import defaultdict
@@ -30,8 +30,8 @@ _SAMPLE_SIZE, _SMALLEST_SAMPLE = 1024, 64
 _ALIKE, _UNLIKE = 0.8, 0.4  # correlations of two arrays
 _MOST_HINTS = 20
 _NO_SHAPE = (
-    "The model's files do not show an input shape that fits. Write a copy that does, with "
-    "`mxinspect export MODEL --shape ... -o copy`, and name that as the model."
+    "The input shape cannot be inferred from the model's files. Write a copy that stores it with "
+    "`mxinspect export MODEL --shape ... -o copy`, and use that copy as the model."
 )
 
 
@@ -57,10 +57,10 @@ def restore_weights(checkpoint: Checkpoint, given: Arrays) -> tuple[Arrays, list
         elif key in checkpoint.weights:
             others[key] = array
         elif CONSTANT.fullmatch(key):
-            log.warning("Leaving out %s, which belongs to the export and is no weight.", key)
+            log.warning("Ignoring %s, which is a constant of the export and not a weight.", key)
         elif key in before:
             shapes = format_shape(array.shape), format_shape(before[key].shape)
-            problems[key] = "is {}, but the model needs {}.".format(*shapes)
+            problems[key] = "has the shape {}, but the model needs {}.".format(*shapes)
         else:
             hint = did_you_mean(key, before) if len(problems) < _MOST_HINTS else ""
             problems[key] = f"is not a weight of the model's PyTorch source.{hint}"
@@ -68,25 +68,31 @@ def restore_weights(checkpoint: Checkpoint, given: Arrays) -> tuple[Arrays, list
     found = _split_like(restored, weights)
     after = names.translate(network, found)
     for key, array in state.items():
-        if key in after and array.shape == after[key].shape and not _is_kept(array, after[key]):
+        if (
+            key in after
+            and array.shape == after[key].shape
+            and not _equals_after_rounding(array, after[key])
+        ):
             problems[key] = (
-                "has changed in a way that the MXNet graph cannot hold. The graph fixes these "
-                "values, as fix_gamma does, or computes them, or shares them with others."
+                "was changed in a way that the MXNet graph cannot store. The graph fixes these "
+                "values (as fix_gamma does), computes them, or shares them with others."
             )
     for key in _find_ambiguous_keys(names, traced):
         if key in state:
-            problems[key] = "may be any of several layers that the export only numbers."
+            problems[key] = (
+                "is ambiguous: it may belong to any of several layers whose names differ only by "
+                "a number in the export."
+            )
     for key, other in _find_moved_keys(state, before):
         problems[key] = (
-            f"is like the model's {other}, and unlike its own. Were blocks removed or reordered, "
-            "or was the source exported from another checkpoint? If you meant to move it, "
-            "give it under its MXNet name."
+            f"resembles the model's {other} and not the weight that it would replace. Blocks may "
+            "have been removed or reordered, or the source may come from another checkpoint. If "
+            "you meant to move the weight, pass it under its MXNet name."
         )
     used = [name for name, marks in _split_like(is_given, weights).items() if marks.any()]
     problems |= {name: "is given under two names." for name in used if name in others}
-    return {name: found[name] for name in used} | others, [
-        f"{key} {x}" for key, x in problems.items()
-    ]
+    messages = [f"{key} {problem}" for key, problem in problems.items()]
+    return {name: found[name] for name in used} | others, messages
 
 
 def _bind_named_layers(checkpoint: Checkpoint, nodes: list[Node]) -> Network | None:
@@ -123,7 +129,7 @@ def _find_places(traced: Array | None, original: Array, values: Array) -> Array 
 
 
 @np.errstate(all="ignore")
-def _is_kept(given: Array, ours: Array) -> bool:
+def _equals_after_rounding(given: Array, ours: Array) -> bool:
     """Return whether an entry equals ours, as it is or after rounding to a half-precision type."""
     if given.dtype.kind != "f" or ours.dtype != np.float32:
         return np.array_equal(given, ours)

@@ -27,7 +27,7 @@ _NUMBER = re.compile(r"_\d+$")
 
 
 class StateNames:
-    """Names a model's weights as the export did that has these keys.
+    """Names a model's weights in the same way as the export from which `keys` come.
 
     A layer is named by its path in a block, or by its own name without Gluon's additions. The keys
     may instead have the layers' full names, as the exports of earlier versions do.

@@ -49,7 +49,7 @@ class Template:
         self.fixed_text: Hashable = tuple(
             x if isinstance(x, str) else (x.role, x.prefix) for x in parts
         )
-        """Blocks can share a class exactly if this is equal."""
+        """Blocks can share a class if and only if this is equal."""
 
 
 def _split_numbers(code: str) -> Iterator[str | _Number]:

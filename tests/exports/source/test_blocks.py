@@ -72,6 +72,15 @@ def test_numbers_that_differ_become_arguments(torch, tmp_path):
     assert_equals_engine(torch.jit.script(written["load"]()), model, SHAPE)
 
 
+def test_numbers_that_differ_only_in_training_are_kept(tmp_path):
+    def change(net, x, number):
+        return net.add("Dropout", net.add("BatchNorm", x, momentum=number / 10), p=number / 10)
+
+    stage = exported(small_resnet(change=change), tmp_path)["load"]().stage2
+    assert [block.dropout.p for block in stage] == [0.4, 0.5, 0.6, 0.7]
+    assert [block.bn3.momentum for block in stage] == [0.6, 0.5, 0.4, 0.3]
+
+
 WINDOW = {"kernel": (3, 3), "pad": (1, 1)}
 
 
@@ -229,7 +238,7 @@ def test_blocks_that_have_moved_are_refused(tmp_path):
     model = small_resnet()
     module = exported(model, tmp_path)["load"]()
     del module.stage2[1]
-    with pytest.raises(mxinspect.CheckpointError, match=r"like the model's stage2\.2\.conv1"):
+    with pytest.raises(mxinspect.CheckpointError, match=r"resembles the model's stage2\.2\.conv1"):
         model.with_params(module.state_dict())
 
 

@@ -1,9 +1,12 @@
 """What the generated file offers to someone who reads it, trains it or feeds it."""
 
 import ast
+import io
 import json
 import runpy
 import shutil
+import sys
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -224,6 +227,10 @@ def test_preprocess_takes_pillows_images_grey_arrays_and_views(tmp_path, channel
         np.testing.assert_allclose(
             preprocess(image), expected, rtol=0, atol=1e-4, err_msg=str(image)
         )
+    palette = colour.convert("RGB").convert("P")
+    palette.info["transparency"] = bytes(range(256))
+    with warnings.catch_warnings(action="error"):
+        assert preprocess(palette).shape == shape
     with pytest.raises(ValueError, match="mode F"):
         preprocess(colour.convert("F"))
 
@@ -263,7 +270,7 @@ def test_the_header_describes_the_source_the_outputs_and_the_guesses(demo, tmp_p
     assert "training code: whether to crop, the interpolation." in header
     flags = mxinspect.Preprocess(crop="none", interpolation="nearest")
     header = read_header("pool2", preprocess=flags)
-    assert "Only assumed" not in header
+    assert "were assumed" not in header
     assert "sizes for an input of 28 x 28" in header
 
 
@@ -279,6 +286,14 @@ def test_no_file_name_becomes_code(tmp_path, name):
     assert f"{name}-0000.params" in written["__doc__"]
     assert written["text"].isascii()
     assert "private" not in written["text"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_file_name_that_is_not_utf8_gives_a_docstring_that_any_python_compiles(tmp_path):
+    for suffix in ("-symbol.json", "-0000.params"):
+        shutil.copy(ROOT / f"models/model{suffix}", tmp_path / f"caf\udce9{suffix}")
+    written = exported(mxinspect.load(tmp_path / "caf\udce9-symbol.json"), tmp_path, "pool1")
+    assert rb"caf\udce9-0000.params" in written["__doc__"].encode()
 
 
 def test_flip_and_l2_give_the_rows_of_extract(demo, tmp_path):
@@ -334,6 +349,19 @@ def test_no_name_becomes_code(tmp_path, role):
     assert [x.exc.func.id for x in raised] == ["ValueError"] * 2  # in check_shape and load
     assert written["text"].isascii()
     assert_passes_ruff(tmp_path / "net.py")
+
+
+def test_a_scripted_module_can_be_saved_and_loaded_whatever_its_names(torch, tmp_path):
+    names, x = ("code", "graph", "save", "Ellipsis", "NoneType"), variable("NoneType")
+    for name in names:
+        x = dense(name, x, 2)
+    need_module("safetensors")
+    model = model_of(x, **{f"{name}_weight": noise(2, 2) for name in names})
+    path, _ = mxinspect.export(model, tmp_path / "net.py", shape=(1, 2))
+    module, file = runpy.run_path(str(path), run_name="net")["load"](), io.BytesIO()
+    torch.jit.save(torch.jit.script(module), file)
+    loaded = torch.jit.load(io.BytesIO(file.getvalue()))
+    assert_close(results_of(loaded, noise(3, 2))[0], results_of(module, noise(3, 2))[0])
 
 
 def test_long_names_give_no_long_lines(tmp_path):
@@ -408,3 +436,9 @@ def test_the_example_lowers_its_loss(demo, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     losses = runpy.run_path(str(ROOT / "examples/finetune_source.py"))["main"]()
     assert losses[-1] < losses[0] / 2
+
+
+def test_the_command_and_python_write_the_same_source(cli, demo, tmp_path):
+    """Stored text must not depend on how `spelling.option` would name a flag."""
+    cli("export", "model-0000", "--layer", "pool1", "-o", tmp_path / "command.py")
+    assert (tmp_path / "command.py").read_text() == exported(demo, tmp_path, "pool1")["text"]
