@@ -15,6 +15,7 @@ from mxinspect.inputs.opening import Inputs
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
 from mxinspect.planning.recipe import Recipe
+from mxinspect.spelling import option
 from mxinspect.types import Layers, PathLike, ShapeOption
 
 if TYPE_CHECKING:
@@ -37,14 +38,16 @@ def verify(
     preprocess: Preprocess | None = None,
     threads: int | None = None,
 ) -> Comparison:
-    """Compare `layers`, and all that leads to them, with an fp32 reference.
+    """Compare `layers`, and every layer they depend on, with an fp32 reference.
 
-    It runs the first few `inputs`, or seeded ones. The reference is MXNet where that is installed.
+    It runs the first three `inputs`, or random ones. The reference is MXNet if that is installed.
     `against` may also be your own port of the model: an `.onnx` file, a `torch.nn.Module`, or a
-    `.py` file that has one. That file is run. The port is then compared with the model.
+    `.py` file that creates one. That file is executed. The port is then compared with the model.
     """
     if tolerance is not None and not 0 <= tolerance < math.inf:
-        raise UsageError(f"--tolerance must be a finite number from 0, not {tolerance}.")
+        raise UsageError(
+            f"{option('--tolerance')} must be a finite number, 0 or more, not {tolerance}."
+        )
     recipe = Recipe(shape=shape, preset=preset, preprocess=preprocess, precision=precision)
     with limit_cpus(threads):
         view, ours = view_of(model), build_resources(None, [device], engine=engine)
@@ -52,8 +55,9 @@ def verify(
         if is_port(against):
             if precision != "fp32" or against_device != "cpu":
                 raise UsageError(
-                    "A port runs in its own precision and on its own device, and is compared with "
-                    "fp32. --tolerance allows for a lower precision."
+                    f"{option('--precision')} and {option('--against-device')} do not apply to a "
+                    "port, which runs in its own precision and on its own device. To allow for a "
+                    f"port with a lower precision, raise {option('--tolerance')}."
                 )
             return compare_with_port(
                 view, inputs, names, recipe, ours, open_port(against), tolerance

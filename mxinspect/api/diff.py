@@ -29,12 +29,15 @@ def diff(
 ) -> Diff:
     """Return the layers that differ between two checkpoints, and how much each weight changed.
 
-    With `inputs`, also compare the values of `layers` and of all that leads to them. `options` are
-    those of `probe`. Given two feature files instead, compare their rows by id.
+    With `inputs`, also compare the values of `layers` and of every layer they depend on. `options`
+    are those of `probe`. If two feature files are given instead, compare their rows by id.
     """
     layers = list_layer_names(layers)
     if inputs is None and (layers or root or options):
-        raise UsageError("Layers, and options for images and devices, need inputs to run on.")
+        raise UsageError(
+            "The options for layers, images and devices need inputs to run the models on. Pass "
+            "inputs, or leave those options out."
+        )
     paths = (Path(x).expanduser() for x in (model, other) if not isinstance(x, Model))
     if files := [path for path in paths if may_be_output(path)]:
         return _compare_files(files, has_inputs=inputs is not None)
@@ -57,8 +60,8 @@ def _compare_files(files: list[Path], has_inputs: bool) -> Diff:
 
     if len(files) == 1 or has_inputs:
         raise UsageError(
-            f"{files[0]} is a feature file, which can be compared only with another feature file, "
-            "and without inputs. Check that the other name is of an existing one."
+            f"{files[0]} is a feature file. It can be compared only with another feature file, "
+            "and without inputs. Check that both files exist."
         )
     with open_output(files[0]) as old, open_output(files[1]) as new:
         return compare_feature_files(old, new)

@@ -21,16 +21,18 @@ def evaluate(
     far: float = 1e-3,
     **options: Unpack[ExtractOptions],
 ) -> Verification:
-    """Score `layer` on a list of pairs or an insightface pack. `options` are those of `Extractor`.
+    """Measure face verification with `layer`, on a list of pairs or an insightface pack.
 
-    A list's paths start at `root`, or else at its own folder. `far` is a false-accept rate.
+    A list's paths are relative to `root`, or else to the list's folder. `far` is the false accept
+    rate at which `tar` is measured. `options` are those of `Extractor`.
     As in insightface, the embeddings of an image and its mirror are added, then L2-normalised.
-    With `faces`, a photo stands for the face at its centre, or else for its largest; an image of
-    a pack stands for its largest.
+    With `faces`, the face at the centre of a photo is used, or else the largest face. For an image
+    in a pack, the largest face is always used.
     """
     refuse_url(pairs)
     refuse_url(root)
     check_far(far)
     recipe, resources = parse_options({"flip": True, **options}, ExtractOptions)
     cut = choose_cut(view_of(model), layer, recipe)
-    return score_pairs(Path(pairs), Path(root) if root else None, cut, recipe, resources, far)
+    folder = Path(root).expanduser() if root else None
+    return score_pairs(Path(pairs).expanduser(), folder, cut, recipe, resources, far)

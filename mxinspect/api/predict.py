@@ -28,6 +28,7 @@ from mxinspect.predictions.results import Prediction
 from mxinspect.predictions.selection import Selection
 from mxinspect.running.failures import FailureLimit
 from mxinspect.running.run import list_inputs, open_run
+from mxinspect.spelling import option
 from mxinspect.types import PathLike
 
 
@@ -46,7 +47,7 @@ class PredictOptions(ExtractOptions, total=False):
     draw: PathLike | None
     """A folder for the images, with what was found in them."""
     overwrite: bool
-    """Whether `draw` may replace files other than its own unchanged drawings."""
+    """Whether `draw` may replace files that mxinspect did not draw, or that were edited."""
     root: PathLike | None
     strict: bool
     """Whether to raise an InputError at the end if any input failed."""
@@ -83,11 +84,17 @@ def _predict_inputs(view: View, inputs: Inputs, options: PredictOptions) -> Iter
     root, answer = options.pop("root", None), options.pop("answer", None)
     finding = infer_task(view)
     if name := next(filter(options.get, ("pool", "flip", "l2", "flatten")), None):
-        raise UsageError(f"{name} is for embeddings, and would change what the outputs mean.")
+        raise UsageError(
+            f"{option(f'--{name}')} applies only to embeddings. In a prediction it would change "
+            "the meaning of the outputs, so leave it out."
+        )
     if finds_faces := is_face_detector(view) and not answer:
         _add_detector_options(view, options, classes)
     elif options.get("faces") is None and options.get("detect_size") is not None:
-        raise UsageError("--detect-size is for a face detector. Other models take --size.")
+        raise UsageError(
+            f"{option('--detect-size')} applies only to a face detector. To set this model's "
+            f"input size, use {option('--size')}."
+        )
     min_score = options.pop("min_score", None) if options.get("faces") is None else None
     selection = Selection(top, min_score, classes, answer)
     recipe, resources = parse_options(options, PredictOptions)
@@ -105,15 +112,16 @@ def _predict_inputs(view: View, inputs: Inputs, options: PredictOptions) -> Iter
         else:
             found = read_predictions(run, choose_reader(finding, run.plan, selection))
         if draw and source:
-            found = Drawings(Path(draw), run, source, overwrite).draw_each(found)
+            found = Drawings(Path(draw).expanduser(), run, source, overwrite).draw_each(found)
         yield from found
 
 
 def _add_detector_options(view: View, options: PredictOptions, classes: PathLike | None) -> None:
-    """Make a face detector the `faces` of its own run."""
+    """Set the options so that the model itself is used as the run's face detector."""
     if classes or options.get("faces") is not None:
         raise UsageError(
-            "This model is a face detector, which takes neither --faces nor --classes."
+            f"This model is itself a face detector, so {option('--faces')} and "
+            f"{option('--classes')} do not apply to it."
         )
     options["faces"] = Model(view.checkpoint, view.graph)
     if options.get("min_score") is None:
@@ -124,7 +132,10 @@ def _cut_face_detector(view: View, recipe: Recipe) -> Cut:
     flags = recipe.preprocess or Preprocess()
     values = Preprocess(mean=flags.mean, std=flags.std, scale=flags.scale, bgr=flags.bgr)
     if recipe.shape or replace(flags, exif=None) != values:
-        raise UsageError("A face detector takes --detect-size, and no other size or crop.")
+        raise UsageError(
+            "This model is a face detector, so the options for shape, resizing and cropping do "
+            f"not apply to it. Set its input size with {option('--detect-size')}."
+        )
     return DetectorCut(view, recipe.detector_preset or recipe.preset, values, needs_landmarks=False)
 
 

@@ -1,1 +1,1 @@
-"""Whether a model's numbers are right."""
+"""Checking a model's results: `verify`, `probe`, `diff` and `evaluate`."""

@@ -24,6 +24,8 @@ from mxinspect.planning.planner import bind_network
 from mxinspect.planning.recipe import Recipe
 from mxinspect.planning.splitters import Piece
 from mxinspect.running.run import Run, open_run
+from mxinspect.spelling import option
+from mxinspect.text import format_count
 from mxinspect.types import Arrays, Layers, PathLike
 
 
@@ -36,7 +38,7 @@ def compare_on_inputs(
     resources: Resources,
     root: PathLike | None = None,
 ) -> Diff:
-    """Compare two checkpoints, and the values of `layers` and of all that leads to them."""
+    """Compare two checkpoints, and the values of `layers` and of every layer they depend on."""
     for view in (old, new):
         if mismatch := view.checkpoint.mismatch:
             raise CheckpointError(mismatch)
@@ -48,15 +50,15 @@ def compare_on_inputs(
     )
     with open_run(cut, recipe, resources, inputs, root) as run:
         first, pieces = open_layer_values(run)
-        second = _bind_alike(cut, first, other_cut, run)
-        pair = _Pair(cut, first, other_cut, second, nodes)
+        second = _bind_second_model(cut, first, other_cut, run)
+        pair = _ModelPair(cut, first, other_cut, second, nodes)
         totals, answers = dict.fromkeys(pair.layers, Distance()), dict[str, AnswerChange]()
         channels: dict[str, set[int]] = {}
         for found in first.map_pieces(pair.compare, pieces):
             totals = {name: totals[name] + x for name, x in found.distances.items()}
             for name, numbers in found.channels.items():
                 channels.setdefault(name, set()).update(numbers)
-            if answer := found.answer:  # of an input's faces or frames, the most changed one counts
+            if answer := found.answer:  # an input is represented by its most changed face or frame
                 known = answers.get(answer.id, answer)
                 answers[answer.id] = min(answer, known, key=lambda each: each.cosine)
     result = replace(
@@ -68,21 +70,21 @@ def compare_on_inputs(
         answers=sorted(answers.values(), key=lambda each: each.cosine),
         compared_inputs=pieces.inputs - pieces.failed,
     )
-    notes = pair.describe_limits(result.first_divergence, channels)
+    notes = pair.list_notes(result.first_divergence, channels)
     return replace(result, notes=[*result.notes, *notes])
 
 
-class _Compared(NamedTuple):
+class _PieceComparison(NamedTuple):
     """How the two models differ on one piece."""
 
     distances: dict[str, Distance]
     channels: dict[str, list[int]]
-    """The channels that differ in the first layer that does."""
+    """The channels that differ, for the first layer that differs."""
     answer: AnswerChange | None
 
 
 @dataclass
-class _Pair:
+class _ModelPair:
     """Two models that are fed the same pieces."""
 
     cut: ExposedCut
@@ -110,7 +112,7 @@ class _Pair:
         entries = [self.cut.outputs[name] for name in self._answers]
         self._has_classes = [meanings.get(entry) for entry in entries] == [Meaning.CLASSES]
 
-    def compare(self, piece: Piece) -> _Compared:
+    def compare(self, piece: Piece) -> _PieceComparison:
         old, new = self.first.compute(piece), self.second.compute(self._convert(piece))
         distances = {name: Distance.measure(old[name], new[x]) for name, x in self.layers.items()}
         diverging = next((name for name, found in distances.items() if found.diverges), None)
@@ -118,33 +120,37 @@ class _Pair:
         cosine = min(distances[name].cosine for name in self._answers)
         answer = AnswerChange(piece.input_id, cosine)
         if not any(distances[name].diverges for name in self._answers):
-            return _Compared(distances, channels, None)
+            return _PieceComparison(distances, channels, None)
         scores = old[self._answers[0]][0], new[self.layers[self._answers[0]]][0]
         if self._has_classes and scores[0].size > 1 and np.isfinite(scores).all():
             answer = replace(answer, before=int(scores[0].argmax()), after=int(scores[1].argmax()))
-            return _Compared(distances, channels, None if answer.before == answer.after else answer)
-        return _Compared(distances, channels, answer)
+            return _PieceComparison(
+                distances, channels, None if answer.before == answer.after else answer
+            )
+        return _PieceComparison(distances, channels, answer)
 
-    def describe_limits(
-        self, diverging: str | None, channels: dict[str, set[int]]
-    ) -> Iterator[str]:
-        """Say which channels of the first diverging layer differ, and what was not compared."""
+    def list_notes(self, diverging: str | None, channels: dict[str, set[int]]) -> Iterator[str]:
+        """Yield notes on which channels of the first diverging layer differ, and on the outputs."""
         if diverging and (numbers := sorted(channels.get(diverging, ()))):
             listed = abridge(map(str, numbers), 8)
             if len(numbers) < (total := self._count_channels(diverging)):
-                yield f"In {diverging}, {len(numbers)} of {total} channels differ: {listed}."
+                verb = "differs" if len(numbers) == 1 else "differ"
+                yield f"In {diverging}, {len(numbers)} of {total} channels {verb}: {listed}."
         for name, other in self._outputs.items():
             if self._inner.get(name) != other:
                 yield f"{name} is compared with {other}, which is the second model's output."
         if not self._outputs:
             answers = abridge(self._answers)
-            yield f"The answers are those of {answers}, because {self._describe_outputs()}."
+            yield (
+                f"The outputs cannot be compared, because {self._describe_outputs()}. The answers "
+                f"are compared at {answers} instead."
+            )
 
     def _match_layers(self) -> dict[str, str]:
         """Return the counterpart of each layer that has one of the same shape."""
         cut, other, found = self.cut, self.other_cut, {}
         # If only one graph normalises its input, the values differ until it has done so.
-        skipped = [] if _normalise_alike(cut, other) else _list_input_arithmetic(cut)
+        skipped = [] if _have_same_input_arithmetic(cut, other) else _list_input_arithmetic(cut)
         for name, (node, output) in cut.outputs.items():
             if node in self.nodes and node not in skipped:
                 counterpart = other.names.get(Entry(self.nodes[node], output))
@@ -163,10 +169,10 @@ class _Pair:
             abridge(f"{name} {format_shape(values.shapes[name])}" for name in cut.final)
             for cut, values in ((self.cut, self.first), (self.other_cut, self.second))
         )
-        return f"one gives {first} where the other gives {second}"
+        return f"the first model returns {first} and the second returns {second}"
 
     def _convert(self, piece: Piece) -> Piece:
-        """Return a piece of the first model as the second takes it."""
+        """Convert a piece that was prepared for the first model to the second model's inputs."""
         ours, theirs = self.first.plan.splitter.transform, self.second.plan.splitter.transform
         arrays, names = list(piece.arrays.values()), list(self.second.network.feeds)
         if piece.arrays.keys() == set(names):
@@ -203,8 +209,8 @@ def _list_input_arithmetic(cut: ExposedCut) -> list[Node]:
     return [node for node in find_normalisers(cut.checkpoint) if "Norm" not in node.op]
 
 
-def _normalise_alike(cut: ExposedCut, other: ExposedCut) -> bool:
-    """Tell whether both graphs do the same kind of arithmetic on their input."""
+def _have_same_input_arithmetic(cut: ExposedCut, other: ExposedCut) -> bool:
+    """Return whether both graphs do the same kind of arithmetic on their input."""
     first, second = ([node.op for node in _list_input_arithmetic(x)] for x in (cut, other))
     return first == second
 
@@ -220,7 +226,9 @@ def _rename_inputs(names: list[str], other: ExposedCut) -> list[str]:
     return names if set(names) == set(wanted) else wanted
 
 
-def _bind_alike(cut: ExposedCut, first: LayerValues, other: ExposedCut, run: Run) -> LayerValues:
+def _bind_second_model(
+    cut: ExposedCut, first: LayerValues, other: ExposedCut, run: Run
+) -> LayerValues:
     """Bind the second model to the pieces of the first.
 
     Images get the same preprocessing, unless one graph normalises them itself and the other does
@@ -236,7 +244,7 @@ def _bind_alike(cut: ExposedCut, first: LayerValues, other: ExposedCut, run: Run
                 f"channels, and the other takes {theirs.channels}."
             )
         preprocess = transform.as_preprocess()
-        if _normalise_alike(cut, other):
+        if _have_same_input_arithmetic(cut, other):
             recipe = replace(recipe, preprocess=preprocess)
         else:
             flags = replace(run.recipe.preprocess or Preprocess(), size=preprocess.size)
@@ -249,7 +257,8 @@ def _bind_alike(cut: ExposedCut, first: LayerValues, other: ExposedCut, run: Run
         raise ShapeError(f"The second model cannot take the inputs of the first. {error}") from None
     if first.rows != second.rows:
         raise ShapeError(
-            f"One model runs batches of {first.rows}, and the other of {second.rows}. "
-            "Pass --shape with a batch size that both take."
+            f"The first model takes batches of {format_count(first.rows, 'input')}, but the "
+            f"second takes batches of {second.rows}. Pass {option('--shape')} with a batch size "
+            "that both models accept."
         )
     return second

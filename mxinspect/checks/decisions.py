@@ -1,7 +1,7 @@
 """Comparing networks that make decisions, such as which box to keep or which way to round.
 
-A difference in the last bit can tip a decision and change everything after it. So each deciding
-layer is given the reference's own inputs, and those inputs are compared as results themselves.
+A difference in the last bit can change such a decision, and with it all later layers. Therefore
+each deciding layer is fed the reference's inputs, and those inputs are compared separately.
 """
 
 import re
@@ -22,7 +22,7 @@ _DECIDING = re.compile(
 
 
 def makes_decision(node: Node) -> bool:
-    """Tell whether a tiny change of input can make a node's output jump, as in argmax or NMS."""
+    """Return whether a tiny change of input can make a node's output jump, as in argmax or NMS."""
     return is_quantised(node) or bool(_DECIDING.search(node.op))
 
 
@@ -31,12 +31,12 @@ def is_quantised(node: Node) -> bool:
 
 
 def is_decision_input(reader: Node, entry: Entry) -> bool:
-    """Tell whether `reader` is given the reference's value of `entry` in place of our own."""
+    """Return whether `reader` is given the reference's value of `entry` in place of our own."""
     return makes_decision(reader) or _holds_sort_indices(entry)
 
 
 def find_decision_inputs(network: Network) -> list[Entry]:
-    """Return the values that the reference supplies, apart from ranges, which are one number."""
+    """Return the values that the reference supplies, except scalars such as quantisation ranges."""
     nodes = network.graph.computed
     found = (
         entry for node in nodes for entry in node.read_inputs if is_decision_input(node, entry)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mxinspect import signatures
 from mxinspect.engines.resources import Resources
-from mxinspect.errors import InputError, LayerError, UsageError
+from mxinspect.errors import InputError, LayerError, UsageError, abridge
 from mxinspect.inputs.file_names import is_video
 from mxinspect.inputs.sources.folders import exists, read_head
 from mxinspect.inputs.sources.pairs import PairedImages, is_pack_file, read_pack_pairs
@@ -28,33 +28,34 @@ from mxinspect.planning.cut import Cut
 from mxinspect.planning.recipe import Recipe
 from mxinspect.running.crop_alignment import find_alignment_problem
 from mxinspect.running.run import Run, open_run
+from mxinspect.spelling import option
+from mxinspect.text import format_count
 from mxinspect.types import Array
 
-_FACE_ADVICE = "Lower --min-score, or leave out --faces if the images are aligned crops."
 _NOT_TEXT = signatures.HDF5, signatures.RECORDIO, *signatures.ZIP
 _LEAST_SUBJECT_AREA = 0.25  # as a share of the largest face
 
 
 @dataclass(frozen=True)
 class WrongPair:
-    """A pair that its fold's threshold judges wrongly, or that lacks a face."""
+    """A pair that was classified wrongly, or in which an image has no face."""
 
     pair: int
-    """Its place among the pairs, from 0."""
+    """The pair's position in the list, starting at 0."""
     first: str
     """The path of an image, or its number in a pack."""
     second: str
     same: bool
-    """Whether it is labelled as one person."""
+    """Whether the pair is labelled as the same person."""
     score: float | None
     """The cosine, or None if an image has no face."""
     without_faces: tuple[str, ...] = ()
-    """Those of the two images in which no face was found."""
+    """The images of the pair in which no face was found."""
 
 
 @dataclass(frozen=True)
 class Verification:
-    """How well a layer tells pairs of one person from pairs of two."""
+    """The result of `evaluate`: how well a layer separates same-person pairs from the others."""
 
     accuracy: float
     """The mean over the folds, from 0 to 1."""
@@ -65,12 +66,12 @@ class Verification:
     pairs: int
     layer: str
     tar: float | None = None
-    """The share of pairs of one person that pass where `far` of the other pairs do."""
+    """The true accept rate, at the threshold that gives the false accept rate `far`."""
     far: float = 1e-3
     impostor_pairs: int = 0
-    """The pairs of two people from which the threshold for `tar` was found."""
+    """The number of different-person pairs that were used to find the threshold for `tar`."""
     without_faces: int = 0
-    """The pairs in which an image has no face. They count as wrong."""
+    """The number of pairs in which an image has no face. They count as wrong."""
     errors: list[WrongPair] = field(default_factory=list, repr=False)
     """The wrong pairs, farthest from the threshold first, and then those without a face."""
 
@@ -82,10 +83,16 @@ def score_pairs(
     is_pack = is_pack_file(path)
     images, pairs, same = listed = _open_pairs(path, root, is_pack)
     if len(same) < FOLDS:
-        raise InputError(f"{path} holds {len(same)} pairs, too few for {FOLDS} folds.")
+        raise InputError(
+            f"{path} has {format_count(len(same), 'pair')}, but {FOLDS}-fold cross-validation "
+            f"needs at least {FOLDS}."
+        )
     name, *others = cut.outputs
     if others:
-        raise LayerError(f"The model has {len(others) + 1} outputs. Pick one with --layer.")
+        raise LayerError(
+            f"evaluate scores one layer, but {len(others) + 1} are selected: "
+            f"{abridge(cut.outputs)}. Choose one with {option('--layer', argument='layer')}."
+        )
 
     with open_run(cut, replace(recipe, l2=True, flatten=True), resources, images) as run:
         if problem := find_alignment_problem(run, run.plan):
@@ -93,7 +100,7 @@ def score_pairs(
         vectors = _embed_subjects(run, name, len(images), path, is_pack)
     distances = measure_distances(vectors, np.where(vectors.usable[pairs], pairs, NO_FACE))
     has_faces = np.isfinite(distances)
-    _warn_of_doubtful_pairs(listed, distances, path)
+    _warn_of_suspicious_pairs(listed, distances, path)
 
     order = _order_for_folds(same, is_pack)
     folds = cross_validate(distances[order], same[order])
@@ -127,11 +134,14 @@ def _open_pairs(path: Path, root: Path | None, is_pack: bool) -> PairedImages:
         raise InputError(f"There is no file {path}.")
     if path.is_dir() or read_head(path).startswith(_NOT_TEXT):
         raise InputError(
-            f"{path} holds no pairs. Pass a list of them as text, CSV, JSON Lines or Parquet, "
-            "or a pack such as lfw.bin."
+            f"{path} is not a list of pairs. Pass a list as text, CSV, JSON Lines or Parquet, or "
+            "an insightface pack such as lfw.bin."
         )
     if is_pack and root:
-        raise UsageError(f"--root is for a list of pairs, and {path} holds its own images.")
+        raise UsageError(
+            f"{option('--root')} applies only to a list of pairs, but {path} is a pack that "
+            "contains its images. Leave the option out."
+        )
     base = root or (path.parent if path.is_file() else Path())  # a pipe has no folder
     try:
         return read_pack_pairs(path) if is_pack else open_pair_list(path, base)
@@ -140,7 +150,7 @@ def _open_pairs(path: Path, root: Path | None, is_pack: bool) -> PairedImages:
 
 
 def _embed_subjects(run: Run, layer: str, count: int, path: Path, is_pack: bool) -> Vectors:
-    """Return a row for each image, which is not usable if the image has no face."""
+    """Return a row for each image. The row is marked as unusable if the image has no face."""
     rows, has_face, crowded = None, np.zeros(count, bool), 0
     for each, batch in run.compute_by_input():
         if cause := batch.failures.get(each.position):
@@ -156,12 +166,22 @@ def _embed_subjects(run: Run, layer: str, count: int, path: Path, is_pack: bool)
             rows = np.zeros((count, values.shape[1]), np.float32)
         rows[each.position], has_face[each.position] = values[subject], True
     if rows is None:
-        raise InputError(f"The detector finds no face in any image of {path}. {_FACE_ADVICE}")
+        raise InputError(f"The detector found no face in any image of {path}. {_advise_on_faces()}")
     if crowded:
-        log.info("%d images have several faces: the central or else the largest is used.", crowded)
+        log.info(
+            "Several faces were found in %s. The face at the centre is used, or else the largest.",
+            format_count(crowded, "image"),
+        )
     if faceless := count - int(has_face.sum()):
-        log.warning("%d of %d images have no face. %s", faceless, count, _FACE_ADVICE)
+        log.warning("No face was found in %d of %d images. %s", faceless, count, _advise_on_faces())
     return Vectors(rows, has_face)
+
+
+def _advise_on_faces() -> str:
+    return (
+        f"Lower {option('--min-score')}, or leave out {option('--faces')} if the images are "
+        "already aligned crops."
+    )
 
 
 def _find_subject(photo: Sample, boxes: Array, exif: bool) -> int:
@@ -169,7 +189,8 @@ def _find_subject(photo: Sample, boxes: Array, exif: bool) -> int:
 
     In LFW, the named person is the one at the centre, and a bystander can be larger.
     """
-    centre = np.array(decode(photo, grey=True, exif=exif).size[::-1]) / 2
+    # Only the size is needed, so a JPEG is decoded at its lowest resolution.
+    centre = np.array(decode(photo, grey=True, exif=exif, least=1).size[::-1]) / 2
     starts, ends = boxes[:, :2], boxes[:, 2:]
     areas = np.prod(ends - starts, axis=1)
     is_central = ((starts <= centre) & (centre <= ends)).all(axis=1)
@@ -181,31 +202,38 @@ def _find_subject(photo: Sample, boxes: Array, exif: bool) -> int:
 def _order_for_folds(same: Array, is_pack: bool) -> Array:
     """Return the order in which the pairs are split into folds.
 
-    It is their own, unless most folds would then hold one kind of pair only. Both kinds are then
-    spread evenly. A pack always keeps its order, so that its figure is insightface's.
+    The pairs keep their order, unless most folds would then have only one label. In that case both
+    labels are spread evenly. A pack always keeps its order, so that the result is insightface's.
     """
     one_sided = sum(len(fold) > 1 and len(set(fold)) == 1 for fold in np.array_split(same, FOLDS))
     if 2 * one_sided <= FOLDS:
         return np.arange(len(same))
     if is_pack:
-        log.warning("Most folds of the pack hold one kind of pair only, so its accuracy misleads.")
+        log.warning(
+            "In most folds of this pack, all pairs have the same label. The accuracy is "
+            "therefore not reliable."
+        )
         return np.arange(len(same))
-    log.info("The list is sorted by label, so each fold takes a tenth of either kind of pair.")
+    log.info(
+        "The list is sorted by label, so the pairs of each label are spread evenly over the folds."
+    )
     places = np.empty(len(same))
     for kind in (same, ~same):
         places[kind] = (np.arange(kind.sum()) + 0.5) / kind.sum()
     return np.argsort(places, kind="stable")
 
 
-def _warn_of_doubtful_pairs(listed: PairedImages, distances: Array, path: Path) -> None:
+def _warn_of_suspicious_pairs(listed: PairedImages, distances: Array, path: Path) -> None:
     if doubled := np.count_nonzero(listed.pairs[:, 0] == listed.pairs[:, 1]):
-        log.warning("%d pairs of %s have the same image twice.", doubled, path)
+        log.warning(
+            "%s has %s with the same image twice.", path, format_count(int(doubled), "pair")
+        )
     genuine, impostors = (
         distances[x & np.isfinite(distances)] for x in (listed.same, ~listed.same)
     )
     if len(genuine) and len(impostors) and genuine.mean() > impostors.mean():
         log.warning(
-            "The pairs of one person are less alike than the others. Check that the labels of %s "
-            "are not reversed: 1 means one person.",
+            "The pairs labelled as the same person are less similar than the other pairs. Check "
+            "that the labels of %s are not reversed: 1 must mean the same person.",
             path,
         )

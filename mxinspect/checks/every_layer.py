@@ -25,6 +25,7 @@ from mxinspect.running.failures import FailureLimit
 from mxinspect.running.reporting import log_warnings
 from mxinspect.running.run import Run
 from mxinspect.running.session import Session
+from mxinspect.spelling import option
 from mxinspect.types import Arrays, Layers, Shape, ShapeOption
 
 _Result = TypeVar("_Result")
@@ -49,11 +50,11 @@ class ExposedCut(Cut):
 
     @cached_property
     def weights(self) -> Arrays:
-        """The weights, even if they hold NaN: the caller wants to see where that leads."""
+        """The weights. Unlike in a Cut, they may contain NaN, so that the caller can trace it."""
         return {name: self.checkpoint.weights[name] for name in self._weight_names}
 
     def list_sources(self, name: str) -> list[str]:
-        """Return the exposed layers whose values, and not only shapes, a layer reads."""
+        """Return the exposed layers that a layer reads, except those read only for their shape."""
         node = self.outputs[name].node
         measured = node.inputs_named(node.operator.shape_only_inputs if node.operator else ())
         read = (entry for entry in node.read_inputs if entry not in measured.values())
@@ -69,9 +70,13 @@ class LayerValues:
 
     def __init__(self, plan: Plan, session: Session) -> None:
         if plan.precision.name == "int8":
-            raise UsageError("int8 is not possible here. `verify --precision int8` checks it.")
+            raise UsageError(
+                "The layers cannot be inspected in int8. Choose another precision, or check int8 "
+                "with `mxinspect verify MODEL --precision int8`."
+            )
         if plan.postprocessing != Postprocessing():
-            raise UsageError("pool, flip, l2 and flatten do not apply to the layers themselves.")
+            names = ", ".join(map(option, ("--pool", "--flip", "--l2", "--flatten")))
+            raise UsageError(f"The options {names} do not apply when layers are inspected.")
         self.plan, self._session, network = plan, session, plan.network
         self.rows = network.rows if plan.has_fixed_shapes else network.fixed_rows or 1
         self.network = network.with_shapes(network.get_input_shapes(self.rows))
@@ -150,7 +155,7 @@ class UsablePieces:
                 log.warning("Input %s failed (%s).", name, batch.failures[position])
         FailureLimit().check(self.failed, self.inputs)
         if is_empty:
-            raise InputError("No input held a face or a frame to run the model on.")
+            raise InputError("The inputs contain no face or video frame to run the model on.")
 
 
 def open_layer_values(run: Run) -> tuple[LayerValues, UsablePieces]:
@@ -164,10 +169,14 @@ def find_last_computable(view: View) -> list[str]:
     reachable: dict[Node, None] = {}
     for node in graph.computed:
         if node.operator:
-            fine = node.operator.is_lowered and all(e.node in reachable for e in node.read_inputs)
+            is_computable = node.operator.is_lowered and all(
+                e.node in reachable for e in node.read_inputs
+            )
         else:
-            fine = node.name in checkpoint.weights or checkpoint.roles[node.name] is Role.DATA
-        if fine:
+            is_computable = (
+                node.name in checkpoint.weights or checkpoint.roles[node.name] is Role.DATA
+            )
+        if is_computable:
             reachable[node] = None
     if not checkpoint.weights or all(entry.node in reachable for entry in graph.heads):
         return [graph.labels[entry] for entry in graph.heads]
@@ -177,9 +186,13 @@ def find_last_computable(view: View) -> list[str]:
         if node.operator and not any(reader in reachable for reader in graph.readers[node])
     ]
     if not last:
-        raise LayerError("mxinspect can compute no layer of this model by itself.")
+        raise LayerError(
+            "mxinspect cannot compute any layer of this model. Its first layers need an "
+            "unsupported operator, a label or a missing weight."
+        )
     log.warning(
-        "Checking up to %s: what follows needs other operators, labels or more weights.",
+        "Checking up to %s. The later layers need an unsupported operator, a label or a missing "
+        "weight.",
         abridge(last),
     )
     return last

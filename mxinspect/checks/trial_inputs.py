@@ -19,20 +19,17 @@ def choose_trial_inputs(cut: Cut, recipe: Recipe, inputs: Inputs | None) -> tupl
     """Return the given inputs or else seeded ones, with a recipe that can run them."""
     if inputs is not None:
         return inputs, recipe
-    # Random images have no right range, so the likeliest will do.
-    return _make_seeded_inputs(cut), assume_likeliest_range(
-        cut, recipe
-    ) if cut.image_shape else recipe
+    samples = _make_seeded_inputs(cut)
+    # No pixel range is correct for random images, so the most likely one is good enough.
+    return samples, assume_likeliest_range(cut, recipe) if cut.image_shape else recipe
 
 
 def assume_likeliest_range(cut: Cut, recipe: Recipe) -> Recipe:
     """Return the recipe with the likeliest range of pixels, if the range is unknown."""
     choice = choose_preprocessing(cut.checkpoint, cut.required[0], recipe.preset, recipe.preprocess)
-    return (
-        replace(recipe, preprocess=choice.transform.as_preprocess())
-        if choice.candidates
-        else recipe
-    )
+    if not choice.candidates:
+        return recipe
+    return replace(recipe, preprocess=choice.transform.as_preprocess())
 
 
 def _make_seeded_inputs(cut: Cut) -> list[Sample]:

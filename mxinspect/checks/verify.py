@@ -26,6 +26,7 @@ from mxinspect.planning.planner import Planner
 from mxinspect.planning.recipe import Recipe
 from mxinspect.running.run import Run, open_run
 from mxinspect.similarity import cosine, finite_values, relative_error
+from mxinspect.spelling import option
 from mxinspect.types import Array, Arrays, Layers
 
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 2e-2, "bf16": 1e-1, "int8": 3e-1}
@@ -48,18 +49,18 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
-    """What `verify` finds."""
+    """The result of `verify`: the difference of each layer from the reference."""
 
     subject: str
     reference: str
     tolerance: float
     differences: list[Difference]
     ignores_input: bool = False
-    """Whether another input gave the very same numbers, in which both sides may well agree."""
+    """Whether a different input gave identical results, in which case agreement proves little."""
     first_not_finite: str | None = None
     """The layer in which NaN or infinity first arises, if it reaches a final layer."""
     last_agreeing: str | None = None
-    """For a port that diverges: the last layer before that whose values the port has too."""
+    """For a port that diverges: the last earlier layer whose values the port also computes."""
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -153,8 +154,8 @@ def _list_layers_not_finite(network: Network, results: Arrays, final: list[str])
 def _calibrate_as_extract(run: Run, exposed: Plan, final: Network) -> tuple[Precision, Precision]:
     """Return the precisions for the network with every layer exposed, and for the final one.
 
-    The second is the very calibration that `extract` makes. Exposing layers prevents fusions and
-    so rounds other values: those are measured on the same inputs, with the same fp32 layers.
+    The second is exactly the calibration that `extract` makes. Exposing layers prevents fusions, so
+    more values are rounded. Those are calibrated on the same inputs, with the same fp32 layers.
     """
     if not exposed.precision.needs_calibration:
         return exposed.precision, exposed.precision
@@ -169,7 +170,7 @@ def _calibrate_as_extract(run: Run, exposed: Plan, final: Network) -> tuple[Prec
 
 
 def _ignores_input(side: _Side, network: Network, fed: Arrays) -> bool:
-    """Tell whether another input leaves the last learned layers exactly as they were."""
+    """Return whether another input leaves the last learned layers exactly as they were."""
     # Not the outputs, since an argmax or a detector may well give the same answer twice.
     graph = network.graph
     learned = {
@@ -195,7 +196,10 @@ def _run_reference(
         if engine == "onnxruntime":
             side = replace(side, goal=Goal.REFERENCE)
         if str(side) == str(subject):
-            raise UsageError(f"Both sides would be {side}, so there is nothing to compare.")
+            raise UsageError(
+                f"Both sides would run as {side}, so there is nothing to compare. Choose another "
+                f"reference with {option('--against')}."
+            )
         return side, side.run(network, fed)
 
     if wanted.engine != "auto":
@@ -209,7 +213,11 @@ def _run_reference(
             return run_on("mxnet")
         except DeviceError as error:
             why = str(error)
-    log.warning("%s This checks mxinspect against itself, not against MXNet.", why)
+    log.warning(
+        "%s The reference is therefore one of mxinspect's own engines, so this is a check of "
+        "mxinspect against itself, not against MXNet.",
+        why,
+    )
     return run_on(own)
 
 

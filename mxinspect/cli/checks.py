@@ -1,4 +1,4 @@
-"""The command that shows whether a model's numbers are right."""
+"""`mxinspect verify`."""
 
 from typing import Annotated
 
@@ -11,7 +11,14 @@ from mxinspect.cli.output import print_json, print_lines, print_table
 from mxinspect.cli.run_options import EngineName, ImageFlags, Keywords, PrecisionName, Threads
 
 _AGAINST_HELP = (
-    "An engine; auto is MXNet, if installed. Or your own port: net.onnx, or net.py, which is run."
+    "The reference: an engine (auto uses MXNet if it is installed), or your own port as an .onnx "
+    "or .py file. A .py file is executed."
+)
+_INPUTS_HELP = "Inputs to compare on. The first three are used. Default: random inputs."
+_DEVICE_HELP = "The device to check, such as cpu, cuda:0 or mps."
+_TOLERANCE_HELP = (
+    "The largest allowed difference, as a fraction of a layer's largest value. The default "
+    "depends on the precision, and is 1e-4 for fp32."
 )
 
 
@@ -20,23 +27,25 @@ def verify(
     *,
     inputs: Annotated[
         list[str] | None,
-        Argument(metavar="[INPUT]...", help="The first three are run. By default, seeded ones."),
+        Argument(metavar="[INPUT]...", help=_INPUTS_HELP),
     ] = None,
     layer: LayerNames = None,
     images: ImageFlags,
     engine: EngineName = "auto",
-    device: Annotated[str, option("Devices", "cpu, cuda:0 or mps.", metavar="NAME")] = "cpu",
+    device: Annotated[str, option("Devices", _DEVICE_HELP, metavar="NAME")] = "cpu",
     precision: PrecisionName = "fp32",
     threads: Threads = None,
     against: Annotated[str, option("Reference", _AGAINST_HELP, metavar="ENGINE|FILE")] = "auto",
-    against_device: Annotated[str, option("Reference", "Its device.", metavar="NAME")] = "cpu",
+    against_device: Annotated[
+        str, option("Reference", "The device on which the reference runs.", metavar="NAME")
+    ] = "cpu",
     tolerance: Annotated[
         float | None,
-        option("Reference", "As a share of a layer's largest value: 1e-4 for fp32.", metavar="X"),
+        option("Reference", _TOLERANCE_HELP, metavar="X"),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Compare every layer with another engine, or with your own port. Exit 1 if one diverges.
+    """Compare every layer with another engine or your own port. Exit with 1 if a layer differs.
 
     Example: mxinspect verify model-0000 models/samples
     """
@@ -61,6 +70,6 @@ def verify(
             verdict = f"{first.layer} is the first layer that holds NaN or infinity."
         print_lines(["", sides, verdict, *result.notes])
         if result.ignores_input:
-            print("But the model IGNORES ITS INPUT: another one gave the same numbers.")
+            print("However, the model IGNORES ITS INPUT: different inputs gave identical results.")
     if first or result.ignores_input:
         raise Exit(1)

@@ -6,40 +6,41 @@ from typing import Annotated, Any
 from typer import Argument
 
 import mxinspect
+from mxinspect.cli.input_flags import RunFlags
 from mxinspect.cli.options import MODEL_HELP, Json, LayerNames, NetworkName
 from mxinspect.cli.output import format_number, print_json, print_lines, print_table
 from mxinspect.cli.run_options import (
-    DeviceFlags,
-    FaceAndVideoFlags,
-    ImageFlags,
     Root,
     drop_defaults,
 )
 from mxinspect.errors import abridge
+from mxinspect.text import format_count
 
 _ANSWERS_SHOWN = 20
 
 
 def diff(
-    model: Annotated[str, Argument(metavar="MODEL", help=f"{MODEL_HELP} Or a feature file.")],
-    other: Annotated[str, Argument(metavar="OTHER", help="The one to compare it with.")],
+    model: Annotated[
+        str, Argument(metavar="MODEL", help=f"{MODEL_HELP} It may also be a feature file.")
+    ],
+    other: Annotated[
+        str, Argument(metavar="OTHER", help="The checkpoint or feature file to compare it with.")
+    ],
     *,
     inputs: Annotated[
-        list[str] | None, Argument(metavar="[INPUT]...", help="Run both models on these.")
+        list[str] | None, Argument(metavar="[INPUT]...", help="Inputs on which to run both models.")
     ] = None,
     network: NetworkName = None,
     layer: LayerNames = None,
     as_json: Json = False,
     root: Root = None,
-    images: ImageFlags,
-    pieces: FaceAndVideoFlags,
-    devices: DeviceFlags,
+    flags: RunFlags,
 ) -> None:
-    """Show how two checkpoints differ in layers, weights and results. Or compare feature files.
+    """Compare the layers, weights and results of two checkpoints, or the rows of feature files.
 
     Example: mxinspect diff model-0000 model-0010 models/samples
     """
-    options = drop_defaults(images | pieces | devices)
+    options = drop_defaults(flags)
     found = mxinspect.diff(
         model, other, inputs or None, layer, network=network, root=root, **options
     )
@@ -59,16 +60,18 @@ def diff(
 
 def _print_checkpoints(found: "mxinspect.Diff") -> None:
     if found.layers is None:
-        print("Layers: not compared, as one side has no graph")
+        print("Layers: not compared, because one model has no graph")
     else:
-        print(f"Layers: {len(found.layers) or 'none'} differ")
+        print(f"Layers: {_say_how_many_differ(len(found.layers))}")
         for layer in found.layers:
             print_lines([f"  {layer.status:<7} {layer.name} ({layer.operator})"])
             print_lines(f"            {change}" for change in _format_changes(layer.changes))
     if found.weights is None:
-        print("Weights: not compared, as one side has none")
+        print("Weights: not compared, because one model has no weights")
         return
-    print(f"Weights: {len(found.weights) or 'none'} differ, {found.unchanged_weights} identical")
+    print(
+        f"Weights: {_say_how_many_differ(len(found.weights))}, {found.unchanged_weights} identical"
+    )
     rows = [
         [
             weight.name,
@@ -86,11 +89,12 @@ def _print_results(found: "mxinspect.Diff") -> None:
     """Print the layers whose values differ, the inputs whose answers do, and a conclusion."""
     layers, answers = found.activations or [], found.answers or []
     rows = [(x.name, f"{x.error:.1e}", f"{x.cosine:.6f}") for x in layers if x.diverges]
-    print(f"Values: {len(rows) or 'none'} of {len(layers)} layers differ")
+    among = f" of {format_count(len(layers), 'layer')}"
+    print(f"Values: {_say_how_many_differ(len(rows), among)}")
     if rows:
         print_table(("Layer", "Error", "Cosine"), rows, right=(1, 2))
     kind = "Answers" if found.added_rows is None else "Rows"
-    print(f"{kind}: {len(answers) or 'none'} of {found.compared_inputs} differ")
+    print(f"{kind}: {_say_how_many_differ(len(answers), f' of {found.compared_inputs}')}")
     if answers:
         shown = (
             (x.id, f"{x.cosine:.6f}", "" if x.before is None else f"class {x.before} -> {x.after}")
@@ -98,11 +102,16 @@ def _print_results(found: "mxinspect.Diff") -> None:
         )
         print_table(("Input", "Cosine", ""), shown, right=(1,))
     if len(answers) > _ANSWERS_SHOWN:
-        print(f"--json also lists the other {len(answers) - _ANSWERS_SHOWN:,}.")
+        print(f"Only the first {_ANSWERS_SHOWN} are shown. Pass --json to list them all.")
     for side, ids in (("first", found.removed_rows), ("second", found.added_rows)):
-        print_lines([f"Only in the {side} file: {abridge(ids)}"] if ids else [])
+        if ids:
+            print_lines([f"Only in the {side} file: {abridge(ids)}"])
     if found.first_divergence and found.added_rows is None:
         print_lines(["", f"{found.first_divergence} is the first layer whose values differ."])
+
+
+def _say_how_many_differ(count: int, among: str = "") -> str:
+    return f"{count or 'none'}{among} {'differs' if count == 1 else 'differ'}"
 
 
 def _format_changes(changes: Mapping[str, tuple[Any, Any]]) -> list[str]:

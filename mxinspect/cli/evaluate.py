@@ -1,4 +1,4 @@
-"""The command that measures face verification on pairs of images."""
+"""`mxinspect evaluate`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -25,31 +25,34 @@ from mxinspect.cli.scores import Far, explain_coarse_far
 if TYPE_CHECKING:
     from mxinspect.checks.evaluate import Verification, WrongPair
 
-_PAIRS_HELP = "Lines such as `a.jpg b.jpg 1`, a CSV, LFW's pairs.txt, or a pack such as lfw.bin."
+_PAIRS_HELP = (
+    "The pairs: a list with lines such as `a.jpg b.jpg 1`, a CSV file, LFW's pairs.txt, or an "
+    "insightface pack such as lfw.bin."
+)
+_LAYER_HELP = "The layer to use as the embedding. Default: the suggested embedding."
+_FACES_HELP = "Detect and align the face in each photo with this RetinaFace checkpoint."
 
 
 def evaluate(
     model: LoadedModel,
     *,
     pairs: Annotated[Path, Argument(metavar="PAIRS", help=_PAIRS_HELP)],
-    layer: Annotated[
-        Text, option("Model", "The embedding.", "--layer", "-l", metavar="LAYER")
-    ] = None,
+    layer: Annotated[Text, option("Model", _LAYER_HELP, "--layer", "-l", metavar="LAYER")] = None,
     root: Root = None,
     images: ImageFlags,
-    faces: Annotated[
-        Text, option(PIECES, "A RetinaFace checkpoint, to align each photo.", metavar="DETECTOR")
-    ] = None,
+    faces: Annotated[Text, option(PIECES, _FACES_HELP, metavar="DETECTOR")] = None,
     min_score: MinScore = None,
     max_faces: MaxFaces = None,
     detect_size: DetectSize = None,
     detector_preset: DetectorPreset = None,
     devices: DeviceFlags,
     far: Far = 1e-3,
-    errors: Annotated[bool, option("Output", "List the wrong pairs.", "--errors")] = False,
+    errors: Annotated[
+        bool, option("Output", "List the pairs that were classified wrongly.", "--errors")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Measure face verification on pairs: the 10-fold accuracy, and TAR at FAR.
+    """Measure face verification on pairs of images: 10-fold accuracy and TAR at FAR.
 
     Example: mxinspect evaluate arcface/model-0000 lfw.bin
     """
@@ -75,7 +78,9 @@ def _summarise(result: "Verification") -> list[str]:
         lines.append(f"TAR {result.tar:.5f} at FAR {result.far:g}")
         lines += explain_coarse_far(result.far, result.impostor_pairs, "pairs of two people")
     if result.without_faces:
-        lines.append(f"Pairs that lack a face, and count as wrong: {result.without_faces:,}")
+        lines.append(
+            f"Pairs in which an image has no face, which count as wrong: {result.without_faces:,}"
+        )
     return lines
 
 

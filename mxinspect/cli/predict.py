@@ -4,36 +4,37 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
-
 import mxinspect
 from mxinspect.cli.flags import Group, Text, option
+from mxinspect.cli.input_flags import InputNames, RunFlags
 from mxinspect.cli.options import Classes, LoadedModel
 from mxinspect.cli.output import print_json_line
 from mxinspect.cli.run_options import (
-    DeviceFlags,
-    FaceAndVideoFlags,
-    ImageFlags,
     MaxFailed,
     Root,
     Strict,
 )
 
 _PREDICTIONS_PER_TABLE = 200  # a long run shows its results as it goes
-_ANSWER_HELP = "Read the outputs as classes, values, segmentation, keypoints, text or steps."
-_MIN_SCORE_HELP = "The lowest to show: 0.5 for a box. With --faces, that of a face: 0.8."
+_TOP_HELP = "The maximum number of results for each input. Default: 5 classes, or all boxes."
+_ANSWER_HELP = (
+    "How to interpret the outputs: classes, values, segmentation, keypoints, text or steps. "
+    "Default: inferred from the model."
+)
+_MIN_SCORE_HELP = (
+    "The lowest score to show (default for boxes: 0.5). With --faces, it is the lowest score of "
+    "a face instead (default: 0.8)."
+)
 
 
 @dataclass
 class _ResultFlags:
-    top: Annotated[
-        int | None, option("Output", "The most for an input: 5 classes, any boxes.", metavar="N")
-    ] = None
+    top: Annotated[int | None, option("Output", _TOP_HELP, metavar="N")] = None
     min_score: Annotated[float | None, option("Output", _MIN_SCORE_HELP, metavar="X")] = None
     classes: Classes = None
     answer: Annotated[Text, option("Output", _ANSWER_HELP, metavar="KIND")] = None
     draw: Annotated[
-        Path | None, option("Output", "Write the images, with what was found.", metavar="DIR")
+        Path | None, option("Output", "Write annotated images to this folder.", metavar="DIR")
     ] = None
     overwrite: Annotated[
         bool, option("Output", "Let --draw replace files that it did not write.", "--overwrite")
@@ -44,14 +45,12 @@ class _ResultFlags:
 
 def predict(
     model: LoadedModel,
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Any that `extract` takes.")],
+    inputs: InputNames,
     *,
     results: Annotated[_ResultFlags, Group(_ResultFlags)],
     as_json: Annotated[bool, option("Output", "Print JSON Lines.", "--json")] = False,
-    pieces: FaceAndVideoFlags,
     root: Root = None,
-    images: ImageFlags,
-    devices: DeviceFlags,
+    flags: RunFlags,
 ) -> None:
     """Run a model, and print each input's classes, boxes, keypoints, text or values.
 
@@ -61,7 +60,7 @@ def predict(
 
     if results.max_failed is None and not results.strict:
         results.max_failed = "50%"
-    options = vars(results) | pieces | images | devices
+    options = vars(results) | flags
     page = []
     try:
         for found in mxinspect.iter_predictions(model, inputs, root=root, **options):

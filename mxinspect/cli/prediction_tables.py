@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mxinspect.cli.output import print_table
-from mxinspect.predictions.results import Prediction
+from mxinspect.predictions.results import Prediction, format_steps, list_answers
 
 _Cells = dict[str, str]
 """One line of the table, by column."""
@@ -13,6 +13,7 @@ _SIDES = ("Left", "Top", "Right", "Bottom")
 _NUMBERS = ("Score", "Share", *_SIDES, "X", "Y", "Age")
 _WORDS = ("Class", "Keypoint", "Gender", "Text", "Values")
 _COLUMNS = ("Input", "Time", "Face", "Output", *_NUMBERS, *_WORDS)
+_MOST_VALUES, _FIRST_VALUES = 16, 6  # of a longer list, only the first values are shown
 
 
 def print_predictions(page: list[Prediction]) -> None:
@@ -27,6 +28,9 @@ def print_predictions(page: list[Prediction]) -> None:
     ]
     numeric = [place for place, name in enumerate(header) if name in ("Time", *_NUMBERS)]
     print_table(header, rows, right=numeric)
+    answers = (answer for each in page for answer in list_answers(each))
+    if any(len(answer.values or ()) > _MOST_VALUES for answer in answers):
+        print("To get all the values, pass --json, or store them with `mxinspect extract`.")
 
 
 def to_json_fields(found: Prediction) -> dict[str, Any]:
@@ -61,13 +65,19 @@ def _list_lines(found: Prediction) -> list[_Cells]:
     return list(_format_answer(found)) or [{"": "(nothing found)"}]
 
 
+def _format_values(values: list[float]) -> str:
+    if len(values) > _MOST_VALUES:
+        return f"{_format_values(values[:_FIRST_VALUES])} ... ({len(values):,} values)"
+    return " ".join(f"{value:.5g}" for value in values)
+
+
 def _format_answer(found: Prediction) -> Iterator[_Cells]:
     if found.values is not None:
-        yield {"Values": " ".join(f"{value:.5g}" for value in found.values)}
+        yield {"Values": _format_values(found.values)}
     if found.text:
         yield {"Text": str(found.text)}
     if found.steps:
-        yield {"Text": " ".join(step.name or str(step.index) for step in found.steps)}
+        yield {"Text": format_steps(found.steps)}
     if person := found.gender_age:
         yield {"Score": f"{person.score:.3f}", "Age": str(person.age), "Gender": person.gender}
     for each in found.classes or ():

@@ -1,33 +1,28 @@
 """`mxinspect probe`."""
 
-from typing import Annotated
-
-from typer import Argument
-
 import mxinspect
+from mxinspect.cli.input_flags import InputNames, RunFlags
 from mxinspect.cli.options import Json, LayerNames, LoadedModel
 from mxinspect.cli.output import format_number, print_json, print_lines, print_table
-from mxinspect.cli.run_options import DeviceFlags, FaceAndVideoFlags, ImageFlags, Root
+from mxinspect.cli.run_options import Root
 
 _COLUMNS = "Layer", "Min", "Max", "Mean", "Std", "Not finite", "Dead", "Misfit", "Time"
 
 
 def probe(
     model: LoadedModel,
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Any that `extract` takes.")],
+    inputs: InputNames,
     *,
     layer: LayerNames = None,
     as_json: Json = False,
     root: Root = None,
-    images: ImageFlags,
-    pieces: FaceAndVideoFlags,
-    devices: DeviceFlags,
+    flags: RunFlags,
 ) -> None:
-    """Run your inputs, and find NaN, constant layers, dead channels or a wrong preprocessing.
+    """Run a model on your inputs to find NaN, constant layers, dead channels or bad preprocessing.
 
     Example: mxinspect probe model-0000 models/samples
     """
-    found = mxinspect.probe(model, inputs, layer, root=root, **images, **pieces, **devices)
+    found = mxinspect.probe(model, inputs, layer, root=root, **flags)
     if as_json:
         print_json(found)
         return

@@ -33,6 +33,7 @@ from mxinspect.predictions.spatial_readers import (
     arrange_maps,
     has_independent_classes,
 )
+from mxinspect.spelling import option
 from mxinspect.types import Shape
 
 MOST_VALUES = 1024
@@ -80,14 +81,17 @@ def choose_reader(finding: TaskFinding, plan: Plan, selection: Selection) -> Rea
 
 
 def _are_box_columns(rows: list[Shape]) -> bool:
-    """Tell whether rows are a column each of classes, scores and corners."""
+    """Return whether these row shapes are a detector's classes, scores and corners."""
     count = rows[-1][:1]
     return len(rows) == 3 and rows[2] == (*count, 4) and {*rows[:2]} <= {count, (*count, 1)}
 
 
 def _make_box_reader(first: Output, plan: Plan, selection: Selection) -> BoxReader:
     if plan.splitter.detector:
-        raise UsageError("--faces is for a model that takes aligned faces, not for a detector.")
+        raise UsageError(
+            f"{option('--faces')} applies only to a model that takes aligned faces, but this "
+            "model is a detector."
+        )
     is_table, network = first.meaning is Meaning.BOX_TABLE, plan.network
     count = count_detector_classes(network.graph.heads[0 if is_table else 1], network.shapes)
     names = read_class_names(first.ending.checkpoint, selection.classes, count)
@@ -122,40 +126,46 @@ def _refuse_many_values(heads: list[_Head], finding: TaskFinding, selection: Sel
     size = sum(math.prod(head.shape) for head in plain)
     if size > MOST_VALUES and not selection.answer:
         raise LayerError(
-            f"The model gives {size:,} numbers for each input, which predict cannot interpret "
-            f"(its task is {finding}). `mxinspect extract` stores them, "
-            "and --answer says how to read them."
+            f"The model returns {size:,} numbers for each input, and predict cannot interpret "
+            f"them. (Task: {finding}.) Store them with `mxinspect extract`, or say how to "
+            f"interpret them with {option('--answer')}."
         )
 
 
 def _log_guess(heads: list[_Head], finding: TaskFinding, selection: Selection) -> None:
     if any(head.output.meaning is Meaning.UNCLEAR for head in heads) and not selection.answer:
-        how = "Reading them as classes, as the options ask; --answer values overrides it."
-        if not selection.asks_for_classes:
-            how = "Giving the values as they are; --answer classes applies softmax and ranks them."
-        log.warning("Nothing shows whether the outputs are class scores. %s", how)
+        if selection.asks_for_classes:
+            how = (
+                "They are treated as class scores, because the options ask for classes. To see "
+                f"the raw values, pass {option('--answer', 'values')}."
+            )
+        else:
+            how = (
+                "The raw values are shown. To apply softmax and rank the classes, pass "
+                f"{option('--answer', 'classes')}."
+            )
+        log.warning("It is unknown whether the model's outputs are class scores. %s", how)
     elif finding.origin.is_guess and not selection.answer:
         report = log.warning if finding.origin is TaskOrigin.LAYERS else log.info
-        report("Task: %s. --answer overrides it.", finding)
-    for head in heads[:1]:
-        ending = head.output.ending
-        if ending.is_linear and head.meaning in (Meaning.CLASSES, *_SEQUENCES):
-            function = ending.cut_off_squashing or Squashing.SOFTMAX
-            log.info("Applying %s, which the output lacks.", function)
+        report("Task: %s. Override it with %s.", finding, option("--answer"))
+    ending = heads[0].output.ending
+    if ending.is_linear and heads[0].meaning in (Meaning.CLASSES, *_SEQUENCES):
+        function = ending.cut_off_squashing or Squashing.SOFTMAX
+        log.info("Applying %s, because the model's output does not include it.", function)
 
 
 def _read_names(heads: list[_Head], plan: Plan, selection: Selection) -> list[Names]:
     """Return the class names of each head.
 
-    A file names the classes of all the heads in turn, or of those heads that have as many.
+    A file lists the classes of all heads in order, or those of the heads with that many classes.
     """
     checkpoint, file = heads[0].output.ending.checkpoint, selection.classes
     counts = [_count_classes(head, plan) for head in heads]
     if not any(counts):
         if file:
             raise InputError(
-                "This model's answer has no classes, so --classes names nothing. "
-                "If its outputs are class scores, pass --answer classes."
+                f"{option('--classes')} does not apply, because this model's answer has no "
+                f"classes. If its outputs are class scores, pass {option('--answer', 'classes')}."
             )
         return [None] * len(heads)
     if len(heads) == 1 and heads[0].meaning is Meaning.TEXT:

@@ -14,9 +14,10 @@ from mxinspect.media.decoding import decode
 from mxinspect.planning.video_splitters import ClipSplitter, VideoPart
 from mxinspect.predictions.painting import can_paint, make_mask_image, paint_predictions
 from mxinspect.predictions.predicting import Numbered
-from mxinspect.predictions.results import Prediction
+from mxinspect.predictions.results import Prediction, list_answers
 from mxinspect.running.picture_folder import PictureFolder, split_into_safe_names
 from mxinspect.running.run import Run
+from mxinspect.spelling import option
 
 
 class Drawings:
@@ -25,13 +26,16 @@ class Drawings:
     def __init__(self, folder: Path, run: Run, source: Source, overwrite: bool) -> None:
         self._folder = PictureFolder(folder, "--draw", source, overwrite)
         if isinstance(run.plan.splitter, ClipSplitter):
-            raise UsageError("--draw is for images and frames, and this model takes clips.")
+            raise UsageError(
+                f"{option('--draw')} works only for images and video frames, but this model takes "
+                "video clips."
+            )
         self._splitter, self._source = run.plan.splitter, source
         self._exif = not run.recipe.preprocess or run.recipe.preprocess.exif is not False
         self._taken = set[str]()
 
     def draw_each(self, found: Iterable[Numbered]) -> Iterator[Numbered]:
-        """Pass the predictions on, and draw all those of one image or frame onto it."""
+        """Yield the predictions unchanged, and draw them onto their images or frames."""
         # The inputs are read again, in step with the run, so that no frame is held for long.
         parts = self._splitter.expand(self._source.inputs(range(len(self._source))), {})
         for (position, time), group in groupby(found, lambda each: (each[0], each[1].time)):
@@ -48,10 +52,12 @@ class Drawings:
                 return
             sample, name = part.shot.pixels, f"{name}/{answers[0].time:010.3f}.jpg"
         if not all(map(can_paint, answers)):
-            raise UsageError("This model gives only values, so --draw has nothing to draw.")
+            raise UsageError(
+                f"This model returns only plain values, so {option('--draw')} has nothing to draw."
+            )
         image, path = self._decode_image(sample, name), self._choose_path(name, part.position)
         self._save_image(paint_predictions(image, answers), path)
-        heads = (x for each in answers for x in (each.heads or {"": each}).values())
+        heads = (x for each in answers for x in list_answers(each))
         for mask in filter(None, (x.segmentation for x in heads)):
             name = f"{path.with_suffix('')}.mask.png"
             self._save_image(
@@ -67,7 +73,9 @@ class Drawings:
         try:
             pixels, is_bgr, *_ = decode(sample, grey=False, exif=self._exif)
         except BadSample:
-            raise UsageError(f"--draw needs images, and {name} is none.") from None
+            raise UsageError(
+                f"{option('--draw')} needs images, but {name} cannot be read as an image."
+            ) from None
         return Image.fromarray(pixels[..., ::-1] if is_bgr else pixels).convert("RGB")
 
     def _choose_path(self, name: str, position: int) -> Path:
@@ -82,6 +90,6 @@ class Drawings:
 
 
 def _is_part(part: Input, position: int, time: float | None) -> bool:
-    """Tell whether a part is the input at `position`, or its frame at `time` if that is given."""
+    """Return whether a part is the input at `position`, or its frame at `time` if that is given."""
     start = part.shot.times[0] if isinstance(part, VideoPart) and part.shot else None
     return part.position == position and time in (None, start)

@@ -7,7 +7,14 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from mxinspect.fonts import fit_text_to_font
-from mxinspect.predictions.results import Detection, Face, Prediction, Segmentation
+from mxinspect.predictions.results import (
+    Detection,
+    Face,
+    Prediction,
+    Segmentation,
+    format_steps,
+    list_answers,
+)
 from mxinspect.types import Array
 
 _SMALLEST_SIDE = 256  # a digit is enlarged to hold its label
@@ -20,7 +27,7 @@ Caption = tuple[str, int]
 
 
 def can_paint(found: Prediction) -> bool:
-    """Tell whether an answer has anything to show, which bare values do not."""
+    """Return whether an answer can be drawn. A plain list of values cannot."""
     if found.face or found.values is None:
         return True
     return any(head.values is None for head in (found.heads or {}).values())
@@ -28,7 +35,7 @@ def can_paint(found: Prediction) -> bool:
 
 def paint_predictions(image: Image.Image, predictions: list[Prediction]) -> Image.Image:
     """Return the image with its answers on it. With --faces it has one for each face."""
-    answers = [x for each in predictions for x in (each.heads or {"": each}).values()]
+    answers = [x for each in predictions for x in list_answers(each)]
     for answer in answers:
         if answer.segmentation:
             image = _tint_segments(image, answer.segmentation)
@@ -71,7 +78,7 @@ def list_captions(found: Prediction) -> list[Caption]:
         segments = found.segmentation.classes[:_MOST_CAPTIONS]
         return [(f"{each.label}: {each.share:.0%}", each.index) for each in segments]
     if found.steps:
-        return [(" ".join(step.name or str(step.index) for step in found.steps), 0)]
+        return [(format_steps(found.steps), 0)]
     if words := found.text or found.gender_age:
         return [(str(words), 0)]
     return [(f"{best.label}: {best.score:.2f}", best.index) for best in (found.classes or [])[:1]]

@@ -54,7 +54,7 @@ def _read_inputs(
     make_empty: Callable[[str], Prediction],
 ) -> Iterator[Numbered]:
     """Yield the predictions of each input, and then its failure or its lack of any rows."""
-    count = 0  # of the present input's predictions, which may span many batches
+    count = 0  # the predictions of the current input so far, which may span many batches
     for batch in run.compute_batches():
         for position, name in batch.inputs.items():
             for found in read_rows(name, batch.select(position)):

@@ -11,6 +11,7 @@ from mxinspect.errors import InputError
 from mxinspect.findings.role.endings import Ending, Squashing
 from mxinspect.predictions.results import GenderAge, Prediction, Scored, Text
 from mxinspect.predictions.selection import Selection
+from mxinspect.text import format_count
 from mxinspect.types import Array, Arrays
 
 Names = Sequence[str] | None
@@ -137,7 +138,7 @@ def arrange_steps(output: Array, ending: Ending) -> Array:
 
 
 def to_scores(output: Array, ending: Ending) -> Array:
-    """Return class scores, along the last axis, as probabilities where the graph stops short."""
+    """Return class scores along the last axis, with any softmax or sigmoid that the graph lacks."""
     if ending.squashing is Squashing.LOG_SOFTMAX:
         return np.asarray(np.exp(output))
     if ending.cut_off_squashing is Squashing.SIGMOID:
@@ -146,7 +147,8 @@ def to_scores(output: Array, ending: Ending) -> Array:
 
 
 def apply_softmax(scores: Array) -> Array:
-    with np.errstate(invalid="ignore"):
+    # The difference of huge logits overflows to -inf, which correctly gives 0.
+    with np.errstate(invalid="ignore", over="ignore"):
         powers = np.exp(scores - scores.max(axis=-1, keepdims=True))
         return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
 
@@ -158,7 +160,10 @@ def list_scored(indices: list[int], scores: Array, names: Names) -> list[Scored]
 
 def get_class_name(names: Names, index: int) -> str | None:
     if names is not None and index >= len(names):
-        raise InputError(f"The model found class {index}, but has {len(names)} names.")
+        raise InputError(
+            f"The model predicted class {index}, but the list of class names has only "
+            f"{format_count(len(names), 'name')}."
+        )
     return None if names is None else names[index]
 
 

@@ -1,4 +1,4 @@
-"""What a model says of one input."""
+"""The results of `predict`."""
 
 from dataclasses import dataclass, field
 
@@ -6,16 +6,21 @@ from mxinspect.types import Array
 
 
 @dataclass(frozen=True)
-class Scored:
-    """A class, with the model's confidence in it."""
-
+class _Labelled:
     index: int
     name: str | None
-    score: float
 
     @property
     def label(self) -> str:
+        """The name of the class, or its number if it has no name."""
         return self.name or f"class {self.index}"
+
+
+@dataclass(frozen=True)
+class Scored(_Labelled):
+    """A class, with the model's confidence in it."""
+
+    score: float
 
 
 @dataclass(frozen=True)
@@ -39,16 +44,10 @@ class Keypoint(Scored):
 
 
 @dataclass(frozen=True)
-class Segment:
-    """A class of a segmentation, with the share of the pixels that have it."""
+class Segment(_Labelled):
+    """A class of a segmentation, with the fraction of the pixels that belong to it."""
 
-    index: int
-    name: str | None
     share: float
-
-    @property
-    def label(self) -> str:
-        return self.name or f"class {self.index}"
 
 
 @dataclass(frozen=True)
@@ -63,10 +62,10 @@ class Segmentation:
 
 @dataclass(frozen=True)
 class Text:
-    """What a CTC model reads."""
+    """The text that a CTC model recognised."""
 
     text: str | None
-    """None without an alphabet."""
+    """None if no alphabet was given."""
     symbols: list[Scored]
 
     def __str__(self) -> str:
@@ -89,16 +88,16 @@ class GenderAge:
 class Prediction:
     """The result for one input, or for one of its faces or frames.
 
-    One field holds the answer or the error. None does for an input in which `faces` found no face.
+    One field holds the answer or the error. If `faces` found no face in an input, only `id` is set.
     """
 
     id: str
     classes: list[Scored] | None = None
-    """The best first."""
+    """Sorted by score, the highest first."""
     boxes: list[Detection] | None = None
-    """The best first."""
+    """Sorted by score, the highest first."""
     values: list[float] | None = None
-    """Beside `heads`, it holds the values of all the heads in turn, unless they are many."""
+    """With `heads`, it holds the values of all heads in order, if there are at most 1,024."""
     error: str | None = None
     """Why the input could not be used."""
     segmentation: Segmentation | None = None
@@ -113,3 +112,13 @@ class Prediction:
     """With `faces`: the face that the answer is for."""
     time: float | None = None
     """For a video: the second at which the frame or clip starts."""
+
+
+def list_answers(found: Prediction) -> list[Prediction]:
+    """Return the answer of each head, or the prediction itself if the model has one output."""
+    return list(found.heads.values()) if found.heads else [found]
+
+
+def format_steps(steps: list[Scored]) -> str:
+    """Return the class of each step, by name or else by number."""
+    return " ".join(step.name or str(step.index) for step in steps)

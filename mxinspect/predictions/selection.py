@@ -7,6 +7,7 @@ import numpy as np
 
 from mxinspect.errors import UsageError, check_choice
 from mxinspect.findings.role.meanings import Meaning
+from mxinspect.spelling import option
 from mxinspect.types import Array, PathLike
 
 ANSWERS = {
@@ -30,10 +31,12 @@ class Selection:
 
     def __post_init__(self) -> None:
         if self.top is not None and not (isinstance(self.top, Integral) and self.top > 0):
-            raise UsageError(f"--top takes a whole number above 0, not {self.top!r}.")
+            raise UsageError(f"{option('--top')} must be a whole number above 0, not {self.top!r}.")
         floor = self.min_score
         if floor is not None and not (isinstance(floor, Real) and 0 <= floor <= 1):
-            raise UsageError(f"--min-score takes a number from 0 to 1, not {floor!r}.")
+            raise UsageError(
+                f"{option('--min-score')} must be a number from 0 to 1, not {floor!r}."
+            )
         if self.answer is not None:
             check_choice("answer", self.answer, list(ANSWERS))
 

@@ -123,7 +123,7 @@ class KeypointReader(MapReader):
 
     @cached_property
     def _offset_in_cell(self) -> float:
-        """GluonCV trains a cell to stand for its top left corner. For others, take its centre."""
+        """The point in a cell that a peak means: the top left in GluonCV, and else the centre."""
         is_gluon = find_family(self.ending.checkpoint) in (Family.GLUON, Family.GLUONCV_EXPORT)
         return 0 if is_gluon else 0.5
 
@@ -145,7 +145,9 @@ def _find_peak(heat: Array) -> tuple[float, float]:
     y, x = divmod(int(heat.argmax()), heat.shape[1])
 
     def refine(line: Array, place: int) -> float:
-        slope = line[place + 1] - line[place - 1] if 0 < place < len(line) - 1 else 0
+        if not 0 < place < len(line) - 1:
+            return place
+        slope = float(line[place + 1]) - float(line[place - 1])
         return place + 0.25 * float(np.sign(slope))
 
     return refine(heat[y], x), refine(heat[:, x], y)

@@ -158,7 +158,7 @@ def test_a_graph_that_leaves_normalising_to_its_caller_gets_its_own_range(demo):
 def test_a_cut_is_compared_as_far_as_it_goes(demo):
     found = mxinspect.diff(demo, demo["fc7"], SAMPLES / "3")
     assert found.activations[-1].name == "fc7_output"
-    assert "answers are those of fc7_output" in found.notes[0]
+    assert "answers are compared at fc7_output" in found.notes[0]
     assert mxinspect.diff(demo, demo, SAMPLES / "3", "pool1").activations[-1].name == "pool1_output"
 
 
@@ -168,7 +168,7 @@ def test_models_that_cannot_be_compared_say_why():
     longer = model_of(dense("a", variable("data"), 2), a_weight=noise(2, 5))
     both = model_of(apply("elemwise_add", "sum", variable("left"), variable("right")))
     for other, reason in (
-        (wider, r"one gives a_output \(1, 2\) where the other gives b_output \(1, 3\)"),
+        (wider, r"returns a_output \(1, 2\) and the second returns b_output \(1, 3\)"),
         (longer, "second model cannot take the inputs of the first"),
         (both, "One takes data, and the other takes left, right"),
     ):

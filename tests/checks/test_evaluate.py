@@ -67,9 +67,9 @@ def test_evaluate_adds_the_mirror_and_then_normalises(demo, tmp_path):
 
 
 def test_evaluate_refuses_what_would_give_a_wrong_figure(demo, tmp_path):
-    with pytest.raises(InputError, match="holds no pairs"):
+    with pytest.raises(InputError, match="is not a list of pairs"):
         evaluate(demo, SAMPLES, "fc7")
-    with pytest.raises(InputError, match="9 pairs, too few"):
+    with pytest.raises(InputError, match="9 pairs, but 10-fold"):
         evaluate(demo, write_pack(tmp_path / "a.bin", [png(0)] * 18, [True] * 9), "fc7")
     images = [png(0)] * 19 + [png(0)[:50]]
     with pytest.raises(InputError, match=r"Image 19 .*truncated"):
@@ -117,3 +117,10 @@ def test_a_pack_that_asks_to_call_something_is_refused(tmp_path):
 def test_a_malformed_pack_names_the_cause(tmp_path, images, same, message):
     with pytest.raises(InputError, match=message):
         open_source(write_pack(tmp_path / "a.bin", images, same))
+
+
+@pytest.mark.parametrize("flags", [["--size", "native"], ["--layer", "pool*"]], ids=str)
+def test_advice_names_only_flags_that_evaluate_has(cli, tmp_path, flags):
+    """The `cli` fixture checks each flag in the error."""
+    pack = write_pack(tmp_path / "a.bin", [png(0)] * 20, [True, False] * 5)
+    assert cli("evaluate", "model-0000", pack, "--layer", "pool1", *flags).status != 0

@@ -102,7 +102,10 @@ def test_a_port_that_stops_early_passes_only_if_that_is_asked_for(demo, hand_por
     del hand_port[23:]
     found = mxinspect.verify(demo, SAMPLES, against=hand_port)
     assert found.first_divergence
-    assert found.notes[-1] == "The port returns fc6_output. If it should, pass --layer fc6_output."
+    assert (
+        found.notes[-1]
+        == "The port returns fc6_output. If that is intended, pass layers='fc6_output'."
+    )
     assert not mxinspect.verify(demo, SAMPLES, "fc6", against=hand_port).first_divergence
 
 
@@ -263,7 +266,7 @@ def test_agreeing_on_nan_or_on_a_constant_is_no_success(torch):
     [
         ("net.onnx", "no model", "as an ONNX model"),
         ("net.onnx", "", "as an ONNX model"),
-        ("net.pt", "", "name the .py file that loads them"),
+        ("net.pt", "", "pass the .py file that loads them"),
         ("net.py", "x = 1", "must define load()"),
         ("net.py", "\nraise SystemExit(0)", "failed in line 2: SystemExit"),
         ("net.py", "def load():\n    return 3", "must be a torch.nn.Module"),

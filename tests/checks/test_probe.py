@@ -82,7 +82,7 @@ def test_a_huge_variance_is_located(face_model, faces, channels):
     assert any(f"{NORM}_moving_var is damaged: it holds 1e+30" in line for line in found.verdict)
     if channels == 5:
         assert (
-            f"Dead channels first appear in {NORM}_output: 1 of 256 (channels 5)." in found.verdict
+            f"Dead channels first appear in {NORM}_output: 1 of 256 (channel 5)." in found.verdict
         )
     else:
         assert found.first_constant == f"{NORM}_output"
@@ -145,7 +145,7 @@ def test_a_mask_is_not_blamed_for_a_later_nan():
     root = apply("sqrt", "root", apply("_minus_scalar", "below", odds, scalar=2))
     rows = np.array([[1, -1, 2], [-2, 3, 1]], np.float32)
     assert mxinspect.probe(model_of(root), rows).first_not_finite == "root_output"
-    assert "outputs are finite" in mxinspect.probe(model_of(odds), rows).verdict[0]
+    assert "outputs are still finite" in mxinspect.probe(model_of(odds), rows).verdict[0]
 
 
 def test_copies_that_fill_a_fixed_batch_are_not_counted():
@@ -199,3 +199,15 @@ def test_faces_are_probed_as_they_are_aligned(corpus, face_model):
 def test_options_that_do_not_apply_are_refused(demo, option):
     with pytest.raises(mxinspect.UsageError, match=r"apply|int8"):
         mxinspect.probe(demo, SAMPLES, **option)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e35, 0])
+def test_broken_weights_give_no_numpy_warning(demo, value):
+    broken = demo.with_params({"conv1_1_weight": np.full((16, 1, 3, 3), value)})["pool1"]
+    images = sorted((SAMPLES / "7").iterdir())[:2]
+    found = mxinspect.probe(broken, images, preset="raw")
+    assert found.first_not_finite or found.first_constant or "jump" in " ".join(found.verdict)
+    assert mxinspect.diff(demo["pool1"], broken, images, preset="raw").first_divergence
+    if np.isfinite(value):  # verify refuses other weights
+        assert mxinspect.verify(broken, images, preset="raw", against="onnxruntime").differences

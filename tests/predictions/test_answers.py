@@ -42,7 +42,7 @@ def test_an_unclear_dense_ending_gives_its_values_as_they_are(caplog, tmp_path):
     model, inputs = dense_model(UNBALANCED), np.float32([[1, 5, 2]])
     (found,) = mxinspect.predict(model, inputs)
     assert (found.values, found.classes) == ([1.5, 4, 1.75], None)
-    assert "--answer classes" in caplog.text
+    assert "answer='classes'" in caplog.text
     names = write_names(tmp_path, "a", "b", "c")
     for options in ({"answer": "classes"}, {"top": 3}, {"classes": names}):
         (found,) = mxinspect.predict(model, inputs, **options)

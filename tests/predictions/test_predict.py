@@ -79,6 +79,15 @@ def test_a_few_numbers_are_values_and_many_are_for_extract():
         mxinspect.predict(regression(1025), noise(4, 3))
 
 
+def test_a_table_shows_only_the_first_of_many_values(cli, tmp_path):
+    cli("export", "model-0000", "--layer", "fc7", "-o", tmp_path / "embedder")
+    _, row, advice = cli("predict", tmp_path / "embedder", SEVEN).out.splitlines()
+    assert row.endswith(" ... (64 values)")
+    assert "--json" in advice
+    found = json.loads(cli("predict", tmp_path / "embedder", SEVEN, "--json").out)
+    assert len(found["values"]) == 64
+
+
 def test_a_failed_input_keeps_its_line(cli, tmp_path):
     (torn := tmp_path / "torn.png").write_bytes(SEVEN.read_bytes()[:60])
     outcome = cli("predict", "model-0000", torn, SEVEN, "gone.png", "--json", "--top", 1)

@@ -11,7 +11,7 @@ from mxinspect.inspection.distance import Distance
 from mxinspect.types import Array, Arrays
 
 _SAMPLES = 64
-_MOVES = (-1, 1), (1, -1), (0, 1)  # of the channels to the front or back, and of the batch
+_AXIS_MOVES = (-1, 1), (1, -1), (0, 1)  # from channels last, to channels last, and from time first
 
 
 @dataclass
@@ -36,8 +36,8 @@ class Agreement:
             largest = np.abs(array, dtype=float).max(initial=0, where=np.isfinite(array))
             samples, limit = array.flat[places], self.tolerance * (largest or 1)
             for name, other in _list_candidates(array, by_size[array.size]):
-                is_open = earlier is None or name in earlier
-                if is_open and np.allclose(samples, other.flat[places], rtol=0, atol=limit):
+                is_candidate = earlier is None or name in earlier
+                if is_candidate and np.allclose(samples, other.flat[places], rtol=0, atol=limit):
                     distance = Distance.measure(array, other)
                     if distance.error <= self.tolerance:
                         found[name] = earlier[name] + distance if earlier else distance
@@ -62,6 +62,6 @@ def _list_candidates(layer: Array, values: Arrays) -> Iterator[tuple[str, Array]
     """Yield the numeric values of a layer's size, in its shape."""
     for name, array in values.items():
         if array.size == layer.size and array.dtype.kind in "biuf":
-            moved = (np.moveaxis(array, *axes) for axes in _MOVES if array.ndim > 2)
+            moved = (np.moveaxis(array, *axes) for axes in _AXIS_MOVES if array.ndim > 2)
             fitting = (view for view in (array, *moved) if view.shape == layer.shape)
             yield name, next(fitting, array.reshape(layer.shape))

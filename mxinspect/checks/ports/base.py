@@ -1,4 +1,4 @@
-"""`Port`: somebody's translation of a model, as far as `verify` needs to know it."""
+"""`Port`: the interface through which `verify` runs a user's conversion of a model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,17 +10,17 @@ from mxinspect.types import Array, Arrays
 class PortValues(NamedTuple):
     outputs: Arrays
     inner: Arrays
-    """Every value that the port computed, in that order, by a name that its author will know."""
+    """Every value that the port computed, in order, under a name that its author will recognise."""
 
 
 class Port(ABC):
     name: str
-    """What messages call it."""
+    """The port's name in messages."""
     output_names: Sequence[str] = ()
-    """The names that it gives its outputs, if it has any. They may be the model's."""
+    """The names of the port's outputs, if it has any. They may be the model's layer names."""
 
     def get_batch_size(self, axis: int) -> int | None:
-        """Return the size that it fixes for this axis of its first input, if any."""
+        """Return the size of this axis of the port's first input, or None if it is dynamic."""
         return None
 
     @abstractmethod

@@ -8,7 +8,7 @@ import numpy as np
 from mxinspect.checkpoint.view import View
 from mxinspect.checks.every_layer import ExposedCut, LayerValues, open_layer_values
 from mxinspect.checks.ports.base import Port, PortValues
-from mxinspect.checks.ports.judging import Trials
+from mxinspect.checks.ports.judging import PortJudge
 from mxinspect.checks.trial_inputs import TRIAL_INPUTS, choose_trial_inputs
 from mxinspect.checks.verify import TOLERANCES, Comparison
 from mxinspect.engines.resources import Resources
@@ -19,7 +19,7 @@ from mxinspect.planning.splitters import Piece
 from mxinspect.running.run import open_run
 from mxinspect.types import Arrays, Layers
 
-_ROWS = 2  # with one, a port that mixes the rows of a batch would pass
+_ROWS = 2  # with a batch of one, a port that mixes the rows of a batch would pass
 
 
 def compare_with_port(
@@ -31,7 +31,7 @@ def compare_with_port(
     port: Port,
     tolerance: float | None,
 ) -> Comparison:
-    """Check that a port's outputs are `layers`. If they are not, find where it goes wrong."""
+    """Compare a port's outputs with `layers`. If they differ, find where the port goes wrong."""
     names = {name for entry, name in view.graph.labels.items() if entry.node.operator}
     if not layers and names.issuperset(port.output_names):
         layers = list(port.output_names)
@@ -41,11 +41,13 @@ def compare_with_port(
         values, stream = open_layer_values(run)
         pieces = list(islice(stream, TRIAL_INPUTS))
         if stream.failed:
-            raise InputError(f"{stream.failed} of the first inputs failed.")
+            raise InputError(
+                f"The port was not checked, because {stream.failed} of the first inputs failed."
+            )
         batches = _make_batches(values, port, [x for x in pieces if x.shapes == pieces[0].shapes])
         passes = [_run_both(cut, values, port, batch) for batch in batches]
     limit = TOLERANCES["fp32"] if tolerance is None else tolerance
-    return Trials(cut, passes, limit).judge(port.name, is_chosen=bool(layers))
+    return PortJudge(cut, passes, limit).judge(port.name, is_chosen=bool(layers))
 
 
 def _make_batches(values: LayerValues, port: Port, pieces: Sequence[Piece]) -> Iterator[Arrays]:

@@ -14,13 +14,14 @@ from mxinspect.findings.role.embedding import suggest_embedding
 from mxinspect.findings.role.final_layers import find_logits
 from mxinspect.graph.graph import walk
 from mxinspect.ops.shapes import format_shape
+from mxinspect.spelling import option
 from mxinspect.types import Arrays
 
 _SMALLEST_PROBABILITY = 1e-30
 
 
-class Trials:
-    """The values of a model and of its port, for a few batches.
+class PortJudge:
+    """Compares the values that a model and its port gave for a few batches.
 
     An *ending* is a list of layers that the port may be meant to return.
     """
@@ -39,7 +40,7 @@ class Trials:
             self._logarithms.add_batch(*map(_take_logarithms, (probabilities, theirs.outputs)))
 
     def judge(self, port: str, is_chosen: bool) -> Comparison:
-        """Compare the port with the cut's layers. Unless those were chosen, it may end earlier."""
+        """Compare the port with the final layers. It may end earlier, unless `is_chosen`."""
         endings = [self._cut.final] if is_chosen else list(self._list_endings())
         ending = max(endings, key=lambda x: (not self._list_wrong(x), self._has_sizes(x)))
         wrong = self._list_wrong(ending) or self._list_wrong_extras(endings)
@@ -92,12 +93,12 @@ class Trials:
                 continue
             if not named:
                 del remaining[: remaining.index(found) + 1]
-            if (logits := self._find_logits(name)) and not self._has_logits(logits, name):
+            if (logits := self._find_logits(name)) and not self._logits_agree(logits, name):
                 wrong.append(logits)
         return wrong
 
-    def _has_logits(self, logits: str, output: str) -> bool:
-        """Check the logits too: a softmax that is nearly 0 or 1 everywhere hides large errors."""
+    def _logits_agree(self, logits: str, output: str) -> bool:
+        """Return whether the logits agree too. A softmax near 0 or 1 can hide large errors."""
         size = self._ours[logits].size
         can_be_seen = sum(array.size == size for array in self._theirs.inner.values()) > 1
         return bool(
@@ -105,7 +106,7 @@ class Trials:
         )
 
     def _list_wrong_extras(self, endings: list[list[str]]) -> list[str]:
-        """Return the layers of other endings that a further output of the port fails to be."""
+        """Return a layer of another ending that has the size of an unmatched port output."""
         sizes = {self._theirs.outputs[name].size for name in self._list_unmatched_outputs()}
         alike = [x for ending in endings for x in ending if self._ours[x].size in sizes]
         return [name for name in alike if not self._outputs.matches[name]][-1:] or alike[:1]
@@ -124,7 +125,7 @@ class Trials:
         return [name for name in outputs if name in found and outputs[name].node.operator]
 
     def _list_agreeing(self, layers: list[str], wrong: list[str]) -> list[str]:
-        """Return the layers that the port has too, and not by chance, as a constant one might."""
+        """Return the layers that the port also computes. Constant layers may match by chance."""
         nodes = [self._cut.outputs[name].node for name in wrong]
         after_wrong = self._cut.graph.downstream(nodes).difference(nodes)
         return [
@@ -146,13 +147,13 @@ class Trials:
         )
 
     def _varies(self, name: str) -> bool:
-        """Tell whether a layer differs between batches or, with a single one, between places."""
+        """Return whether a layer differs between batches or, given one batch, between positions."""
         arrays = [ours[name] for ours, _ in self._passes]
         others = arrays[1:] or [np.roll(arrays[0], 1)]
         return any(not np.array_equal(arrays[0], other) for other in others)
 
     def _ignores_input(self, ending: list[str], needed: list[str]) -> bool:
-        """Tell whether all that was checked is constant, so that agreeing proves little."""
+        """Return whether all checked layers are constant, in which case agreement proves little."""
         logits = (x for x in map(self._find_logits, ending) if x and self._inner.matches[x])
         return (
             any(self._varies(found.name) for found in self._cut.required)
@@ -173,11 +174,14 @@ class Trials:
 
     def _list_unchecked(self, ending: list[str]) -> Iterator[str]:
         if left := self._list_unmatched_outputs():
-            yield f"Not checked, because the model has no such layer: the port's {abridge(left)}."
+            yield (
+                "These outputs of the port were not checked, because they match no layer of the "
+                f"model: {abridge(left)}."
+            )
         graph = self._cut.view.graph
         own = {graph.labels[entry] for entry in graph.heads if entry.node.operator}
         if own.issuperset(ending) and (missing := sorted(own.difference(ending))):
-            yield f"Not checked: the model's {abridge(missing)}."
+            yield f"These outputs of the model were not checked: {abridge(missing)}."
 
     def _explain_failure(
         self, ending: list[str], wrong: list[str], last: str | None
@@ -186,7 +190,8 @@ class Trials:
         if wrong[0] in ending and all(self._outputs.matches[name] for name in ending):
             yield (
                 "The port returns the right values, but in another order or under other names. "
-                "If that order is intended, pass --layer for each output in it."
+                "If that is intended, list the layers in the port's order with "
+                f"{option('--layer')}."
             )
             return
         if last:
@@ -195,18 +200,19 @@ class Trials:
             after = f" Its next step is {steps[place + 1]}." if steps[place + 1 :] else ""
             yield f"{last} {found}. In the port it is {steps[place]}.{after}"
         elif steps:
-            yield "No earlier layer agrees. Check the port's weights, and the input that it takes."
+            yield "No earlier layer agrees. Check the port's weights and the input that it expects."
         else:
-            yield "The port's inner values cannot be seen, so the fault cannot be located."
+            yield "The port's intermediate values are not visible, so the fault cannot be located."
         others = [
             x for x in self._list_up_to(ending) if self._outputs.matches[x] and x not in ending
         ]
         if others and self._varies(others[-1]) and not self._list_unmatched_outputs():
-            yield f"The port returns {others[-1]}. If it should, pass --layer {others[-1]}."
+            advice = f"If that is intended, pass {option('--layer', others[-1])}."
+            yield f"The port returns {others[-1]}. {advice}"
         elif not self._has_sizes(ending):
             ours = abridge(format_shape(self._ours[name].shape) for name in ending)
             theirs = abridge(format_shape(array.shape) for array in outputs.values())
-            yield f"The port returns {theirs or 'no tensor'}, where the model has {ours}."
+            yield f"The port returns {theirs or 'no tensor'}, but the model returns {ours}."
 
 
 def _take_logarithms(arrays: Arrays) -> Arrays:

@@ -12,6 +12,7 @@ from mxinspect.engines.onnx_session import open_onnx_file
 from mxinspect.errors import CheckpointError, DeviceError, ShapeError, abridge
 from mxinspect.ops.shapes import UNKNOWN, format_shape
 from mxinspect.program.to_onnx import get_resized_name
+from mxinspect.spelling import option
 from mxinspect.types import Array, Arrays
 
 
@@ -68,7 +69,7 @@ class OnnxPort(Port):
         )
 
     def _fit_input(self, value: onnx.ValueInfoProto, tensor: Array, pixels: Array | None) -> Array:
-        """Return the input in the port's type and order of axes. Bytes stand for raw pixels."""
+        """Return the input in the port's type and order of axes. A uint8 input gets raw pixels."""
         kind = value.type.tensor_type
         dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
         sizes = [axis.dim_value for axis in kind.shape.dim]  # 0 where it is free
@@ -85,15 +86,16 @@ class OnnxPort(Port):
         taken = format_shape(tuple(size if size > 0 else UNKNOWN for size in sizes))
         raise ShapeError(
             f"{self.name} takes {value.name} as {taken}, but the model is fed "
-            f"{format_shape(tensor.shape)}. --shape changes the model's input."
+            f"{format_shape(tensor.shape)}. Change the model's input shape with "
+            f"{option('--shape')}."
         )
 
 
 def _keep_only_network(model: onnx.ModelProto) -> None:
-    """In our own export with --preprocess, drop the resizing and any decoding of faces.
+    """Remove the resizing and face decoding from a file that `export --preprocess` wrote.
 
     The resizing may differ from OpenCV's by a level, which would hide any real difference.
-    The faces need the image before it, and the model has no layer to compare them with.
+    Face decoding needs the image before resizing, and the model has no layer to compare it with.
     """
     graph = model.graph
     resized = get_resized_name(graph.input[0].name) if graph.input else ""

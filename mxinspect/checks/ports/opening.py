@@ -7,10 +7,11 @@ from pathlib import Path
 from mxinspect.checks.ports.base import Port
 from mxinspect.engines.placement import ENGINES
 from mxinspect.errors import DeviceError, UsageError, install_hint, refuse_url
+from mxinspect.spelling import option
 
 
 def is_port(against: object) -> bool:
-    """Tell whether `against` is meant as a port, rather than as the name of an engine."""
+    """Return whether `against` is meant as a port, rather than as the name of an engine."""
     return not isinstance(against, str) or bool(Path(against).suffix)
 
 
@@ -21,8 +22,9 @@ def open_port(against: object) -> Port:
         refuse_url(against)
         if path.suffix.lower() not in (".onnx", ".py"):
             raise UsageError(
-                f"--against takes an .onnx file, a .py file or an engine ({', '.join(ENGINES)}), "
-                f"not {path}. For a file of PyTorch weights, name the .py file that loads them."
+                f"{option('--against')} must be an .onnx file, a .py file or an engine "
+                f"({', '.join(ENGINES)}), not {path}. To check a file of PyTorch weights, pass "
+                "the .py file that loads them."
             )
         if not path.is_file():
             raise UsageError(f"{path} does not exist.")

@@ -30,12 +30,14 @@ class TorchPort(Port):
         self.name, self.output_names, self._module = name, output_names, module
         if module.training:
             log.warning(
-                "%s is in training mode. It is checked after eval(), so call that too.", name
+                "%s is in training mode. It is checked in eval mode, so call eval() before you "
+                "use it.",
+                name,
             )
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
-        """Run a Python file, and take what its `load()` returns, or else its only module."""
+        """Run a Python file, and return the result of its `load()`, or else its only module."""
         with _report_errors_in(str(path)), ExitStack() as stack:
             sys.path.insert(0, folder := str(path.resolve().parent))  # as when Python runs a script
             stack.callback(sys.path.remove, folder)
@@ -120,7 +122,7 @@ class _Recorder(TorchFunctionMode):
 
 
 def _list_whole_modules(names: Mapping[str, object]) -> list[nn.Module]:
-    """Return the modules among a file's variables that are no part of another one."""
+    """Return the modules among a file's variables that are not part of another module."""
     modules = dict.fromkeys(x for x in names.values() if isinstance(x, nn.Module))
     parts = {part for module in modules for part in module.modules() if part is not module}
     return [module for module in modules if module not in parts]

@@ -1,11 +1,12 @@
 """Running a model on inputs, and reporting on every layer."""
 
+import math
 from collections.abc import Mapping
 
 from mxinspect.checkpoint.view import View
 from mxinspect.checks.every_layer import ExposedCut, LayerValues, open_layer_values
-from mxinspect.checks.probe.conventions import find_better_convention
 from mxinspect.checks.probe.measuring import Measured, measure_layers
+from mxinspect.checks.probe.pixel_ranges import find_better_range
 from mxinspect.checks.probe.results import LayerStatistics, Probe
 from mxinspect.checks.probe.verdict import Diagnosis
 from mxinspect.checks.trial_inputs import assume_likeliest_range
@@ -35,10 +36,10 @@ def probe_layers(
     """Measure `layers`, or all of them. The verdict also covers the layers that lead to them."""
     cut = ExposedCut(view, layers, recipe.shape)
     if cut.image_shape and find_trained_norms(cut.checkpoint, cut.required[0]):
-        # The verdict can judge the range, so it need not be known.
+        # The verdict says whether the pixel range fits, so a guess is acceptable here.
         given, recipe = recipe, assume_likeliest_range(cut, recipe)
         if recipe is not given:
-            log.warning("The range of the pixels is unknown, so this tries the likeliest one.")
+            log.warning("The model's pixel range is unknown, so the most likely range is used.")
     with open_run(cut, recipe, resources, inputs, root) as run:
         values, pieces = open_layer_values(run)
         misaligned = find_alignment_problem(run, values.plan)
@@ -46,7 +47,7 @@ def probe_layers(
     seconds = _time_layers(values, measured.examples[0])
     found = {name: _summarise(cut, measured, name, values.rows, seconds) for name in cut.outputs}
     diagnosis, transform = Diagnosis(cut, measured, found), values.plan.splitter.transform
-    better = find_better_convention(cut, transform, measured.examples) if transform else None
+    better = find_better_range(cut, transform, measured.examples) if transform else None
     return Probe(
         [
             *diagnosis.describe_faults(),
@@ -98,7 +99,7 @@ def _summarise(
         highest,
         mean,
         std,
-        not_finite=-(-statistics.not_finite // copies),
+        not_finite=math.ceil(statistics.not_finite / copies),
         channels=len(statistics.count) if has_channels else None,
         dead_channels=int(statistics.is_dead.sum()) if can_vary else None,
         batchnorm_misfit=misfit,

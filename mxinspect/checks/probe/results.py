@@ -25,13 +25,13 @@ class LayerStatistics:
 
 @dataclass(frozen=True)
 class Probe:
-    """What `probe` finds."""
+    """The result of `probe`: a verdict on the model, and statistics of each layer."""
 
     verdict: list[str]
     """The findings in plain words."""
     first_not_finite: str | None
     first_constant: str | None
-    """The first layer that is the same for every input, although what it reads is not."""
+    """The first layer that is the same for every input, although the layers it reads vary."""
     batchnorm_misfit: float | None
     """The geometric mean over all the BatchNorm layers."""
     better_flags: str | None

@@ -6,8 +6,8 @@ import numpy as np
 
 from mxinspect.checks.decisions import makes_decision
 from mxinspect.checks.every_layer import ExposedCut
-from mxinspect.checks.probe.conventions import BetterConvention
 from mxinspect.checks.probe.measuring import Measured
+from mxinspect.checks.probe.pixel_ranges import BetterRange
 from mxinspect.checks.probe.results import LayerStatistics
 from mxinspect.errors import abridge
 from mxinspect.findings.pixels.misfit import combine_misfits
@@ -47,22 +47,28 @@ class Diagnosis:
         self._has_faults = bool(faults)
 
     def describe_faults(self) -> Iterator[str]:
-        """Yield a sentence or two for each kind of fault, also where there is none."""
+        """Yield a sentence or two for each kind of fault, or one that says it was not found."""
         yield self._describe_not_finite()
         for problem in self._damage[:_WEIGHTS_NAMED]:
             yield f"The weight {problem.name} is damaged: {problem.message}."
         if self._damage[_WEIGHTS_NAMED:]:
-            yield f"There are {len(self._damage):,} such faults. `mxinspect params` lists them all."
+            yield (
+                f"The weights have {len(self._damage):,} such problems in total. `mxinspect "
+                "params MODEL` lists them all."
+            )
         yield from self._describe_jump()
         yield self._describe_constant()
         yield from self._describe_dead_channels()
         yield from self._describe_misfit_jump()
 
-    def describe_fit(self, better: BetterConvention | None) -> Iterator[str]:
-        """Say whether the inputs resemble the training data, and which flags would fit better."""
+    def describe_fit(self, better: BetterRange | None) -> Iterator[str]:
+        """Yield whether the inputs resemble the training data, and which flags fit better."""
         if self.misfit is None:
             where = " before the fault" if self._has_faults else ""
-            yield f"No BatchNorm{where} shows whether these inputs resemble the training data."
+            yield (
+                f"No BatchNorm{where} could be measured, so it is unknown whether these inputs "
+                "resemble the training data."
+            )
         else:
             fit = "resemble" if self.misfit < _GOOD_FIT else "partly resemble"
             fit = "do not resemble" if self.misfit >= _POOR_FIT else fit
@@ -71,10 +77,11 @@ class Diagnosis:
                 f"is {self.misfit:.3g} (under {_GOOD_FIT} is good, and over {_POOR_FIT:g} is poor)."
             )
         if better:
+            # The verdict is also written into the page of `view`, so it always gives flags.
             yield (
-                f"Another range of pixels fits far better: pass {better.preset.format_flags()}. "
-                f"The misfit of the first layers then falls from {better.present_misfit:.3g} to "
-                f"{better.misfit:.3g}."
+                "Another pixel range fits much better: it lowers the misfit of the first layers "
+                f"from {better.present_misfit:.3g} to {better.misfit:.3g}. Its command-line flags "
+                f"are {better.preset.format_flags()}."
             )
 
     def _list_layers_before(self, faults: list[Node]) -> list[LayerStatistics]:
@@ -107,11 +114,16 @@ class Diagnosis:
         if not (name := self.first_not_finite):
             return "Every layer is finite."
         bad = self._measured.first_bad_input
-        text = f"{name} is the first layer that holds NaN or infinity, for example for {bad[name]}."
-        return text if bad.keys() & self._cut.final else f"{text} The outputs are finite, though."
+        text = (
+            f"{name} is the first layer that holds NaN or infinity. The first input that "
+            f"causes it is {bad[name]}."
+        )
+        if bad.keys() & self._cut.final:
+            return text
+        return f"{text} The model's outputs are still finite."
 
     def _describe_jump(self) -> Iterator[str]:
-        """Name the first layer whose values are absurdly larger than those that it reads."""
+        """Yield a note on the first layer whose values are vastly larger than its inputs."""
         sizes = {x.name: max(-(x.min or 0), x.max or 0) for x in self._layers.values()}
         for layer in self._before_faults:
             before = max((sizes[name] for name in self._cut.list_sources(layer.name)), default=None)
@@ -142,17 +154,18 @@ class Diagnosis:
         if not shares:
             return
 
-        def count(name: str) -> str:
+        def describe(name: str) -> str:
             layer, numbers = self._layers[name], np.flatnonzero(statistics[name].is_dead)
             listed = abridge(map(str, numbers), 8)
-            return f"{name}: {layer.dead_channels} of {layer.channels} (channels {listed})"
+            noun = "channel" if len(numbers) == 1 else "channels"
+            return f"{name}: {layer.dead_channels} of {layer.channels} ({noun} {listed})"
 
         first, worst = next(iter(shares)), max(shares, key=shares.__getitem__)
-        largest = "" if worst == first else f" The largest share is in {count(worst)}."
-        yield f"Dead channels first appear in {count(first)}.{largest}"
+        largest = "" if worst == first else f" The largest share is in {describe(worst)}."
+        yield f"Dead channels first appear in {describe(first)}.{largest}"
 
     def _describe_misfit_jump(self) -> Iterator[str]:
-        """Name the first BatchNorm that fits far worse than all those before it."""
+        """Yield a note on the first BatchNorm that fits much worse than all earlier ones."""
         worst = None
         for layer in self._before_faults:
             if (misfit := layer.batchnorm_misfit) is None:

@@ -1,4 +1,4 @@
-"""Trying other ranges of pixels on the user's images, to see whether one fits far better."""
+"""Trying other pixel ranges on the user's images, to see whether one fits much better."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -24,16 +24,16 @@ _FAR_BETTER, _MARGIN_FOR_ONE_IMAGE = 1.4, 1.0
 _WORST_FIT = 1.0
 
 
-class BetterConvention(NamedTuple):
+class BetterRange(NamedTuple):
     preset: Preset
     misfit: float
     present_misfit: float
 
 
-def find_better_convention(
+def find_better_range(
     cut: Cut, transform: Transform, pieces: Sequence[Piece]
-) -> BetterConvention | None:
-    """Return the usual range that fits the first BatchNorms far better than `transform`, if any."""
+) -> BetterRange | None:
+    """Return a common range that fits the first BatchNorms much better than `transform`, if any."""
     (image,), checkpoint = cut.required, cut.checkpoint
     computed = set(cut.graph.computed)
     norms = {x: y for x, y in find_trained_norms(checkpoint, image).items() if x in computed}
@@ -71,4 +71,4 @@ def find_better_convention(
     # What the checkpoint itself shows is preferred, as the images may be unusual.
     is_own_better = not choice.candidates and better[0].is_similar(own, levels=1)
     best = better[0] if is_own_better else min(better, key=misfits.__getitem__)
-    return BetterConvention(best, misfits[best], present)
+    return BetterRange(best, misfits[best], present)
