@@ -10,7 +10,6 @@ from typing import Any
 from mxinspect.api.options import parse_options
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checks.every_layer import ExposedCut
-from mxinspect.errors import UsageError
 from mxinspect.inputs.opening import Inputs
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, load, view_of
@@ -19,12 +18,13 @@ from mxinspect.pages.model_page import render_model_page
 from mxinspect.pages.muting import mute_notices
 from mxinspect.pages.samples import Samples, measure_samples
 from mxinspect.pages.snippets import Request
+from mxinspect.pictures.suffixes import check_suffix
 from mxinspect.running.guard import guard_outputs, protect_inputs
 from mxinspect.running.run import list_inputs
 from mxinspect.seals import write_sealed
 from mxinspect.types import PathLike, ShapeOption
 
-_MOST_PATHS = 20  # that a command on the page repeats
+_MOST_PATHS = 20  # the most input paths that a command on the page lists
 
 
 @dataclass(frozen=True)
@@ -54,21 +54,21 @@ def view(
     overwrite: bool = False,
     threads: int | None = None,
 ) -> ModelPage:
-    """Write one offline HTML page on which to explore a model. With no `output`, only return it.
+    """Write an offline HTML page for exploring a model. With `output=None`, only return it.
 
     `inputs` add the findings of `probe`, and the feature maps of the first image. `shape`,
     `preset`, `preprocess` and `threads` are those of `Extractor`.
     """
-    path, part = None if output is None else Path(output), view_of(model)
-    if path and path.suffix.lower() != ".html":
-        raise UsageError(f"The output must end in .html, unlike {path}.")
+    path, part = None if output is None else Path(output).expanduser(), view_of(model)
+    if path:
+        check_suffix(path, [".html"])
     recipe, resources = parse_options(
         {"shape": shape, "preset": preset, "preprocess": preprocess, "threads": threads}
     )
     outputs, samples = [path] if path else [], Samples()
     guard_outputs(outputs, part.checkpoint, recipe, overwrite=overwrite)
     if inputs is not None:
-        with mute_notices():  # probe gives the same ones
+        with mute_notices():  # `probe` logs the same notices later
             cut = ExposedCut(part, None, shape)
         source = list_inputs(cut, recipe, inputs)
         protect_inputs(outputs, source)

@@ -1,4 +1,4 @@
-"""The commands that draw."""
+"""`mxinspect graph`, `activations` and `plot`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -19,7 +19,14 @@ from mxinspect.cli.options import (
 from mxinspect.cli.output import print_lines
 from mxinspect.cli.run_options import ImageFlags, Threads
 
-Picture = Annotated[Path, output_option("A .png, .jpg, .svg or .pdf.")]
+_COLLAPSE_HELP = "Draw each block, or each sequence of identical blocks, as one box."
+_GRAPH_HELP = "The file to write: .svg, .png, .pdf or .dot."
+_PICTURE_HELP = "The file to write: .png, .jpg, .svg or .pdf."
+_LAYER_HELP = "The layer whose feature maps are drawn."
+_CHANNELS_HELP = "The number of feature maps to draw."
+_SAMPLE_HELP = "The maximum number of rows to draw."
+_MAP_HELP = "The file to write: .png, .jpg, .svg, .pdf, or .html for an interactive page."
+_ROOT_HELP = "The new folder of the inputs, if they have moved. It is used for thumbnails."
 
 
 def graph(
@@ -27,16 +34,18 @@ def graph(
     *,
     layer: LayerNames = None,
     shape: Shapes,
-    output: Annotated[Path, output_option("An .svg, .png, .pdf or .dot.")] = Path("graph.svg"),
-    first: Annotated[Text, option("Output", "Start here.", "--from", metavar="LAYER")] = None,
-    last: Annotated[Text, option("Output", "Stop here.", "--to", metavar="LAYER")] = None,
-    collapse: Annotated[
-        bool, option("Output", "Draw each block, or run of equal blocks, as a box.", "--collapse")
-    ] = False,
+    output: Annotated[Path, output_option(_GRAPH_HELP)] = Path("graph.svg"),
+    first: Annotated[
+        Text, option("Output", "Start the drawing at this layer.", "--from", metavar="LAYER")
+    ] = None,
+    last: Annotated[
+        Text, option("Output", "End the drawing at this layer.", "--to", metavar="LAYER")
+    ] = None,
+    collapse: Annotated[bool, option("Output", _COLLAPSE_HELP, "--collapse")] = False,
     weights: Annotated[bool, option("Output", "Draw the weights too.", "--weights")] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Draw the graph. --layer marks a cut and dims what it does not need.
+    """Draw the model's graph. --layer highlights a layer and dims the layers it does not need.
 
     Example: mxinspect graph model-0000 --layer fc7_output -o net.svg
     """
@@ -58,10 +67,10 @@ def activations(
     model: LoadedModel,
     *,
     image: Annotated[str, Argument(metavar="IMAGE", help="The image to show.")],
-    layer: Annotated[str, option("Model", "A layer of maps.", "--layer", "-l", metavar="LAYER")],
-    output: Picture = Path("maps.png"),
+    layer: Annotated[str, option("Model", _LAYER_HELP, "--layer", "-l", metavar="LAYER")],
+    output: Annotated[Path, output_option(_PICTURE_HELP)] = Path("maps.png"),
     channels: Annotated[
-        int, Option(help="How many maps.", metavar="N", min=1, max=256, rich_help_panel="Output")
+        int, Option(help=_CHANNELS_HELP, metavar="N", min=1, max=256, rich_help_panel="Output")
     ] = 24,
     overwrite: Overwrite = False,
     images: ImageFlags,
@@ -88,14 +97,10 @@ def plot(
     features: FeaturesPath,
     layer: StoredLayer = None,
     sample: Annotated[
-        int, Option(help="The most rows to draw.", metavar="N", min=10, rich_help_panel="Rows")
+        int, Option(help=_SAMPLE_HELP, metavar="N", min=10, rich_help_panel="Rows")
     ] = 2000,
-    output: Annotated[
-        Path, output_option("A .png, .jpg, .svg or .pdf, or an interactive .html.")
-    ] = Path("map.png"),
-    root: Annotated[
-        Path | None, option("Output", "For thumbnails: where the ids start now.", metavar="DIR")
-    ] = None,
+    output: Annotated[Path, output_option(_MAP_HELP)] = Path("map.png"),
+    root: Annotated[Path | None, option("Output", _ROOT_HELP, metavar="DIR")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw a two-dimensional map of stored embeddings, coloured by label.

@@ -13,29 +13,31 @@ from mxinspect.cli.options import LoadedModel, Overwrite, output_option
 from mxinspect.cli.output import print_lines
 from mxinspect.cli.run_options import ImageFlags, Threads
 
-_INPUT_HELP = "Inputs as for extract. They add probe's findings, and an image adds feature maps."
+_INPUT_HELP = (
+    "Optional inputs, as for `extract`. They add layer statistics and feature maps to the page."
+)
 
 
 def view(
     model: LoadedModel,
     inputs: Annotated[list[str] | None, Argument(metavar="[INPUT]...", help=_INPUT_HELP)] = None,
     *,
-    output: Annotated[Path, output_option("An .html file.")] = Path("model.html"),
+    output: Annotated[Path, output_option("The .html file to write.")] = Path("model.html"),
     overwrite: Overwrite = False,
     images: ImageFlags,
     threads: Threads = None,
 ) -> None:
-    """Write one offline page on which to explore a model. On a terminal, open it.
+    """Write an offline HTML page for exploring a model, and open it when run in a terminal.
 
     Example: mxinspect view model-0000 models/samples -o model.html
     """
     mxinspect.view(model, inputs or None, output, overwrite=overwrite, threads=threads, **images)
     print_lines([str(output)])
     if sys.stdout.isatty() and _has_desktop():
-        webbrowser.open(output.resolve().as_uri())
+        webbrowser.open(output.expanduser().resolve().as_uri())
 
 
 def _has_desktop() -> bool:
-    """Tell whether a window can open. Otherwise Python would start a text browser, such as lynx."""
+    """Return whether a window can open. If not, Python would start a text browser such as lynx."""
     signs = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
     return sys.platform in ("darwin", "win32") or any(map(os.environ.get, signs))

@@ -53,7 +53,7 @@ def find_loading(checkpoint: Checkpoint, load: Callable[..., Checkpoint]) -> Loa
         name: str(paths[name]) if name in paths else _list_numbers(array)
         for name, array in checkpoint.constants.items()
     }
-    for loading in _list_spellings(checkpoint):
+    for loading in _list_candidates(checkpoint):
         with mute_notices(), suppress(MxinspectError, OSError, ValueError):
             keywords = {"params": loading.params, "network": loading.network}
             found = load(loading.model, **keywords, constants=constants)
@@ -78,7 +78,7 @@ def _list_numbers(array: Array) -> list[float]:
     return [float(str(x)) for x in array.flat[: array.size if array.size <= _MOST_NUMBERS else 1]]
 
 
-def _list_spellings(checkpoint: Checkpoint) -> Iterator[Loading]:
+def _list_candidates(checkpoint: Checkpoint) -> Iterator[Loading]:
     symbol, file = format_path(checkpoint.symbol_path or ""), checkpoint.weights.file
     if file is None:
         yield Loading(symbol)
@@ -96,7 +96,7 @@ def _list_spellings(checkpoint: Checkpoint) -> Iterator[Loading]:
 
 
 def _identify(checkpoint: Checkpoint) -> tuple[object, ...]:
-    """Return all that tells this model from another that the same files could give."""
+    """Return the facts that distinguish this model from others that the same files could give."""
     file = checkpoint.weights.file
     return (
         (checkpoint.symbol_path, checkpoint.params_path, checkpoint.sidecar_path),

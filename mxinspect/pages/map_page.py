@@ -60,7 +60,7 @@ def _list_remarks(found: Embeddings, row: int) -> list[str]:
             values[_MOST_LABELS:] = ["…"]
         if values:
             remarks.append(f"label {', '.join(values)}")
-    input_id, _, details = found.origins[row]
+    input_id, details = found.origins[row].input_id, found.origins[row].details
     if "times" in details and is_video(input_id):
         remarks.append(f"at {details['times'][0]:.2f} s")
     return remarks

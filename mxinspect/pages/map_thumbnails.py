@@ -15,6 +15,7 @@ from mxinspect.notices import log
 from mxinspect.pictures.embedding_map import Embeddings
 from mxinspect.pictures.stored_inputs import RowOrigin, find_samples
 from mxinspect.pictures.thumbnails import make_thumbnails
+from mxinspect.spelling import option
 
 _SIDE, _QUALITY = 112, 65
 _LARGEST_LOSSLESS_SIDE = 32  # such a picture is enlarged so much that any loss would show
@@ -25,21 +26,23 @@ class Thumbnails(NamedTuple):
     pictures: list[str | None]
     """One for each row, or None where it has none."""
     note: str | None
-    """What the reader of the page must know about them. It names no folder."""
+    """A note on the thumbnails for the page. It names no folder, since the page may be shared."""
 
 
 def encode_thumbnails(found: Embeddings, root: Path | None) -> Thumbnails:
-    """Return the thumbnails of the rows, and tell the user if any are lacking or unchecked."""
+    """Return the thumbnails of the rows, and tell the user if any are missing or unchecked."""
     pictures: list[str | None] = [None] * len(found.ids)
     if "tensors" in found.info.preprocessing:
-        log.info(note := "There are no thumbnails, because the rows are of tensors.")
+        log.info(note := "There are no thumbnails, because the inputs were tensors.")
         return Thumbnails(pictures, note)
 
     is_unchecked = any(origin.stamp[-1] == NO_CHECKSUM for origin in found.origins)
-    cause = "the features have no checksums of their inputs"
+    cause = "the feature file has no checksums of its inputs"
     if is_unchecked and not root:
         note = f"There are no thumbnails, because {cause}."
-        log.warning("%s If the inputs have not changed, name their folder with --root.", note)
+        log.warning(
+            "%s If the inputs have not changed, name their folder with %s.", note, option("--root")
+        )
         return Thumbnails(pictures, note)
 
     base = root or Path(found.info.inputs_root)
@@ -47,10 +50,10 @@ def encode_thumbnails(found: Embeddings, root: Path | None) -> Thumbnails:
     notes = []
     if lost := [name for name, picture in zip(found.ids, pictures, strict=True) if not picture]:
         notes.append(
-            f"No thumbnail for {len(lost):,} of {len(pictures):,} rows: "
-            "the input is missing or unreadable, or has changed since the run."
+            f"There is no thumbnail for {len(lost):,} of {len(pictures):,} rows, because the "
+            "input is missing or unreadable, or has changed since the run."
         )
-        advice = "If the inputs moved, pass --root."
+        advice = f"If the inputs have moved, pass {option('--root')}."
         log.warning("%s The first is %r in %s. %s", notes[-1], lost[0], base, advice)
     if is_unchecked and any(pictures):
         notes.append(f"The thumbnails were matched by id alone, because {cause}.")

@@ -16,8 +16,8 @@ from mxinspect.pages.document import render_page
 from mxinspect.pages.histograms import describe_weights
 from mxinspect.pages.layers import LayerFacts
 from mxinspect.pages.layout import BOX_WIDTH
-from mxinspect.pages.obstacles import Obstacles
 from mxinspect.pages.outline import Outline
+from mxinspect.pages.refusals import RefusalFinder
 from mxinspect.pages.snippets import Request, Snippets
 from mxinspect.planning.recipe import Recipe
 
@@ -31,7 +31,7 @@ def render_model_page(view: View, request: Request) -> str:
     inputs = [node for node in graph.variables if checkpoint.roles[node.name] is not Role.WEIGHT]
     root = find_structure(graph, shapes)
     outline = Outline(Group(root.name, (*inputs, *root.children)))
-    snippets = Snippets(view, info, Obstacles(view, info.inputs, shapes), request)
+    snippets = Snippets(view, info, RefusalFinder(view, info.inputs, shapes), request)
     data = outline.describe(
         LayerFacts(view, info, shapes, outline, snippets, request.samples.layers).describe
     )

@@ -28,7 +28,7 @@ _PIXELS_IN_ALL = 3_000_000  # each takes up to one byte of the page
 
 @dataclass
 class Samples:
-    """What the inputs showed. It is empty if there were none."""
+    """The statistics and pictures computed from the inputs. It is empty without inputs."""
 
     summary: Json = field(default_factory=dict)
     layers: dict[Entry, Json] = field(default_factory=dict)
@@ -53,7 +53,7 @@ def measure_samples(
             and (first := next(pieces, None))
         ):
             picture = encode_image(get_fed_pixels(first, transform))
-            caption = f"{first.input_id}, as it is fed: {transform}."
+            caption = f"{first.input_id}, after preprocessing: {transform}."
             found.summary["image"] = {"picture": picture, "caption": caption}
             for name, maps in _draw_maps(cut, LayerValues(plan, run.session), first).items():
                 found.layers[cut.outputs[name]] |= maps

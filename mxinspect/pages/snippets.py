@@ -1,4 +1,4 @@
-"""The `extract` command and the Python that cut a model at each layer."""
+"""The `extract` command and the Python code that the page offers for each layer."""
 
 import re
 import shlex
@@ -15,13 +15,13 @@ from mxinspect.inspection.info import Info
 from mxinspect.media.mean_image import MeanImage
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.pages.loading import Loading, format_numbers, format_path
-from mxinspect.pages.obstacles import Obstacles
+from mxinspect.pages.refusals import RefusalFinder
 from mxinspect.pages.samples import Samples
 from mxinspect.planning.recipe import Recipe
 
 _NOT_LOADABLE = (
-    "No command loads this model: it was changed in Python, or its files have changed. "
-    "Pass the Model itself to mxinspect.extract."
+    "No command can load this model, because it was changed in Python or its files have changed. "
+    "Pass the Model object to mxinspect.extract instead."
 )
 _SWITCHES: dict[tuple[str, object], str] = {
     ("bgr", True): "--bgr",
@@ -33,7 +33,7 @@ _SWITCHES: dict[tuple[str, object], str] = {
 
 @dataclass(frozen=True)
 class Request:
-    """What the user gave, which the snippets repeat."""
+    """The arguments that the user gave to `view`. The snippets repeat them."""
 
     loading: Loading | None
     recipe: Recipe
@@ -45,8 +45,8 @@ class Request:
 class Snippets:
     """Writes the snippets for each layer. Those of layers with the same inputs share a start."""
 
-    def __init__(self, view: View, info: Info, obstacles: Obstacles, request: Request) -> None:
-        self._checkpoint, self._obstacles, self._request = view.checkpoint, obstacles, request
+    def __init__(self, view: View, info: Info, refusals: RefusalFinder, request: Request) -> None:
+        self._checkpoint, self._refusals, self._request = view.checkpoint, refusals, request
         self._info, self._labels = info, view.graph.labels
         self._needs: dict[Node, frozenset[ModelInput]] = {}
         inputs = {x.name: x for x in info.inputs if x.name not in view.checkpoint.states}
@@ -64,7 +64,7 @@ class Snippets:
 
     def describe(self, entry: Entry, rank: int) -> dict[str, Any]:
         """Return the number of a layer's start and the ends of its snippets, or a `refusal`."""
-        if refusal := self._obstacles.find_refusal(entry):
+        if refusal := self._refusals.find_refusal(entry):
             return {"refusal": refusal}
         if (needs := self._needs[entry.node]) not in self._starts:
             self._starts[needs] = self._write_start([x for x in self._info.inputs if x in needs])
@@ -82,11 +82,11 @@ class Snippets:
             "start": list(self._starts).index(needs),
             "command": _join_words([*flags, "-o", output]),
             "python": ", ".join(keywords),
-            "notes": self._obstacles.list_conditions(entry.node),
+            "notes": self._refusals.list_conditions(entry.node),
         }
 
     def _write_start(self, needs: list[ModelInput]) -> dict[str, Any]:
-        """Return all of the snippets but the layer, for layers that need these inputs."""
+        """Return the part of the snippets that is shared by all layers that need these inputs."""
         request, notes = self._request, []
         if (loading := request.loading) is None:
             return {"refusal": _NOT_LOADABLE}
@@ -124,8 +124,9 @@ class Snippets:
         if not choice.candidates:
             return None
         return (
-            "The checkpoint does not show which range of pixel values it takes. Run view again "
-            "with the flags that match its training code. The likeliest come first:\n"
+            "The model's pixel range cannot be inferred from the checkpoint. Run `mxinspect "
+            "view` again with the flags that match the training code. The most likely flags come "
+            "first:\n"
         ) + "\n".join(preset.format_flags() for preset in choice.candidates)
 
 

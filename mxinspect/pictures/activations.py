@@ -12,7 +12,7 @@ from mxinspect.media.transform import Transform
 from mxinspect.pictures.figures import open_figure
 from mxinspect.planning.splitters import Piece
 from mxinspect.running.run import Run
-from mxinspect.text import escape_controls
+from mxinspect.text import escape_controls, format_count
 from mxinspect.types import Array
 
 
@@ -26,12 +26,13 @@ class FeatureMaps(NamedTuple):
 
 def draw_maps(found: FeatureMaps, channels: int, path: Path) -> None:
     """Draw the image, its heat map, and the maps of the strongest channels."""
-    name, pixels, maps = found
+    name, pixels = found.layer, found.pixels
+    maps = found.maps.astype(np.float64)  # the squares of large values overflow in float32
     with open_figure(path, (12, 6.4)) as figure:
         strongest = find_strongest_channels(maps, channels)
         size = "×".join(map(str, maps.shape))
         figure.suptitle(
-            f"{escape_controls(name)} ({size}): the {len(strongest)} strongest channels"
+            f"{escape_controls(name)} ({size}): {format_count(len(strongest), 'strongest channel')}"
         )
         left, right = figure.subfigures(1, 2, width_ratios=(1, 3))
 

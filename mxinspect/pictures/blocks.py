@@ -9,12 +9,12 @@ from mxinspect.graph.node import Node
 
 _MOST_BOXES = 40
 
-_GetLook: TypeAlias = Callable[[Group], Hashable | None]
+_GetStyle: TypeAlias = Callable[[Group], Hashable | None]
 """Returns how all layers of a group are drawn, or None if the group must be opened."""
 
 
-def choose_boxes(root: Group, get_look: _GetLook) -> list[Group | Node]:
-    """Return the outermost blocks. While they fit on a page, stages open to show their blocks."""
+def choose_boxes(root: Group, get_style: _GetStyle) -> list[Group | Node]:
+    """Return the groups to draw as boxes. Stages are opened as long as their blocks fit a page."""
     boxes: list[Group | Node] = [root] if root.repeats > 1 else list(root.children)
     for should_open in _holds_blocks, _holds_run, _holds_run:
         opened = [
@@ -24,7 +24,7 @@ def choose_boxes(root: Group, get_look: _GetLook) -> list[Group | Node]:
         ]
         if len(opened) <= _MOST_BOXES:
             boxes = opened
-    return list(_open_as_needed(boxes, get_look))
+    return list(_open_as_needed(boxes, get_style))
 
 
 def _holds_blocks(group: Group) -> bool:
@@ -38,20 +38,20 @@ def _holds_run(group: Group) -> bool:
     return group.repeats == 1 and any(child.repeats > 1 or _holds_run(child) for child in inner)
 
 
-def _open_as_needed(parts: Sequence[Group | Node], get_look: _GetLook) -> Iterator[Group | Node]:
+def _open_as_needed(parts: Sequence[Group | Node], get_style: _GetStyle) -> Iterator[Group | Node]:
     """Open groups from the outside in. The closed blocks of an opened run form shorter runs."""
     for part in parts:
-        if isinstance(part, Node) or get_look(part) is not None:
+        if isinstance(part, Node) or get_style(part) is not None:
             yield part
             continue
-        inner = part.children if part.repeats == 1 else list(_split_run(part, get_look))
-        yield from _open_as_needed(inner, get_look)
+        inner = part.children if part.repeats == 1 else list(_split_run(part, get_style))
+        yield from _open_as_needed(inner, get_style)
 
 
-def _split_run(run: Group, get_look: _GetLook) -> Iterator[Group]:
-    for look, found in groupby((x for x in run.children if isinstance(x, Group)), get_look):
+def _split_run(run: Group, get_style: _GetStyle) -> Iterator[Group]:
+    for style, found in groupby((x for x in run.children if isinstance(x, Group)), get_style):
         blocks = tuple(found)
-        if look is None or len(blocks) == 1:
+        if style is None or len(blocks) == 1:
             yield from blocks
         else:
             yield Group(f"{blocks[0].name} … {blocks[-1].name}", blocks, len(blocks), run.positions)

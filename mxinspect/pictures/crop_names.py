@@ -57,7 +57,7 @@ def _flatten(text: str) -> str:
 
 
 def _mark_firsts(names: Iterable[str]) -> Array:
-    """Tell for each name whether it is the first of its kind. Some file systems ignore case."""
+    """Return for each name whether this is its first occurrence, ignoring case."""
     hashes = np.fromiter((hash(name.casefold()) for name in names), np.int64)
     is_first = np.zeros(len(hashes), bool)
     is_first[np.unique(hashes, return_index=True)[1]] = True

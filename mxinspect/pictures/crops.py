@@ -1,7 +1,7 @@
 """`--crops`: a PNG of what the network was fed for each row of an output.
 
-The inputs are read again once the output is finished. So it makes no difference where the rows were
-computed, or in how many runs. Faces are cut out by their stored landmarks, and not detected again.
+The inputs are read again once the output is finished, so it does not matter where or in how many
+runs the rows were computed. Faces are cropped by their stored landmarks, and not detected again.
 """
 
 import os
@@ -26,8 +26,10 @@ from mxinspect.notices import log
 from mxinspect.pictures.crop_names import CropNames
 from mxinspect.planning.splitters import FaceSplitter
 from mxinspect.planning.video_splitters import FrameSplitter, VideoPart
+from mxinspect.running.guard import OutputExists
 from mxinspect.running.picture_folder import PictureFolder
 from mxinspect.running.run import Run
+from mxinspect.spelling import option
 from mxinspect.store.formats import read_record
 from mxinspect.store.paths import OutputPaths
 from mxinspect.store.reader import RecordReader
@@ -54,7 +56,10 @@ class Crops:
         self._folder = PictureFolder(folder, "--crops", self._whole, overwrite)
         self._run, self._source, splitter = run, source, run.plan.splitter
         if not splitter.transform:
-            raise UsageError("--crops is for images and video, and these inputs are tensors.")
+            raise UsageError(
+                f"{option('--crops')} works only for images and video, but these inputs are "
+                "tensors."
+            )
         self._is_bgr = splitter.transform.bgr
         images = splitter.images if isinstance(splitter, FrameSplitter) else splitter
         self._faces = images if isinstance(images, FaceSplitter) else None
@@ -69,12 +74,15 @@ class Crops:
                 written = sum(map_in_threads(self._write_job, self._list_jobs(file), threads))
             except OutputError as error:
                 message = f"{error} The rows in {output.path} are complete."
-                if "--overwrite" in str(error):  # which alone would compute them all again
-                    message += " To keep them, pass --update together with --overwrite."
+                if isinstance(error, OutputExists):  # overwriting alone would compute them again
+                    both = f"{option('--update', True)} together with {option('--overwrite', True)}"
+                    message += f" To keep them, pass {both}."
                 raise OutputError(message) from None
         if written < total:
             rows = format_count(total - written, "row")
-            log.warning("%s has no crop for %s, whose inputs can no longer be read.", folder, rows)
+            log.warning(
+                "%s has no crop for %s, because the input can no longer be read.", folder, rows
+            )
 
     def _list_jobs(self, file: RecordReader) -> Iterator[_Job]:
         owners, details, names = file.owners, file.details, CropNames(self._whole)
@@ -117,18 +125,19 @@ class Crops:
 
 
 def refuse_folder_among_inputs(folder: Path, inputs: Inputs) -> None:
-    """Refuse a folder whose crops the next run would take for inputs."""
+    """Raise an error if the next run would list the crops in this folder as inputs."""
     for each in inputs if isinstance(inputs, list | tuple) else [inputs]:
         if isinstance(each, str | os.PathLike) and _would_list_crops(each, folder.resolve()):
             raise UsageError(
-                f"--crops {folder} lies within the inputs {each}, so the next run would take the "
-                "crops for inputs. Choose a folder outside."
+                f"The folder for the crops, {folder}, is inside the inputs {each}, so the next "
+                "run would treat the crops as inputs. Choose another folder with "
+                f"{option('--crops')}."
             )
 
 
 def _would_list_crops(name: PathLike, folder: Path) -> bool:
-    """Tell whether a folder of inputs, or a recursive glob, takes in the PNGs of this folder."""
-    real = os.path.realpath(name)
+    """Return whether a folder of inputs, or a recursive glob, includes the PNGs of this folder."""
+    real = os.path.realpath(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises on `~x.jpg`)
     is_matched = "**" in real and fnmatch(str(folder / "0.png"), real.replace(f"**{os.sep}", "*"))
     return is_matched or folder.is_relative_to(real)
 

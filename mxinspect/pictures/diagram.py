@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from pathlib import Path
 
 from mxinspect.checkpoint.view import View
-from mxinspect.errors import LayerError, OutputError, UsageError
+from mxinspect.errors import LayerError, OutputError
 from mxinspect.findings.blocks.finder import find_structure
 from mxinspect.findings.blocks.parts import get_family
 from mxinspect.findings.blocks.tree import Group
@@ -19,7 +19,9 @@ from mxinspect.graph.roles import Role
 from mxinspect.inspection.layers import describe_operator, get_main_settings, infer_layer_shapes
 from mxinspect.notices import log
 from mxinspect.pictures.blocks import choose_boxes
+from mxinspect.pictures.suffixes import check_suffix
 from mxinspect.seals import write_sealed
+from mxinspect.spelling import option
 from mxinspect.text import escape_controls
 from mxinspect.types import Shape, ShapeOption
 
@@ -72,13 +74,13 @@ def build_diagram(
 
     drawn = set(nodes) - stored
 
-    def get_look(group: Group) -> Hashable | None:
-        looks = frozenset((n in drawn, n in dimmed) for n in group.nodes if n not in stored)
-        return looks if len(looks) < 2 and marked.isdisjoint(group.nodes) else None
+    def get_style(group: Group) -> Hashable | None:
+        styles = frozenset((n in drawn, n in dimmed) for n in group.nodes if n not in stored)
+        return styles if len(styles) < 2 and marked.isdisjoint(group.nodes) else None
 
     boxes: list[Group | Node] = [n for n in nodes if n in drawn and (n.is_variable or not collapse)]
     if collapse:
-        chosen = choose_boxes(find_structure(graph, shapes), get_look)
+        chosen = choose_boxes(find_structure(graph, shapes), get_style)
         boxes += [box for box in chosen if not drawn.isdisjoint(_get_members(box))]
     if weights:
         alone = (box for box in boxes if isinstance(box, Node))
@@ -200,9 +202,7 @@ def _escape_label(*lines: str) -> str:
 
 def write_diagram(source: str, path: Path) -> None:
     """Write a diagram, given as DOT, in the format that the path's suffix names."""
-    if path.suffix.lower() not in _FORMATS:
-        raise UsageError(f"The output must end in one of {', '.join(_FORMATS)}, unlike {path}.")
-    kind = _FORMATS[path.suffix.lower()]
+    kind = _FORMATS[check_suffix(path, _FORMATS)]
     write_sealed(path, _render(source, kind) if kind else source.encode())
 
 
@@ -210,16 +210,25 @@ def _render(source: str, kind: str) -> bytes:
     """Run Graphviz in a child process, since Ctrl-C could not stop it in this one."""
     if (parts := source.count("\n")) > _QUICK_PARTS:
         log.warning(
-            "Waiting for Graphviz to lay out about %s boxes and arrows, which can take minutes. "
-            "--collapse, --from and --to draw fewer.",
+            "Graphviz is laying out about %s boxes and arrows, which can take minutes. %s",
             f"{parts:,}",
+            _advise_on_size(),
         )
     command = [sys.executable, "-P", "-c", _RENDERER, kind]
     done = subprocess.run(command, input=source.encode(), capture_output=True, check=False)
     messages = done.stderr.decode(errors="replace").splitlines()
     if done.returncode or not done.stdout:
         reason = messages[-1] if messages else f"status {done.returncode}"
-        raise OutputError(f"Graphviz failed ({reason}). Try --collapse, --from or --to.")
+        raise OutputError(f"Graphviz failed ({reason}). {_advise_on_size()}")
     if any("too large for cairo" in message for message in messages):
-        log.warning("The picture was scaled down to fit a PNG. Try an .svg, or --collapse.")
+        log.warning(
+            "The picture was scaled down, because it is too large for a PNG. Write an .svg file, "
+            "or pass %s.",
+            option("--collapse", True),
+        )
     return done.stdout
+
+
+def _advise_on_size() -> str:
+    first, last = option("--from", argument="first"), option("--to")
+    return f"To draw fewer boxes, pass {option('--collapse', True)}, {first} or {last}."

@@ -89,7 +89,8 @@ def read_sample(path: Path, layer: str | None, most: int) -> Embeddings:
         finite = np.isfinite(rows).all(axis=1)
         if finite.sum() < 2:
             raise InputError(
-                f"{path} has fewer than two finished rows, so there is nothing to map."
+                f"{path} has fewer than two finished rows with finite values, so a map cannot be "
+                "drawn."
             )
         chosen, numbers = chosen[finite], None if classes else file.labels
         return Embeddings(
@@ -115,14 +116,14 @@ def measure_map_accuracy(units: Array, labels: Array) -> float | None:
 
 
 def project_rows(units: Array) -> tuple[str, Array]:
-    """Project rows to two dimensions by t-SNE, or by PCA if they are few. Also name the method."""
+    """Return the method's name and the rows in two dimensions: t-SNE, or PCA for few rows."""
     padded = np.pad(units, ((0, 0), (0, max(0, 2 - units.shape[1]))))
     pca = import_plotting("sklearn.decomposition").PCA(min(50, *padded.shape), random_state=0)
     with np.errstate(invalid="ignore"):  # equal rows have no variance to explain
         reduced = pca.fit_transform(padded)
     if len(units) < _FEWEST_FOR_TSNE or not reduced.any():
         return "PCA", reduced[:, :2]
-    # The default rate, at least 50, flings single points far out of a small sample.
+    # The default rate, at least 50, moves single points far from the others in a small sample.
     settings = {"perplexity": min(30, len(units) / 5), "learning_rate": max(10, len(units) / 48)}
     tsne = import_plotting("sklearn.manifold").TSNE(random_state=0, **settings)
     return "t-SNE", tsne.fit_transform(reduced)

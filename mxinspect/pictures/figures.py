@@ -1,4 +1,4 @@
-"""What the matplotlib pictures share."""
+"""Creating and saving matplotlib figures."""
 
 import io
 import warnings
@@ -8,8 +8,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from mxinspect.errors import OutputError, UsageError, install_hint
+from mxinspect.errors import OutputError, install_hint
 from mxinspect.fonts import find_font_file
+from mxinspect.pictures.suffixes import check_suffix
 from mxinspect.seals import write_sealed
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
@@ -26,8 +27,7 @@ def import_plotting(module: str) -> Any:
 @contextmanager
 def open_figure(path: Path, inches: tuple[float, float]) -> Iterator[Any]:
     """Yield a matplotlib Figure that draws `$` literally, and save it when the block ends."""
-    if path.suffix.lower() not in _SUFFIXES:
-        raise UsageError(f"The output must end in one of {', '.join(_SUFFIXES)}, unlike {path}.")
+    check_suffix(path, _SUFFIXES)
     with import_plotting("matplotlib").rc_context({"text.parse_math": False, "text.usetex": False}):
         figure = import_plotting("matplotlib.figure").Figure(inches, dpi=110, layout="constrained")
         yield figure

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
-from mxinspect.errors import UsageError
 from mxinspect.fonts import fit_text_to_font
 from mxinspect.inputs.types import Sample
 from mxinspect.notices import log
+from mxinspect.pictures.suffixes import check_suffix
 from mxinspect.pictures.thumbnails import make_thumbnails, resize_to_side
 from mxinspect.seals import write_sealed
+from mxinspect.spelling import option
+from mxinspect.text import format_count
 from mxinspect.types import Arrays
 
 MOST_QUERIES, MOST_MATCHES = 50, 20
@@ -26,9 +28,9 @@ class Tile(NamedTuple):
     name: str
     caption: str
     sample: Sample | None
-    """None if it was not found, or has changed."""
+    """None if the input was not found, or has changed."""
     details: Arrays
-    """Which face or frame of it is meant."""
+    """The box or time that identifies a face or a frame of the input."""
 
 
 class Line(NamedTuple):
@@ -40,8 +42,7 @@ class Line(NamedTuple):
 
 
 def check_sheet_name(path: Path) -> None:
-    if path.suffix.lower() not in _SUFFIXES:
-        raise UsageError(f"A sheet must end in one of {', '.join(_SUFFIXES)}, unlike {path}.")
+    check_suffix(path, _SUFFIXES, "The name of a sheet")
 
 
 def draw_sheet(lines: Sequence[Line], undrawn: int, path: Path, exif: bool) -> None:
@@ -70,8 +71,13 @@ def draw_sheet(lines: Sequence[Line], undrawn: int, path: Path, exif: bool) -> N
             _write_text(pen, f"and {line.undrawn:,} more", left, top + _SIDE // 2)
     _write_text(pen, footer, _GAP, _GAP + len(lines) * down)
     if lost:
-        advice = "Their inputs are missing or have changed. If they moved, pass --root."
-        log.warning("%d pictures are blank, such as %r. %s", len(lost), lost[0], advice)
+        log.warning(
+            "The sheet has %s, because the input is missing or has changed. The first is %r. If "
+            "the inputs have moved, pass %s.",
+            format_count(len(lost), "blank picture"),
+            lost[0],
+            option("--root"),
+        )
     content = io.BytesIO()
     sheet.save(content, "PNG" if path.suffix.lower() == ".png" else "JPEG")
     write_sealed(path, content.getvalue())

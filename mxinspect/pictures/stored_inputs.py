@@ -31,14 +31,22 @@ class RowOrigin(NamedTuple):
     stamp: Stamp
     """NO_STAMP if the output has none."""
     details: Arrays
-    """Which face or frame of the input the row is of."""
+    """The box or time that identifies the row's face or frame."""
+    has_landmarks: bool
+    """Whether the stamp's checksum also covers landmarks from a list."""
 
 
 def read_origins(file: RowReader, rows: Array) -> list[RowOrigin]:
     """Return the origin of each of these rows."""
     names, stamps, details = file.read_ids(rows), _read_stamps(file, rows).tolist(), file.details
+    has_landmarks = bool(file.info.face_alignment)
     return [
-        RowOrigin(file.to_input_id(name), tuple(stamp), {k: x[row] for k, x in details.items()})
+        RowOrigin(
+            file.to_input_id(name),
+            tuple(stamp),
+            {k: x[row] for k, x in details.items()},
+            has_landmarks,
+        )
         for row, name, stamp in zip(rows, names, stamps, strict=True)
     ]
 
@@ -64,14 +72,14 @@ def find_samples(origins: Iterable[RowOrigin], root: Path) -> Iterator[Sample | 
         return next(filter(exists, (path, *path.parents)), path)
 
     for existing, group in groupby(origins, find_existing_part):
-        inputs = [(find_local_file(origin.input_id, root), origin.stamp) for origin in group]
-        source, rows = _open_container(existing, {path for path, _ in inputs} - {existing})
-        for (path, stamp), repeats in groupby(inputs):  # a video has many rows
+        inputs = [(find_local_file(x.input_id, root), x.stamp, x.has_landmarks) for x in group]
+        source, rows = _open_container(existing, {path for path, _, _ in inputs} - {existing})
+        for (path, stamp, has_landmarks), repeats in groupby(inputs):  # a video has many rows
             sample: Sample | None = path if path == existing else None
             if source and path in rows:
                 with suppress(MxinspectError):
                     sample = next(source.samples([rows[path]]))
-            is_valid = sample is not None and _is_unchanged(sample, stamp)
+            is_valid = sample is not None and _is_unchanged(sample, stamp, has_landmarks)
             yield from (sample if is_valid else None for _ in repeats)
 
 
@@ -85,12 +93,15 @@ def _open_container(path: Path, members: set[Path]) -> tuple[Source | None, dict
     return None, {}
 
 
-def _is_unchanged(sample: Sample, stamp: Stamp) -> bool:
-    """Tell whether a sample is what the run read. Without a stored checksum, assume that it is."""
+def _is_unchanged(sample: Sample, stamp: Stamp, has_landmarks: bool) -> bool:
+    """Return whether a sample is what the run read. It is True if no checksum was stored."""
     has_same_stat = isinstance(sample, str | Path) and stat_file(sample) == stamp[:-1] != NO_STAT
     if has_same_stat or stamp[-1] == NO_CHECKSUM:
         return True
-    if strip_landmarks(stamp[-1]) == strip_landmarks(checksum(sample)):
+    stored, found = stamp[-1], checksum(sample)
+    if has_landmarks:
+        stored, found = strip_landmarks(stored), strip_landmarks(found)
+    if stored == found:
         return True
     if isinstance(sample, str | Path) and not is_video(sample):
         with suppress(BadSample, OSError):  # if unpacked from a .tar.gz, it was stamped as bytes

@@ -177,7 +177,7 @@ def test_a_sample_of_many_classes_says_that_it_is_one(demo, tmp_path, open_page)
     inputs = {"data": tensors, "label": np.arange(2000)}
     features = mxinspect.extract(demo, inputs, "fc7", tmp_path / "f.h5").path
     page = open_page(mxinspect.draw_map(features, tmp_path / "map.html", sample=25))
-    assert "the rows are of tensors" in page.inner_text("#panel")
+    assert "the inputs were tensors" in page.inner_text("#panel")
     page.fill("#class-query", name := max(list_texts(page, "#classes .label"), key=int))
     page.locator("#classes button:visible").click()
     page.click("#matches .row")
@@ -237,10 +237,10 @@ def test_an_input_that_has_changed_or_is_missing_gets_no_picture(cli, demo, grey
     assert "pass --root" in outcome.err
     outcome = cli("plot", features, "-o", output, "--root", moved)
     assert list_shades(data := read_data(output)) == [None, None, 140, 190]
-    assert "No thumbnail for 2 of 4 rows" in data["note"]
+    assert "no thumbnail for 2 of 4 rows" in data["note"]
     assert data["note"] in outcome.err
     outcome = cli("search", features, "--all", "--sheet", tmp_path / "s.png", "--root", moved)
-    assert "8 pictures are blank" in outcome.err
+    assert "8 blank pictures" in outcome.err
 
 
 def test_pictures_that_cannot_be_checked_need_root(demo, greys, tmp_path, caplog):
@@ -248,7 +248,7 @@ def test_pictures_that_cannot_be_checked_need_root(demo, greys, tmp_path, caplog
     features = mxinspect.extract(demo, greys, "fc7", tmp_path / "f.parquet").path
     (tmp_path / "f.parquet.run.h5").unlink()
     assert list_shades(draw_data(features)) == [None] * 4
-    assert "name their folder with --root" in caplog.text
+    assert "name their folder with `root`" in caplog.text
     assert list_shades(data := draw_data(features, root=greys)) == list(SHADES)
     assert "matched by id alone" in data["note"]
 

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import mxinspect
+from mxinspect.pictures.crops import refuse_folder_among_inputs
 from tests.faces.toys import album, detector, embedder, face, photo, rows_for
 from tests.media.videos import write_video
 from tests.networks import dense, model_of, noise, variable
@@ -132,7 +133,7 @@ def test_neither_an_input_nor_another_picture_is_replaced(extract, tmp_path):
     images = write_images(tmp_path / "in", "a.png")
     mine = write_images(tmp_path / "crops", "x.png", "a.png") / "a.png"
     before = mine.read_bytes()
-    with pytest.raises(mxinspect.OutputError, match=r"a\.png exists.*are complete.*--update"):
+    with pytest.raises(mxinspect.OutputError, match=r"a\.png exists.*are complete.*update=True"):
         extract(images)
     assert mine.read_bytes() == before
     assert extract(images, update=True, overwrite=True).computed == 0
@@ -146,7 +147,7 @@ def test_neither_an_input_nor_another_picture_is_replaced(extract, tmp_path):
 
 def test_what_cannot_work_is_refused_before_the_run(extract, tmp_path):
     images = write_images(tmp_path / "in", "a.png")
-    with pytest.raises(mxinspect.UsageError, match="take the crops for inputs"):
+    with pytest.raises(mxinspect.UsageError, match="treat the crops as inputs"):
         extract(images, crops=images / "crops")
     with pytest.raises(mxinspect.UsageError, match="takes a folder"):
         extract([face(0)], crops=images / "a.png")
@@ -157,7 +158,7 @@ def test_what_cannot_work_is_refused_before_the_run(extract, tmp_path):
 
 def test_a_glob_that_would_match_the_crops_is_refused(extract, tmp_path):
     images = write_images(tmp_path / "in", "a.png", "b.bmp")
-    with pytest.raises(mxinspect.UsageError, match="take the crops for inputs"):
+    with pytest.raises(mxinspect.UsageError, match="treat the crops as inputs"):
         extract(images / "**/*.png", crops=images / "crops")
     for number, pattern in enumerate(["*.png", "**/*.bmp"]):
         assert extract(images / pattern, f"{number}.h5", crops=images / "crops").rows == 1
@@ -200,3 +201,9 @@ def test_a_folder_that_cannot_be_made_leaves_the_rows(extract, tmp_path):
     with pytest.raises(mxinspect.OutputError, match=r"Cannot write.*out\.h5 are complete\.$"):
         extract([face(0)], crops=tmp_path / "file/crops")
     assert extract([face(0)]).computed == 0
+
+
+def test_crops_inside_inputs_that_start_at_the_home_folder_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with pytest.raises(mxinspect.UsageError, match="treat the crops as inputs"):
+        refuse_folder_among_inputs(tmp_path / "in/crops", "~/in")

@@ -167,6 +167,21 @@ def test_the_strongest_channels_come_first(cli, demo, tmp_path, svg_text):
     assert [int(t.split()[0][1:]) for t in titles] == list(np.argsort(-maps.mean((1, 2)))[:5])
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_huge_maps_are_drawn_without_overflow(demo, tmp_path, svg_text):
+    huge = demo.with_params({"conv1_1_weight": demo.get_params()[0]["conv1_1_weight"] * 1e25})
+    path = tmp_path / "m.svg"
+    mxinspect.draw_activations(huge, DIGIT, "conv1_1", path, channels=1, preset="raw")
+    assert "conv1_1_output (16×28×28): 1 strongest channel" in svg_text(path)
+
+
+def test_a_picture_may_be_named_from_the_home_folder(demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert mxinspect.draw_graph(demo, "~/net.dot") == tmp_path / "net.dot"
+    assert [path.name for path in tmp_path.iterdir()] == ["net.dot"]
+
+
 def test_a_layer_without_maps_is_refused(cli, tmp_path, svg_text):
     outcome = cli("activations", "model", DIGIT, "-l", "fc7", "-o", tmp_path / "m.png")
     assert (outcome.status, list(tmp_path.iterdir())) == (1, [])

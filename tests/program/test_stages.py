@@ -56,4 +56,4 @@ def test_wait_for_graphviz_is_announced_beforehand(tmp_path, caplog, monkeypatch
         "subprocess.run", lambda *_, **__: CompletedProcess([], 0, caplog.text.encode(), b"")
     )
     drawn = mxinspect.draw_graph(model_of(x), tmp_path / "x.svg", shape=(1, 2))
-    assert "Waiting for Graphviz" in drawn.read_text()
+    assert "Graphviz is laying out" in drawn.read_text()

@@ -25,7 +25,7 @@ function byFinding(read, format) {
     const values = outputs.map((output) => read(output.probe ?? {})).filter(Number.isFinite);
     return values.length ? Math.max(...values) : undefined;
   };
-  return { measure, format, note: "A block shows its highest layer." };
+  return { measure, format, note: "A block shows the highest value among its layers." };
 }
 
 const round = (value) => String(Number(value.toPrecision(3)));

@@ -12,7 +12,7 @@ export function drawExtract(end) {
   return section(
     "Extract this layer",
     start.betterFlags &&
-      note(`The preprocessing seems wrong. ${start.betterFlags} fits far better.`, "warning"),
+      note(`The preprocessing seems wrong. ${start.betterFlags} fits much better.`, "warning"),
     start.command && end.command
       ? drawSnippet("command", "Shell", `${start.command} ${end.command}`)
       : note("A name has control characters, which are not safe to paste into a shell."),

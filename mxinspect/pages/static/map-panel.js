@@ -87,7 +87,7 @@ function drawSelection(point) {
       html("button", close, "×"),
     ),
     html("h3", {}, "Nearest neighbours"),
-    drawNote(`By the cosine of the embeddings, among ${scope}.`),
+    drawNote(`Ranked by the cosine of the embeddings, among ${scope}.`),
     html(
       "div",
       { id: "neighbours" },

@@ -33,7 +33,7 @@ export function drawMaps({ maps, isImage }) {
   return section(
     "Strongest feature maps",
     html("div", { class: maps.aspect > 3 ? "maps wide" : "maps" }, input, tiles),
-    note("The channels with the highest mean, each on its own scale."),
+    note("These channels have the highest mean. Each has its own colour scale."),
   );
 }
 

@@ -22,8 +22,11 @@ from mxinspect.program.builder import get_compute_dtype
 from mxinspect.types import Shape
 
 
-class Obstacles:
-    """What stands in the way of extracting each layer. Most obstacles hold for later layers too."""
+class RefusalFinder:
+    """Finds why each layer cannot be extracted. Most reasons also apply to the layers after it.
+
+    The reasons are written into the page, so they quote whole commands and never use `option`.
+    """
 
     def __init__(
         self, view: View, inputs: Sequence[ModelInput], shapes: Mapping[Entry, Shape]
@@ -40,12 +43,12 @@ class Obstacles:
         self._refusals: dict[Node, str] = {}
         self._only_in_mxnet: dict[Node, str] = {}
         for node in view.graph.nodes:
-            self._spread(self._refusals, node, self._check_node(node))
+            self._inherit_reason(self._refusals, node, self._check_node(node))
         self._lower_all()
         self._batch_shapes = self._infer_batch_shapes()
         self._mixing: dict[Node, str] = {}
         for node in view.graph.nodes:
-            self._spread(self._mixing, node, self._check_rows(node))
+            self._inherit_reason(self._mixing, node, self._check_rows(node))
 
     def find_refusal(self, entry: Entry) -> str | None:
         """Return why the layer cannot be extracted, or None if it can."""
@@ -53,9 +56,11 @@ class Obstacles:
             return reason
         shape, rows = self._batch_shapes.get(entry), TRIAL_ROWS[-1]
         if entry.node not in self._checkpoint.input_dependent_nodes:
-            return "It depends on no input, so it has no row per input."
+            return "This layer does not depend on any input, so it has no row per input."
         if is_known(shape) and rows not in shape and (not shape or shape[0] % rows):
-            return "It has no row per input. Extractor.forward can compute it."
+            return (
+                "This layer has no row per input. To compute it in Python, use Extractor.forward."
+            )
         return None
 
     def list_conditions(self, node: Node) -> list[str]:
@@ -63,7 +68,7 @@ class Obstacles:
         return list(filter(None, [self._only_in_mxnet.get(node), self._mixing.get(node)]))
 
     @staticmethod
-    def _spread(reasons: dict[Node, str], node: Node, own: str | None) -> None:
+    def _inherit_reason(reasons: dict[Node, str], node: Node, own: str | None) -> None:
         """Give a node the reason of its first input that has one, or else its own."""
         inherited = (reasons[x.node] for x in node.read_inputs if x.node in reasons)
         if reason := next(inherited, own):
@@ -80,11 +85,17 @@ class Obstacles:
                 return str(error)
         elif self._checkpoint.roles[node.name] is not Role.WEIGHT:
             if not is_known(self._shapes.get(Entry(node))):
-                return f"The shape of {node.name} is unknown. Run view with --shape."
+                return (
+                    f"The shape of {node.name} is unknown. Write this page again with `mxinspect "
+                    "view MODEL --shape ...`."
+                )
         elif node.name not in self._weights:
             if self._checkpoint.params_path is None:
-                return "The model has no weights. Run view with --params to name their file."
-            return f"It needs {node.name}, which is missing from the weights."
+                return (
+                    "The model has no weights. Write this page again with `mxinspect view MODEL "
+                    "--params FILE`."
+                )
+            return f"This layer needs {node.name}, which is missing from the weights."
         return None
 
     def _lower_all(self) -> None:
@@ -110,11 +121,11 @@ class Obstacles:
 
         later = self._graph.downstream([failed])
         for node in (each for each in self._graph.nodes if each in later):
-            own = f"It needs the mxnet extra. {reason}" if node is failed else None
-            self._spread(self._only_in_mxnet, node, own)
+            own = f"This layer needs the mxnet extra. {reason}" if node is failed else None
+            self._inherit_reason(self._only_in_mxnet, node, own)
             if node in self._only_in_mxnet:
                 refusal = f"Cannot compute {node}: neither mxinspect nor MXNet 1.9.1 supports it."
-                self._spread(self._refusals, node, None if is_in_mxnet(node) else refusal)
+                self._inherit_reason(self._refusals, node, None if is_in_mxnet(node) else refusal)
 
     def _infer_batch_shapes(self) -> dict[Entry, Shape]:
         """Return the shapes for a large batch, or none if the graph fixes the batch size."""
@@ -133,5 +144,6 @@ class Obstacles:
         if node.operator.is_row_wise_at(len(self._shapes.get(node.inputs[0], ()))):
             return None
         return (
-            f"extract first tests that {node} keeps the inputs of a batch apart, and stops if not."
+            f"Before it runs, extract tests that {node} keeps the inputs of a batch apart. It "
+            "stops if the test fails."
         )
