@@ -7,7 +7,6 @@ from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import CheckpointError, abridge, install_hint
 from mxinspect.exports.source.names import make_identifier, shorten_gluon_names
 from mxinspect.graph.roles import Role
-from mxinspect.planning.starting import get_whole_graph
 from mxinspect.types import Arrays
 
 _TORCH_WRAPPERS = ("module.", "_orig_mod.")  # the prefixes of DataParallel and torch.compile
@@ -46,6 +45,8 @@ def rename_torch_weights(checkpoint: Checkpoint, given: Arrays) -> tuple[Arrays,
 
 def _may_be_source(checkpoint: Checkpoint, keys: Collection[str]) -> bool:
     """Return whether any key is like those of exported source: a module's, or a lone tensor's."""
+    from mxinspect.planning.starting import get_whole_graph  # it imports the engines
+
     short = shorten_gluon_names(get_whole_graph(checkpoint))
     lone = {
         make_identifier(x) for name in checkpoint.weights for x in (name, short.get(name, name))

@@ -25,9 +25,10 @@ def _find_range_conflicts(original: Checkpoint, tuned: Checkpoint) -> dict[str, 
         old, new = before[name].preset, after[name].preset
         are_known = before[name].values is Basis.WEIGHTS and not after[name].candidates
         if are_known and not (old.is_similar(new) and old.bgr == new.bgr):
+            # The reason is stored, and any command may print it, so it names no flags.
             reason = (
-                f"The new weights suggest `{new.format_flags()}`, "
-                f"but the model's own weights suggest `{old.format_flags()}`."
+                f"The new weights suggest one pixel range ({new}), but the model's own weights "
+                f"suggest another ({old})."
             )
             conflicts[name] = replace(before[name], values=Basis.UNKNOWN, reason=reason)
     return conflicts
