@@ -123,7 +123,7 @@ def test_an_interrupted_run_is_continued(extract, monkeypatch, name):
     [
         ({"min_score": 0.5}, "min_score from 0.8 to 0.5"),
         ({"faces": detector(0.2)}, "face detection changed"),
-        ({"faces": None}, "made with --faces"),
+        ({"faces": None}, "made with face detection"),
         ({"every": 1}, "made without video sampling"),
     ],
 )

@@ -319,7 +319,7 @@ def test_queries_are_aligned_or_refused(folder, extract, cli):
         assert (best["id"], best["score"]) == ("b.png", pytest.approx(1, abs=1e-4))
     refused = cli("search", path, folder / "b.png")
     assert refused.status != 0
-    assert "--faces DETECTOR" in refused.err
+    assert "a face detector (--faces)" in refused.err
 
 
 def test_pictures_find_the_images_of_aligned_rows(folder, extract):

@@ -117,6 +117,15 @@ def test_a_run_names_the_flag_if_it_would_help(
     assert caplog.text.count("fast_decode=True") == is_told
 
 
+def test_a_short_run_gets_no_advice(demo, photos, tmp_path, monkeypatch, caplog):
+    watch = RunStatus("onnxruntime", ("cpu",))
+    watch.seconds["decode"] = 2
+    monkeypatch.setattr("mxinspect.running.session.RunStatus", lambda *_: watch)
+    caplog.set_level("INFO", "mxinspect")
+    mxinspect.extract(demo, photos, "fc7", tmp_path / "f.h5")
+    assert "fast_decode" not in caplog.text.replace(str(tmp_path), "")
+
+
 def test_faces_are_still_cut_from_the_whole_photo(corpus, caplog):
     model, rows = mxinspect.load(corpus / "trained/mobilefacenet-y1"), []
     options = {"faces": corpus / "faces/retinaface-v1", "detect_size": 320}
