@@ -58,7 +58,7 @@ def test_a_nan_weight_is_located(face_model, faces):
     found = mxinspect.probe(plant(face_model, f"{CONV}_weight", (3, 0, 0, 0), np.nan), faces)
     assert found.first_not_finite == f"{CONV}_output"
     assert found.first_constant is None
-    assert f"The weight {CONV}_weight is damaged: 1 of 32,768 values are NaN." in found.verdict
+    assert f"The weight {CONV}_weight is damaged: 1 of 32,768 values is NaN." in found.verdict
     assert {x.name: x.not_finite for x in found.layers}[f"{CONV}_output"] == 6 * 14 * 14
 
 

@@ -93,7 +93,7 @@ def test_a_constant_from_a_file_is_named_without_the_home_folder(cli, tmp_path, 
     monkeypatch.setenv("HOME", str(tmp_path))
     gain = Node.apply("Reshape", "gain", Entry(Node("data1")), shape=(1, 8, 1, 1))
     prefix = save_model(Path("net"), [Node.apply("broadcast_mul", "b", convolve("a", DATA), gain)])
-    with pytest.raises(mxinspect.UsageError, match=r"names ~/gain\.npy, not a readable"):
+    with pytest.raises(mxinspect.UsageError, match=r"~/gain\.npy is not a readable"):
         mxinspect.load(prefix, constants={"data1": "~/gain.npy"})
     np.save("gain.npy", np.arange(8)[None])
     model = mxinspect.load(prefix, constants={"data1": Path("~/gain.npy")})

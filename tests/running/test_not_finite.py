@@ -148,6 +148,6 @@ def test_verify_fails_where_both_sides_agree_on_nan(cli, tmp_path):
 def test_export_that_gives_only_nan_is_not_written(tmp_path, name):
     if name.endswith(".py"):
         need_module("torch")
-    with pytest.raises(mxinspect.OutputError, match="first arises in root_output"):
+    with pytest.raises(mxinspect.OutputError, match="first such layer is root_output"):
         mxinspect.export(roots(-1), tmp_path / name)
     assert not any(tmp_path.iterdir())
