@@ -10,9 +10,12 @@ from PIL import Image
 
 import mxinspect
 from mxinspect.checkpoint.write import write_checkpoint
+from mxinspect.inputs.checksums import checksum
+from mxinspect.inputs.stamps import NO_STAT
 from mxinspect.model import view_of
 from mxinspect.neighbours import vectors
 from mxinspect.neighbours.nearest import find_nearest
+from mxinspect.pictures.stored_inputs import RowOrigin, find_samples
 from tests.support import ROOT, SAMPLES, peak_memory, stop_after
 
 SEVEN = SAMPLES / "7/027.png"
@@ -287,3 +290,9 @@ def test_sheet_says_what_it_leaves_out(cli, demo, tmp_path, monkeypatch):
     outcome = cli("search", path, "--all", "--min-score", "-1", "--sheet", tmp_path / "s.png")
     assert (texts.count("and 79 more"), texts[-1]) == (2, "Queries not shown: 98")
     assert "leaves out 158" in outcome.err
+
+
+@pytest.mark.parametrize("has_landmarks", [False, True])
+def test_a_sheet_compares_the_whole_checksum_unless_landmarks_alter_it(has_landmarks):
+    origin = RowOrigin(SEVEN.name, (*NO_STAT, checksum(SEVEN) ^ 1), {}, has_landmarks)
+    assert list(find_samples([origin], SEVEN.parent)) == [SEVEN if has_landmarks else None]
