@@ -1,4 +1,4 @@
-"""Writing a file, or a set of them, so that it appears whole or not at all."""
+"""Naming files, and writing one or a set of them so that it appears whole or not at all."""
 
 import errno
 import glob
@@ -24,6 +24,11 @@ FORMAT_SUFFIXES = frozenset(
     .zip""".split()
 )
 """The suffixes of well-known formats. A command refuses one whose format it does not write."""
+
+
+def expand_home(name: str | os.PathLike[str]) -> Path:
+    """Return a path with a leading `~` expanded. Unlike pathlib, accept a name such as `~a.png`."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 @contextmanager

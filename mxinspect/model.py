@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checkpoint.constants import store_constants
-from mxinspect.checkpoint.locate import expand_home
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import CheckpointError, LayerError, OutputError, UsageError, did_you_mean
 from mxinspect.exports.replacing import apply_update, read_base_checkpoint, replace_in_memory
+from mxinspect.files import expand_home
 from mxinspect.findings.shape.model_inputs import Origin, find_inputs, warn_of_inferred_shapes
 from mxinspect.graph.graph import Graph
 from mxinspect.graph.inference import infer_shapes

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Unpack
 from mxinspect.api.weights import attach_zoo_graphs, open_checkpoint
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import UsageError
+from mxinspect.files import expand_home
 from mxinspect.graph.graph import list_layer_names
 from mxinspect.inspection.diff import Diff, compare_checkpoints
 from mxinspect.model import Model, view_of
@@ -38,7 +39,7 @@ def diff(
             "The options for layers, images and devices need inputs to run the models on. Pass "
             "inputs, or leave those options out."
         )
-    paths = (Path(x).expanduser() for x in (model, other) if not isinstance(x, Model))
+    paths = (expand_home(x) for x in (model, other) if not isinstance(x, Model))
     if files := [path for path in paths if may_be_output(path)]:
         return _compare_files(files, has_inputs=inputs is not None)
     old, new = attach_zoo_graphs([open_checkpoint(model), open_checkpoint(other)], network)

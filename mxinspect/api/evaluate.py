@@ -1,11 +1,11 @@
 """`evaluate`: face verification on pairs of images."""
 
-from pathlib import Path
 from typing import Unpack
 
 from mxinspect.api.options import ExtractOptions, parse_options
 from mxinspect.checks.evaluate import Verification, score_pairs
 from mxinspect.errors import refuse_url
+from mxinspect.files import expand_home
 from mxinspect.model import Model, view_of
 from mxinspect.neighbours.metrics import check_far
 from mxinspect.planning.defaults import choose_cut
@@ -34,5 +34,5 @@ def evaluate(
     check_far(far)
     recipe, resources = parse_options({"flip": True, **options}, ExtractOptions)
     cut = choose_cut(view_of(model), layer, recipe)
-    folder = Path(root).expanduser() if root else None
-    return score_pairs(Path(pairs).expanduser(), folder, cut, recipe, resources, far)
+    folder = expand_home(root) if root else None
+    return score_pairs(expand_home(pairs), folder, cut, recipe, resources, far)

@@ -14,7 +14,7 @@ from mxinspect.exports.halving import halve_weights
 from mxinspect.exports.mxnet_files import export_checkpoint
 from mxinspect.exports.onnx_file import export_onnx
 from mxinspect.exports.spec import ExportSpec, make_export_spec, needs_native_size, with_native_size
-from mxinspect.files import FORMAT_SUFFIXES
+from mxinspect.files import FORMAT_SUFFIXES, expand_home
 from mxinspect.findings.role.outputs import find_result_layers
 from mxinspect.findings.shape.model_inputs import find_inputs, warn_of_inferred_shapes
 from mxinspect.graph.graph import list_layer_names
@@ -63,7 +63,7 @@ def export(
     `opset` is the ONNX opset, from 11 to 18 (the default). Other keywords are as in `Extractor`.
     """
     refuse_url(output)
-    path, view = Path(output).expanduser(), view_of(model)
+    path, view = expand_home(output), view_of(model)
     suffix = path.suffix.lower()
     layers, start = list_layer_names(layers), list_layer_names(start)
     if suffix in (".onnx", ".py") and not (layers or view.heads):  # labels and losses are left out

@@ -1,12 +1,12 @@
 """`extract`: computing layers for many inputs, and storing the rows in a file."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Literal, Unpack
 
 from mxinspect.api.options import ExtractOptions, parse_options
 from mxinspect.engines.resources import Ray
 from mxinspect.errors import UsageError
+from mxinspect.files import expand_home
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.sources.part import Part, PartNumber
 from mxinspect.model import Model, view_of
@@ -74,7 +74,7 @@ def extract(
             f"Ray assigns the devices, so you cannot pass {option('--gpus')} or "
             f"{option('--devices')}. Set the GPUs of each worker with {option('--ray-gpus')}."
         )
-    crops_folder = None if crops is None else Path(crops).expanduser()
+    crops_folder = None if crops is None else expand_home(crops)
     if crops_folder:
         refuse_folder_among_inputs(crops_folder, inputs)
     view, (recipe, resources) = view_of(model), parse_options(options, ExtractOptions)

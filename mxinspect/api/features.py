@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, cast
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from mxinspect.cpus import limit_cpus
 from mxinspect.errors import OutputError, UsageError, refuse_url
+from mxinspect.files import expand_home
 from mxinspect.neighbours.galleries import check_comparable, is_fed_from, open_if_output
 from mxinspect.neighbours.metrics import check_far
 from mxinspect.neighbours.outputs import find_output_errors, score_output
@@ -71,7 +71,7 @@ class Features:
 
     def __init__(self, path: PathLike) -> None:
         refuse_url(path)
-        self.path = Path(path).expanduser()
+        self.path = expand_home(path)
         self._file = open_output(self.path)
 
     @property
@@ -169,7 +169,7 @@ class Features:
             if sheet:
                 drawn = image_search.StoredQueries(probes) if probes else asked
                 root, overwrite = options.get("root"), options.get("overwrite", False)
-                path = Path(sheet).expanduser()
+                path = expand_home(sheet)
                 results = image_search.add_sheet(results, file, drawn, path, root, overwrite)
             return _close_afterwards(results, opened.pop_all())
 

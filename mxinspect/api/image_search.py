@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mxinspect.errors import CheckpointError, UsageError
+from mxinspect.files import expand_home
 from mxinspect.inputs.batches import RowBatch, with_row_ids
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.sources.folders import exists
@@ -112,7 +113,7 @@ def add_sheet(
 ) -> Iterator[Neighbours]:
     """Pass the results on, and draw them on a sheet at the end. Those for `asked` come first."""
     check_sheet_name(sheet)
-    base = Path(root or file.info.inputs_root).expanduser()
+    base = expand_home(root or file.info.inputs_root)
     read = [file.path, *(asked.read if asked else ())]
     if sheet.exists():  # it may be any of the stored images, drawn or not
         read.append(list_input_files(file, base))

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from mxinspect.errors import OutputError, UsageError, refuse_url
+from mxinspect.files import expand_home
 from mxinspect.notices import log
 from mxinspect.running.failures import FailureLimit
 from mxinspect.running.guard import guard_outputs, protect_inputs
@@ -74,7 +75,7 @@ def _expand_globs(names: PathLike | Iterable[PathLike]) -> Iterator[Path]:
     """Yield each path, or the matches of a pattern, which not every shell expands."""
     for name in [names] if isinstance(names, str | os.PathLike) else names:
         refuse_url(name)
-        path = Path(name).expanduser()
+        path = expand_home(name)
         if path.exists() or not glob.has_magic(str(path)):
             yield path
         elif matches := sorted(glob.glob(str(path))):  # noqa: PTH207 (may be absolute)

@@ -5,6 +5,7 @@ from typing import Unpack
 
 from mxinspect.api.options import Options, parse_options
 from mxinspect.errors import UsageError
+from mxinspect.files import expand_home
 from mxinspect.graph.graph import list_layer_names
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.sources.memory import HeldSamples
@@ -34,7 +35,7 @@ def draw_graph(
     overwrite: bool = False,
 ) -> Path:
     """Draw the graph from `first` to `last`, highlighting `layers` and dimming unneeded ones."""
-    view, output = view_of(model), Path(output).expanduser()
+    view, output = view_of(model), expand_home(output)
     guard_outputs([output], view.checkpoint, overwrite=overwrite)
     diagram = build_diagram(view, list_layer_names(layers), (first, last), collapse, weights, shape)
     write_diagram(diagram, output)
@@ -59,7 +60,7 @@ def draw_activations(
     view, (recipe, resources) = view_of(model), parse_options(options)
     cut = choose_cut(view, layer, recipe)
     source = list_inputs(cut, recipe, image)
-    output = Path(output).expanduser()
+    output = expand_home(output)
     guard_outputs([output], cut.checkpoint, source, recipe, overwrite=overwrite)
     with open_run(cut, recipe, resources, HeldSamples([next(source.samples([0]))], 0)) as run:
         draw_maps(compute_maps(run, source.ids[0]), channels, output)
@@ -85,8 +86,8 @@ def draw_map(
     from mxinspect.pictures.stored_inputs import list_input_files
     from mxinspect.store.formats import open_output
 
-    features, output = Path(features).expanduser(), Path(output).expanduser()
-    moved = Path(root).expanduser() if root else None
+    features, output = expand_home(features), expand_home(output)
+    moved = expand_home(root) if root else None
     guard_outputs([output], features, overwrite=overwrite)
     suffix = check_suffix(output, _MAP_SUFFIXES)
     if moved and suffix != ".html":

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Unpack
 
 from mxinspect.api.options import ExtractOptions, parse_options
 from mxinspect.checkpoint.view import View
 from mxinspect.errors import UsageError
+from mxinspect.files import expand_home
 from mxinspect.findings.role.task import Task, TaskFinding, infer_task
 from mxinspect.inputs.opening import Inputs
 from mxinspect.media.preprocess import Preprocess
@@ -112,7 +112,7 @@ def _predict_inputs(view: View, inputs: Inputs, options: PredictOptions) -> Iter
         else:
             found = read_predictions(run, choose_reader(finding, run.plan, selection))
         if draw and source:
-            found = Drawings(Path(draw).expanduser(), run, source, overwrite).draw_each(found)
+            found = Drawings(expand_home(draw), run, source, overwrite).draw_each(found)
         yield from found
 
 

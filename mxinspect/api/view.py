@@ -10,6 +10,7 @@ from typing import Any
 from mxinspect.api.options import parse_options
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.checks.every_layer import ExposedCut
+from mxinspect.files import expand_home
 from mxinspect.inputs.opening import Inputs
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, load, view_of
@@ -59,7 +60,7 @@ def view(
     `inputs` add the findings of `probe`, and the feature maps of the first image. `shape`,
     `preset`, `preprocess` and `threads` are those of `Extractor`.
     """
-    path, part = None if output is None else Path(output).expanduser(), view_of(model)
+    path, part = None if output is None else expand_home(output), view_of(model)
     if path:
         check_suffix(path, [".html"])
     recipe, resources = parse_options(

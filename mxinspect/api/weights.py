@@ -6,9 +6,9 @@ from pathlib import Path
 
 from mxinspect.architectures.recognise import recognise_network
 from mxinspect.checkpoint.checkpoint import Checkpoint
-from mxinspect.checkpoint.locate import expand_home
 from mxinspect.errors import CheckpointError, UsageError
 from mxinspect.exports.replacing import apply_update, is_update, read_base_checkpoint
+from mxinspect.files import expand_home
 from mxinspect.inspection.health import Weights, check_weights
 from mxinspect.model import Model, explain_feature_files, view_of
 from mxinspect.types import PathLike, ShapeOption

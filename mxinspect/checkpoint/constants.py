@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
-from mxinspect.checkpoint.locate import expand_home
 from mxinspect.errors import UsageError, abridge
+from mxinspect.files import expand_home
 from mxinspect.graph.node import Node
 from mxinspect.graph.roles import Role
 from mxinspect.ndarrays.stored import Stored, StoredArrays

@@ -10,6 +10,7 @@ from pathlib import Path
 from mxinspect.checkpoint.documents import starts_like_json
 from mxinspect.checkpoint.sidecars import HYPERPARAMETERS
 from mxinspect.errors import CheckpointError, UsageError, abridge, did_you_mean
+from mxinspect.files import expand_home
 from mxinspect.ndarrays.contents import File, reading
 from mxinspect.notices import log
 from mxinspect.signatures import (
@@ -20,7 +21,6 @@ from mxinspect.signatures import (
     has_safetensors_signature,
 )
 from mxinspect.spelling import has_option, option
-from mxinspect.types import PathLike
 
 _SYMBOL = "-symbol.json"
 _MXNET_WEIGHTS = (".params", ".nd")
@@ -43,11 +43,6 @@ class ModelFiles:
     synset: File | None = None
     is_alone: bool = True
     """Whether the folder holds no other model that the synset might belong to."""
-
-
-def expand_home(name: PathLike) -> Path:
-    """Return a path with a leading `~` expanded. Unlike pathlib, accept an unknown user."""
-    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def locate_model(model: str, epoch: int | None = None, params: Path | None = None) -> ModelFiles:

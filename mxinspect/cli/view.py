@@ -12,6 +12,7 @@ import mxinspect
 from mxinspect.cli.options import LoadedModel, Overwrite, output_option
 from mxinspect.cli.output import print_lines
 from mxinspect.cli.run_options import ImageFlags, Threads
+from mxinspect.files import expand_home
 
 _INPUT_HELP = (
     "Optional inputs, as for `extract`. They add layer statistics and feature maps to the page."
@@ -34,7 +35,7 @@ def view(
     mxinspect.view(model, inputs or None, output, overwrite=overwrite, threads=threads, **images)
     print_lines([str(output)])
     if sys.stdout.isatty() and _has_desktop():
-        webbrowser.open(output.expanduser().resolve().as_uri())
+        webbrowser.open(expand_home(output).resolve().as_uri())
 
 
 def _has_desktop() -> bool:

@@ -182,7 +182,7 @@ def _as_single_source(inputs: Any) -> Source | None:
 
 
 def _expand_home(path: PathLike) -> str:
-    """Return a path as text, with a leading `~` replaced as a shell would replace it."""
+    """Expand a leading `~`, and keep the rest as it was typed, because it may become an id."""
     return os.path.expanduser(os.fsdecode(path))  # noqa: PTH111 (pathlib raises on an unknown user)
 
 

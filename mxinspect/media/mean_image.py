@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mxinspect.errors import InputError, UsageError, abridge
+from mxinspect.files import expand_home
 from mxinspect.ndarrays.casting import fits_dtype
 from mxinspect.spelling import option
 from mxinspect.types import Array, PathLike
@@ -20,7 +21,7 @@ class MeanImage:
         if isinstance(given, np.ndarray):
             values = given
         else:
-            self.path = Path(os.path.expanduser(given))  # noqa: PTH111 (pathlib may raise)
+            self.path = expand_home(given)
             values = _read_mean_file(self.path)
         if values.ndim == 4 and len(values) == 1:
             values = values[0]

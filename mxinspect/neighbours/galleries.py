@@ -3,13 +3,13 @@
 import os
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from mxinspect.errors import InputError, OutputError, abridge
+from mxinspect.files import expand_home
 from mxinspect.inputs.checksums import strip_landmarks
 from mxinspect.inputs.labels import find_class_numbers
 from mxinspect.inputs.sources.folders import is_file
@@ -58,7 +58,7 @@ def open_if_output(name: object, opened: ExitStack) -> RowReader | None:
     """Open a file that `extract` wrote. Inputs can be tables, arrays and HDF5 files as well."""
     if not isinstance(name, str | os.PathLike):
         return None
-    path = Path(name).expanduser()
+    path = expand_home(name)
     path = path.resolve() if is_file(path) and path.is_symlink() else path
     if not (is_file(path) and may_be_output(path)):
         return None

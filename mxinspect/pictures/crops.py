@@ -16,6 +16,7 @@ from PIL import Image
 
 from mxinspect.cpus import map_in_threads
 from mxinspect.errors import OutputError, UsageError
+from mxinspect.files import expand_home
 from mxinspect.inputs.opening import Inputs
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.part import Part
@@ -137,7 +138,7 @@ def refuse_folder_among_inputs(folder: Path, inputs: Inputs) -> None:
 
 def _would_list_crops(name: PathLike, folder: Path) -> bool:
     """Return whether a folder of inputs, or a recursive glob, includes the PNGs of this folder."""
-    real = os.path.realpath(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises on `~x.jpg`)
+    real = os.path.realpath(expand_home(name))
     is_matched = "**" in real and fnmatch(str(folder / "0.png"), real.replace(f"**{os.sep}", "*"))
     return is_matched or folder.is_relative_to(real)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from mxinspect import signatures
 from mxinspect.checkpoint.checkpoint import Checkpoint
 from mxinspect.errors import OutputError, UsageError, refuse_url
-from mxinspect.files import writing
+from mxinspect.files import expand_home, writing
 from mxinspect.inputs.source import Source
 from mxinspect.inputs.sources.folders import read_head
 from mxinspect.media.mean_image import MeanImage
@@ -66,7 +66,7 @@ def _list_input_files(read: Readable, with_images: bool) -> Iterator[Path]:
         case Checkpoint():
             paths = read.symbol_path, read.params_path, read.base_path, read.sidecar_path
             yield from filter(None, paths)
-            yield from (path.expanduser() for path in read.constant_paths.values())
+            yield from (expand_home(path) for path in read.constant_paths.values())
         case Recipe(preprocess=given, faces=detector):
             if given and isinstance(given.mean, MeanImage):
                 yield from filter(None, [given.mean.path])

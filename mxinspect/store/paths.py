@@ -8,7 +8,7 @@ from typing import Literal
 
 from mxinspect import signatures
 from mxinspect.errors import UsageError, refuse_url
-from mxinspect.files import FORMAT_SUFFIXES
+from mxinspect.files import FORMAT_SUFFIXES, expand_home
 from mxinspect.inputs.sources.folders import read_head
 from mxinspect.types import PathLike
 
@@ -45,7 +45,7 @@ class OutputPaths:
     def for_writing(cls, output: PathLike, overwrite: bool) -> "OutputPaths":
         """Check the name of an output, and return its paths. A symbolic link is followed."""
         refuse_url(output)
-        path = Path(output).expanduser()
+        path = expand_home(output)
         if path.is_dir() or os.fspath(output).endswith(("/", os.sep)):
             raise UsageError(f"{path} is a folder. Name a file, such as {path / 'features.h5'}.")
         is_special = path.name == "-" or (path.exists() and not path.is_file())

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
+import mxinspect
 from mxinspect import Preprocess
 from mxinspect.inputs.opening import open_source
 from tests.support import SAMPLES
@@ -31,3 +32,12 @@ def test_the_root_of_a_list_may_be_too(tmp_path):
 def test_a_mean_image_may_be_too(tmp_path):
     np.save(tmp_path / "mean.npy", np.ones((3, 4, 4)))
     assert Preprocess(mean="~/mean.npy").mean.path == tmp_path / "mean.npy"
+
+
+def test_a_name_that_only_starts_with_a_tilde_is_an_ordinary_file(demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mxinspect.extract(demo, SAMPLES / "7", "fc7", "~rows.h5")
+    mxinspect.draw_graph(demo, "~net.dot")
+    with mxinspect.open_features("~rows.h5") as features:
+        assert len(features.ids) == 10
+    assert (tmp_path / "~net.dot").exists()

@@ -7,6 +7,7 @@ from pathlib import Path
 from mxinspect.checks.ports.base import Port
 from mxinspect.engines.placement import ENGINES
 from mxinspect.errors import DeviceError, UsageError, install_hint, refuse_url
+from mxinspect.files import expand_home
 from mxinspect.spelling import option
 
 
@@ -17,7 +18,7 @@ def is_port(against: object) -> bool:
 
 def open_port(against: object) -> Port:
     """Open an ONNX file or a torch module, or run the Python file that makes one."""
-    path = Path(against).expanduser() if isinstance(against, str | os.PathLike) else None
+    path = expand_home(against) if isinstance(against, str | os.PathLike) else None
     if path:
         refuse_url(against)
         if path.suffix.lower() not in (".onnx", ".py"):

@@ -3,9 +3,9 @@
 import re
 
 from mxinspect.checkpoint.checkpoint import Checkpoint
-from mxinspect.checkpoint.locate import expand_home
 from mxinspect.checkpoint.sidecars import MAX_SYNSET_BYTES, Synset
 from mxinspect.errors import InputError
+from mxinspect.files import expand_home
 from mxinspect.inputs.tables.encodings import detect_encoding
 from mxinspect.notices import log
 from mxinspect.spelling import option
