@@ -45,20 +45,34 @@ def encode_classes(names: Iterable[str]) -> tuple[Array, list[str]] | tuple[None
     return np.array([ranks.get(name, NO_CLASS) for name in composed], np.int64)[coded], classes
 
 
-def find_class_numbers(labels: Array | None, classes: Sequence[str] | None, count: int) -> Array:
+def find_class_numbers(
+    labels: Array | None, classes: Sequence[str] | None, count: int, signs: bool | None = None
+) -> Array:
     """Return the class number of each of `count` rows, or NaN for a row that has no class.
 
     The class is a row's first label, provided that all those are whole numbers. As in Hugging Face
     and scikit-learn, -1 means no class, except among binary labels that are written as -1 and +1.
+    `signs` says whether they are, for labels that are only a part of a data set.
     """
     unlabelled = np.full(count, np.nan)
     if labels is None or not labels.size:
         return unlabelled
-    first = labels.reshape(len(labels), -1)[:, 0].astype(np.float64)
+    first = _get_first_labels(labels)
     first[np.isinf(first)] = np.nan
-    if classes or np.unique(first[~np.isnan(first)]).tolist() != [-1, 1]:
+    if classes or not (are_signs([labels]) if signs is None else signs):
         first[first == NO_CLASS] = np.nan
     return first if np.array_equal(first, np.round(first), equal_nan=True) else unlabelled
+
+
+def are_signs(parts: Iterable[Array | None]) -> bool:
+    """Return whether these arrays of labels together have exactly the classes -1 and +1."""
+    firsts = [_get_first_labels(x) for x in parts if x is not None and x.size]
+    found = np.unique(np.concatenate([[], *firsts]))
+    return bool(found[np.isfinite(found)].tolist() == [-1, 1])
+
+
+def _get_first_labels(labels: Array) -> Array:
+    return labels.reshape(len(labels), -1)[:, 0].astype(np.float64)
 
 
 def get_top_folder(name: str) -> str:

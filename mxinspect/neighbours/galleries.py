@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 from mxinspect.errors import InputError, OutputError, abridge
 from mxinspect.files import expand_home
 from mxinspect.inputs.checksums import strip_landmarks
-from mxinspect.inputs.labels import find_class_numbers
+from mxinspect.inputs.labels import are_signs, find_class_numbers
 from mxinspect.inputs.sources.folders import is_file
 from mxinspect.inputs.stamps import NO_CHECKSUM
 from mxinspect.neighbours.nearest import InputKeys
@@ -117,7 +117,9 @@ def pair_outputs(gallery: RowReader, probes: RowReader) -> Pairing:
     """Match the classes of two outputs by name, and their inputs by content."""
     files, codes = (gallery, probes), dict[str, int]()
     has_numbers = not all(file.classes for file in files)
-    labels, names = zip(*(_renumber_classes(x, codes, has_numbers) for x in files), strict=True)
+    signs = are_signs(file.labels for file in files if not file.classes)
+    renumbered = (_renumber_classes(file, codes, has_numbers, signs) for file in files)
+    labels, names = zip(*renumbered, strict=True)
     for file, found in zip(files, names, strict=True):
         if not found:
             raise InputError(f"{file.path} {_NO_CLASSES}")
@@ -158,14 +160,16 @@ def _read_checksums(file: RowReader) -> Array | None:
 
 
 def _renumber_classes(
-    file: RowReader, codes: dict[str, int], has_numbers: bool
+    file: RowReader, codes: dict[str, int], has_numbers: bool, signs: bool
 ) -> tuple[Labels, list[str]]:
     """Return an output's labels as the codes of their names, and the names. It adds to `codes`.
 
-    If either output `has_numbers` as its labels, a folder called 007 is the class 7.
+    If either output `has_numbers` as its labels, a folder called 007 is the class 7. If the
+    numbers of both outputs are `signs`, -1 is a class.
     """
-    rows, classes = file.read_class_numbers(), file.classes
-    numbers = np.append(rows, _read_rowless_labels(file) if not np.isnan(rows).all() else [])
+    classes = file.classes
+    rows = find_class_numbers(file.labels, classes, len(file.status), signs)
+    numbers = np.append(rows, [] if np.isnan(rows).all() else _read_rowless_labels(file, signs))
     is_labelled = ~np.isnan(numbers)
     distinct, places = np.unique(numbers[is_labelled].astype(np.int64), return_inverse=True)
     names = [classes[number] if classes else str(number) for number in distinct.tolist()]
@@ -176,9 +180,9 @@ def _renumber_classes(
     return Labels(numbers[: len(rows)], numbers[len(rows) :]), names
 
 
-def _read_rowless_labels(file: RowReader) -> Array:
+def _read_rowless_labels(file: RowReader, signs: bool) -> Array:
     """Return the class number of each input that failed or had no face, if it has no row."""
     if not isinstance(file, RecordReader) or (labels := file.input_labels) is None:
         return np.empty(0)
     inputs = np.concatenate([file.find_rowless_inputs(x) for x in (Status.DONE, Status.FAILED)])
-    return np.asarray(find_class_numbers(labels, file.classes, len(labels))[inputs])
+    return np.asarray(find_class_numbers(labels, file.classes, len(labels), signs)[inputs])

@@ -377,3 +377,13 @@ def test_a_probe_without_a_row_or_a_label_is_left_out(demo, tmp_path):
     labelled = [*digits(slice(2, 4), [0, 1], str), (tmp_path / "gone.png", -1)]
     found = score(known, extract_list(demo, tmp_path / "p.h5", labelled, every=1))
     assert (found.probes.scored, found.probes.unlabelled) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    ("known", "asked", "unlabelled"), [([-1, 1], [-1, -1], 0), ([0, 1], [-1, 1], 1)]
+)
+def test_both_files_decide_whether_minus_one_is_a_class(tmp_path, known, asked, unlabelled):
+    gallery = store(tmp_path / "g.h5", np.eye(2), known)
+    probes = store(tmp_path / "p.h5", np.eye(2)[[int(x == 1) for x in asked]], asked)
+    found = score(gallery, probes)
+    assert (found.accuracy, found.probes.unlabelled) == (1, unlabelled)
