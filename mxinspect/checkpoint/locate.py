@@ -101,10 +101,12 @@ class _ModelFinder:
 
     def find_in_folder(self, path: Path) -> ModelFiles:
         files = _list_model_files(path).values()
-        archives = [file for file in files if _is_archive_in_folder(file)]
+        # SageMaker's model may lie beside the archive that it was unpacked from.
+        zipped = [file for file in files if _is_sagemaker_zip(file)]
+        archives = [file for file in files if file.name.endswith(_ARCHIVES)] or zipped
         if len(archives) == 1 and not any(f.name.endswith((_SYMBOL, *_WEIGHTS)) for f in files):
             return self._find_from_file(archives[0].path)
-        others = [file for file in files if file not in archives]
+        others = [file for file in files if file not in archives + zipped]
         if len(archives) > 1 and not (_list_symbols(others) or _list_weights(others)):
             names = abridge(str(file.path) for file in archives)
             raise CheckpointError(f"{path} holds several archives. Name one of {names}.")
@@ -218,10 +220,9 @@ def _list_weights(files: list[File]) -> list[File]:
     return named or [f for f in files if _has_no_extension(f) and _looks_like_weights(f)]
 
 
-def _is_archive_in_folder(file: File) -> bool:
-    """Return whether a file is an archive. SageMaker's model is a zip with no extension."""
-    is_sagemaker_zip = file.name == _SAGEMAKER and bytes(file.content()[:4]) in ZIP
-    return is_sagemaker_zip or file.name.endswith(_ARCHIVES)
+def _is_sagemaker_zip(file: File) -> bool:
+    """Return whether a file is SageMaker's model as a zip, which has no extension."""
+    return file.name == _SAGEMAKER and bytes(file.content()[:4]) in ZIP
 
 
 def _describe_several_models(place: Path, models: list[File]) -> str:

@@ -77,6 +77,12 @@ def test_the_advice_for_a_two_host_sagemaker_archive_works(demo, tmp_path):
         assert mxinspect.load(model).layers() == demo.layers()
 
 
+def test_a_sagemaker_archive_opens_from_the_folder_that_it_was_unpacked_in(demo, tmp_path):
+    members = {"model_algo-1": making.zip_bytes(DEMO)}
+    folder = write_files(tmp_path / "job", members | {"model.tar.gz": making.tar_bytes(members)})
+    assert mxinspect.load(folder).layers() == demo.layers()
+
+
 def test_a_folder_of_archives_lists_them(tmp_path):
     write_files(tmp_path, dict.fromkeys(["a.zip", "b.zip"], making.zip_bytes(DEMO)))
     with pytest.raises(CheckpointError, match=r"several archives\. Name one of .*a\.zip, .*b\.zip"):
