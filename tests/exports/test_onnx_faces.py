@@ -96,7 +96,7 @@ def test_the_example_shape_may_have_several_rows(corpus, tmp_path, portrait):
 
 def test_verify_compares_the_maps_of_a_file_with_faces(cli, corpus, tmp_path):
     path, detector = tmp_path / "net.onnx", corpus / "faces/retinaface-v1"
-    assert "Guessed" not in cli("export", detector, "--preprocess", "-o", path).err
+    assert "is a guess" not in cli("export", detector, "--preprocess", "-o", path).err
     assert cli("verify", detector, "--against", path).status == 0
     outcome = cli("verify", corpus / "faces/retinaface-v2", "--against", path, "--json")
     assert json.loads(outcome.out)["first_divergence"]

@@ -242,12 +242,12 @@ def count_rows(path):
 
 
 def test_memory_does_not_grow_with_the_film(tmp_path):
-    frames = (numbered(index, (240, 320)) for index in range(400))
+    frames = (numbered(index, (240, 320)) for index in range(1000))
     peak, rows = peak_memory(
         count_rows, write_video(tmp_path / "a.mp4", frames, preset="ultrafast")
     )
-    assert rows == 400
-    assert peak < 125 * 240 * 320 * 3
+    assert rows == 1000
+    assert peak < 1000 * 240 * 320 * 3 / 8
 
 
 def test_the_missing_extra_is_named(tmp_path):
