@@ -22,6 +22,7 @@ from mxinspect.inspection.blocks import Block, list_blocks
 from mxinspect.inspection.layers import Layer, list_layers
 from mxinspect.ndarrays.stored import StoredArrays
 from mxinspect.ops.shapes import as_shape, from_legacy, is_known
+from mxinspect.spelling import using_arguments
 from mxinspect.types import Arrays, PathLike, Shape, ShapeOption
 
 if TYPE_CHECKING:
@@ -194,6 +195,7 @@ def view_of(model: Model) -> View:
     return model._view  # noqa: SLF001 (a public attribute would become part of the API)
 
 
+@using_arguments({"--classes": None})
 def load(
     model: PathLike,
     epoch: int | None = None,

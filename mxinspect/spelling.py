@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 _PREPROCESS_FIELDS = "size resize crop interpolation mean std scale bgr exif fast_decode".split()
 # The arguments whose names do not follow from their flags. `Class.field` is a field of an argument.
@@ -21,6 +22,7 @@ _ARGUMENTS = {
 _NEGATIONS = {"--no-exif": "--exif", "--no-winograd": "--winograd", "--rgb": "--bgr"}
 
 _command_flags: frozenset[str] | None = None
+_own_arguments = ContextVar[Mapping[str, str | None]]("own_arguments")
 
 
 def option(flag: str, value: object = None, *, argument: str = "") -> str:
@@ -35,13 +37,16 @@ def option(flag: str, value: object = None, *, argument: str = "") -> str:
     `argument` is the Python name, for a function in which it differs from the usual one.
     """
     if _command_flags is None:
-        return format_argument(flag, value, argument=argument)
+        own = _own_arguments.get({}).get(flag)
+        return format_argument(flag, value, argument=argument or own or "")
     return format_flag(flag, value)
 
 
 def has_option(flag: str) -> bool:
-    """Return whether the running command takes this flag. In Python, it is always True."""
-    return _command_flags is None or flag in _command_flags
+    """Return whether the running command or Python function takes this option."""
+    if _command_flags is None:
+        return _own_arguments.get({}).get(flag, flag) is not None
+    return flag in _command_flags
 
 
 def format_flag(flag: str, value: object = None) -> str:
@@ -79,6 +84,16 @@ def running_command(flags: frozenset[str] | None) -> Iterator[None]:
         yield
     finally:
         _command_flags = previous
+
+
+@contextmanager
+def using_arguments(arguments: Mapping[str, str | None]) -> Iterator[None]:
+    """Give a Python function's own names for some flags, with None for those that it lacks."""
+    token = _own_arguments.set(arguments)
+    try:
+        yield
+    finally:
+        _own_arguments.reset(token)
 
 
 def _format_word(value: object) -> str:

@@ -108,3 +108,21 @@ def test_each_option_in_a_message_is_a_real_flag_and_a_real_argument():
         *_, argument, _value = re.findall(r"\w+", format_argument(flag, 1, **keywords))
         assert flag in ALL_FLAGS
         assert argument in arguments
+
+
+def test_python_advice_names_only_arguments_of_the_function_that_was_called(demo, tmp_path, caplog):
+    with pytest.raises(mxinspect.InputError):
+        mxinspect.evaluate(demo, tmp_path / "pairs.txt")
+    assert "Choose another with `layer`." in caplog.text
+    with pytest.raises(mxinspect.DeviceError) as caught:
+        mxinspect.verify(demo, device="cuda:7")
+    assert "allow_soft_placement" not in str(caught.value)
+    with pytest.raises(mxinspect.DeviceError, match="allow_soft_placement"):
+        mxinspect.extract(demo, SAMPLES, "fc7", tmp_path / "a.h5", gpus=[7])
+
+    (listed := tmp_path / "list.txt").write_text("gone/a.png\n")
+    with pytest.raises(mxinspect.InputError, match="`root`"):
+        mxinspect.extract(demo, listed, "fc7", tmp_path / "a.h5")
+    with mxinspect.Extractor(demo) as extractor, pytest.raises(mxinspect.InputError) as caught:
+        extractor.embed(listed)
+    assert "`root`" not in str(caught.value)

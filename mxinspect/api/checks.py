@@ -15,13 +15,14 @@ from mxinspect.inputs.opening import Inputs
 from mxinspect.media.preprocess import Preprocess
 from mxinspect.model import Model, view_of
 from mxinspect.planning.recipe import Recipe
-from mxinspect.spelling import option
+from mxinspect.spelling import option, using_arguments
 from mxinspect.types import Layers, PathLike, ShapeOption
 
 if TYPE_CHECKING:
     import torch
 
 
+@using_arguments({"--allow-soft-placement": None})
 def verify(
     model: Model,
     inputs: Inputs | None = None,

@@ -9,9 +9,11 @@ from mxinspect.files import expand_home
 from mxinspect.model import Model, view_of
 from mxinspect.neighbours.metrics import check_far
 from mxinspect.planning.defaults import choose_cut
+from mxinspect.spelling import using_arguments
 from mxinspect.types import PathLike
 
 
+@using_arguments({"--layer": "layer"})
 def evaluate(
     model: Model,
     pairs: PathLike,

@@ -36,6 +36,7 @@ from mxinspect.planning.planner import Planner
 from mxinspect.planning.recipe import Recipe
 from mxinspect.running.run import Run
 from mxinspect.running.session import Session
+from mxinspect.spelling import using_arguments
 from mxinspect.types import Arrays, Layers, PathLike, ShapeOption
 
 
@@ -243,7 +244,8 @@ class Extractor:
             yield
 
     def _plan_run(self, inputs: Inputs) -> tuple[Run, Plan]:
-        run = Run(self._planner, self._session, inputs)
+        with using_arguments({"--root": None}):
+            run = Run(self._planner, self._session, inputs)
         with self._planning():
             return run, run.plan
 

@@ -16,7 +16,7 @@ from mxinspect.planning.defaults import choose_cut
 from mxinspect.running.guard import guard_outputs, protect_inputs
 from mxinspect.running.run import list_inputs, open_run
 from mxinspect.seals import is_sealed, write_sealed
-from mxinspect.spelling import option
+from mxinspect.spelling import option, using_arguments
 from mxinspect.types import Layers, PathLike, ShapeOption
 
 _MAP_SUFFIXES = (".html", ".png", ".jpg", ".jpeg", ".svg", ".pdf")
@@ -42,6 +42,7 @@ def draw_graph(
     return output
 
 
+@using_arguments({"--layer": "layer"})
 def draw_activations(
     model: Model,
     image: Inputs,

@@ -91,7 +91,7 @@ def score_pairs(
     if others:
         raise LayerError(
             f"evaluate scores one layer, but {len(others) + 1} are selected: "
-            f"{abridge(cut.outputs)}. Choose one with {option('--layer', argument='layer')}."
+            f"{abridge(cut.outputs)}. Choose one with {option('--layer')}."
         )
 
     with open_run(cut, replace(recipe, l2=True, flatten=True), resources, images) as run:

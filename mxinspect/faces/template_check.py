@@ -12,7 +12,6 @@ import numpy as np
 
 from mxinspect.inputs.landmarks import FACE_TEMPLATE, TEMPLATE_SIDE
 from mxinspect.similarity import cosine
-from mxinspect.spelling import option
 from mxinspect.types import Array
 
 _FEWEST_CROPS = 8
@@ -56,8 +55,8 @@ def describe_other_template(crops: Sequence[Array]) -> str | None:
         "These faces are not aligned as insightface's models expect, which lowers the accuracy. "
         f"They are {best.scale:.1f} times the usual size, and their eyes are "
         f"{best.eye_row / TEMPLATE_SIDE:.0%} of the way down rather than "
-        f"{_EYE_ROW / TEMPLATE_SIDE:.0%}. To align them, pass a face detector with "
-        f"{option('--faces')}."
+        f"{_EYE_ROW / TEMPLATE_SIDE:.0%}. To align them, give a face detector, as in "
+        "`mxinspect extract MODEL INPUT --faces DETECTOR`."
     )
 
 

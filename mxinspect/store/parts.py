@@ -31,7 +31,10 @@ def find_other_part(paths: OutputPaths, info: RunInfo) -> str | None:
         return None
     if not wanted:
         shard = option("--shard", str(found))
-        conflict = f"is part {found} of a job. Pass {shard} to continue that part"
+        conflict = (
+            f"is part {found} of a job. Pass {shard} to continue that part, join the parts with "
+            "`mxinspect merge`"
+        )
     elif not found:
         conflict = f"is a whole job, not part {wanted}. Choose another output"
     else:

@@ -46,7 +46,7 @@ def test_a_command_names_the_flag_that_helps(cli, corpus, tmp_path, monkeypatch,
     model, crops = corpus / "trained/mobilefacenet-y1", corpus / "faces/aligned/0*/*"
     result = cli(command, model, crops)
     assert result.status == 0, result.err
-    assert "pass a face detector with --faces." in " ".join((result.out + result.err).split())
+    assert "--faces DETECTOR`." in " ".join((result.out + result.err).split())
 
 
 def test_probe_is_silent_about_crops_that_are_right(corpus):
@@ -60,4 +60,4 @@ def test_evaluate_names_the_flag_that_helps(cli, corpus, tmp_path):
     (tmp_path / "pairs.txt").write_text("".join(pairs))
     result = cli("evaluate", corpus / "trained/mobilefacenet-y1", tmp_path / "pairs.txt")
     assert result.status == 0, result.err
-    assert "pass a face detector with --faces." in result.err
+    assert "--faces DETECTOR`." in result.err

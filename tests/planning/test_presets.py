@@ -198,7 +198,8 @@ def test_one_line_says_what_was_applied_and_warns_of_a_guess(plain, caplog):
         (
             "WARNING",
             "Images: grey, 0–255, stretched to 20×30, bilinear, EXIF ignored. The pixel range is "
-            "a guess, because the checkpoint does not show it. Use `preset` to override this.",
+            "a guess, because the checkpoint does not show it. Use `preset`, `Preprocess.mean` or "
+            "`Preprocess.std` to override this.",
         ),
     ]
 

@@ -17,6 +17,7 @@ from mxinspect.media.preprocess import Preprocess, as_tuple
 from mxinspect.media.transform import Transform
 from mxinspect.notices import log
 from mxinspect.spelling import has_option, option
+from mxinspect.text import format_choices
 
 FIELDS = tuple(each.name for each in fields(Preprocess))
 _VALUES, _GEOMETRY = ("mean", "std", "scale"), ("resize", "crop")
@@ -100,7 +101,7 @@ class PreprocessingChoice:
     def log_summary(self) -> None:
         """Log the chosen preprocessing, as a warning if it is a guess."""
         options = [option(flag) for flag in self.guessed_flags if has_option(flag)]
-        advice = f" Use {' or '.join(options)} to override this." if options else ""
+        advice = f" Use {format_choices(options)} to override this." if options else ""
         (log.warning if self.is_guess else log.info)("Images: %s%s", self, advice)
         for warning in self.warnings:
             log.warning("%s", warning)
@@ -167,7 +168,8 @@ def choose_preprocessing(
         origins["size"] = Basis.FLAGS
 
     transform = _build_transform(base, flags, size)
-    guessed_flags = ["--preset"] if origins["mean"] in (Basis.FAMILY, Basis.DEFAULT) else []
+    is_range_guessed = origins["mean"] in (Basis.FAMILY, Basis.DEFAULT)
+    guessed_flags = ["--preset", "--mean", "--std"] if is_range_guessed else []
     if transform.channels == 3 and origins["bgr"] == Basis.DEFAULT:
         reasons.append("The channel order is a guess: the model may take BGR.")
         guessed_flags.append("--bgr")
