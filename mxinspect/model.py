@@ -22,7 +22,7 @@ from mxinspect.inspection.blocks import Block, list_blocks
 from mxinspect.inspection.layers import Layer, list_layers
 from mxinspect.ndarrays.stored import StoredArrays
 from mxinspect.ops.shapes import as_shape, from_legacy, is_known
-from mxinspect.spelling import using_arguments
+from mxinspect.spelling import option, using_arguments
 from mxinspect.types import Arrays, PathLike, Shape, ShapeOption
 
 if TYPE_CHECKING:
@@ -214,6 +214,8 @@ def load(
     `constants` gives numbers or a `.npy` file, by name, for inputs that are the same for every
     sample. They then count as weights.
     """
+    if isinstance(epoch, str | os.PathLike) and Path(epoch).is_file():
+        raise UsageError(f"The second argument is an epoch. Pass {option('--params', str(epoch))}.")
     path = expand_home(params) if params else None
     with explain_feature_files(model, path):
         checkpoint = read_base_checkpoint(os.fspath(model), epoch, path)

@@ -66,8 +66,6 @@ def check_needs(text):
     for pattern, module in NEEDS.items():
         if re.search(pattern, text):
             need_module(module)
-    if "import mxnet" in text:
-        import_mxnet()  # which lets it load under today's NumPy
 
 
 def shell(script, **variables):
@@ -92,6 +90,9 @@ def test_the_examples_run(workspace, page):
     for kind, text in blocks(page):
         check_needs(text)
         provide_files(text)
+        if "import mxnet" in text:  # as a user's own script too, where nothing has prepared NumPy
+            subprocess.run([sys.executable, "-c", text], check=True)
+            import_mxnet()
         if kind == "python":
             exec(text, names)
         elif kind == "sh":

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from mxinspect.errors import abridge
 from mxinspect.inputs.batches import DETAILS, RowBatch, concatenate, with_row_ids
 from mxinspect.inputs.types import Reason
 from mxinspect.notices import log
@@ -46,7 +47,7 @@ class LayerArrays(Arrays):
     def __missing__(self, layer: str) -> Array:
         """Look up a layer by an alias, such as its short name, or raise KeyError."""
         if layer not in self:
-            raise KeyError(layer)
+            raise KeyError(f"{layer} was not computed. The layers are {abridge(self)}.")
         return self[self._aliases[layer]]
 
     def __contains__(self, layer: Any) -> bool:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from mxinspect.checkpoint.view import View
 from mxinspect.engines.network import Network
-from mxinspect.errors import InputError, UsageError, abridge
+from mxinspect.errors import InputError, ShapeError, UsageError, abridge
 from mxinspect.graph.roles import Role
 from mxinspect.inputs.sources.memory import as_array
 from mxinspect.ndarrays.casting import fits_dtype
@@ -74,7 +74,15 @@ class TensorBinder:
         for network in self._networks:
             if network.feeds.keys() == shapes.keys() and network.accepts(shapes):
                 return network
-        network = cut.bind(shapes)
+        try:
+            network = cut.bind(shapes)
+        except ShapeError as error:
+            misfits = [
+                f"{x.name} has the shape {shapes[x.name]}, but its usual shape is {x.shape}."
+                for x in cut.inputs
+                if x.shape and shapes.get(x.name, x.shape)[1:] != x.shape[1:]
+            ]
+            raise ShapeError(" ".join([*misfits, str(error)])) from error
         # A single row can change ranks, through squeeze for instance.
         self._networks.append(replace(network, pinned=True) if network.rows == 1 else network)
         return self._networks[-1]

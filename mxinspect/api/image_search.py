@@ -128,9 +128,8 @@ def add_sheet(
             drawn[number] = each
     lines = list(_make_lines(drawn, file, asked.make_tiles(drawn) if asked else {}, base))
     draw_sheet(lines, undrawn, sheet, file.info.preprocessing.get("exif", True))
-    total = len(lines) + undrawn
-    queries = "query that has" if total == 1 else "queries that have"
-    log.info("Drew %d of %d %s matches in %s.", len(lines), total, queries, sheet)
+    queries = f" of the first {len(lines)} of {len(lines) + undrawn:,} queries" if undrawn else ""
+    log.info("Drew the matches%s in %s.", queries, sheet)
     if left_out := sum(line.undrawn for line in lines):
         log.info(
             "The sheet shows up to %d matches for each query, and leaves out %d.",

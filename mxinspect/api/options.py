@@ -51,7 +51,12 @@ def parse_options(options: Mapping[str, Any], known: type = Options) -> tuple[Re
     """Check a caller's keywords against a TypedDict, and sort them into a Recipe and Resources."""
     others, names = dict(options), known.__annotations__
     if unknown := sorted(others.keys() - names.keys()):
-        raise TypeError(f"There is no option {unknown[0]}.{did_you_mean(unknown[0], names)}")
+        name = unknown[0]
+        is_field = name in {field.name for field in fields(Preprocess)}
+        hint = (
+            f" Pass preprocess=Preprocess({name}=...)." if is_field else did_you_mean(name, names)
+        )
+        raise TypeError(f"There is no option {name}.{hint}")
     if (faces := others.get("faces")) is not None:
         others["faces"] = view_of(faces if isinstance(faces, Model) else load(faces))
     numeric = {x.name: others.pop(x.name) for x in fields(Recipe) if x.name in others}

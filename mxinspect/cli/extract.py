@@ -111,7 +111,9 @@ class _OutputFlags:
     prune: Annotated[
         bool,
         option(
-            "Output", "Like --update, but even if a whole folder or archive is gone.", "--prune"
+            "Output",
+            "Like --update, and also drop the rows of missing folders and archives.",
+            "--prune",
         ),
     ] = False
     overwrite: Overwrite = False

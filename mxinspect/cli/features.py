@@ -195,7 +195,7 @@ def score(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Rank the stored layers by how well they tell the labels apart, or identify probes.
+    """Rank the stored layers by how well they separate the labels, or score against a gallery.
 
     Example: mxinspect score features.h5
     """

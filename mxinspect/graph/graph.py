@@ -122,6 +122,10 @@ class Graph:
             raise LayerError(f"The layer {layer} is ambiguous. Choose from {abridge(matches)}.")
         operators = [label for label, entry in entries.items() if not entry.node.is_variable]
         name = layer.partition("#")[0]
+        if "," in layer and all(map(self.find_labels, layer.split(","))):
+            raise LayerError(
+                f"There is no layer {layer}. Name each layer separately, without commas."
+            )
         wanted = name if name.endswith("output") else f"{name}_output"
         raise LayerError(
             f"There is no layer {layer}.{did_you_mean(wanted, operators)}"
@@ -142,7 +146,10 @@ class Graph:
             ]:
                 entries += matches
             else:
-                raise LayerError(f"No layer matches {layer}. `mxinspect layers` lists them all.")
+                raise LayerError(
+                    f"No layer matches {layer}. A pattern must match a layer's whole name, not its "
+                    "operator. `mxinspect layers` lists the names."
+                )
         return entries
 
     def cut(self, heads: Iterable[Entry]) -> Graph:

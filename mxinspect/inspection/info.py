@@ -26,8 +26,8 @@ from mxinspect.types import ShapeOption
 _WRAPPERS = PASS_THROUGH_OPS | {"MakeLoss"}
 _ORIGINS = {
     Origin.GIVEN: "as given",
-    Origin.SIDECAR: "from the sidecar file",
-    Origin.DECLARED: "declared in the graph",
+    Origin.SIDECAR: "from a file beside the model",
+    Origin.DECLARED: "from the network's definition",
     Origin.STORED: "from a batch stored with the weights",
     Origin.SOLVED: "inferred from the model",
     Origin.GUESSED: "a guess",

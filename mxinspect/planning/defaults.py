@@ -76,7 +76,7 @@ def _find_only_output(view: View) -> Entry:
     if len(results := find_result_layers(view)) == 1:
         return results[0]
     raise LayerError(
-        f"No layer stands out as the embedding of this model, whose task is {infer_task(view)}. "
+        f"This model has no default embedding layer. (Task: {infer_task(view)}.) "
         f"Choose a layer with {option('--layer')}. `mxinspect info` suggests some."
     )
 

@@ -78,10 +78,9 @@ def open_detector(cut: DetectorCut, limits: FaceLimits, engine: str) -> Detector
 
     scale = _measure_landmark_scale(cut, network, engine) if cut.has_landmarks else None
     log.info(
-        "Faces: minimum score %g, detected in images of up to %d px. The detector takes %s, %s, "
-        "and %s.",
+        "Faces: minimum score %g, detected in images of up to %d px. The detector takes %s, %s.%s",
         *(limits.min_score, limits.detect_size, transform.colours, transform.describe_values()),
-        f"its landmark scale is {scale:g}" if scale else "gives no landmarks",
+        "" if scale else " It gives no landmarks.",
     )
     path = cut.checkpoint.params_path or cut.checkpoint.symbol_path
     return Detector(network, scale, limits, cut.hashes, path and path.absolute(), transform)

@@ -23,7 +23,10 @@ TensorShapes: TypeAlias = tuple[tuple[str, Shape], ...] | None
 def find_tensor_shapes(cut: Cut, sample: Sample) -> TensorShapes:
     """Return the input shapes that samples like this one imply, or None if it is an image."""
     if not cut.inputs:
-        raise LayerError(f"{abridge(cut.outputs)} has no row per input: it depends on no input.")
+        raise LayerError(
+            f"{abridge(cut.outputs)} cannot be extracted, because it depends on no input. "
+            "To save weights, use `mxinspect params -o FILE`."
+        )
     inputs = cut.find_fed_inputs(sample if isinstance(sample, dict) else ())
     names = list_images_first(inputs)
     tensors = as_tensors(sample, names, cut.takes_images and not _has_four_bands(cut, sample))
@@ -138,7 +141,10 @@ def _drop_batch_axis(found: ModelInput, shape: Shape) -> Shape:
 def _suggest_reshape(found: ModelInput, given: Shape) -> str | None:
     channels = found.sizes.get("C") if found.layout else None
     if len(given) == 1 and found.layout:
-        return f"Pass images, or reshape the values to an {found.layout} array, without any labels."
+        return (
+            f"Pass images, or reshape the values to an {found.layout} array without any labels, "
+            "and save it as a .npy file."
+        )
     if len(given) == 2 and channels == 1:
         return f"Add an axis for the channel, to make the array {found.layout}."
     first, last = (given[0], given[-1]) if len(given) == 3 else (0, 0)

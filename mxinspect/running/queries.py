@@ -66,7 +66,7 @@ def embed_queries(
                 cause = batch.failures.get(each.position, "no face")
                 log.warning("Cannot search with %r: %s.", each.id, cause)
     if not any(batch.owners for batch in queries):
-        message = "No query gave a row to search with."
+        message = "None of the queries could be used."
         if needs_landmarks:
             message += (
                 " The stored rows are from aligned faces. Pass a photo and a face detector "

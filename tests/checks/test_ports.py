@@ -270,6 +270,7 @@ def test_agreeing_on_nan_or_on_a_constant_is_no_success(torch):
         ("net.py", "x = 1", "must define load()"),
         ("net.py", "\nraise SystemExit(0)", "failed in line 2: SystemExit"),
         ("net.py", "def load():\n    return 3", "must be a torch.nn.Module"),
+        ("net.py", "def load():\n    pass", "returns nothing"),
         ("net.py", "import torch\nnet = torch.nn.Linear(3, 3)", "cannot be multiplied"),
     ],
 )

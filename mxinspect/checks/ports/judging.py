@@ -196,11 +196,16 @@ class PortJudge:
             return
         if last:
             place = max(map(steps.index, self._inner.matches[last]))
-            found = "is computed correctly" if last in wrong else "is the last layer that agrees"
+            found = "is the last layer that agrees"
+            if last in wrong:
+                found = "is computed correctly, but the port returns another value"
             after = f" Its next step is {steps[place + 1]}." if steps[place + 1 :] else ""
             yield f"{last} {found}. In the port it is {steps[place]}.{after}"
         elif steps:
-            yield "No earlier layer agrees. Check the port's weights and the input that it expects."
+            yield (
+                "No earlier layer agrees. Check the port's weights, the input that it expects, "
+                "and that it includes any normalisation that the graph does."
+            )
         else:
             yield "The port's intermediate values are not visible, so the fault cannot be located."
         others = [

@@ -51,6 +51,8 @@ class TorchPort(Port):
                 f"{path} must define load(), which returns the network with its weights, or else "
                 f"create exactly one torch.nn.Module at its top level. It creates {len(modules)}."
             )
+        if modules[0] is None:
+            raise UsageError(f"load() in {path} returns nothing. It must return the network.")
         outputs = names.get("OUTPUTS")  # as in our own exports
         return cls(modules[0], str(path), outputs if isinstance(outputs, list) else ())
 
@@ -157,5 +159,5 @@ def _report_errors_in(name: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:  # an exit with status 0 must not pass for success
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f" in line {x.lineno}" for x in frames if x.filename == name]
-        cause = traceback.format_exception_only(error)[-1].strip()
+        cause = " ".join(traceback.format_exception_only(error)[-1].split())
         raise CheckpointError(f"{name} failed{''.join(lines[-1:])}: {cause}") from error

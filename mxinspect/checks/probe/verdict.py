@@ -136,8 +136,8 @@ class Diagnosis:
         if not self._inputs_differ:
             return "Pass two different inputs to see whether every layer depends on its input."
         if not (name := self.first_constant):
-            finite = "finite " if self.first_not_finite else ""
-            return f"No {finite}layer is the same for every input."
+            finite = " with finite values" if self.first_not_finite else ""
+            return f"No layer{finite} is the same for every input."
         text = f"{name} is the first layer that is the same for every input."
         if self._measured.varying.isdisjoint(self._cut.final):
             return f"{text} The model's output ignores the input."

@@ -86,9 +86,12 @@ class Evidence:
             return f"{warning} To avoid this, use {raw} with no mean, std or scale."
         if self.pixels and self.match and contradicts_training(self.pixels, self.match, fed):
             source = "most likely" if self.candidates else "inferred"
+            order = (
+                " Check that the model really takes BGR." if fed.bgr and not self.preset.bgr else ""
+            )
             return (
                 "The chosen preprocessing contradicts the checkpoint, so the rows are likely "
-                f"wrong. {self.reason} The {source} preprocessing is: {self.preset}."
+                f"wrong.{order} {self.reason} The {source} preprocessing is: {self.preset}."
             )
         return None
 

@@ -220,8 +220,8 @@ def find_input_size(image: ModelInput, overrides: Preprocess) -> Transform:
     found = image.sizes
     channels = found.get("C", 3)
     if image.shape and (not image.layout or channels not in (1, 3, 4)):
-        example = option("--shape", (1, 1, 28, 28))
-        other = f", or an image shape such as {example}" if has_option("--shape") else ""
+        advice = f", or give {option('--shape')} as batch, channels, height and width"
+        other = advice if has_option("--shape") else ""
         raise ShapeError(
             f"{image.name} has the shape {image.shape}, which is not that of grey or RGB images. "
             f"Pass float arrays of that shape{other}."

@@ -70,7 +70,9 @@ def as_array(
     try:
         array = np.asarray(value.asnumpy() if hasattr(value, "asnumpy") else value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"Cannot use this {type(value).__name__} as an array: {error}") from None
+        raise InputError(
+            f"Cannot use this {type(value).__name__} as an array ({error}). Pass {accepted}."
+        ) from None
     if array.dtype.kind not in NUMERIC:
         raise InputError(
             f"Cannot use this {type(value).__name__} as an input: it does not hold real numbers. "
