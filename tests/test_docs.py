@@ -45,6 +45,12 @@ def blocks(page):
     return [(kind, text) for kind, text in found if not re.search("scripts/|pip install", text)]
 
 
+def as_case(page):
+    starts_ray = any("--ray" in text for _, text in blocks(page))
+    marks = [pytest.mark.xdist_group("ray")] if starts_ray else []
+    return pytest.param(page, id=page.name, marks=marks)
+
+
 def provide_files(text):
     for name, source in OWN_FILES.items():
         if name in text and not Path(name).exists():
@@ -77,15 +83,29 @@ def shell(script, **variables):
     ).stdout
 
 
+def run_commands(script, cli):
+    """Run plain mxinspect commands in this process, which saves their start, and others in bash."""
+    script = script.replace(" --gpus ", " --allow-soft-placement --gpus ")
+    lines = script.splitlines()
+    if (
+        not all(re.fullmatch(r"mxinspect ([^|<>$*\\']|'[^']*')*", x) for x in lines)
+        or "--ray" in script
+    ):
+        shell(script)
+        return
+    for line in lines:
+        outcome = cli(*shlex.split(line, comments=True)[1:])
+        assert outcome.status == 0, outcome.err
+
+
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "models", tmp_path / "models")
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.xdist_group("ray")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
-def test_the_examples_run(workspace, page):
+@pytest.mark.parametrize("page", [as_case(page) for page in PAGES if blocks(page)])
+def test_the_examples_run(cli, workspace, page):
     names = {}
     for kind, text in blocks(page):
         check_needs(text)
@@ -96,7 +116,7 @@ def test_the_examples_run(workspace, page):
         if kind == "python":
             exec(text, names)
         elif kind == "sh":
-            shell(text.replace(" --gpus ", " --allow-soft-placement --gpus "))
+            run_commands(text, cli)
         elif kind == "py":
             assert_is_quoted(text)
         elif kind != "text":
