@@ -83,7 +83,7 @@ def writer() -> None:
 
 
 def ray() -> None:
-    count = 3000
+    count = 1000
     command = *MXINSPECT, "extract", checkpoint("mobilenetv2", WORK), jpeg_folder(WORK, count)
     options = "-l", "flatten", "--preset", "gluon", "-o", OUTPUT, "--overwrite"
     runs: dict[str, list[tuple[float, float]]] = {"": [], "--ray=local": []}

@@ -54,7 +54,8 @@ def parameters(owner, function):
 def members(owner, kind):
     fields = [f.name for f in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     keywords = kind.__annotations__ if typing.is_typeddict(kind) else ()
-    for name in {*fields, *keywords, *vars(kind)}:
+    own = [base for base in kind.__mro__ if base.__module__.startswith("mxinspect")]
+    for name in {*fields, *keywords}.union(*map(vars, own)):
         if not name.startswith("_") or name in PROTOCOLS:
             yield f"{owner}.{name}"
             if inspect.isfunction(method := getattr(kind, name, None)) and name[0] != "_":

@@ -120,7 +120,7 @@ def test_a_video_is_decoded_within_the_limit(demo, tmp_path, large_machine, monk
 
 @pytest.mark.parametrize("threads", [0, -1, 1.5, "2"])
 def test_a_bad_number_of_threads_is_refused(demo, threads):
-    with pytest.raises(mxinspect.UsageError, match="--threads must be a whole number"):
+    with pytest.raises(mxinspect.UsageError, match="`threads` must be a whole number"):
         mxinspect.Extractor(demo, threads=threads)
 
 

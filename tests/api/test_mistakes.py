@@ -18,9 +18,9 @@ def test_a_layer_that_was_not_computed_is_answered_with_those_that_were(demo):
         extractor.embed(SAMPLES / "7")["fc8"]
 
 
-def test_an_image_option_points_to_preprocess(demo):
+def test_an_image_option_points_to_preprocess(demo, tmp_path):
     with pytest.raises(TypeError, match=r"preprocess=Preprocess\(bgr="):
-        mxinspect.Extractor(demo, bgr=True)
+        mxinspect.extract(demo, SAMPLES, "fc7", tmp_path / "rows.h5", bgr=True)
 
 
 def test_a_weights_file_in_place_of_the_epoch_points_to_params():

@@ -14,8 +14,9 @@ from mxinspect.inspection.diff import compare_checkpoints
 from mxinspect.inspection.health import check_weights
 from tests.checkpoint import making
 from tests.inputs.files import write_files
+from tests.support import EXHAUSTIVE
 
-ROUNDS = 100
+ROUNDS = 100 if EXHAUSTIVE else 40
 SYMBOL = making.symbol(
     ("centre", "_minus_scalar", "data", {"scalar": 127.5}),
     ("turn", "transpose", "centre", {"axes": (0, 3, 1, 2)}),

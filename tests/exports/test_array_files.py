@@ -155,7 +155,7 @@ def test_no_file_is_replaced_by_accident_and_no_input_at_all(demo, tmp_path):
     _, own, _ = mxinspect.export(demo, tmp_path / "net")
     mxinspect.params(demo, match="fc*", output=(out := tmp_path / "w.safetensors"))
     assert out.stat().st_mode == own.stat().st_mode
-    with pytest.raises(mxinspect.OutputError, match="--overwrite"):
+    with pytest.raises(mxinspect.OutputError, match="overwrite=True"):
         mxinspect.params(demo, output=out)
     for read in (out, own):
         with pytest.raises(mxinspect.UsageError, match="one of the inputs"):

@@ -96,7 +96,7 @@ def test_mxnet_loads_a_truncated_checkpoint(mx, demo, tmp_path):
 @pytest.mark.parametrize("name", ["net.onnx", "cut"])
 def test_an_existing_export_is_replaced_only_on_request(demo, tmp_path, name):
     mxinspect.export(demo, tmp_path / name)
-    with pytest.raises(mxinspect.MxinspectError, match="--overwrite"):
+    with pytest.raises(mxinspect.MxinspectError, match="overwrite=True"):
         mxinspect.export(demo, tmp_path / name, "fc6")
     assert mxinspect.export(demo, tmp_path / name, "fc6", overwrite=True)
 

@@ -169,7 +169,7 @@ def test_drawings_stay_in_their_folder_and_replace_only_drawings(demo, tmp_path,
     drawn = {path.name for path in (tmp_path / "in/deep/out").iterdir()}
     assert drawn == {"a.png", "a.bmp.jpg", "a.bmp-2.jpg"}
     Image.new("L", (8, 8)).save(edited := tmp_path / "in/deep/out/a.png")
-    with pytest.raises(MxinspectError, match="--overwrite"):
+    with pytest.raises(MxinspectError, match="overwrite=True"):
         mxinspect.predict(demo, "../a.png", draw="out")
     mxinspect.predict(demo, "../a.png", draw="out", overwrite=True)
     assert Image.open(edited).size != (8, 8)

@@ -62,7 +62,7 @@ def test_an_operator_gives_the_same_at_older_opsets(op):
         inputs = (with_more_rows(case, network) or case).inputs
         fed = {name: inputs[int(name[2:])].astype(x.dtype) for name, x in network.feeds.items()}
         if (oldest := find_oldest_opset(op, case, network.program)) > 11:
-            with pytest.raises(UnsupportedError, match=f"layer node .* --opset {oldest} or later"):
+            with pytest.raises(UnsupportedError, match=f"layer node .* opset={oldest} or later"):
                 convert_to_opset(network.program, 11)
         assert_same_at(network.program, {max(x, oldest) for x in OLDER}, fed, network.graph)
 

@@ -58,7 +58,7 @@ def run_until_interrupted(extract, batches):
         extract()
 
 
-@pytest.mark.parametrize("seed", range(120 if EXHAUSTIVE else 12))
+@pytest.mark.parametrize("seed", range(120 if EXHAUSTIVE else 6))
 def test_parts_merge_into_a_single_run(tmp_path, monkeypatch, seed):
     need_module("pyarrow")
     rng, folder, suffix = random.Random(seed), tmp_path / "inputs", SUFFIXES[seed % 4]
