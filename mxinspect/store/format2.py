@@ -6,7 +6,7 @@ A run appends its rows to a file of shards, and at its end moves them into a new
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -234,5 +234,5 @@ class _RowIds(Ids):
     def get_id(self, row: int) -> str:
         return self._file.read_ids(np.array([row]))[0]
 
-    def _get_ids(self, rows: range) -> list[str]:
+    def get_ids(self, rows: Sequence[int]) -> list[str]:
         return self._file.read_ids(np.array(rows, np.int64))

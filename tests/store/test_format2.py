@@ -10,6 +10,7 @@ from mxinspect.inputs.batches import RowBatch, Span
 from mxinspect.inputs.names import Names
 from mxinspect.inputs.sources.folders import ImageFiles
 from mxinspect.inputs.types import Reason
+from mxinspect.store.format2 import Format2Reader
 from mxinspect.store.formats import choose_writer, read_record
 from mxinspect.store.paths import OutputPaths
 from mxinspect.store.run_info import RunInfo
@@ -143,3 +144,14 @@ def test_two_runs_that_write_one_video_double_none_of_its_rows(writer):
     assert read(writer) == ({"a#0": 0, "a#1": 1, "a#2": 2}, [1, 0, 0, 0])
     append(writer, first, last)  # one begins again, which leaves a gap before the other's rows
     assert read(writer) == ({"a#0": 0}, [0, 0, 0, 0])
+
+
+def test_finishing_reads_the_ids_in_blocks_and_not_row_by_row(tmp_path, monkeypatch):
+    writer, read_ids, calls = begin(tmp_path / "f.h5"), Format2Reader.read_ids, []
+    with writer.open():
+        writer.write(rows(0, *range(500)))
+    monkeypatch.setattr(Format2Reader, "read_ids", lambda *x: calls.append(x) or read_ids(*x))
+    writer.finish()
+    assert 0 < len(calls) < 10
+    with h5py.File(tmp_path / "f.h5") as file:
+        assert list(file["ids"].asstr()) == [f"a#{row}" for row in range(500)]
