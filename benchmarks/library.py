@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 import mxinspect
-from benchmarks.measure import MXINSPECT, WORK, measure, seconds_of
+from benchmarks.measure import WORK, measure, seconds_of
 from benchmarks.networks import NETWORKS, checkpoint, jpeg_folder
 from mxinspect.inputs.checksums import read_and_stamp
 from mxinspect.inputs.opening import open_source
@@ -110,7 +110,8 @@ def search(scale: float) -> None:
 def _random_output(path: Path, count: int, random: np.random.Generator) -> None:
     """The demo's output, with its rows swapped for many more."""
     draft = WORK / "draft.h5"
-    measure([*MXINSPECT, "extract", MODELS / "model", "-l", "fc7", "-o", draft, "--overwrite"])
+    model = mxinspect.load(MODELS / "model")
+    mxinspect.extract(model, MODELS / "samples", "fc7", draft, overwrite=True)
     with h5py.File(draft, "r+") as file:
         for name in list(file):
             del file[name]
