@@ -34,8 +34,9 @@ NOT_FOR_OPENCV = """cnocr-densenet-gru ssd-resnet50-sagemaker-train ssd512-vgg16
 
 def run_in_opencv(path, inputs, is_int8=False):
     net = cv2.dnn.readNetFromONNX(str(path))
-    net.enableWinograd(not is_int8)  # its inexact sums would round to other integers
-    net.enableFusion(all(x.ndim < 5 for x in inputs.values()))  # which fails on 3-D convolutions
+    if cv2.__version__.startswith("4."):  # OpenCV 5 loses the network if fusion is turned off
+        net.enableWinograd(not is_int8)  # its inexact sums would round to other integers
+        net.enableFusion(all(x.ndim < 5 for x in inputs.values()))  # it fails on 3-D convolutions
     for name, array in inputs.items():
         net.setInput(array, name)
     return net.forward([output.name for output in onnx.load(path).graph.output])
@@ -102,4 +103,14 @@ def test_opencv_reduces_over_any_axes(tmp_path, rows):
         heads.append(apply("sum", f"sum{len(heads)}", data, axis=axes, keepdims=True))
     model = model_of(*heads)
     (path,) = mxinspect.export(model, tmp_path / "net.onnx", shape=(1, 3, 4, 5, 6), opset=11)
+    assert_all_close("OpenCV", run_in_opencv(path, inputs), forward(model, inputs))
+
+
+def test_opencv_runs_a_residual_block_of_3d_convolutions(tmp_path):
+    data, inputs = variable("data"), {"data": noise(2, 3, 4, 5, 6)}
+    settings = {"kernel": (3, 3, 3), "pad": (1, 1, 1), "num_filter": 3, "no_bias": True}
+    first, second = (apply("Convolution", x, data, variable(f"{x}_w"), **settings) for x in "ab")
+    joined = apply("relu", "out", apply("elemwise_add", "sum", first, second))
+    model = model_of(joined, a_w=noise(3, 3, 3, 3, 3), b_w=noise(3, 3, 3, 3, 3) ** 2)
+    (path,) = mxinspect.export(model, tmp_path / "net.onnx", shape=(2, 3, 4, 5, 6), opset=11)
     assert_all_close("OpenCV", run_in_opencv(path, inputs), forward(model, inputs))
