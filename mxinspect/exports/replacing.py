@@ -16,7 +16,6 @@ from mxinspect.exports.torch_names import is_replaceable, rename_torch_weights
 from mxinspect.findings.shape.misshapen import describe_misfit, find_misshapen_weights
 from mxinspect.findings.shape.model_inputs import find_inputs
 from mxinspect.graph.roles import Role
-from mxinspect.inputs.sources.memory import as_array
 from mxinspect.ndarrays.casting import fits_dtype
 from mxinspect.ndarrays.contents import File
 from mxinspect.ndarrays.stored import Stored, StoredArrays
@@ -167,6 +166,8 @@ def _copy_to_numpy(name: str, value: Any) -> Array:
     if hasattr(value, "detach") and hasattr(value, "cpu"):  # PyTorch's
         is_bfloat16 = str(value.dtype) == "torch.bfloat16"  # which NumPy lacks
         value = (value.float() if is_bfloat16 else value).detach().cpu().numpy()
+    from mxinspect.inputs.sources.memory import as_array  # it imports the readers of inputs
+
     try:
         return as_array(value).copy()
     except InputError:
