@@ -55,12 +55,16 @@ class DecodingProcess:
 
     @property
     def is_lost(self) -> bool:
-        """Whether it was closed, as it is when a call fails."""
-        return not self.close.alive
+        """Whether it was closed, as it is when a call fails, or has died since its last call."""
+        return not self.close.alive or (self._has_started and self._child.has_ended)
+
+    @property
+    def _has_started(self) -> bool:
+        return bool(self._started and self._started.done() and not self._started.exception())
 
     def is_ready_for(self, plan: Plan, rows: int) -> bool:
         """Tell whether it has started, and so many pieces have room in the shared memory."""
-        if not (self._started and self._started.done()) or self._started.exception():
+        if not self._has_started:
             return False
         try:
             self._memory.make_block(plan.piece_types, rows)

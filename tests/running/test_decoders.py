@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import threading
 import time
 
 import numpy as np
@@ -127,16 +128,33 @@ def test_a_huge_image_waits_for_room_in_the_calling_process(processes, monkeypat
     assert large_images._budget._free == large_images.MAX_PHOTO_PIXELS
 
 
-def test_a_process_that_dies_ends_the_call_and_is_replaced_for_the_next(processes):
+def test_processes_that_die_between_calls_are_replaced(processes):
     inputs, used = [IMAGES["00.jpg"]] * 40, processes()
     with mxinspect.Extractor(MODEL, "seen", batch_size=4) as extractor:
-        expected = extractor.embed(inputs)["seen"]
-        for process in used:
+        expected, killed = extractor.embed(inputs)["seen"], set(used)
+        for process in killed:
             process._child._process.kill()
-        while not all(process.is_lost for process in used):
-            with pytest.raises(DeviceError, match="decodes images ended with status -9"):
-                extractor.embed(inputs * 10)
-            used[:] = [x for x in used if x._child._process.poll() is not None]
+            process._child._process.wait()
+        used.clear()
+        np.testing.assert_array_equal(extractor.embed(inputs)["seen"], expected)
+    assert used
+    assert killed.isdisjoint(used)
+
+
+def test_a_process_that_dies_at_work_ends_the_call_and_is_replaced(processes, monkeypatch):
+    inputs, stack, first = [IMAGES["00.jpg"]] * 40, DecodingProcess.stack, threading.Lock()
+    expected = embed(inputs)["seen"]
+
+    def kill_the_first(process, *arguments):
+        if first.acquire(blocking=False):
+            process._child._process.kill()
+        return stack(process, *arguments)
+
+    processes()
+    monkeypatch.setattr(DecodingProcess, "stack", kill_the_first)
+    with mxinspect.Extractor(MODEL, "seen", batch_size=4) as extractor:
+        with pytest.raises(DeviceError, match="decodes images ended with status -9"):
+            extractor.embed(inputs)
         np.testing.assert_array_equal(extractor.embed(inputs)["seen"], expected)
 
 

@@ -64,6 +64,10 @@ class ChildProcess:
         self._command_flags = get_command_flags()
         self._caller = ThreadPoolExecutor(1)
 
+    @property
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
     def submit(self, function: Callable[..., Any], *arguments: object) -> Future[Any]:
         """Start `call` in the background, and return the future of its result."""
         return self._caller.submit(self.call, function, *arguments)
