@@ -89,12 +89,12 @@ def _print_results(found: "mxinspect.Diff") -> None:
     """Print the layers whose values differ, the inputs whose answers do, and a conclusion."""
     layers, answers = found.activations or [], found.answers or []
     rows = [(x.name, f"{x.error:.1e}", f"{x.cosine:.6f}") for x in layers if x.diverges]
-    among = f" of {format_count(len(layers), 'layer')}"
-    print(f"Values: {_say_how_many_differ(len(rows), among)}")
+    compared = format_count(len(layers), "layer")
+    print(f"Values: {compared} compared, {_say_how_many_differ(len(rows))}")
     if rows:
         print_table(("Layer", "Error", "Cosine"), rows, right=(1, 2))
     kind = "Answers" if found.added_rows is None else "Rows"
-    print(f"{kind}: {_say_how_many_differ(len(answers), f' of {found.compared_inputs}')}")
+    print(f"{kind}: {found.compared_inputs} compared, {_say_how_many_differ(len(answers))}")
     if answers:
         shown = (
             (x.id, f"{x.cosine:.6f}", "" if x.before is None else f"class {x.before} -> {x.after}")
@@ -110,8 +110,8 @@ def _print_results(found: "mxinspect.Diff") -> None:
         print_lines(["", f"{found.first_divergence} is the first layer whose values differ."])
 
 
-def _say_how_many_differ(count: int, among: str = "") -> str:
-    return f"{count or 'none'}{among} {'differs' if count == 1 else 'differ'}"
+def _say_how_many_differ(count: int) -> str:
+    return f"{count or 'none'} {'differs' if count == 1 else 'differ'}"
 
 
 def _format_changes(changes: Mapping[str, tuple[Any, Any]]) -> list[str]:

@@ -185,3 +185,11 @@ def test_the_command_names_the_first_divergence(cli, demo, tmp_path):
     assert found["activations"][0].keys() >= {"name", "error", "cosine"}
     assert found["changed_inputs"][0].endswith(".png")
     assert "need inputs" in cli(*arguments, "--preset", "raw").err
+
+
+def test_the_command_counts_what_it_compared(cli, tmp_path):
+    output = tmp_path / "f.h5"
+    cli("extract", "model", SAMPLES / "7", "-l", "fc7", "-o", output)
+    rows = len(list((SAMPLES / "7").iterdir()))
+    lines = "Values: 1 layer compared, none differ", f"Rows: {rows} compared, none differ"
+    assert "\n".join(lines) in cli("diff", output, output).out
