@@ -88,6 +88,9 @@ def _declare_global_options(
     """Inspect MXNet checkpoints and extract embeddings from any layer."""
 
 
+_all_commands = typer.main.get_command(app)  # which calling `app` would build anew each time
+
+
 def _print_to_stderr(message: str) -> None:
     # sys.stderr is looked up each time, because a progress bar swaps it.
     try:
@@ -111,7 +114,7 @@ def run_command(arguments: list[str] | None) -> None:
     try:
         try:
             # Typer would take --match 'fc*' for files on Windows. Inputs expand their own globs.
-            app(arguments, prog_name="mxinspect", windows_expand_args=False)
+            _all_commands(arguments, prog_name="mxinspect", windows_expand_args=False)
         finally:
             sys.stdout.flush()
     except MxinspectError as error:
