@@ -1,3 +1,4 @@
+import gc
 import os
 from dataclasses import dataclass
 from importlib import import_module
@@ -19,6 +20,15 @@ os.environ.update(
     MXNET_SUBGRAPH_VERBOSE="0",
 )
 os.environ.pop("COLUMNS", None)  # pytest's readline exports it to parallel workers
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep each file on one parallel worker, so that what its tests share is built only once."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.relative_to(ROOT).as_posix()))
+    gc.freeze()  # or every full collection would go through all the tests again
 
 
 @pytest.fixture(scope="session")

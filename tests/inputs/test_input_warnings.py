@@ -57,7 +57,7 @@ def test_only_an_image_that_is_lost_in_decoding_is_doubted(name, grey):
     assert decode(sample, grey, True).warning is doubt
 
 
-@pytest.mark.parametrize("ray", [None, "local"])
+@pytest.mark.parametrize("ray", [None, pytest.param("local", marks=pytest.mark.xdist_group("ray"))])
 def test_each_warning_is_logged_once_with_its_count(tmp_path, caplog, ray):
     if ray:
         need_module("ray")
