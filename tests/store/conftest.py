@@ -3,7 +3,7 @@
 import pytest
 
 import mxinspect
-from tests.store.photos import LAYER, put
+from tests.store.photos import LAYER, MODEL, put
 
 
 @pytest.fixture
@@ -14,8 +14,8 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def run(demo, tmp_path):
-    def extract(inputs, name="f.h5", **options):
-        return mxinspect.extract(demo, inputs, LAYER, tmp_path / name, **options)
+def run(tmp_path):
+    def extract(inputs, name="f.h5", model=MODEL, **options):
+        return mxinspect.extract(model, inputs, LAYER, tmp_path / name, **options)
 
     return extract

@@ -3,10 +3,25 @@
 import cv2
 
 import mxinspect
+from tests.networks import apply, dense, model_of, noise, variable
 from tests.support import SAMPLES, assert_close
 
 LAYER = "fc7_output"
 DIGITS = [cv2.imread(str(path), 0) for path in sorted(SAMPLES.glob("*/*"))]
+
+
+def _make_model():
+    """It takes the demo's digits, and opens faster. These tests open it thousands of times."""
+    pixels = apply(
+        "_minus_scalar", "centre", variable("data", __shape__="(1, 1, 28, 28)"), scalar=33
+    )
+    settings = {"kernel": (4, 4), "stride": (4, 4), "num_filter": 4, "no_bias": True}
+    maps = apply("Convolution", "conv", pixels, variable("conv_weight"), **settings)
+    weights = {"conv_weight": noise(4, 1, 4, 4) / 300, "fc7_weight": noise(64, 196) / 14}
+    return model_of(dense("fc7", maps, 64), **weights)
+
+
+MODEL = _make_model()
 
 
 def put(path, digit):

@@ -4,6 +4,7 @@ import errno
 import json
 import shutil
 import zlib
+from functools import partial
 
 import h5py
 import numpy as np
@@ -13,10 +14,13 @@ from PIL import Image
 import mxinspect
 from mxinspect.inputs.opening import open_source
 from tests.store.photos import DIGITS, assert_as_fresh, put
-from tests.support import (
-    ROOT,
-    SAMPLES,
-)
+from tests.support import ROOT, SAMPLES
+
+
+@pytest.fixture
+def run(run, demo):
+    """The release wrote its files with the demo model."""
+    return partial(run, model=demo)
 
 
 @pytest.mark.parametrize(

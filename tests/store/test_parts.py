@@ -35,16 +35,16 @@ def test_a_malformed_shard_is_refused(run, folder, shard):
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
-def test_a_part_has_the_ids_and_class_numbers_of_the_whole(run, cli, folder, suffix):
+def test_a_part_has_the_ids_and_class_numbers_of_the_whole(run, demo, cli, folder, suffix):
     need_module("pyarrow")
-    path = run(folder, f"f{suffix}", shard="2/3").path
+    path = run(folder, f"f{suffix}", demo, shard="2/3").path
     with mxinspect.open_features(path) as file:
         assert file.ids == ["b/3.bmp", "b/5.bmp", "b/7.bmp", "b/9.bmp"]
         assert (file.classes, file.labels.tolist()) == (["a", "b"], [1] * 4)
     assert "2/3 of a job" in cli("info", path).out
     assert json.loads(cli("info", path, "--json").out)["shard"] == "2/3"
     assert "b/5.bmp" in cli("search", path, folder / "b/5.bmp", "--top", "1").out.splitlines()[1]
-    assert run(folder, path.name, shard=(2, 3)).computed == 0
+    assert run(folder, path.name, demo, shard=(2, 3)).computed == 0
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import mxinspect
-from tests.store.photos import LAYER, assert_same, content, put
+from tests.store.photos import LAYER, MODEL, assert_same, content, put
 from tests.store.snapshots import snapshots_of
 from tests.support import EXHAUSTIVE, need_module
 
@@ -64,16 +64,14 @@ def change(folder, kind, number, unused):
     suppress_health_check=list(HealthCheck),
 )
 @given(rounds=st.lists(st.tuples(CHANGES, st.integers(0, 60)), min_size=2, max_size=3))
-def test_any_changes_and_kills_end_equal_to_a_fresh_run(
-    demo, tmp_path_factory, name, options, rounds
-):
+def test_any_changes_and_kills_end_equal_to_a_fresh_run(tmp_path_factory, name, options, rounds):
     base = tmp_path_factory.mktemp("library")
     folder, output, unused = base / "photos", base / "out" / name, count(24)
     for digit in range(24):
         put(folder / f"{'ab'[digit % 2]}/{digit}.bmp", digit)
 
     def run(path, **more):
-        return mxinspect.extract(demo, folder, LAYER, path, batch_size=4, **options, **more)
+        return mxinspect.extract(MODEL, folder, LAYER, path, batch_size=4, **options, **more)
 
     run(output)
     known = [content(output)[0][0]]
