@@ -76,32 +76,37 @@ def check_needs(text):
 
 def shell(script, **variables):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "COLUMNS": "80", **variables}
+    environment = os.environ | {"PATH": path, **variables}
     command = "bash", "-euo", "pipefail", "-c", script
     return subprocess.run(
         command, env=environment, stdout=subprocess.PIPE, text=True, check=True
     ).stdout
 
 
+def run_line(line, cli):
+    """Return what it prints. A plain mxinspect command runs in this process, to save its start."""
+    if "--ray" in line or not re.fullmatch(r"mxinspect ([^|<>$*\\']|'[^']*')*", line):
+        return shell(line)
+    outcome = cli(*shlex.split(line, comments=True)[1:])
+    assert outcome.status == 0, outcome.err
+    return outcome.out
+
+
 def run_commands(script, cli):
-    """Run plain mxinspect commands in this process, which saves their start, and others in bash."""
     script = script.replace(" --gpus ", " --allow-soft-placement --gpus ")
     lines = script.splitlines()
-    if (
-        not all(re.fullmatch(r"mxinspect ([^|<>$*\\']|'[^']*')*", x) for x in lines)
-        or "--ray" in script
-    ):
+    if all(re.fullmatch(r"(mxinspect|cp|mv|rm|for .*; done) ?.*[^\\]", line) for line in lines):
+        for line in lines:
+            run_line(line, cli)
+    else:  # its lines may depend on one shell
         shell(script)
-        return
-    for line in lines:
-        outcome = cli(*shlex.split(line, comments=True)[1:])
-        assert outcome.status == 0, outcome.err
 
 
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "models", tmp_path / "models")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
 
 
 @pytest.mark.parametrize("page", [as_case(page) for page in PAGES if blocks(page)])
@@ -122,7 +127,7 @@ def test_the_examples_run(cli, workspace, page):
         elif kind != "text":
             assert kind == "console"
             for command, printed in re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", text, re.M):
-                assert shell(command).rstrip() == printed.rstrip()
+                assert run_line(command, cli).rstrip() == printed.rstrip()
     if page.name == "recipes.md":  # a and b are two people
         groups = [["a/1.jpg#0", "a/2.jpg#0", "a/3.jpg#0"], ["b/1.jpg#0"]]
         assert sorted(names["people"].values()) == groups
