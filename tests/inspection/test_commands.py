@@ -109,7 +109,7 @@ def test_match_suggests_only_a_pattern_that_would_find_something(demo, pattern, 
 
 
 def test_a_very_deep_graph_lists_into_a_closed_pipe(tmp_path):
-    chain = ((f"n{index + 1}", "relu", f"n{index}", {}) for index in range(10_000))
+    chain = ((f"n{index + 1}", "relu", f"n{index}", {}) for index in range(50_000))
     command = [sys.executable, "-m", "mxinspect", "layers", save(tmp_path, symbol(*chain))]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([*command, "--shape", "1,8"], **pipes) as process:

@@ -196,10 +196,8 @@ def test_a_path_that_workers_cannot_see_fails_no_row(
 
 
 @pytest.mark.parametrize("listening", [False, True])
-def test_an_address_that_does_not_answer_is_an_error(tmp_path, monkeypatch, listening):
+def test_an_address_that_does_not_answer_is_an_error(tmp_path, listening):
     need_module("ray")
-    monkeypatch.setenv("RAY_NUM_REDIS_GET_RETRIES", "1")
-    monkeypatch.setenv("RAY_py_gcs_connect_timeout_s", "1")
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         if listening:
