@@ -28,7 +28,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(item.path.relative_to(ROOT).as_posix()))
-    gc.freeze()  # or every full collection would go through all the tests again
+    gc.freeze()  # so that the garbage collector does not scan the test objects again and again
 
 
 @pytest.fixture(scope="session")

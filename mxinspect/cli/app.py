@@ -88,7 +88,8 @@ def _declare_global_options(
     """Inspect MXNet checkpoints and extract embeddings from any layer."""
 
 
-_all_commands = typer.main.get_command(app)  # which calling `app` would build anew each time
+# Built once here. Calling `app` would build the commands again for each command line.
+_all_commands = typer.main.get_command(app)
 
 
 def _print_to_stderr(message: str) -> None:

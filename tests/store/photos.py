@@ -11,7 +11,7 @@ DIGITS = [cv2.imread(str(path), 0) for path in sorted(SAMPLES.glob("*/*"))]
 
 
 def _make_model():
-    """It takes the demo's digits, and opens faster. These tests open it thousands of times."""
+    """Build a small model for the demo's digits. It opens much faster than the demo model."""
     pixels = apply(
         "_minus_scalar", "centre", variable("data", __shape__="(1, 1, 28, 28)"), scalar=33
     )
